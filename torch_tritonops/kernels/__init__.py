@@ -1,0 +1,1 @@
+"""The Triton kernels. They know loops, strides and bounds, and nothing of ATen."""

@@ -1,0 +1,34 @@
+"""Conversions between stored elements and the type that sums them."""
+
+import triton
+import triton.language as tl
+
+# The interpreter rounds bfloat16 wrongly, so there the conversions work on the bits.
+_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+
+
+@triton.jit
+def to_accumulator(values: tl.tensor) -> tl.tensor:
+    """float64 stays; everything else becomes float32."""
+    if values.dtype == tl.float64:
+        result = values
+    elif _INTERPRETED and values.dtype == tl.bfloat16:
+        bits = values.to(tl.uint16, bitcast=True).to(tl.uint32)
+        result = (bits << 16).to(tl.float32, bitcast=True)
+    else:
+        result = values.to(tl.float32)
+    return result
+
+
+@triton.jit
+def from_accumulator(total: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
+    """Round to nearest, ties to even. Bytes are booleans, whose sum is their disjunction."""
+    if DTYPE == tl.uint8:
+        result = (total != 0).to(tl.uint8)
+    elif _INTERPRETED and DTYPE == tl.bfloat16:
+        bits = total.to(tl.uint32, bitcast=True)
+        rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+        result = tl.where(total != total, 0x7FFF, rounded).to(tl.uint16).to(DTYPE, bitcast=True)
+    else:
+        result = total.to(DTYPE)
+    return result
