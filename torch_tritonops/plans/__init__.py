@@ -1,0 +1,1 @@
+"""Metadata in, plan out. Planning is pure and needs no GPU."""

@@ -1,0 +1,222 @@
+"""Plans for fold."""
+
+import math
+from dataclasses import dataclass, replace
+
+from ..kernels.fold import Overlap, Terms, fold
+from ..layout import HALVES, Dim, Dims, Layout, Slide, Window, coalesce, in_halves, volume
+from ..shapes import (
+    c_contiguous_stride,
+    ceil_div,
+    next_power_of_two,
+    power_of_two_factor,
+    previous_power_of_two,
+)
+from .plan import Launch, Plan, Pointer, Request
+from .tiling import Tiling
+from .walk import Widths, build_walk
+
+_UNROLLED_TERMS = 27
+_TERMS_IN_A_TURN = 8  # of the loop that takes over beyond that
+_LOADS_IN_FLIGHT = 32  # for each thread
+
+# Left to itself the assembler keeps to 32 registers by waiting for each load before it issues the
+# next. Given an allowance it issues them all, and still takes only what it needs.
+_REGISTERS = 128
+
+
+@dataclass(frozen=True)
+class Summand:
+    """The type that fold adds: an element, or either half of a complex one."""
+
+    name: str  # Triton's
+    itemsize: int
+
+
+@dataclass(frozen=True)
+class _Cover:
+    """One spatial dim. `fine` and `coarse` are the unit steps of its position's two parts."""
+
+    slide: Slide
+    size: int
+    window_stride: int
+    tap_stride: int
+    fine: Dim
+    coarse: Dim
+
+    @property
+    def gcd(self) -> int:
+        return math.gcd(self.slide.stride, self.slide.dilation)
+
+    @property
+    def rise(self) -> int:
+        return self.slide.dilation // self.gcd
+
+    @property
+    def fall(self) -> int:
+        return self.slide.stride // self.gcd
+
+    @property
+    def terms(self) -> int:
+        return ceil_div(self.slide.kernel, self.fall)
+
+    @property
+    def largest_position(self) -> int:
+        """A bound on all that the kernel computes from a position, products included."""
+        beyond = (self.terms + _TERMS_IN_A_TURN + self.fall) * max(self.rise, self.fall)
+        return self.size + 2 * self.slide.padding + self.slide.stride + beyond
+
+    @property
+    def largest_offset(self) -> int:
+        """A bound on the offset of a first term, which may lie outside, plus a later one's."""
+        windows = (self.size + self.slide.padding) // self.slide.stride + self.terms * self.rise + 2
+        return windows * self.window_stride + (self.terms + 1) * self.fall * self.tap_stride
+
+    def whole(self) -> Dim:
+        return replace(self.fine, size=self.size)
+
+    def phases_and_periods(self) -> tuple[Dim, Dim]:
+        """The positions within one stride, and the strides that cover the dim."""
+        if self.size < self.slide.stride:
+            return self.whole(), self.coarse
+        periods = ceil_div(self.size, self.slide.stride)
+        phases = replace(self.fine, size=self.slide.stride, fixed=True)
+        return phases, replace(self.coarse, size=periods)
+
+
+def plan_fold(
+    columns: Layout, size: tuple[int, ...], window: Window, summand: Summand, request: Request
+) -> Plan:
+    """From (batch, channels * taps, windows) to (batch, channels, *size)."""
+    sizes = (columns.sizes[0], columns.sizes[1] // window.taps, *size)
+    strides = c_contiguous_stride(sizes)
+    if 0 in sizes:
+        return Plan(sizes, strides, ())
+
+    parts = columns.itemsize // summand.itemsize
+    covers = _describe(columns, size, strides[2:], window, parts)
+    batch_stride, row_stride, _ = columns.steps
+    planes: Dims = (
+        Dim(sizes[1], row_stride * window.taps, strides[1]),
+        Dim(sizes[0], batch_stride, strides[0]),
+    )
+    if parts == 2:
+        positions = coalesce(cover.whole() for cover in covers)
+        tiling = _tile_in_order((HALVES, *positions, *coalesce(in_halves(planes))), covers)
+    else:
+        tiling = _choose_tiling(covers, coalesce(planes))
+    return Plan(sizes, strides, (_launch(tiling, covers, summand, request),))
+
+
+def _describe(
+    columns: Layout, size: tuple[int, ...], targets: tuple[int, ...], window: Window, parts: int
+) -> list[_Cover]:
+    """The spatial dims, fastest first, with strides that count summands."""
+    rank, covers = len(size), []
+    _, tap_stride, window_stride = (parts * step for step in columns.steps)
+    for index, dim in enumerate(reversed(range(rank))):
+        slide, target = window.slides[dim], parts * targets[dim]
+        unit, zeros = tuple(int(each == index) for each in range(rank)), (0,) * rank
+        fine = Dim(1, 0, target, unit + zeros)
+        coarse = Dim(1, 0, target * slide.stride, zeros + unit)
+        covers.append(_Cover(slide, size[dim], window_stride, tap_stride, fine, coarse))
+        window_stride *= slide.count(size[dim])
+        tap_stride *= slide.kernel
+    return covers
+
+
+def _choose_tiling(covers: list[_Cover], planes: Dims) -> Tiling:
+    positions = coalesce(cover.whole() for cover in covers)
+    long = [cover for cover in covers if cover.size > 1]
+    if not long:
+        return _tile_in_order(planes, covers)
+    stride = long[0].slide.stride
+    if 0 < covers[0].tap_stride < covers[0].window_stride:
+        # The columns are stored window by window, so a plane's few taps are all that is contiguous.
+        if stride < 8 and volume(planes[:1]) >= 16:
+            width = 4 * _outputs_per_thread(covers, 8)
+            return Tiling(positions, width, planes, 32, transposed=True, store_vectors=())
+    elif 1 < stride <= long[0].size:
+        return _tile_by_phase(long, planes, covers)
+    return _tile_in_order(positions + planes, covers)
+
+
+def _tile_in_order(dims: Dims, covers: list[_Cover]) -> Tiling:
+    """Neighbouring outputs read neighbouring windows. Stores are too few to be worth vectors."""
+    return Tiling(dims, 128 * _outputs_per_thread(covers, 8), store_vectors=())
+
+
+def _tile_by_phase(long: list[_Cover], planes: Dims, covers: list[_Cover]) -> Tiling:
+    """With a stride, neighbouring windows are a period apart in the output: a transpose.
+
+    The phase is a constant of each column, so the compiler drops the terms that it cannot have.
+    """
+    phases, periods = zip(*(cover.phases_and_periods() for cover in long), strict=True)
+    outputs = max(_outputs_per_thread(covers, 16), 2)
+    width = min(next_power_of_two(phases[0].size), 8 * outputs, 64)
+    warps = 8 if width > 4 * outputs else 4
+    return Tiling(
+        phases[:1],
+        width,
+        coalesce(periods) + planes,
+        32 * warps * outputs // width,
+        warps=warps,
+        transposed=True,
+        inner=coalesce(phases[1:]),
+        store_vectors=(min(power_of_two_factor(phases[0].size), width),),
+    )
+
+
+def _outputs_per_thread(covers: list[_Cover], most: int) -> int:
+    return min(previous_power_of_two(_LOADS_IN_FLIGHT // _unrolled_terms(covers)), most)
+
+
+def _unrolled_terms(covers: list[_Cover]) -> int:
+    terms = math.prod(cover.terms for cover in covers)
+    return terms if terms <= _UNROLLED_TERMS else _TERMS_IN_A_TURN
+
+
+def _launch(tiling: Tiling, covers: list[_Cover], summand: Summand, request: Request) -> Launch:
+    if request.interpreted:
+        tiling = tiling.for_interpreter()
+    unrolled = _unrolled_terms(covers)
+    looped = unrolled < math.prod(cover.terms for cover in covers)
+    loops = tuple(_term_loop(cover, looped) for cover in covers)
+    widths = Widths.for_tiling(
+        tiling,
+        max(volume(loops) + unrolled, *(cover.largest_position for cover in covers)),
+        sum(cover.largest_offset for cover in covers),
+    )
+    # The last period may pass the end of a row, and a vector may not straddle that end.
+    row = next((cover.size for cover in covers if cover.size > 1), 1)
+    store_vector = tiling.store_vector(summand.itemsize, request.output_alignment, row)
+    arguments = (
+        Pointer(0, summand.name),
+        Pointer(1, summand.name),
+        tuple(_overlap(cover, widths) for cover in covers),
+        build_walk(tiling, 2 * len(covers), widths, 1, store_vector),
+        Terms(widths.length_of(loops), widths.divisors_of(loops), unrolled, looped),
+    )
+    return Launch(fold, volume(tiling.grid), tiling.warps, arguments, _REGISTERS)
+
+
+def _term_loop(cover: _Cover, looped: bool) -> Dim:
+    if not looped:
+        return Dim(cover.terms, 0, 0, fixed=True)
+    return Dim(min(cover.terms, ceil_div(cover.slide.count(cover.size), cover.rise)), 0, 0)
+
+
+def _overlap(cover: _Cover, widths: Widths) -> Overlap:
+    return Overlap(
+        kernel=cover.slide.kernel,
+        padding=cover.slide.padding,
+        gcd=cover.gcd,
+        rise=cover.rise,
+        fall=cover.fall,
+        inverse=pow(cover.rise, -1, cover.fall),
+        terms=cover.terms,
+        size=widths.index_of(cover.size),
+        windows=widths.index_of(cover.slide.count(cover.size)),
+        window_stride=widths.stride_of(cover.window_stride),
+        tap_stride=widths.stride_of(cover.tap_stride),
+    )

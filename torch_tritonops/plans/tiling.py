@@ -1,0 +1,88 @@
+"""How an op's loops are dealt among the axes of a kernel, and the vectors that this allows."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from ..layout import VECTOR_BYTES, Dim, Dims, volume
+from ..shapes import ceil_div, next_power_of_two
+
+ANY_VECTOR = (16, 8, 4, 2)
+
+# The interpreter's cost is by the program, not by the element.
+INTERPRETER_TILE = 2**17
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """A tile of `height` rows by `width` columns, and the loops that each axis runs through.
+
+    Neighbouring threads store neighbouring columns. They load neighbouring columns too, or rows
+    when `transposed`. Programs run through `inner`, then the tiles, then `outer`, so a loop that
+    comes back to the same memory belongs in `inner`, while that memory is still in L2.
+
+    Each vector length is a compile of its own, so `load_vectors` and `store_vectors` list only
+    those worth one. A length beyond `VECTOR_BYTES` stands for the longest that fits.
+    """
+
+    columns: Dims
+    width: int
+    rows: Dims = ()
+    height: int = 1
+    warps: int = 4
+    transposed: bool = False
+    steps: Dims = ()
+    inner: Dims = ()
+    outer: Dims = ()
+    rows_first: bool = False
+    load_vectors: tuple[int, ...] = ANY_VECTOR
+    store_vectors: tuple[int, ...] = ANY_VECTOR
+
+    @property
+    def dims(self) -> Dims:
+        return self.columns + self.rows + self.steps + self.inner + self.outer
+
+    @property
+    def grid(self) -> Dims:
+        across, down = _tiles(self.columns, self.width), _tiles(self.rows, self.height)
+        return self.inner + ((down, across) if self.rows_first else (across, down)) + self.outer
+
+    def for_interpreter(self) -> "Tiling":
+        """The same work in as few programs as can be."""
+        rows = self.rows + self.inner + self.outer
+        width = min(next_power_of_two(volume(self.columns)), INTERPRETER_TILE)
+        height = min(next_power_of_two(volume(rows)), INTERPRETER_TILE // width)
+        return replace(self, width=width, rows=rows, height=height, inner=(), outer=())
+
+    def load_vector(self, itemsize: int, alignment: int, *multiples: int) -> int:
+        """The elements in a load. It divides each of `multiples` too."""
+        aligned = self._aligned_run(lambda dim: dim.source, along_rows=self.transposed)
+        return _longest(self.load_vectors, itemsize, alignment // itemsize, aligned, *multiples)
+
+    def store_vector(self, itemsize: int, alignment: int, *multiples: int) -> int:
+        aligned = self._aligned_run(lambda dim: dim.target, along_rows=False)
+        return _longest(self.store_vectors, itemsize, alignment // itemsize, aligned, *multiples)
+
+    def _aligned_run(self, stride: Callable[[Dim], int], along_rows: bool) -> int:
+        """The largest n such that every n neighbouring lanes are contiguous and aligned to n."""
+        fast, slow, side = self.columns, self.rows, self.width
+        if along_rows:
+            fast, slow, side = slow, fast, self.height
+        if volume(fast) == side:
+            # No lane of this axis is spare, so a vector may run on into the other.
+            fast, slow, side = fast + slow, (), self.width * self.height
+        run = 1
+        while fast and stride(fast[0]) == run:
+            run, fast = run * fast[0].size, fast[1:]
+        others = fast + slow + self.steps + self.inner + self.outer
+        return math.gcd(side, run, *map(stride, others))
+
+
+def _tiles(dims: Dims, side: int) -> Dim:
+    return Dim(ceil_div(volume(dims), side), 0, 0, fixed=all(dim.fixed for dim in dims))
+
+
+def _longest(wanted: tuple[int, ...], itemsize: int, aligned: int, *multiples: int) -> int:
+    possible = math.gcd(max(aligned, 1), *multiples)
+    lengths = (min(length, VECTOR_BYTES // itemsize) for length in wanted)
+    return max((length for length in lengths if possible % length == 0), default=1)

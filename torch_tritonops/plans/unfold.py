@@ -1,0 +1,154 @@
+"""Plans for unfold: a strided copy whose source is zero outside the image."""
+
+import math
+from dataclasses import dataclass, replace
+
+from ..kernels.move import Bound
+from ..layout import HALVES, Dim, Dims, Layout, Window, coalesce, in_halves, volume
+from ..shapes import c_contiguous_stride, next_power_of_two, power_of_two_factor
+from .copy import launch_copy
+from .move import WIDEST_ELEMENT, Source, launch_move
+from .plan import Launch, Plan, Request
+from .tiling import Tiling
+
+_SECTOR_BYTES = 32
+
+# More taps than this in a row are spread over a tile: unrolling them costs registers and seconds.
+_UNROLLED_TAPS = 16
+
+# Windows this many elements apart put the threads of one load on the same few banks of L1.
+_FAR_APART = 16
+
+
+@dataclass(frozen=True)
+class _Loops:
+    """Unfold's loops, in the output's order."""
+
+    windows: Dims
+    taps: Dims
+    channels: Dims
+    batch: Dims
+
+    @property
+    def planes(self) -> Dims:
+        return coalesce(self.channels + self.batch)
+
+
+def plan_unfold(image: Layout, window: Window, request: Request) -> Plan:
+    """From (batch, channels, *size) to (batch, channels * taps, windows)."""
+    batch, channels, *size = image.sizes
+    sizes = (batch, channels * window.taps, math.prod(window.counts(size)))
+    launches = (_launch(image, window, request),) if batch else ()
+    return Plan(sizes, c_contiguous_stride(sizes), launches)
+
+
+def _launch(image: Layout, window: Window, request: Request) -> Launch:
+    loops, source = _describe(image, window)
+    if not source.bounds and (not loops.taps or not loops.windows):
+        # With one tap or one window nothing is read twice: this is a plain strided copy.
+        return launch_copy(loops.windows + loops.taps + loops.planes, source, request)
+    if source.itemsize > WIDEST_ELEMENT:
+        dims = (HALVES, *in_halves(loops.windows + loops.taps + loops.planes))
+        source = replace(source, itemsize=WIDEST_ELEMENT, origin=2 * source.origin)
+        return launch_move(Tiling(dims, 512), source, request)
+    return launch_move(_choose_tiling(loops, source, request.output_alignment), source, request)
+
+
+def _describe(image: Layout, window: Window) -> tuple[_Loops, Source]:
+    batch, channels, *size = image.sizes
+    batch_stride, channel_stride, *strides = image.steps
+    rank, counts = len(size), window.counts(size)
+    kernel = [slide.kernel for slide in window.slides]
+    batch_target, channel_target, *target = c_contiguous_stride((batch, channels, *kernel, *counts))
+    padded = [dim for dim, slide in enumerate(window.slides) if slide.padding]
+
+    windows, taps = [], []
+    for dim, slide in reversed(list(enumerate(window.slides))):
+        unit = Dim(1, strides[dim], 0, tuple(int(each == dim) for each in padded))
+        windows.append(replace(unit.scaled(slide.stride, counts[dim]), target=target[rank + dim]))
+        tap = unit.scaled(slide.dilation, slide.kernel)
+        taps.append(replace(tap, target=target[dim], fixed=True))
+    loops = _Loops(
+        coalesce(windows),
+        coalesce(taps),
+        coalesce([Dim(channels, channel_stride, channel_target)]),
+        coalesce([Dim(batch, batch_stride, batch_target)]),
+    )
+    origin = -sum(window.slides[dim].padding * strides[dim] for dim in padded)
+    bounds = tuple(Bound(-window.slides[dim].padding, size[dim]) for dim in padded)
+    return loops, Source(image.itemsize, image.alignment, origin, bounds)
+
+
+def _choose_tiling(loops: _Loops, source: Source, target_alignment: int) -> Tiling:
+    """Tiles follow from the geometry and the layout, and as little as can be from the sizes."""
+    spacing = loops.windows[0].source if loops.windows else 1
+    channel_bytes = volume(loops.channels) * source.itemsize
+    if channel_bytes >= _SECTOR_BYTES and loops.channels[0].source == 1:
+        return _tile_channels_last(loops, source.itemsize)
+    if spacing >= _FAR_APART and loops.taps and loops.taps[0].source == 1:
+        return _tile_far_apart(loops)
+
+    # A row of the output that is short or odd starts in the middle of a sector.
+    row = volume(loops.windows)
+    if spacing <= 2 and (row % 2 or row * source.itemsize < 256):
+        whole_planes = _tile_whole_planes(loops)
+        if whole_planes and whole_planes.store_vector(source.itemsize, target_alignment) > 1:
+            return whole_planes
+    return _tile_by_taps(loops, spacing)
+
+
+def _tile_channels_last(loops: _Loops, itemsize: int) -> Tiling:
+    """A transpose. Windows and taps are one long run of the output, so few stores are partial."""
+    height = min(next_power_of_two(volume(loops.channels)), 64 if itemsize <= 4 else 32)
+    columns = loops.windows + loops.taps
+    tiling = Tiling(columns, 256, loops.channels, height, warps=8, transposed=True)
+    if volume(columns) < 512:
+        return replace(tiling, columns=columns + loops.batch, rows_first=True, store_vectors=(4,))
+    return replace(tiling, outer=loops.batch, store_vectors=(8, 4, 2))
+
+
+def _tile_far_apart(loops: _Loops) -> Tiling:
+    """A transpose too: the image is contiguous along the taps, and the output along the windows."""
+    run = loops.taps[0].size
+    height = 32 if run >= 32 else 16
+    return Tiling(
+        loops.windows + loops.planes,
+        4096 // height,
+        loops.taps,
+        height,
+        transposed=True,
+        rows_first=True,
+        load_vectors=(min(power_of_two_factor(run), power_of_two_factor(loops.windows[0].source)),),
+        store_vectors=(4,),
+    )
+
+
+def _tile_whole_planes(loops: _Loops) -> Tiling | None:
+    """Treat the output of a group of planes as one aligned row. All rows share their masks."""
+    if not loops.planes or loops.planes[0].size < 32:
+        return None
+    factor = power_of_two_factor(loops.planes[0].size)
+    group, groups = loops.planes[0].split(max(factor // 8, min(factor, 4)))
+    columns = loops.windows + loops.taps + coalesce([group])
+    rows = (groups, *loops.planes[1:])
+    return Tiling(columns, 512, rows, 8, load_vectors=(), store_vectors=(4,))
+
+
+def _tile_by_taps(loops: _Loops, spacing: int) -> Tiling:
+    """Each thread keeps its windows and visits their taps, most of which it finds in L1."""
+    columns = loops.windows + loops.planes
+    if volume(loops.taps[:1]) > _UNROLLED_TAPS:
+        vectors = (4, 2) if spacing == 1 else (2,) if spacing == 2 else ()
+        return Tiling(
+            columns, 512, loops.taps, 8, rows_first=True, load_vectors=(), store_vectors=vectors
+        )
+
+    unrolled = len(loops.taps) if spacing == 1 and volume(loops.taps) <= 9 else 1
+    steps, inner = loops.taps[:unrolled], loops.taps[unrolled:]
+    tiling = Tiling(columns, 512, steps=steps, inner=inner, load_vectors=())
+    if spacing == 1 and volume(loops.windows) % 4 == 0:
+        return replace(tiling, store_vectors=(4,))
+    # A transposed tile of one row passes through shared memory, so threads can load neighbouring
+    # windows, which is kind to L1, and still store wide vectors.
+    width = 1024 if volume(steps) <= 8 else 512
+    return replace(tiling, width=width, transposed=True, store_vectors=(8, 2))

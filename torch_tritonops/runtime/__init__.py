@@ -1,0 +1,1 @@
+"""Compiles plans and runs them, on CUDA or in Triton's interpreter."""
