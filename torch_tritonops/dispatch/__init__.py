@@ -1,0 +1,1 @@
+"""The switch, the overrides that it controls, and their report."""

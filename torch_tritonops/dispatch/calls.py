@@ -1,0 +1,97 @@
+"""One call of an op: its key, its cached plan, and the checks that no key can hold."""
+
+import functools
+import logging
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from ..layout import VECTOR_BYTES
+from ..ops.record import Op, Operand
+from ..plans.plan import Decline, Plan, Request
+from ..runtime.executable import INTERPRETED, Executable, backend
+
+PLAN_CACHE_SIZE = 4096
+
+_log = logging.getLogger("torch_tritonops")
+
+
+class _Prepared(NamedTuple):
+    executable: Executable
+    spans: tuple[int, ...]  # the bytes that each input reaches
+
+
+def accelerate(
+    op: Op, force: bool, arguments: Sequence[Any], out: torch.Tensor | None
+) -> torch.Tensor | str:
+    """The result, or the reason to decline, in which case nothing was written."""
+    # `data_ptr` gives a copy-on-write `out` memory of its own, so it comes before any comparison.
+    target = None if out is None else _describe(out, out.data_ptr())
+    key, addresses = [], []
+    for argument in arguments:
+        if isinstance(argument, torch.Tensor):
+            addresses.append(_address_for_reading(argument))
+            argument = _describe(argument, addresses[-1])
+        elif isinstance(argument, list):
+            argument = tuple(argument)
+        key.append(argument)
+
+    prepared = prepare(op, force, target, *key)
+    if isinstance(prepared, str):
+        return prepared
+    if out is not None:
+        start = out.data_ptr()
+        for address, span in zip(addresses, prepared.spans, strict=True):
+            if max(address, start) < min(address + span, start + out.nbytes):
+                return "out overlaps an input"
+    return prepared.executable.run(addresses, out)
+
+
+@functools.lru_cache(PLAN_CACHE_SIZE, typed=True)
+def prepare(op: Op, force: bool, out: Operand | None, *arguments: Any) -> _Prepared | str:
+    inputs = [argument for argument in arguments if isinstance(argument, Operand)]
+    first = inputs[0]
+    try:
+        if out is not None and (out.dtype, out.device) != (first.dtype, first.device):
+            raise Decline("out has another dtype or device")
+        if first.dtype not in op.dtypes:
+            raise Decline(f"{first.dtype} is not supported")
+        backend.check_device(first.device)
+        for operand in inputs if out is None else [*inputs, out]:
+            _check_memory(operand)
+        request = Request(force, INTERPRETED, VECTOR_BYTES if out is None else out.alignment)
+        plan = op.lower(request, *arguments)
+        if out is not None:
+            _check_out(out, plan)
+        executable = Executable.load(plan, first.dtype, first.device)
+    except Decline as decline:
+        _log.debug("declined %s%s: %s", op.name, arguments, decline)
+        return str(decline)
+    _log.debug("new plan for %s%s", op.name, arguments)
+    return _Prepared(executable, tuple(operand.layout.span for operand in inputs))
+
+
+def _address_for_reading(tensor: torch.Tensor) -> int:
+    """`data_ptr`, without making a copy-on-write tensor copy itself."""
+    base: int = torch._C._data_address(tensor)  # type: ignore[attr-defined]
+    return base and base + int(tensor.storage_offset()) * tensor.itemsize
+
+
+def _describe(tensor: torch.Tensor, address: int) -> Operand:
+    lazy = not address or tensor.is_neg() or tensor.is_conj()
+    alignment = math.gcd(address, VECTOR_BYTES)
+    return Operand(tensor.shape, tensor.stride(), tensor.dtype, tensor.device, alignment, lazy)
+
+
+def _check_memory(operand: Operand) -> None:
+    if operand.lazy and 0 not in operand.sizes:
+        raise Decline("a tensor's values are not in its memory")
+
+
+def _check_out(out: Operand, plan: Plan) -> None:
+    if out.sizes != plan.sizes:
+        raise Decline("out has to be resized")
+    if not out.layout.is_contiguous:
+        raise Decline("out is not contiguous")

@@ -1,0 +1,102 @@
+"""The kernels that stand in the dispatcher, and their way back to the native ones."""
+
+import threading
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ..ops.record import Op
+from ..runtime.executable import INTERPRETED
+from .calls import accelerate
+from .report import count
+
+_DISPATCH_KEY = "CPU" if INTERPRETED else "CUDA"
+
+
+@dataclass(frozen=True)
+class Setting:
+    ops: frozenset[str] = frozenset()
+    force: bool = False
+
+
+setting = Setting()
+"""What the overrides obey. They are never deregistered, since that crashes a concurrent call."""
+
+
+class _ThreadState(threading.local):
+    declined: Op | None = None
+
+
+_thread = _ThreadState()
+_lock = threading.Lock()
+_registered: dict[str, "_Override"] = {}
+
+
+def register(op: Op) -> None:
+    with _lock:
+        for overload in op.overloads:
+            if overload not in _registered:
+                _registered[overload] = _Override(op, overload)
+
+
+class _Override:
+    def __init__(self, op: Op, overload: str) -> None:
+        self._op = op
+        self._overload = overload
+        self._own_kernels: list[Any] = []
+        self._register()
+
+    def _register(self) -> None:
+        name = f"aten::{self._overload}"
+        self._native = torch.library.get_kernel(name, _DISPATCH_KEY)
+        self._library = torch.library.Library("aten", "IMPL")
+        # Dynamo would otherwise trace into an override that runs eagerly in a compiled region.
+        kernel = torch.compiler.disable(self._call)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+            self._library.impl(
+                self._overload, kernel, _DISPATCH_KEY, with_keyset=True, allow_override=True
+            )
+        # Keeps this registration's C++ object alive for calls that are inside it during `_renew`.
+        self._own_kernels.append(torch.library.get_kernel(name, _DISPATCH_KEY))
+
+    def _call(self, keyset: torch.DispatchKeySet, *args: Any, **kwargs: Any) -> Any:
+        op, current = self._op, setting
+        if op.name not in current.ops or _thread.declined is op:
+            return self._call_native(keyset, args, kwargs)
+        result = accelerate(op, current.force, args, kwargs.get("out"))
+        if not isinstance(result, str):
+            count(op.name, None)
+            return result
+
+        count(op.name, result)
+        # A native `.out` form may call the plain one. That is the same call, already declined.
+        outer, _thread.declined = _thread.declined, op
+        try:
+            return self._call_native(keyset, args, kwargs)
+        finally:
+            _thread.declined = outer
+
+    def _call_native(
+        self, keyset: torch.DispatchKeySet, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        native = self._native
+        try:
+            return native.call_boxed(keyset, *args, **kwargs)
+        except RuntimeError as error:
+            if "SafeKernelFunction has been invalidated" not in str(error):
+                raise
+        self._renew(expired=native)
+        return self._native.call_boxed(keyset, *args, **kwargs)
+
+    def _renew(self, expired: Any) -> None:
+        """Another library removed its override from beneath ours, and with it our way back.
+
+        The dispatcher shows only its topmost kernel, so ours has to step aside for a moment.
+        """
+        with _lock:
+            if self._native is expired:
+                self._library._destroy()  # type: ignore[no-untyped-call]
+                self._register()

@@ -1,0 +1,76 @@
+"""Counts of the calls that were accelerated and declined."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from ..ops import OPS
+
+# By op and by reason to decline; None for a call that was accelerated.
+_Tally = Counter[tuple[str, str | None]]
+
+_lock = threading.Lock()
+_totals: _Tally = Counter()
+
+
+def count(op: str, reason: str | None) -> None:
+    with _lock:
+        _totals[op, reason] += 1
+
+
+def _snapshot() -> _Tally:
+    with _lock:
+        return _totals.copy()
+
+
+@dataclass(frozen=True)
+class Counts:
+    accelerated: int
+    declined: dict[str, int]
+
+
+class Report(Mapping[str, Counts]):
+    """The calls of each supported op, on any thread, between two moments."""
+
+    def __init__(self, start: _Tally) -> None:
+        self._start = start
+        self._end: _Tally | None = None
+
+    def _close(self) -> None:
+        self._end = _snapshot()
+
+    def __getitem__(self, op: str) -> Counts:
+        if op not in OPS:
+            raise KeyError(f"unknown op {op!r}; the supported ops are {', '.join(OPS)}")
+        tally = (_snapshot() if self._end is None else self._end) - self._start
+        declined = {why: calls for (name, why), calls in tally.most_common() if name == op and why}
+        return Counts(tally[op, None], declined)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(OPS)
+
+    def __len__(self) -> int:
+        return len(OPS)
+
+    def __repr__(self) -> str:
+        width = max(map(len, OPS))
+        lines = [f"{'op':<{width}}  accelerated  declined  why"]
+        for op, counts in self.items():
+            lead = f"{op:<{width}}  {counts.accelerated:>11}"
+            for why, calls in counts.declined.items() or [("", 0)]:
+                lines.append(f"{lead}  {calls:>8}  {why}".rstrip())
+                lead = " " * len(lead)
+        return "\n".join(lines)
+
+
+def open_report() -> Report:
+    """A report that counts from now until it is closed."""
+    return Report(_snapshot())
+
+
+def report() -> Report:
+    """The counts from the start of the process until now."""
+    totals = Report(Counter())
+    totals._close()
+    return totals

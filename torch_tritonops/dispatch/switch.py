@@ -1,0 +1,159 @@
+"""Turning the overrides on and off, for the whole process."""
+
+import functools
+import os
+import threading
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+
+from ..ops import OPS
+from ..runtime.executable import INTERPRETED
+from . import overrides
+from .overrides import Setting
+from .report import Report, open_report
+
+Names = str | Iterable[str] | None
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
+
+_lock = threading.RLock()  # re-entrant, since the collector may close a generator's block
+_installed = Setting()
+_blocks: dict[object, Setting] = {}  # the open ones, in the order that they were opened
+_warned = False
+
+
+class Scope:
+    """A context manager and decorator. It can be used again, and inside itself."""
+
+    def __init__(self, setting: Setting) -> None:
+        self._setting = setting
+        self._open: list[tuple[object, Report]] = []
+
+    def __enter__(self) -> Report:
+        setting = _make_ready(self._setting)
+        block, report = object(), open_report()
+        with _lock:
+            self._open.append((block, report))
+            _blocks[block] = setting
+            _publish()
+        return report
+
+    def __exit__(self, *exception: object) -> None:
+        with _lock:
+            block, report = self._open.pop()
+            del _blocks[block]
+            _publish()
+        report._close()
+
+    def __call__(self, function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+        @functools.wraps(function)
+        def scoped(*args: Any, **kwargs: Any) -> _Result:
+            with Scope(self._setting):
+                return function(*args, **kwargs)
+
+        return scoped
+
+
+def enable(*, include: Names = None, exclude: Names = None, force: bool = False) -> Scope:
+    """Accelerate ops inside a `with` block, which yields a report, or a decorated function.
+
+    `include` and `exclude` take one name from `supported_ops()` or several. `force` runs our
+    kernels even where ATen's are faster. The switch holds for every thread, and the block that was
+    opened last decides.
+    """
+    return Scope(_select(include, exclude, force))
+
+
+def disable() -> Scope:
+    """Run every op natively inside a `with` block or a decorated function."""
+    return Scope(Setting())
+
+
+def install(*, include: Names = None, exclude: Names = None, force: bool = False) -> None:
+    """Accelerate ops until `uninstall()`, wherever no block says otherwise.
+
+    The arguments are those of `enable`. A second call replaces the first.
+    """
+    _install(_make_ready(_select(include, exclude, force)))
+
+
+def uninstall() -> None:
+    """Undo `install()`. Blocks that are open stay as they are."""
+    _install(Setting())
+
+
+def is_enabled(op: str | None = None) -> bool:
+    """Whether any op, or this one, is being accelerated now."""
+    return bool(overrides.setting.ops & _checked(op, "op"))
+
+
+def supported_ops() -> tuple[str, ...]:
+    """The names that `include`, `exclude` and the report use."""
+    return tuple(OPS)
+
+
+def _install(setting: Setting) -> None:
+    global _installed
+    with _lock:
+        _installed = setting
+        _publish()
+
+
+def _publish() -> None:
+    overrides.setting = next(reversed(_blocks.values()), _installed)
+
+
+def _select(include: Names, exclude: Names, force: bool) -> Setting:
+    excluded = _checked(() if exclude is None else exclude, "exclude")
+    return Setting(_checked(include, "include") - excluded, bool(force))
+
+
+def _checked(names: Names, argument: str) -> frozenset[str]:
+    chosen = frozenset(OPS if names is None else [names] if isinstance(names, str) else names)
+    if unknown := sorted(map(repr, chosen - OPS.keys())):
+        raise ValueError(
+            f"unknown op {', '.join(unknown)} in {argument}; the supported ops are {', '.join(OPS)}"
+        )
+    return chosen
+
+
+def _make_ready(setting: Setting) -> Setting:
+    """Register the ops that this machine and its environment allow, and keep only those."""
+    ops = setting.ops and setting.ops - _excluded_by_environment()
+    if not ops or not _can_run():
+        return Setting()
+    for name in ops:
+        overrides.register(OPS[name])
+    return Setting(ops, setting.force)
+
+
+def _excluded_by_environment() -> frozenset[str]:
+    variable = "TORCH_TRITONOPS_EXCLUDE"
+    names = os.environ.get(variable, "").replace(",", " ").split()
+    return _checked(None if "all" in names else names, variable)
+
+
+def _can_run() -> bool:
+    # Unlike `is_available`, this leaves CUDA usable in a child that is forked later.
+    has_gpu = torch.cuda.device_count() > 0
+    if INTERPRETED and has_gpu:
+        _warn_once(
+            "TRITON_INTERPRET is set, so torch_tritonops runs CPU tensors in Triton's interpreter "
+            "and leaves the GPU to PyTorch."
+        )
+    elif not INTERPRETED and not has_gpu:
+        _warn_once(
+            "torch_tritonops found no GPU, so every op runs natively. To try its kernels on the "
+            "CPU, set TRITON_INTERPRET=1 before Python starts."
+        )
+    return INTERPRETED or has_gpu
+
+
+def _warn_once(message: str) -> None:
+    global _warned
+    if not _warned:
+        _warned = True
+        warnings.warn(message, RuntimeWarning, stacklevel=5)  # the caller of enable or install

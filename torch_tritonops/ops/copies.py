@@ -1,0 +1,33 @@
+"""Ops that are one strided copy."""
+
+import torch
+
+from ..plans.copy import plan_copy
+from ..plans.plan import Decline, Plan, Request
+from .record import Op, Operand
+
+# Those that ATen can copy with any strides. It stores a few more, such as the sub-byte integers.
+_COPIED_DTYPES = (
+    *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
+    *(torch.complex32, torch.complex64, torch.complex128, torch.bool),
+    *(torch.int8, torch.int16, torch.int32, torch.int64),
+    *(torch.uint8, torch.uint16, torch.uint32, torch.uint64),
+    *(torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float8_e5m2fnuz),
+    torch.float8_e8m0fnu,
+)
+
+
+def _lower_unsqueeze_copy(request: Request, tensor: Operand, dim: int) -> Plan:
+    rank = len(tensor.sizes) + 1
+    if not -rank <= dim < rank:
+        raise Decline("the dim is out of range")
+    return plan_copy(tensor.layout.unsqueezed(dim % rank), request)
+
+
+UNSQUEEZE_COPY = Op(
+    name="unsqueeze_copy",
+    overloads=("unsqueeze_copy", "unsqueeze_copy.out"),
+    dtypes=_COPIED_DTYPES,
+    lower=_lower_unsqueeze_copy,
+    reached_by=("`torch.unsqueeze_copy`",),
+)

@@ -1,0 +1,88 @@
+"""Sliding windows: unfold and fold."""
+
+import math
+from dataclasses import replace
+
+import torch
+
+from ..layout import Layout, Window
+from ..plans.fold import Summand, plan_fold
+from ..plans.plan import Decline, Plan, Request
+from ..plans.unfold import plan_unfold
+from ..shapes import INT32_MAX
+from .record import Op, Operand
+
+Pair = tuple[int, ...]
+
+_SUMMANDS = {
+    torch.float16: Summand("fp16", 2),
+    torch.bfloat16: Summand("bf16", 2),
+    torch.float32: Summand("fp32", 4),
+    torch.float64: Summand("fp64", 8),
+    torch.complex64: Summand("fp32", 4),
+    torch.complex128: Summand("fp64", 8),
+    torch.bool: Summand("u8", 1),
+}
+
+
+def _lower_im2col(request: Request, image: Operand, *geometry: Pair) -> Plan:
+    layout = _batched(image, 4)
+    window = _fitting_window(layout.sizes[2:], geometry)
+    return _like_input(plan_unfold(layout, window, request), image, layout)
+
+
+def _lower_col2im(request: Request, columns: Operand, size: Pair, *geometry: Pair) -> Plan:
+    layout = _batched(columns, 3)
+    window = _fitting_window(size, geometry)
+    if layout.sizes[1] % window.taps:
+        raise Decline("the rows are not a multiple of the window's size")
+    if layout.sizes[2] != math.prod(window.counts(size)):
+        raise Decline("the columns do not match the number of windows")
+    plan = plan_fold(layout, size, window, _SUMMANDS[columns.dtype], request)
+    return _like_input(plan, columns, layout)
+
+
+def _batched(tensor: Operand, rank: int) -> Layout:
+    layout = tensor.layout.unsqueezed(0) if len(tensor.sizes) == rank - 1 else tensor.layout
+    if len(layout.sizes) != rank:
+        raise Decline("the input has the wrong number of dims")
+    if 0 in layout.sizes[1:]:
+        raise Decline("a dim other than the batch is empty")
+    return layout
+
+
+def _like_input(plan: Plan, tensor: Operand, batched: Layout) -> Plan:
+    """Drop the batch dim again if the input had none."""
+    added = len(batched.sizes) - len(tensor.sizes)
+    return replace(plan, sizes=plan.sizes[added:], strides=plan.strides[added:])
+
+
+def _fitting_window(size: Pair, geometry: tuple[Pair, ...]) -> Window:
+    if any(len(pair) != 2 for pair in (size, *geometry)):
+        raise Decline("an argument does not have two entries")
+    window = Window.of(*geometry)
+    if min(size) < 1 or not all(slide.is_valid for slide in window.slides):
+        raise Decline("a size, stride, dilation or padding is out of range")
+    # ATen's own arithmetic overflows near 2**63. Whatever it then does, it is the one to do it.
+    if max(max(pair) for pair in geometry) > INT32_MAX:
+        raise Decline("the sizes are too large")
+    if min(window.counts(size)) < 1:
+        raise Decline("the window is larger than the padded input")
+    return window
+
+
+IM2COL = Op(
+    name="im2col",
+    overloads=("im2col", "im2col.out"),
+    dtypes=tuple(_SUMMANDS),
+    lower=_lower_im2col,
+    reached_by=("`F.unfold`", "`nn.Unfold`", "the backward of fold"),
+)
+
+COL2IM = Op(
+    name="col2im",
+    overloads=("col2im", "col2im.out"),
+    dtypes=tuple(_SUMMANDS),
+    lower=_lower_col2im,
+    reached_by=("`F.fold`", "`nn.Fold`", "the backward of unfold"),
+)
