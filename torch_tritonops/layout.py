@@ -117,6 +117,10 @@ class Slide:
     def is_valid(self) -> bool:
         return min(self.kernel, self.dilation, self.stride) > 0 and self.padding >= 0
 
+    def is_trivial(self, size: int) -> bool:
+        """The dim exists only to give a signal the rank of an image."""
+        return size == 1 and self.kernel == 1 and self.padding == 0
+
     def count(self, size: int) -> int:
         """The windows that fit `size` positions and their padding: zero or less when none does."""
         return (size + 2 * self.padding - self.reach) // self.stride + 1

@@ -98,5 +98,5 @@ class _Override:
         """
         with _lock:
             if self._native is expired:
-                self._library._destroy()  # type: ignore[no-untyped-call]
+                self._library._destroy()
                 self._register()

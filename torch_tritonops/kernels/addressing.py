@@ -14,10 +14,10 @@ import triton.language as tl
 
 
 class Divisor(NamedTuple):
-    """A size and its `Reciprocal`. Constants, and the rare 64-bit index, divide `outright`."""
+    """A size and its `Reciprocal`. A constant needs none, nor does the rare 64-bit index."""
 
     size: Any
-    outright: bool
+    constant: bool
     multiplier: Any = 0
     shift: Any = 0
 
@@ -74,8 +74,10 @@ def unravel(index: tl.tensor, divisors: tl.tuple) -> tl.tuple:
     """The turn of each loop at a linear index."""
     turns: tl.tuple = ()
     for loop in tl.static_range(len(divisors)):
-        if divisors[loop].outright:
-            quotient = (unsigned(index) // divisors[loop].size).to(index.dtype)
+        if index.dtype == tl.int64:
+            quotient = index // divisors[loop].size
+        elif divisors[loop].constant:
+            quotient = (unsigned(index) // divisors[loop].size).to(tl.int32)
         else:
             high = tl.umulhi(unsigned(index + index), divisors[loop].multiplier)
             quotient = (high >> divisors[loop].shift).to(tl.int32)

@@ -27,9 +27,9 @@ def plan_copy(layout: Layout, request: Request) -> Plan:
     strides = c_contiguous_stride(layout.sizes)
     if 0 in layout.sizes:
         return Plan(layout.sizes, strides, ())
-    if layout.is_contiguous and layout.span > _SMALL_BYTES and not request.force:
-        if math.gcd(layout.span, layout.alignment, request.output_alignment) < VECTOR_BYTES:
-            raise Decline("ATen is faster for a dense copy that is not aligned to 16 bytes")
+    ragged = math.gcd(layout.span, layout.alignment, request.output_alignment) < VECTOR_BYTES
+    if layout.is_contiguous and ragged and layout.span > _SMALL_BYTES and not request.force:
+        raise Decline("ATen is faster for a dense copy that is not aligned to 16 bytes")
     dims = tuple(map(Dim, layout.sizes, layout.strides, strides))[::-1]
     launch = launch_copy(dims, Source(layout.itemsize, layout.alignment), request)
     return Plan(layout.sizes, strides, (launch,))

@@ -1,6 +1,7 @@
 """Plans for fold."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from ..kernels.fold import Overlap, Terms, fold
@@ -57,14 +58,19 @@ class _Cover:
         return self.slide.stride // self.gcd
 
     @property
+    def inverse(self) -> int:
+        return pow(self.rise, -1, self.fall)
+
+    @property
     def terms(self) -> int:
         return ceil_div(self.slide.kernel, self.fall)
 
     @property
     def largest_position(self) -> int:
         """A bound on all that the kernel computes from a position, products included."""
-        beyond = (self.terms + _TERMS_IN_A_TURN + self.fall) * max(self.rise, self.fall)
-        return self.size + 2 * self.slide.padding + self.slide.stride + beyond
+        beyond = (self.terms + _TERMS_IN_A_TURN) * max(self.rise, self.fall)
+        product = self.fall * max(self.rise, self.inverse)
+        return max(self.size + 2 * self.slide.padding + self.slide.stride + beyond, product)
 
     @property
     def largest_offset(self) -> int:
@@ -101,7 +107,7 @@ def plan_fold(
         Dim(sizes[0], batch_stride, strides[0]),
     )
     if parts == 2:
-        positions = coalesce(cover.whole() for cover in covers)
+        positions = (cover.whole() for cover in covers)
         tiling = _tile_in_order((HALVES, *positions, *coalesce(in_halves(planes))), covers)
     else:
         tiling = _choose_tiling(covers, coalesce(planes))
@@ -111,10 +117,12 @@ def plan_fold(
 def _describe(
     columns: Layout, size: tuple[int, ...], targets: tuple[int, ...], window: Window, parts: int
 ) -> list[_Cover]:
-    """The spatial dims, fastest first, with strides that count summands."""
-    rank, covers = len(size), []
-    _, tap_stride, window_stride = (parts * step for step in columns.steps)
-    for index, dim in enumerate(reversed(range(rank))):
+    """The spatial dims that are not trivial, fastest first, with strides that count summands."""
+    kept = [dim for dim, slide in enumerate(window.slides) if not slide.is_trivial(size[dim])]
+    rank, covers = len(kept) or 1, []
+    tap_stride = parts * columns.steps[1]
+    window_stride = parts * (columns.strides[2] if columns.sizes[2] > 1 else 1)
+    for index, dim in enumerate(reversed(kept or [0])):
         slide, target = window.slides[dim], parts * targets[dim]
         unit, zeros = tuple(int(each == index) for each in range(rank)), (0,) * rank
         fine = Dim(1, 0, target, unit + zeros)
@@ -126,18 +134,15 @@ def _describe(
 
 
 def _choose_tiling(covers: list[_Cover], planes: Dims) -> Tiling:
-    positions = coalesce(cover.whole() for cover in covers)
-    long = [cover for cover in covers if cover.size > 1]
-    if not long:
-        return _tile_in_order(planes, covers)
-    stride = long[0].slide.stride
+    positions = tuple(cover.whole() for cover in covers)
+    stride = covers[0].slide.stride
     if 0 < covers[0].tap_stride < covers[0].window_stride:
         # The columns are stored window by window, so a plane's few taps are all that is contiguous.
         if stride < 8 and volume(planes[:1]) >= 16:
             width = 4 * _outputs_per_thread(covers, 8)
             return Tiling(positions, width, planes, 32, transposed=True, store_vectors=())
-    elif 1 < stride <= long[0].size:
-        return _tile_by_phase(long, planes, covers)
+    elif 1 < stride <= covers[0].size:
+        return _tile_by_phase(covers, planes)
     return _tile_in_order(positions + planes, covers)
 
 
@@ -146,19 +151,19 @@ def _tile_in_order(dims: Dims, covers: list[_Cover]) -> Tiling:
     return Tiling(dims, 128 * _outputs_per_thread(covers, 8), store_vectors=())
 
 
-def _tile_by_phase(long: list[_Cover], planes: Dims, covers: list[_Cover]) -> Tiling:
+def _tile_by_phase(covers: list[_Cover], planes: Dims) -> Tiling:
     """With a stride, neighbouring windows are a period apart in the output: a transpose.
 
     The phase is a constant of each column, so the compiler drops the terms that it cannot have.
     """
-    phases, periods = zip(*(cover.phases_and_periods() for cover in long), strict=True)
+    phases, periods = zip(*(cover.phases_and_periods() for cover in covers), strict=True)
     outputs = max(_outputs_per_thread(covers, 16), 2)
     width = min(next_power_of_two(phases[0].size), 8 * outputs, 64)
     warps = 8 if width > 4 * outputs else 4
     return Tiling(
         phases[:1],
         width,
-        coalesce(periods) + planes,
+        periods + planes,
         32 * warps * outputs // width,
         warps=warps,
         transposed=True,
@@ -188,12 +193,11 @@ def _launch(tiling: Tiling, covers: list[_Cover], summand: Summand, request: Req
         sum(cover.largest_offset for cover in covers),
     )
     # The last period may pass the end of a row, and a vector may not straddle that end.
-    row = next((cover.size for cover in covers if cover.size > 1), 1)
-    store_vector = tiling.store_vector(summand.itemsize, request.output_alignment, row)
+    store_vector = tiling.store_vector(summand.itemsize, request.output_alignment, covers[0].size)
     arguments = (
         Pointer(0, summand.name),
         Pointer(1, summand.name),
-        tuple(_overlap(cover, widths) for cover in covers),
+        tuple(_overlaps(covers, widths)),
         build_walk(tiling, 2 * len(covers), widths, 1, store_vector),
         Terms(widths.length_of(loops), widths.divisors_of(loops), unrolled, looped),
     )
@@ -206,17 +210,19 @@ def _term_loop(cover: _Cover, looped: bool) -> Dim:
     return Dim(min(cover.terms, ceil_div(cover.slide.count(cover.size), cover.rise)), 0, 0)
 
 
-def _overlap(cover: _Cover, widths: Widths) -> Overlap:
-    return Overlap(
-        kernel=cover.slide.kernel,
-        padding=cover.slide.padding,
-        gcd=cover.gcd,
-        rise=cover.rise,
-        fall=cover.fall,
-        inverse=pow(cover.rise, -1, cover.fall),
-        terms=cover.terms,
-        size=widths.index_of(cover.size),
-        windows=widths.index_of(cover.slide.count(cover.size)),
-        window_stride=widths.stride_of(cover.window_stride),
-        tap_stride=widths.stride_of(cover.tap_stride),
-    )
+def _overlaps(covers: list[_Cover], widths: Widths) -> Iterator[Overlap]:
+    window_strides = widths.strides_of([cover.window_stride for cover in covers])
+    for cover, window_stride in zip(covers, window_strides, strict=True):
+        yield Overlap(
+            kernel=cover.slide.kernel,
+            padding=cover.slide.padding,
+            gcd=cover.gcd,
+            rise=cover.rise,
+            fall=cover.fall,
+            inverse=cover.inverse,
+            terms=cover.terms,
+            size=widths.index_of(cover.size),
+            windows=widths.index_of(cover.slide.count(cover.size)),
+            window_stride=window_stride,
+            tap_stride=widths.offset_of(cover.tap_stride),
+        )

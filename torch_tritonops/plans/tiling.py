@@ -64,7 +64,7 @@ class Tiling:
         return _longest(self.store_vectors, itemsize, alignment // itemsize, aligned, *multiples)
 
     def _aligned_run(self, stride: Callable[[Dim], int], along_rows: bool) -> int:
-        """The largest n such that every n neighbouring lanes are contiguous and aligned to n."""
+        """The largest n such that a thread's lanes come n at a time, contiguous and aligned."""
         fast, slow, side = self.columns, self.rows, self.width
         if along_rows:
             fast, slow, side = slow, fast, self.height
@@ -75,7 +75,8 @@ class Tiling:
         while fast and stride(fast[0]) == run:
             run, fast = run * fast[0].size, fast[1:]
         others = fast + slow + self.steps + self.inner + self.outer
-        return math.gcd(side, run, *map(stride, others))
+        per_thread = max(self.width * self.height // (32 * self.warps), 1)
+        return math.gcd(side, per_thread, run, *map(stride, others))
 
 
 def _tiles(dims: Dims, side: int) -> Dim:

@@ -13,6 +13,9 @@ from .tiling import Tiling
 
 _SECTOR_BYTES = 32
 
+# An image this small is not worth a compile of its own.
+_SMALL_BYTES = 2**20
+
 # More taps than this in a row are spread over a tile: unrolling them costs registers and seconds.
 _UNROLLED_TAPS = 16
 
@@ -44,7 +47,8 @@ def plan_unfold(image: Layout, window: Window, request: Request) -> Plan:
 
 def _launch(image: Layout, window: Window, request: Request) -> Launch:
     loops, source = _describe(image, window)
-    if not source.bounds and (not loops.taps or not loops.windows):
+    one_large_window = volume(loops.windows) == 1 and image.span > _SMALL_BYTES
+    if not source.bounds and (not loops.taps or one_large_window):
         # With one tap or one window nothing is read twice: this is a plain strided copy.
         return launch_copy(loops.windows + loops.taps + loops.planes, source, request)
     if source.itemsize > WIDEST_ELEMENT:
@@ -65,12 +69,16 @@ def _describe(image: Layout, window: Window) -> tuple[_Loops, Source]:
     windows, taps = [], []
     for dim, slide in reversed(list(enumerate(window.slides))):
         unit = Dim(1, strides[dim], 0, tuple(int(each == dim) for each in padded))
-        windows.append(replace(unit.scaled(slide.stride, counts[dim]), target=target[rank + dim]))
-        tap = unit.scaled(slide.dilation, slide.kernel)
-        taps.append(replace(tap, target=target[dim], fixed=True))
+        if not slide.is_trivial(size[dim]):
+            step = unit.scaled(slide.stride, counts[dim])
+            windows.append(replace(step, target=target[rank + dim]))
+        if slide.kernel > 1:
+            tap = unit.scaled(slide.dilation, slide.kernel)
+            taps.append(replace(tap, target=target[dim], fixed=True))
+    # Windows and taps are not coalesced: each size at which they merged would be a new compile.
     loops = _Loops(
-        coalesce(windows),
-        coalesce(taps),
+        tuple(windows),
+        tuple(taps),
         coalesce([Dim(channels, channel_stride, channel_target)]),
         coalesce([Dim(batch, batch_stride, batch_target)]),
     )
@@ -85,8 +93,11 @@ def _choose_tiling(loops: _Loops, source: Source, target_alignment: int) -> Tili
     channel_bytes = volume(loops.channels) * source.itemsize
     if channel_bytes >= _SECTOR_BYTES and loops.channels[0].source == 1:
         return _tile_channels_last(loops, source.itemsize)
-    if spacing >= _FAR_APART and loops.taps and loops.taps[0].source == 1:
-        return _tile_far_apart(loops)
+    if loops.taps and loops.taps[0].source == 1:
+        # A window as wide as the image moves only downwards.
+        full_width = loops.windows[0].size == 1 and loops.taps[0].size >= _FAR_APART
+        if spacing >= _FAR_APART or full_width:
+            return _tile_far_apart(loops)
 
     # A row of the output that is short or odd starts in the middle of a sector.
     row = volume(loops.windows)

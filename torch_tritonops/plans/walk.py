@@ -28,8 +28,8 @@ class Widths:
         lengths = volume(tiling.columns) + tiling.width, volume(tiling.rows) + tiling.height
         index = max(*lengths, largest_position)
         offset = max(
-            sum((dim.size - 1) * abs(dim.source) for dim in tiling.dims) + further_offset,
-            sum((dim.size - 1) * abs(dim.target) for dim in tiling.dims),
+            sum(max(dim.size - 1, 1) * abs(dim.source) for dim in tiling.dims) + further_offset,
+            sum(max(dim.size - 1, 1) * abs(dim.target) for dim in tiling.dims),
             index,
         )
         if offset > _LARGEST_INTEGER or volume(tiling.grid) > INT32_MAX:
@@ -42,9 +42,14 @@ class Widths:
     def offset_of(self, value: int) -> Scalar:
         return Scalar(value, f"i{self.offset}")
 
-    def stride_of(self, value: int) -> Scalar | int:
-        """0 and 1 come from a layout rather than its sizes, and compiling them in saves work."""
-        return value if value in (0, 1) else self.offset_of(value)
+    def strides_of(self, strides: list[int], may_be_unit: bool = True) -> tuple[Scalar | int, ...]:
+        """Compile in what comes from a layout: any 0, and a leading 1. Other 1s come from sizes."""
+        return tuple(
+            stride
+            if stride == 0 or (stride, loop) == (1, 0) and may_be_unit
+            else self.offset_of(stride)
+            for loop, stride in enumerate(strides)
+        )
 
     def length_of(self, dims: Dims) -> Scalar | int:
         fixed = all(dim.fixed for dim in dims)
@@ -56,18 +61,19 @@ class Widths:
     def _divisor_of(self, dim: Dim) -> Divisor:
         size = self.length_of((dim,))
         if dim.fixed or self.index == 64:
-            return Divisor(size, True)
+            return Divisor(size, dim.fixed)
         multiplier, shift = Reciprocal.of(dim.size)
         return Divisor(size, False, Scalar(multiplier, "u32"), Scalar(shift, "u32"))
 
 
-def build_axis(dims: Dims, coordinates: int, widths: Widths) -> Axis:
+def build_axis(dims: Dims, coordinates: int, widths: Widths, across: bool = False) -> Axis:
+    """`across` marks the columns, the one axis along which the target is contiguous."""
     dims = dims or (Dim(1, 0, 0, fixed=True),)
     return Axis(
         length=widths.length_of(dims),
         divisors=widths.divisors_of(dims),
-        source=tuple(widths.stride_of(dim.source) for dim in dims),
-        target=tuple(widths.stride_of(dim.target) for dim in dims),
+        source=widths.strides_of([dim.source for dim in dims]),
+        target=widths.strides_of([dim.target for dim in dims], may_be_unit=across),
         positions=tuple(tuple(dim.position(each) for dim in dims) for each in range(coordinates)),
     )
 
@@ -90,4 +96,4 @@ def build_walk(
     # Nothing reads the grid's length, so it is not worth an argument.
     grid = build_axis(tiling.grid, coordinates, widths)._replace(length=0)
     rows = build_axis(tiling.rows, coordinates, widths)
-    return Walk(tile, grid, rows, build_axis(tiling.columns, coordinates, widths))
+    return Walk(tile, grid, rows, build_axis(tiling.columns, coordinates, widths, across=True))
