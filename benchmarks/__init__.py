@@ -1,0 +1,1 @@
+"""Measures the overrides against the memory limit, ATen and torch.compile."""

@@ -1,0 +1,73 @@
+"""The benchmark's results as Markdown tables."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+Results = dict[str, Any]
+
+CONTENDERS = {"aten": "ATen", "compile": "torch.compile", "ours": "ours"}
+OP_TITLES = {"im2col": "unfold", "col2im": "fold", "unsqueeze_copy": "strided copy"}
+
+
+def markdown(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> str:
+    rule = ["---"] * text_columns + ["--:"] * (len(header) - text_columns)
+    return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in [header, rule, *rows])
+
+
+def efficiencies(results: Results, op: str, contender: str) -> dict[str, float]:
+    """The limit's device time over the contender's, by workload and dtype."""
+    return {
+        name.removeprefix(op + "/"): times["limit"]["device"] / times[contender]["device"]
+        for name, times in results["cases"].items()
+        if name.startswith(op + "/")
+    }
+
+
+def summary(results: Results) -> str:
+    rows = []
+    for op, title in OP_TITLES.items():
+        values = {name: list(efficiencies(results, op, name).values()) for name in CONTENDERS}
+        if values["ours"]:
+            gains = [ours / aten for ours, aten in zip(values["ours"], values["aten"], strict=True)]
+            cells = (_mean_and_worst(each) for each in values.values())
+            rows.append([title, *cells, _mean_and_worst(gains)])
+    return markdown(["op", *CONTENDERS.values(), "speed-up over ATen"], rows)
+
+
+def cases(results: Results) -> str:
+    def row(name: str, times: dict[str, dict[str, float]]) -> list[str]:
+        limit = times["limit"]["device"]
+        clocks = (f"{times[each]['device']:.1f} / {times[each]['wall']:.0f}" for each in CONTENDERS)
+        return [name, f"{limit:.1f}", *clocks, f"{limit / times['ours']['device']:.2f}"]
+
+    rows = [row(*case) for case in sorted(results["cases"].items())]
+    return markdown(["case", "limit", *CONTENDERS.values(), "efficiency"], rows)
+
+
+def overheads(results: Results) -> str:
+    figures = results["overheads"]
+
+    def compared(label: str, key: str) -> list[list[object]]:
+        aten, ours = figures[key]["aten"], figures[key]["ours"]
+        return [[label, OP_TITLES[op], aten[op], ours[op]] for op in ours]
+
+    rows = [
+        *compared("wall time of a small call, us", "small_call"),
+        *compared("largest peak memory over the output's size", "peak_memory"),
+        *(["time at ten times the batch", name, "", x] for name, x in figures["growth"].items()),
+        *(
+            ["compiles for 200 image sizes, unfold and fold", f"{name}'s window", "", count]
+            for name, count in figures["compiles"].items()
+        ),
+        *(
+            ["first call with an empty cache, s", f"{OP_TITLES[op]} {window}", "", seconds]
+            for window, by_op in figures["first_call"].items()
+            for op, seconds in by_op.items()
+        ),
+    ]
+    return markdown(["measure", "of", "ATen", "ours"], rows, text_columns=2)
+
+
+def _mean_and_worst(values: list[float]) -> str:
+    return f"{statistics.geometric_mean(values):.2f} ({min(values):.2f})"

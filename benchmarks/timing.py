@@ -1,0 +1,75 @@
+"""Clocks. Each times several functions in turns, so that drift touches them alike."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+import torch
+
+Functions = dict[str, Callable[[], object]]
+
+_ROUNDS = 9
+_ROUND_SECONDS = 0.005
+
+
+def device_microseconds(functions: Functions) -> dict[str, float]:
+    """Time on the GPU with a cold L2: a graph of flushes and calls, less one of flushes alone."""
+    l2_bytes = torch.cuda.get_device_properties().L2_cache_size
+    flush = torch.empty(2 * l2_bytes, dtype=torch.uint8, device="cuda")
+    calls = {name: min(_calls_in_a_round(function), 20) for name, function in functions.items()}
+    graphs = {name: _capture(function, flush, calls[name]) for name, function in functions.items()}
+    idle = {count: _capture(lambda: None, flush, count) for count in set(calls.values())}
+
+    def one_round(name: str) -> float:
+        return (_replay(graphs[name]) - _replay(idle[calls[name]])) / calls[name]
+
+    return _medians(functions, one_round)
+
+
+def wall_microseconds(functions: Functions) -> dict[str, float]:
+    """Time on the host for each of many calls in a row, until the GPU has finished them."""
+    calls = {name: _calls_in_a_round(function) for name, function in functions.items()}
+    return _medians(functions, lambda name: 1e6 * _seconds_each(functions[name], calls[name]))
+
+
+def _medians(functions: Functions, one_round: Callable[[str], float]) -> dict[str, float]:
+    rounds = [{name: one_round(name) for name in functions} for _ in range(_ROUNDS)]
+    return {name: round(statistics.median(each[name] for each in rounds), 2) for name in functions}
+
+
+def _seconds_each(function: Callable[[], object], calls: int) -> float:
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(calls):
+        function()
+    torch.cuda.synchronize()
+    return (time.perf_counter() - start) / calls
+
+
+def _calls_in_a_round(function: Callable[[], object]) -> int:
+    function()
+    return max(round(_ROUND_SECONDS / _seconds_each(function, 2)), 2)
+
+
+def _capture(
+    function: Callable[[], object], flush: torch.Tensor, calls: int
+) -> torch.cuda.CUDAGraph:
+    graph = torch.cuda.CUDAGraph()
+    # `torch.cuda.graph` would also run the garbage collector, which takes longer than the timing.
+    with torch.cuda.stream(torch.cuda.Stream()):
+        graph.capture_begin()
+        for _ in range(calls):
+            flush.zero_()
+            function()
+        graph.capture_end()
+    return graph
+
+
+def _replay(graph: torch.cuda.CUDAGraph) -> float:
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    graph.replay()  # keeps the GPU busy while the host submits the timed one
+    start.record()
+    graph.replay()
+    end.record()
+    end.synchronize()
+    return 1000 * float(start.elapsed_time(end))
