@@ -1,0 +1,31 @@
+"""The same tests run on CUDA where there is a GPU, and in Triton's interpreter where not."""
+
+import os
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton
+
+INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+os.environ.pop("TORCH_TRITONOPS_EXCLUDE", None)
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
+pytest.register_assert_rewrite("tests.support")
+
+
+def pytest_runtest_setup(item):
+    if INTERPRETED and item.get_closest_marker("gpu"):
+        pytest.skip("needs a GPU")
+    if not INTERPRETED and item.get_closest_marker("interpreter"):
+        pytest.skip("needs the interpreter")
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)

@@ -1,0 +1,153 @@
+"""Streams, graphs, devices, and kernels that do not compile."""
+
+import shutil
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from torch_tritonops.dispatch import calls
+from torch_tritonops.dispatch.calls import prepare
+from torch_tritonops.kernels.move import move
+from torch_tritonops.plans.plan import Decline, Variant
+from torch_tritonops.runtime import cuda
+
+from .support.checks import accelerated, declined, run_script
+from .support.opinfos import OPINFOS
+from .support.tensors import assert_same_bits, random_tensor
+
+each_op = pytest.mark.parametrize("info", OPINFOS.values(), ids=OPINFOS)
+
+
+@pytest.mark.gpu
+@each_op
+def test_a_side_stream_orders_the_kernel_after_its_input(info):
+    values, arguments = random_tensor(info.typical.shape), info.typical.arguments
+    tensor = torch.zeros_like(values)
+    with accelerated(info.name):
+        info.op(tensor, *arguments)  # loading a kernel may synchronise
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(10**8)
+            result = info.op(tensor.copy_(values), *arguments)
+    torch.cuda.synchronize()
+    assert_same_bits(result, info.reference(values, *arguments))
+
+
+@pytest.mark.gpu
+@each_op
+def test_a_graph_captures_a_first_call_and_outlives_its_plan(info, monkeypatch):
+    monkeypatch.setattr(cuda, "_loaded", {})
+    prepare.cache_clear()
+    tensor, graph = random_tensor(info.typical.shape), torch.cuda.CUDAGraph()
+    with accelerated(info.name), torch.cuda.graph(graph):
+        result = info.op(tensor, *info.typical.arguments)
+    prepare.cache_clear()
+    for _ in range(2):
+        tensor.normal_()
+        graph.replay()
+        assert_same_bits(result, info.reference(tensor, *info.typical.arguments))
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+@each_op
+def test_a_device_that_is_not_the_current_one(info):
+    tensor = random_tensor(info.typical.shape).to("cuda:1")
+    with accelerated(info.name):
+        result = info.op(tensor, *info.typical.arguments)
+    assert (result.device, torch.cuda.current_device()) == (tensor.device, 0)
+    assert_same_bits(result, info.reference(tensor, *info.typical.arguments))
+
+
+@pytest.mark.gpu
+def test_cpu_tensors_are_not_touched():
+    with accelerated() as report:
+        F.unfold(torch.ones(1, 1, 3, 3), 2)
+    assert report["im2col"].accelerated == 0
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
+def test_compute_sanitizer_finds_nothing():
+    output = run_script(
+        """
+        from tests.support.opinfos import OPINFOS
+        from tests.support.tensors import LAYOUTS, random_tensor
+
+        tto.install(force=True)
+        for info in OPINFOS.values():
+            for name, sample in info.samples.items():
+                tensor = random_tensor(sample.shape)
+                info.op(tensor, *sample.arguments)
+                for layout in LAYOUTS.values() if name == "typical" else ():
+                    info.op(layout(tensor.bfloat16()), *sample.arguments)
+        torch.cuda.synchronize()
+        assert all(each.accelerated and not each.declined for each in tto.report().values())
+        """,
+        wrapper=["compute-sanitizer", "--error-exitcode=1", "--kernel-name=regex=^(move|fold)$"],
+        PYTORCH_NO_CUDA_MEMORY_CACHING="1",  # so that each tensor's bounds are an allocation's
+    )
+    assert "ERROR SUMMARY: 0 errors" in output
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("fault", ["no_c_compiler", "no_python_h", "unwritable_cache"])
+def test_a_broken_toolchain_warns_once_and_runs_natively(fault, tmp_path):
+    compiler = tmp_path / "cc"
+    compiler.write_text("#!/bin/sh\necho 'Python.h: No such file or directory' >&2\nexit 1\n")
+    compiler.chmod(0o755)
+    variables = {
+        "no_c_compiler": {"CC": str(tmp_path / "missing")},
+        "no_python_h": {"CC": str(compiler)},
+        "unwritable_cache": {"TRITON_CACHE_DIR": str(compiler / "cache")},
+    }[fault]
+    output = run_script(
+        """
+        image = torch.randn(2, 3, 8, 8, device=DEVICE)
+        expected = [F.unfold(image, kernel) for kernel in (2, 3, 3)]
+        with warnings.catch_warnings(record=True) as caught, tto.enable() as report:
+            warnings.simplefilter("always")
+            torch.testing.assert_close([F.unfold(image, kernel) for kernel in (2, 3, 3)], expected)
+        print(sum("torch_tritonops" in str(each.message) for each in caught), report["im2col"])
+        """,
+        **{"TRITON_CACHE_DIR": str(tmp_path / "cache"), **variables},
+    )
+    reason = "the kernel could not be compiled or loaded"
+    assert output == f"1 Counts(accelerated=0, declined={{'{reason}': 3}})\n"
+
+
+def test_a_kernel_that_fails_is_not_tried_again_and_spares_the_others(monkeypatch):
+    attempts = []
+
+    def compile_and_load(variant, index):
+        attempts.append(variant)
+        if variant.warps > 1:
+            raise OSError("no space left")
+        return "a kernel"
+
+    monkeypatch.setattr(cuda, "_loaded", {})
+    monkeypatch.setattr(cuda, "_compile_and_load", compile_and_load)
+    good, *bad = (Variant(move, warps, None, ()) for warps in (1, 2, 4))
+    with pytest.warns(RuntimeWarning, match="run natively. OSError: no space left") as caught:  # noqa: PT031
+        for variant in bad * 2:
+            with pytest.raises(Decline, match="could not be compiled"):
+                cuda._load(variant, 0)
+    assert len(caught) == 1
+    assert cuda._load(good, 0) == "a kernel"
+    assert attempts == [*bad, good]
+
+
+@pytest.mark.parametrize(
+    ("hip", "capability", "reason"),
+    [("7.0", 90, "ROCm is not supported"), (None, 75, "the GPU is older than sm_80")],
+)
+def test_an_unsupported_gpu_is_declined(monkeypatch, hip, capability, reason):
+    image = random_tensor((1, 2, 4, 4))
+    expected = F.unfold(image, 2)
+    monkeypatch.setattr(calls, "backend", cuda)
+    monkeypatch.setattr(cuda, "_capability", lambda index: capability)
+    monkeypatch.setattr(torch.version, "hip", hip)
+    monkeypatch.setattr(calls, "prepare", prepare.__wrapped__)
+    with declined("im2col", reason):
+        assert_same_bits(F.unfold(image, 2), expected)

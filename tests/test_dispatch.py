@@ -1,0 +1,208 @@
+"""Living in PyTorch's dispatcher: its traps, and the features that sit above an override."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import torch_tritonops as tto
+from torch_tritonops.dispatch import calls
+from torch_tritonops.ops import OPS
+
+from .support import DEVICE, references
+from .support.checks import accelerated, check_against_reference, declined, run_script
+from .support.opinfos import UNSQUEEZE_COPY
+from .support.tensors import assert_same_bits, random_tensor
+
+GEOMETRY = (2, 2), (1, 1), (1, 1), (2, 2)
+
+
+def unfold(image):
+    return F.unfold(image, *GEOMETRY)
+
+
+def round_trip(image):
+    return F.fold(2 * unfold(image), image.shape[-2:], *GEOMETRY)
+
+
+@pytest.fixture
+def image():
+    return random_tensor((2, 3, 4, 6))
+
+
+def test_an_op_is_registered_once_and_stays():
+    with tto.enable():
+        first = torch._C._dispatch_dump("aten::im2col")
+    assert torch._C._dispatch_dump("aten::im2col") == first
+    with tto.enable():
+        assert torch._C._dispatch_dump("aten::im2col") == first
+    assert first.count("torch_tritonops") == 1
+
+
+def test_calls_on_many_threads_while_the_switch_toggles():
+    images = [random_tensor((1, 2, 4, 4 + index % 3)) for index in range(16)]
+    with ThreadPoolExecutor(4) as pool, accelerated("im2col"):
+        results = [pool.submit(unfold, image) for image in images]
+        while not results[7].done():
+            with tto.enable(include="im2col"), tto.disable():
+                pass
+        results += [pool.submit(unfold, image) for image in images]
+        for image, result in zip(images * 2, results, strict=True):
+            assert_same_bits(result.result(), references.unfold(image, *GEOMETRY))
+
+
+def test_an_override_beneath_ours_is_used_and_may_be_removed():
+    output = run_script("""
+        native = torch.library.get_kernel("aten::im2col", DEVICE.upper())
+        other = torch.library.Library("aten", "IMPL")
+        doubled = lambda keys, *args: 2 * native.call_boxed(keys, *args)
+        other.impl("im2col", doubled, DEVICE.upper(), with_keyset=True, allow_override=True)
+        total = lambda: int(F.unfold(torch.ones(1, 1, 3, 3, device=DEVICE), 2).sum())
+        enabled_total = tto.enable()(total)
+
+        print(enabled_total(), total())
+        other._destroy()
+        print(total(), enabled_total(), total(), tto.report()["im2col"].accelerated)
+    """)
+    assert output == "16 32\n16 16 16 2\n"
+
+
+def test_a_native_kernel_that_calls_its_own_op_counts_once(image):
+    with declined("unsqueeze_copy", "out has to be resized"):
+        result = torch.unsqueeze_copy(image, 0, out=image.new_empty(0))
+    assert_same_bits(result, image[None])
+
+
+def test_arithmetic_with_python_numbers_is_untouched(image):
+    """It breaks if `copy_` is ever overridden from Python."""
+    expected = image + 2
+    with accelerated("im2col"):
+        unfold(image)
+        assert_same_bits(image + 2, expected)
+
+
+def test_a_copy_on_write_input_stays_shared(image):
+    lazy = image._lazy_clone()
+    with accelerated("im2col"):
+        result = unfold(lazy)
+    assert torch._C._is_cow_tensor(lazy)
+    assert_same_bits(result, references.unfold(image, *GEOMETRY))
+
+
+def test_a_copy_on_write_out_leaves_its_twin_alone(image):
+    twin = torch.zeros_like(image[None])
+    with accelerated("unsqueeze_copy"):
+        out = torch.unsqueeze_copy(image, 0, out=twin._lazy_clone())
+    assert_same_bits(out, image[None])
+    assert not twin.any()
+
+
+def test_a_tensor_whose_memory_was_freed_is_never_read(image):
+    """As FSDP leaves its parameters. ATen is not asked, since it might read it."""
+    view = image[1:]
+    image.untyped_storage().resize_(0)
+    reason = calls.accelerate(OPS["unsqueeze_copy"], False, [view, 0], None)
+    assert reason == "a tensor's values are not in its memory"
+
+
+def test_the_plan_cache_is_bounded():
+    calls.prepare.cache_clear()
+    with accelerated("unsqueeze_copy"):
+        for size in range(calls.PLAN_CACHE_SIZE + 10):
+            torch.unsqueeze_copy(torch.empty(0, size, device=DEVICE), 0)
+    assert calls.prepare.cache_info().currsize == calls.PLAN_CACHE_SIZE
+
+
+def test_a_plan_is_not_reused_for_another_alignment_layout_or_dtype():
+    memory = random_tensor((257,))
+    aligned, misaligned = memory[:256].view(16, 16), memory[1:].view(16, 16)
+    for tensor in aligned, misaligned, aligned.T, aligned.view(torch.int32), aligned.half():
+        check_against_reference(UNSQUEEZE_COPY, tensor, 0)
+
+
+@pytest.mark.parametrize(
+    "mode",
+    [
+        torch.inference_mode,
+        lambda: torch.autocast(DEVICE, torch.bfloat16),
+        lambda: torch.device("meta"),
+    ],
+    ids=["inference", "autocast", "default_device"],
+)
+def test_modes(image, mode):
+    with mode():
+        expected = round_trip(image)
+        with accelerated("im2col", "col2im"):
+            result = round_trip(image)
+    assert_same_bits(result, expected)
+    assert result.is_inference() == expected.is_inference()
+
+
+def test_deterministic_mode(image):
+    expected = round_trip(image)
+    torch.use_deterministic_algorithms(True)
+    try:
+        with accelerated("im2col", "col2im"):
+            assert_same_bits(round_trip(image), expected)
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        torch.vmap,
+        lambda f: torch.func.grad(lambda x: f(x).square().sum()),
+        lambda f: lambda x: torch.func.jvp(f, (x,), (x.flip(0),))[1],
+    ],
+    ids=["vmap", "grad", "jvp"],
+)
+def test_function_transforms(image, transform):
+    expected = transform(round_trip)(image)
+    with accelerated("im2col", "col2im"):
+        assert_same_bits(transform(round_trip)(image), expected)
+
+
+def test_a_subclass_keeps_its_type(image):
+    class Tagged(torch.Tensor):
+        pass
+
+    with accelerated("im2col"):
+        assert type(unfold(image.as_subclass(Tagged))) is Tagged
+
+
+def test_dynamo_does_not_trace_into_an_override(image):
+    graphs = []
+
+    def backend(module, inputs):
+        graphs.append([node.target for node in module.graph.nodes if node.op == "call_function"])
+        return module.forward
+
+    # This frame runs eagerly, while Dynamo still watches for the frames that it calls.
+    @torch.compiler.disable(recursive=False)
+    def eager(tensor):
+        return torch.unsqueeze_copy(tensor, 0)
+
+    torch.compiler.reset()
+    calls.prepare.cache_clear()
+    with accelerated("unsqueeze_copy"):
+        result = torch.compile(lambda x: torch.cos(eager(torch.sin(x))), backend=backend)(image)
+    assert graphs == [[torch.sin], [torch.cos]]
+    assert_same_bits(result, image.sin().cos()[None])
+
+
+def test_compile_with_a_full_graph(image):
+    expected = round_trip(image)
+    with accelerated("im2col", "col2im"):
+        result = torch.compile(round_trip, backend="aot_eager", fullgraph=True)(image)
+    assert_same_bits(result, expected)
+
+
+def test_export_gives_the_same_graph(image):
+    module = torch.nn.Unfold(*GEOMETRY)
+    expected = torch.export.export(module, (image,))
+    with accelerated("im2col"):
+        exported = torch.export.export(module, (image,))
+        assert_same_bits(exported.module()(image), references.unfold(image, *GEOMETRY))
+    assert str(exported.graph) == str(expected.graph)

@@ -1,0 +1,213 @@
+"""The tests that every op in the table must pass."""
+
+import pytest
+import torch
+
+import torch_tritonops as tto
+from torch_tritonops.ops import OPS
+
+from .support import DEVICE
+from .support.checks import accelerated, check_against_reference, declined
+from .support.opinfos import COL2IM, IM2COL, OPINFOS, UNSQUEEZE_COPY
+from .support.tensors import LAYOUTS, assert_same_bits, laid_out, random_bits, random_tensor
+
+VARIED = {"typical", "same_size", "patches", "small_odd_planes", "several_tiles", "three_colours"}
+
+each_op = pytest.mark.parametrize("info", OPINFOS.values(), ids=OPINFOS)
+
+
+def each(argument, entries):
+    """Parametrise over every op and each of its `entries(info)`, a dict by name."""
+    cases = [
+        pytest.param(info, value, id=f"{info.name}-{name}")
+        for info in OPINFOS.values()
+        for name, value in entries(info).items()
+    ]
+    return pytest.mark.parametrize(("info", argument), cases)
+
+
+def typical_call(info, dtype=torch.float32):
+    """The op as a function of its tensor alone, such a tensor, and the result to expect."""
+    tensor, arguments = random_tensor(info.typical.shape, dtype), info.typical.arguments
+    expected = info.reference(tensor, *arguments).to(DEVICE, copy=True).contiguous()
+    return (lambda x, **out: info.op(x, *arguments, **out)), tensor, expected
+
+
+def test_every_op_has_samples_for_all_its_dtypes():
+    assert tuple(OPINFOS) == tto.supported_ops()
+    for name, op in OPS.items():
+        assert OPINFOS[name].samples
+        assert OPINFOS[name].errors
+        assert set(OPINFOS[name].dtypes) == set(op.dtypes)
+
+
+@each("sample", lambda info: info.samples)
+def test_values_and_strides(info, sample):
+    tensor = random_tensor(sample.shape)
+    result = check_against_reference(info, tensor, *sample.arguments)
+    native = info.op(tensor, *sample.arguments)
+    assert result.stride() == native.stride()
+    assert result.untyped_storage().nbytes() == result.nbytes
+    # ATen's fold on the CPU adds in another order.
+    torch.testing.assert_close(result, native, **({"rtol": 0, "atol": 0} if result.is_cuda else {}))
+
+
+@each("dtype", lambda info: {str(dtype): dtype for dtype in info.dtypes})
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+def test_dtypes(info, dtype):
+    tensor = random_tensor(info.typical.shape, dtype)
+    for view in tensor, LAYOUTS["channels_last"](tensor):
+        result = check_against_reference(info, view, *info.typical.arguments)
+        native = info.op(view, *info.typical.arguments)
+        if result.is_cuda:
+            assert_same_bits(result, native)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@each("sample", lambda info: {name: info.samples[name] for name in info.samples if name in VARIED})
+def test_layouts(info, sample, layout):
+    tensor = LAYOUTS[layout](random_tensor(sample.shape, torch.bfloat16))
+    result = check_against_reference(info, tensor, *sample.arguments)
+    assert result.stride() == info.op(tensor, *sample.arguments).stride()
+
+
+@each_op
+def test_out_is_written_in_place_and_no_further(info):
+    function, tensor, expected = typical_call(info)
+    for offset in 4, 5:
+        memory = torch.full((expected.numel() + 9,), torch.nan, device=DEVICE)
+        out = memory[offset : offset + expected.numel()].view(expected.shape)
+        version = out._version
+        with accelerated(info.name):
+            assert function(tensor, out=out) is out
+        assert_same_bits(out, expected)
+        assert memory.isnan().sum() == 9
+        assert out._version > version
+
+
+@each_op
+def test_out_that_needs_resizing_is_left_to_aten(info):
+    function, tensor, expected = typical_call(info)
+    out = torch.empty(0, device=DEVICE)
+    with declined(info.name, "out has to be resized"):
+        function(tensor, out=out)
+    torch.testing.assert_close(out, expected)
+
+
+@each_op
+def test_out_that_is_not_contiguous_is_left_to_aten(info):
+    function, tensor, expected = typical_call(info)
+    # ATen may write this `out` as if it were contiguous, so it has room for that.
+    out, native = (laid_out(torch.zeros_like(expected), step=2, gap=99) for _ in range(2))
+    with declined(info.name, "out is not contiguous"):
+        function(tensor, out=out)
+    assert out.stride() == function(tensor, out=native).stride()
+
+
+@each_op
+def test_overlap_is_checked_on_every_call(info):
+    function, tensor, expected = typical_call(info)
+    memory = torch.zeros(tensor.numel() + expected.numel(), device=DEVICE)
+    source = memory[: tensor.numel()].view(tensor.shape).copy_(tensor)
+    with accelerated(info.name):
+        touching = function(source, out=memory[tensor.numel() :].view(expected.shape))
+    assert_same_bits(touching, expected)
+    with declined(info.name, "out overlaps an input"):
+        function(source, out=memory[tensor.numel() - 4 : -4].view(expected.shape))
+
+
+@each_op
+@pytest.mark.parametrize(
+    "kind",
+    [{"dtype": torch.int32}, pytest.param({"device": "cpu"}, marks=pytest.mark.gpu)],
+    ids=["dtype", "device"],
+)
+def test_out_of_the_wrong_kind_raises(info, kind):
+    function, tensor, expected = typical_call(info)
+    out = torch.full_like(expected, 7, **kind)
+    with pytest.raises(RuntimeError) as native:
+        function(tensor, out=out.clone())
+    with (
+        declined(info.name, "out has another dtype or device"),
+        pytest.raises(RuntimeError) as ours,
+    ):
+        function(tensor, out=out)
+    assert str(ours.value) == str(native.value)
+    assert (out == 7).all()
+
+
+@each("sample", lambda info: info.errors)
+@pytest.mark.parametrize("with_out", [False, True], ids=["plain", "out"])
+def test_bad_input_raises_pytorchs_error_and_writes_nothing(info, sample, with_out):
+    tensor, out = random_tensor(sample.shape), torch.full((5,), 7.0, device=DEVICE)
+    keywords = {"out": out} if with_out else {}
+    with pytest.raises((RuntimeError, IndexError)) as native:
+        info.op(tensor, *sample.arguments, **keywords)
+    with tto.enable(force=True) as report, pytest.raises(native.type) as ours:
+        info.op(tensor, *sample.arguments, **keywords)
+    assert str(ours.value) == str(native.value)
+    assert report[info.name].accelerated == 0
+    assert sum(report[info.name].declined.values()) == 1
+    assert out.tolist() == [7.0] * 5
+
+
+@pytest.mark.parametrize("info", [IM2COL, COL2IM], ids=["im2col", "col2im"])
+def test_integers_are_refused_as_in_pytorch(info):
+    tensor = random_tensor(info.typical.shape, torch.int32)
+    refusal = pytest.raises(NotImplementedError, match="not implemented for 'Int'")
+    with declined(info.name, "torch.int32 is not supported"), refusal:
+        info.op(tensor, *info.typical.arguments)
+
+
+@each_op
+def test_gradients(info):
+    function, tensor, _ = typical_call(info, torch.float64)
+    tensor.requires_grad_()
+    with accelerated(info.name):
+        assert torch.autograd.gradcheck(function, tensor, fast_mode=True, check_forward_ad=True)
+        assert torch.autograd.gradgradcheck(function, tensor, fast_mode=True)
+
+
+@each_op
+def test_lazy_negation_and_conjugation(info):
+    _, tensor, _ = typical_call(info, torch.complex64)
+    for lazy in tensor.conj(), tensor.conj().imag:
+        assert lazy.is_conj() or lazy.is_neg()
+        with accelerated(info.name):
+            result = info.op(lazy, *info.typical.arguments)
+        resolved = lazy.resolve_conj().resolve_neg()
+        assert_same_bits(result, info.reference(resolved, *info.typical.arguments))
+
+
+@pytest.mark.parametrize("info", [IM2COL, UNSQUEEZE_COPY], ids=["im2col", "unsqueeze_copy"])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.complex128], ids=str)
+def test_moves_keep_every_bit(info, dtype):
+    tensor = random_bits(info.typical.shape, dtype)
+    tensor.view(torch.uint8)[0, 0] = 0xFF  # NaNs that no arithmetic would produce
+    check_against_reference(info, tensor, *info.typical.arguments)
+
+
+def test_fold_adds_in_float32():
+    """256 + 1 is 256 in bfloat16, so a sum kept in bfloat16 would never leave it."""
+    columns = torch.ones(1, 9, 9, dtype=torch.bfloat16, device=DEVICE)
+    columns[0, 8, 0] = 256
+    with accelerated("col2im"):
+        result = torch.nn.functional.fold(columns, 3, 3, padding=1)
+    assert result[0, 0, 1, 1] == 264
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32], ids=str)
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_fold_of_special_values(dtype):
+    limits = torch.finfo(dtype)
+    pairs = [(torch.inf, 1), (torch.inf, -torch.inf), (torch.nan, 1), (limits.max, limits.max)]
+    pairs += [(-0.0, -0.0), (limits.tiny / 4, limits.tiny / 4), (1, limits.eps / 2)]
+    # Two taps and two windows, which meet at the middle one of three positions.
+    columns = torch.zeros(len(pairs), 2, 2, dtype=dtype, device=DEVICE)
+    columns[:, 1, 0], columns[:, 0, 1] = torch.tensor(pairs, dtype=dtype).T
+    with accelerated("col2im"):
+        sums = torch.nn.functional.fold(columns, (1, 3), (1, 2))[:, 0, 0, 1].cpu()
+    expected = [torch.inf, torch.nan, torch.nan, torch.inf, 0, limits.tiny / 2, 1]
+    expected = torch.tensor(expected, dtype=dtype)
+    torch.testing.assert_close(sums, expected, rtol=0, atol=0, equal_nan=True)
+    assert not sums[4].signbit()

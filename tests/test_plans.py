@@ -1,0 +1,101 @@
+"""What the planner chooses for a GPU. `EXPECTTEST_ACCEPT=1` rewrites the snapshot."""
+
+import pickle
+import random
+
+import pytest
+from expecttest import assert_expected_inline
+
+from benchmarks.cases import WORKLOADS, all_cases, window_cases
+from torch_tritonops.plans.plan import Pointer, Scalar, leaves
+
+from .support.planning import launch_of, meta, plan_for, tile_of
+
+
+def summary(case):
+    launch = launch_of(case)
+    tile = tile_of(launch)
+    shape = f"{tile.height}x{tile.width}" + "T" * tile.transposed
+    return (
+        f"{case.op + '/' + case.workload:<34} {launch.arguments[0].element:<4} {shape:<8} "
+        f"vectors {tile.load_vector}/{tile.store_vector}  warps {launch.warps}  "
+        f"programs {launch.programs}"
+    )
+
+
+def test_the_plans_for_the_workloads():
+    cases = sorted(all_cases(), key=lambda case: case.op)
+    assert_expected_inline(
+        "\n".join(summary(c) for c in cases if c.dtype == "bfloat16"),
+        """\
+col2im/volo                        bf16 512x2T   vectors 1/2  warps 4  programs 18816
+col2im/tnt                         bf16 128x16T  vectors 1/8  warps 4  programs 9408
+col2im/t2t                         bf16 256x4T   vectors 1/4  warps 4  programs 9408
+col2im/resnet_stem                 bf16 128x2T   vectors 1/2  warps 4  programs 37632
+col2im/resnet_56                   bf16 1x256    vectors 1/1  warps 4  programs 50176
+col2im/resnet_14                   bf16 1x256    vectors 1/1  warps 4  programs 12544
+col2im/resnet_7                    bf16 1x256    vectors 1/1  warps 4  programs 25088
+col2im/dilated                     bf16 1x256    vectors 1/1  warps 4  programs 32768
+col2im/convbert                    bf16 1x256    vectors 1/1  warps 4  programs 24576
+col2im/llama4_vision               bf16 128x16T  vectors 1/2  warps 4  programs 5712
+col2im/mistral3_merger             bf16 1024x2T  vectors 1/2  warps 4  programs 6050
+col2im/efficient_loftr             bf16 128x8T   vectors 1/8  warps 4  programs 19200
+col2im/hat                         bf16 64x16T   vectors 1/8  warps 4  programs 5760
+col2im/liif                        bf16 1x256    vectors 1/1  warps 4  programs 43223
+col2im/audio_frames                bf16 32x64T   vectors 1/8  warps 8  programs 628
+col2im/raft                        bf16 1x256    vectors 1/1  warps 4  programs 134
+im2col/volo                        i16  64x256T  vectors 8/4  warps 8  programs 2688
+im2col/tnt                         i16  16x256T  vectors 8/4  warps 4  programs 4704
+im2col/t2t                         i16  1x1024T  vectors 1/8  warps 4  programs 4116
+im2col/resnet_stem                 i16  1x1024T  vectors 1/8  warps 4  programs 16464
+im2col/resnet_56                   i16  1x512    vectors 1/4  warps 4  programs 25088
+im2col/resnet_14                   i16  1x512    vectors 1/4  warps 4  programs 6272
+im2col/resnet_7                    i16  8x512    vectors 1/4  warps 4  programs 14112
+im2col/dilated                     i16  1x512    vectors 1/4  warps 4  programs 16384
+im2col/convbert                    i16  1x512    vectors 1/4  warps 4  programs 12288
+im2col/llama4_vision               i16  1x512T   vectors 1/2  warps 4  programs 1428
+im2col/mistral3_merger             i16  64x256T  vectors 8/4  warps 8  programs 768
+im2col/efficient_loftr             i16  1x512T   vectors 1/2  warps 4  programs 6000
+im2col/hat                         i16  64x256T  vectors 8/8  warps 8  programs 864
+im2col/liif                        i16  1x512T   vectors 1/2  warps 4  programs 21612
+im2col/audio_frames                i16  32x128T  vectors 8/1  warps 4  programs 1248
+im2col/raft                        i16  1x512    vectors 1/4  warps 4  programs 67
+unsqueeze_copy/dense               i64  1x256    vectors 2/2  warps 4  programs 65536
+unsqueeze_copy/transpose           i16  64x128T  vectors 8/8  warps 8  programs 8192
+unsqueeze_copy/nchw_to_nhwc        i16  64x128T  vectors 8/8  warps 8  programs 6272
+unsqueeze_copy/nhwc_to_nchw        i16  64x128T  vectors 8/8  warps 8  programs 6400
+unsqueeze_copy/image_to_planes     i16  1x1024   vectors 1/4  warps 4  programs 3136
+unsqueeze_copy/columns_to_patches  i16  64x128T  vectors 8/8  warps 8  programs 15680
+unsqueeze_copy/attention_heads     i64  1x256    vectors 2/2  warps 4  programs 131072
+unsqueeze_copy/swin_windows        i64  1x256    vectors 2/2  warps 4  programs 37632
+unsqueeze_copy/pixel_shuffle       i16  4096x2T  vectors 8/8  warps 8  programs 8192
+unsqueeze_copy/odd_transpose       i16  32x256T  vectors 1/1  warps 8  programs 4736
+unsqueeze_copy/repeat_kv           i64  1x256    vectors 2/2  warps 4  programs 131072""",
+    )
+
+
+@pytest.mark.parametrize("workload", WORKLOADS["windows"], ids=lambda workload: workload["name"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("spread", [30, 500])
+def test_200_image_sizes_need_at_most_8_kernels_for_unfold_and_fold(workload, dtype, spread):
+    """From images that a window barely fits to large ones."""
+    height, width = (max(kernel, 2) for kernel in workload["kernel"])
+    variants = set()
+    for pick in random.Random(0).sample(range(spread**2), 200):
+        shape = [2, workload["shape"][1], height + pick // spread, width + pick % spread]
+        cases = window_cases({**workload, "shape": shape}, dtype)
+        variants |= {launch_of(case).variant for case in cases}
+    assert len(variants) <= 8
+
+
+def test_a_launch_holds_only_data():
+    for case in all_cases():
+        arguments = launch_of(case).arguments
+        assert {type(leaf) for _, leaf in leaves(arguments)} <= {Pointer, Scalar, int, bool}
+        assert pickle.loads(pickle.dumps(arguments)) == arguments
+
+
+@pytest.mark.parametrize(("stride", "bits"), [(2**31 - 3, 32), (2**31 - 1, 64)])
+def test_offsets_widen_by_the_largest_offset_not_the_count(stride, bits):
+    (launch,) = plan_for("unsqueeze_copy", meta(2**32).as_strided((2, 3), (stride, 1)), 0).launches
+    assert (tile_of(launch).index_bits, tile_of(launch).offset_bits) == (32, bits)

@@ -1,0 +1,125 @@
+"""Random geometry and random layouts, against the references."""
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from torch_tritonops.dispatch.calls import prepare
+from torch_tritonops.layout import Layout, Window
+from torch_tritonops.plans import walk
+from torch_tritonops.plans.fold import Summand, plan_fold
+from torch_tritonops.plans.plan import Request
+from torch_tritonops.plans.tiling import Tiling
+from torch_tritonops.plans.unfold import plan_unfold
+from torch_tritonops.runtime.executable import INTERPRETED, Executable
+
+from .support import references
+from .support.checks import check_against_reference
+from .support.opinfos import COL2IM, IM2COL, OPINFOS, UNSQUEEZE_COPY, Sample, unfolded
+from .support.tensors import LAYOUTS, assert_same_bits, laid_out, random_tensor
+
+EXAMPLES = 30
+DTYPES = st.sampled_from([torch.bool, torch.bfloat16, torch.float32, torch.complex128])
+
+
+@pytest.fixture(autouse=True)
+def _gpu_tiles(monkeypatch):
+    """The interpreter runs the GPU's own tiles here. Each test plans afresh."""
+    monkeypatch.setattr(Tiling, "for_interpreter", lambda tiling: tiling)
+    prepare.cache_clear()
+    yield
+    prepare.cache_clear()
+
+
+@st.composite
+def slides(draw, most):
+    kernel, dilation = draw(st.integers(1, most)), draw(st.sampled_from([1, 1, 1, 2, 3]))
+    padding, stride = draw(st.integers(0, 3)), draw(st.integers(1, most))
+    smallest = max(dilation * (kernel - 1) + 1 - 2 * padding, 1)
+    return smallest + draw(st.integers(0, 2 * most)), kernel, dilation, padding, stride
+
+
+@st.composite
+def images(draw, rank=2):
+    size, *geometry = zip(*(draw(slides(4 if rank < 3 else 2)) for _ in range(rank)), strict=True)
+    planes = draw(st.sampled_from([(1, 1), (2, 3), (3, 1), (1, 16), (2, 16)]))
+    return Sample((*planes, *size), tuple(geometry))
+
+
+@st.composite
+def tensors(draw, shape, dtypes=DTYPES):
+    tensor = laid_out(
+        random_tensor(shape, draw(dtypes)),
+        order=draw(st.just(range(len(shape))) | st.permutations(range(len(shape)))),
+        step=draw(st.sampled_from([1, 1, 1, 2])),
+        gap=draw(st.sampled_from([0, 0, 1, 4])),
+        offset=draw(st.sampled_from([0, 0, 1, 2, 4])),
+    )
+    if shape and draw(st.integers(0, 4)) == 4:
+        tensor = tensor.narrow(draw(st.integers(0, len(shape) - 1)), 0, 1).expand(shape)
+    return tensor
+
+
+@pytest.mark.parametrize("info", [IM2COL, COL2IM], ids=["im2col", "col2im"])
+@settings(max_examples=EXAMPLES)
+@given(sample=images(), data=st.data())
+def test_windows(info, sample, data):
+    sample = unfolded(sample) if info is COL2IM else sample
+    check_against_reference(info, data.draw(tensors(sample.shape)), *sample.arguments)
+
+
+@settings(max_examples=2 * EXAMPLES)
+@given(
+    shape=st.lists(st.sampled_from([1, 2, 3, 4, 5, 8, 16, 33, 64, 80]), max_size=6).filter(
+        lambda shape: torch.Size(shape).numel() <= 30_000
+    ),
+    data=st.data(),
+)
+def test_copies(shape, data):
+    check_against_reference(UNSQUEEZE_COPY, data.draw(tensors(shape)), 0)
+
+
+@pytest.mark.parametrize("rank", [1, 3])
+@settings(max_examples=EXAMPLES // 3)
+@given(data=st.data())
+def test_windows_of_one_and_three_dims(rank, data):
+    """No override has these ranks, so the plans are run directly."""
+    sample = data.draw(images(rank))
+    window, size = Window.of(*sample.arguments), sample.shape[2:]
+    request = Request(interpreted=INTERPRETED)
+
+    def run(planner, tensor, *arguments):
+        plan = planner(Layout(tuple(tensor.shape), tensor.stride(), 4, 4), *arguments, request)
+        return Executable.load(plan, tensor.dtype, tensor.device).run([tensor.data_ptr()], None)
+
+    image = data.draw(tensors(sample.shape, st.just(torch.float32)))
+    columns = run(plan_unfold, image, window)
+    assert_same_bits(columns, references.unfold(image, *sample.arguments))
+    folded = run(plan_fold, columns, size, window, Summand("fp32", 4))
+    assert_same_bits(folded, references.fold(columns, size, *sample.arguments))
+
+
+@pytest.mark.interpreter
+@pytest.mark.parametrize(
+    ("op", "name"),
+    [
+        (op, name)
+        for op, info in OPINFOS.items()
+        for name in info.samples
+        if name not in ("huge_window", "long_window", "overlapping_patches")  # too many programs
+    ],
+)
+def test_the_samples_with_gpu_tiles(op, name):
+    info, sample = OPINFOS[op], OPINFOS[op].samples[name]
+    check_against_reference(info, random_tensor(sample.shape, torch.float16), *sample.arguments)
+
+
+@pytest.mark.parametrize("info", OPINFOS.values(), ids=OPINFOS)
+def test_64_bit_indices(info, monkeypatch):
+    monkeypatch.setattr(
+        walk.Widths, "for_tiling", classmethod(lambda widths, *_: widths(index=64, offset=64))
+    )
+    for sample in info.typical, info.samples.get("many_terms", info.typical):
+        tensor = LAYOUTS["sliced"](random_tensor(sample.shape))
+        check_against_reference(info, tensor, *sample.arguments)
