@@ -147,7 +147,7 @@ def test_an_unsupported_gpu_is_declined(monkeypatch, hip, capability, reason):
     expected = F.unfold(image, 2)
     monkeypatch.setattr(calls, "backend", cuda)
     monkeypatch.setattr(cuda, "_capability", lambda index: capability)
-    monkeypatch.setattr(torch.version, "hip", hip)
     monkeypatch.setattr(calls, "prepare", prepare.__wrapped__)
     with declined("im2col", reason):
+        monkeypatch.setattr(torch.version, "hip", hip)  # any sooner and torch would look for ROCm
         assert_same_bits(F.unfold(image, 2), expected)

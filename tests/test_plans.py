@@ -38,7 +38,7 @@ col2im/resnet_7                    bf16 1x256    vectors 1/1  warps 4  programs 
 col2im/dilated                     bf16 1x256    vectors 1/1  warps 4  programs 32768
 col2im/convbert                    bf16 1x256    vectors 1/1  warps 4  programs 24576
 col2im/llama4_vision               bf16 128x16T  vectors 1/2  warps 4  programs 5712
-col2im/mistral3_merger             bf16 1024x2T  vectors 1/2  warps 4  programs 6050
+col2im/mistral3_merger             bf16 512x2T   vectors 1/2  warps 4  programs 12100
 col2im/efficient_loftr             bf16 128x8T   vectors 1/8  warps 4  programs 19200
 col2im/hat                         bf16 64x16T   vectors 1/8  warps 4  programs 5760
 col2im/liif                        bf16 1x256    vectors 1/1  warps 4  programs 43223
@@ -58,7 +58,7 @@ im2col/mistral3_merger             i16  64x256T  vectors 8/4  warps 8  programs 
 im2col/efficient_loftr             i16  1x512T   vectors 1/2  warps 4  programs 6000
 im2col/hat                         i16  64x256T  vectors 8/8  warps 8  programs 864
 im2col/liif                        i16  1x512T   vectors 1/2  warps 4  programs 21612
-im2col/audio_frames                i16  32x128T  vectors 8/1  warps 4  programs 1248
+im2col/audio_frames                i16  32x128T  vectors 8/2  warps 4  programs 1248
 im2col/raft                        i16  1x512    vectors 1/4  warps 4  programs 67
 unsqueeze_copy/dense               i64  1x256    vectors 2/2  warps 4  programs 65536
 unsqueeze_copy/transpose           i16  64x128T  vectors 8/8  warps 8  programs 8192

@@ -32,7 +32,7 @@ def launches(capability):
 
 
 def access_bytes(ptx, instruction):
-    accesses = re.findall(rf"\b{instruction}\.global(?:\.v(\d))?\.[a-z](\d+)", ptx)
+    accesses = re.findall(rf"\b{instruction}\.global(?:\.L[12]::\w+)*(?:\.v(\d))?\.[a-z](\d+)", ptx)
     return sorted({int(count or 1) * int(bits) // 8 for count, bits in accesses})
 
 

@@ -31,11 +31,11 @@ def accelerate(
     target = None if out is None else _describe(out, out.data_ptr())
     key, addresses = [], []
     for argument in arguments:
-        if isinstance(argument, torch.Tensor):
+        if isinstance(argument, list):
+            argument = tuple(argument)
+        elif isinstance(argument, torch.Tensor):
             addresses.append(_address_for_reading(argument))
             argument = _describe(argument, addresses[-1])
-        elif isinstance(argument, list):
-            argument = tuple(argument)
         key.append(argument)
 
     prepared = prepare(op, force, target, *key)

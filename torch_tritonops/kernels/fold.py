@@ -30,25 +30,22 @@ class Overlap(NamedTuple):
     fall: int
     inverse: int  # of rise, modulo fall
     terms: int  # the most that a position can have
+    unrolled: int  # how many of them a block holds
     size: Any
     windows: Any
     window_stride: Any
     tap_stride: Any
 
 
-class Terms(NamedTuple):
-    """The loops over the terms of every dim, under one linear index."""
+class Loops(NamedTuple):
+    """Loops over the terms of every dim, under one linear index."""
 
     length: Any
     divisors: tuple[Divisor, ...]
-    unrolled: int
-    looped: bool  # there are more than `unrolled`
 
 
 @triton.jit
-def _first_term(
-    fine: tl.tensor, coarse: tl.tensor, overlap: Overlap, SKIP_MISSING: tl.constexpr
-) -> tl.tuple:
+def _first_term(fine: tl.tensor, coarse: tl.tensor, overlap: Overlap) -> tl.tuple:
     """The window and tap of a position's first term, and whether it can have terms at all."""
     padded = unsigned(fine + overlap.padding)
     reduced = padded // overlap.gcd
@@ -56,46 +53,67 @@ def _first_term(
     last_window = (reduced // overlap.fall).to(fine.dtype) + coarse
     last_window -= (last_tap * overlap.rise // overlap.fall).to(fine.dtype)
     earlier = tl.full((), overlap.terms - 1, fine.dtype)
-    if SKIP_MISSING:
-        # A window almost as large as its image has many taps but fits only a few times.
+    if overlap.unrolled < overlap.terms:
+        # Skip windows before the first: one almost as large as its image fits only a few times.
         earlier = tl.minimum(tl.maximum(last_window, 0) // overlap.rise, earlier)
     window = last_window - earlier * overlap.rise
     return window, last_tap.to(fine.dtype) + earlier * overlap.fall, padded % overlap.gcd == 0
 
 
 @triton.jit
-def _add_terms(
+def _later_term(
+    term: tl.tuple, turns: tl.tuple, overlaps: tl.tuple, BITS: tl.constexpr, BY_BLOCKS: tl.constexpr
+) -> tl.tuple:
+    """From a term's pointers, windows and taps to those `turns` terms, or unrolled blocks, on."""
+    pointers, windows, taps = term
+    shift = integer(tl.full((), 0, tl.int32), BITS)
+    later_windows: tl.tuple = ()
+    later_taps: tl.tuple = ()
+    for dim in tl.static_range(len(overlaps)):
+        terms = turns[dim] * (overlaps[dim].unrolled if BY_BLOCKS else 1)
+        rise, fall = terms * overlaps[dim].rise, terms * overlaps[dim].fall
+        later_windows += (windows[dim] + rise,)
+        later_taps += (taps[dim] - fall,)
+        shift += integer(rise, BITS) * overlaps[dim].window_stride
+        shift -= integer(fall, BITS) * overlaps[dim].tap_stride
+    return pointers + shift, later_windows, later_taps
+
+
+@triton.jit
+def _add_block(
     total: tl.tensor,
-    done: tl.tensor,
     first: tl.tuple,
+    covered: tl.tensor,
     overlaps: tl.tuple,
-    terms: Terms,
+    block: Loops,
     tile: Tile,
 ) -> tl.tensor:
-    """Add the next `terms.unrolled`, earliest window first: ATen's order, so ATen's rounding.
+    """Add an unrolled block of terms, earliest window first: ATen's order, so ATen's rounding.
 
-    Past the last term the window or the tap is out of range, so the loop needs no remainder.
+    Past a dim's last term the window or the tap is out of range, so no block is a special case.
     """
-    BITS: tl.constexpr = tile.offset_bits
-    pointers, covered, windows, taps = first
-    for term in tl.static_range(terms.unrolled):
-        turns = unravel(done + term, terms.divisors)
-        shift = integer(tl.full((), 0, tl.int32), BITS)
+    # Each element is read once, so it need not push other data out of L2. Wider elements lose by
+    # this hint: their sectors go before a neighbouring program has had its share.
+    NARROW: tl.constexpr = first[0].dtype.element_ty.primitive_bitwidth == 16
+    for index in tl.static_range(block.length):
+        turns = unravel(integer(tl.full((), index, tl.int32), tile.index_bits), block.divisors)
+        pointers, windows, taps = _later_term(first, turns, overlaps, tile.offset_bits, False)
         present = covered
         for dim in tl.static_range(len(overlaps)):
-            rise = turns[dim] * overlaps[dim].rise
-            fall = turns[dim] * overlaps[dim].fall
-            present &= within(windows[dim] + rise, overlaps[dim].windows)
-            present &= within(taps[dim] - fall, overlaps[dim].kernel)
-            shift += integer(rise, BITS) * overlaps[dim].window_stride
-            shift -= integer(fall, BITS) * overlaps[dim].tap_stride
-        total += to_accumulator(load_tile(pointers + shift, present, 0.0, tile))
+            present &= within(windows[dim], overlaps[dim].windows)
+            present &= within(taps[dim], overlaps[dim].kernel)
+        total += to_accumulator(load_tile(pointers, present, 0.0, tile, NARROW))
     return total
 
 
 @triton.jit
 def fold(
-    source: tl.tensor, target: tl.tensor, overlaps: tl.tuple, walk: Walk, terms: Terms
+    source: tl.tensor,
+    target: tl.tensor,
+    overlaps: tl.tuple,
+    walk: Walk,
+    block: Loops,
+    blocks: Loops,
 ) -> None:
     RANK: tl.constexpr = len(overlaps)
     OFFSET: tl.constexpr = walk.tile.offset_bits
@@ -105,24 +123,21 @@ def fold(
     windows: tl.tuple = ()
     taps: tl.tuple = ()
     for dim in tl.static_range(RANK):
-        window, tap, reachable = _first_term(
-            positions[dim], positions[RANK + dim], overlaps[dim], terms.looped
-        )
+        window, tap, reachable = _first_term(positions[dim], positions[RANK + dim], overlaps[dim])
         offsets += integer(window, OFFSET) * overlaps[dim].window_stride
         offsets += integer(tap, OFFSET) * overlaps[dim].tap_stride
         covered &= reachable
         windows += (window,)
         taps += (tap,)
 
-    first = source + offsets, covered, windows, taps
+    first = source + offsets, windows, taps
     total = tl.full(offsets.shape, 0, tl.float64 if DOUBLE else tl.float32)
+    # Where one block holds every term the length is a constant 1, and the loop is compiled away.
     done = integer(tl.full((), 0, tl.int32), walk.tile.index_bits)
-    if terms.looped:
-        while done < terms.length:
-            total = _add_terms(total, done, first, overlaps, terms, walk.tile)
-            done += terms.unrolled
-    else:
-        total = _add_terms(total, done, first, overlaps, terms, walk.tile)
+    while done < blocks.length:
+        start = _later_term(first, unravel(done, blocks.divisors), overlaps, OFFSET, True)
+        total = _add_block(total, start, covered, overlaps, block, walk.tile)
+        done += 1
 
     _, offsets, positions, exists = locate(walk, False, False)
     for dim in tl.static_range(RANK):

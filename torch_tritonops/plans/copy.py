@@ -71,8 +71,13 @@ def _choose_tiling(dims: Dims, source: Source, target_alignment: int) -> Tiling:
         return Tiling(columns + rest, 1024, steps=steps, store_vectors=(vector, 2))
 
     tiling = _tile_transpose(columns, rows, rest, *_TRANSPOSE_TILES[source.itemsize])
-    if tiling.store_vector(source.itemsize, target_alignment) * source.itemsize <= 4:
-        return _tile_transpose(columns, rows, rest, *_UNALIGNED_TILE)
+    if tiling.store_vector(source.itemsize, target_alignment) * source.itemsize > 4:
+        return tiling
+    tiling = _tile_transpose(columns, rows, rest, *_UNALIGNED_TILE)
+    if source.itemsize == 1 and len(tiling.columns + tiling.rows) == 2:
+        # Loads of single bytes need many threads to keep memory busy. This fits five programs on
+        # a multiprocessor, and is enough where there is no index to unravel.
+        return replace(tiling, registers=48)
     return tiling
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from ..kernels.fold import Overlap, Terms, fold
+from ..kernels.fold import Loops, Overlap, fold
 from ..layout import HALVES, Dim, Dims, Layout, Slide, Window, coalesce, in_halves, volume
 from ..shapes import (
     c_contiguous_stride,
@@ -14,16 +14,14 @@ from ..shapes import (
     previous_power_of_two,
 )
 from .plan import Launch, Plan, Pointer, Request
-from .tiling import Tiling
+from .tiling import REGISTERS_FOR_GATHERS, Tiling
 from .walk import Widths, build_walk
 
 _UNROLLED_TERMS = 27
-_TERMS_IN_A_TURN = 8  # of the loop that takes over beyond that
-_LOADS_IN_FLIGHT = 32  # for each thread
 
-# Left to itself the assembler keeps to 32 registers by waiting for each load before it issues the
-# next. Given an allowance it issues them all, and still takes only what it needs.
-_REGISTERS = 128
+# For each thread. A loop keeps its addresses in registers, and so has room for fewer.
+_LOADS_IN_FLIGHT = 32
+_LOADS_IN_A_LOOP = 16
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,7 @@ class _Cover:
     @property
     def largest_position(self) -> int:
         """A bound on all that the kernel computes from a position, products included."""
-        beyond = (self.terms + _TERMS_IN_A_TURN) * max(self.rise, self.fall)
+        beyond = (self.terms + _UNROLLED_TERMS) * max(self.rise, self.fall)
         product = self.fall * max(self.rise, self.inverse)
         return max(self.size + 2 * self.slide.padding + self.slide.stride + beyond, product)
 
@@ -157,39 +155,60 @@ def _tile_by_phase(covers: list[_Cover], planes: Dims) -> Tiling:
     The phase is a constant of each column, so the compiler drops the terms that it cannot have.
     """
     phases, periods = zip(*(cover.phases_and_periods() for cover in covers), strict=True)
-    outputs = max(_outputs_per_thread(covers, 16), 2)
+    outputs = max(_outputs_per_thread(covers, min(4 * next_power_of_two(phases[0].size), 16)), 2)
     width = min(next_power_of_two(phases[0].size), 8 * outputs, 64)
     warps = 8 if width > 4 * outputs else 4
+    rows, inner = periods + planes, coalesce(phases[1:])
+    if width <= 4 and all(cover.terms == 1 for cover in covers):
+        # Stores are half the traffic here, so keep the output's rows in order, and sectors whole.
+        rows, inner = (periods[0], *(cover.whole() for cover in covers[1:]), *planes), ()
     return Tiling(
         phases[:1],
         width,
-        periods + planes,
+        rows,
         32 * warps * outputs // width,
         warps=warps,
         transposed=True,
-        inner=coalesce(phases[1:]),
+        inner=inner,
         store_vectors=(min(power_of_two_factor(phases[0].size), width),),
     )
 
 
 def _outputs_per_thread(covers: list[_Cover], most: int) -> int:
-    return min(previous_power_of_two(_LOADS_IN_FLIGHT // _unrolled_terms(covers)), most)
+    unrolled = volume(_block(covers))
+    looped = unrolled < math.prod(cover.terms for cover in covers)
+    loads = _LOADS_IN_A_LOOP if looped else _LOADS_IN_FLIGHT
+    return min(previous_power_of_two(loads // unrolled), most)
 
 
-def _unrolled_terms(covers: list[_Cover]) -> int:
-    terms = math.prod(cover.terms for cover in covers)
-    return terms if terms <= _UNROLLED_TERMS else _TERMS_IN_A_TURN
+def _block(covers: list[_Cover]) -> Dims:
+    """The terms to unroll: whole dims while they fit, which keeps the order of the sum."""
+    sizes = [1] * len(covers)
+    for dim, cover in enumerate(covers):
+        room = _UNROLLED_TERMS // math.prod(sizes)
+        if cover.terms > room:
+            # Part of a dim wastes loads at its end, which is worth it only to fill a small block.
+            sizes[dim] = previous_power_of_two(room) if room >= 8 else 1
+            break
+        sizes[dim] = cover.terms
+    return tuple(Dim(size, 0, 0, fixed=True) for size in sizes)
+
+
+def _blocks(cover: _Cover, unrolled: int) -> Dim:
+    if unrolled == cover.terms:
+        return Dim(1, 0, 0, fixed=True)
+    terms = min(cover.terms, ceil_div(cover.slide.count(cover.size), cover.rise))
+    return Dim(ceil_div(terms, unrolled), 0, 0)
 
 
 def _launch(tiling: Tiling, covers: list[_Cover], summand: Summand, request: Request) -> Launch:
     if request.interpreted:
         tiling = tiling.for_interpreter()
-    unrolled = _unrolled_terms(covers)
-    looped = unrolled < math.prod(cover.terms for cover in covers)
-    loops = tuple(_term_loop(cover, looped) for cover in covers)
+    block = _block(covers)
+    blocks = tuple(_blocks(cover, dim.size) for cover, dim in zip(covers, block, strict=True))
     widths = Widths.for_tiling(
         tiling,
-        max(volume(loops) + unrolled, *(cover.largest_position for cover in covers)),
+        max(volume(blocks), *(cover.largest_position for cover in covers)),
         sum(cover.largest_offset for cover in covers),
     )
     # The last period may pass the end of a row, and a vector may not straddle that end.
@@ -197,22 +216,17 @@ def _launch(tiling: Tiling, covers: list[_Cover], summand: Summand, request: Req
     arguments = (
         Pointer(0, summand.name),
         Pointer(1, summand.name),
-        tuple(_overlaps(covers, widths)),
+        tuple(_overlaps(covers, block, widths)),
         build_walk(tiling, 2 * len(covers), widths, 1, store_vector),
-        Terms(widths.length_of(loops), widths.divisors_of(loops), unrolled, looped),
+        Loops(widths.length_of(block), widths.divisors_of(block)),
+        Loops(widths.length_of(blocks), widths.divisors_of(blocks)),
     )
-    return Launch(fold, volume(tiling.grid), tiling.warps, arguments, _REGISTERS)
+    return Launch(fold, volume(tiling.grid), tiling.warps, arguments, REGISTERS_FOR_GATHERS)
 
 
-def _term_loop(cover: _Cover, looped: bool) -> Dim:
-    if not looped:
-        return Dim(cover.terms, 0, 0, fixed=True)
-    return Dim(min(cover.terms, ceil_div(cover.slide.count(cover.size), cover.rise)), 0, 0)
-
-
-def _overlaps(covers: list[_Cover], widths: Widths) -> Iterator[Overlap]:
+def _overlaps(covers: list[_Cover], block: Dims, widths: Widths) -> Iterator[Overlap]:
     window_strides = widths.strides_of([cover.window_stride for cover in covers])
-    for cover, window_stride in zip(covers, window_strides, strict=True):
+    for cover, unrolled, window_stride in zip(covers, block, window_strides, strict=True):
         yield Overlap(
             kernel=cover.slide.kernel,
             padding=cover.slide.padding,
@@ -221,6 +235,7 @@ def _overlaps(covers: list[_Cover], widths: Widths) -> Iterator[Overlap]:
             fall=cover.fall,
             inverse=cover.inverse,
             terms=cover.terms,
+            unrolled=unrolled.size,
             size=widths.index_of(cover.size),
             windows=widths.index_of(cover.slide.count(cover.size)),
             window_stride=window_stride,

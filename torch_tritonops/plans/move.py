@@ -38,7 +38,7 @@ def launch_move(tiling: Tiling, source: Source, request: Request) -> Launch:
         build_walk(tiling, coordinates, widths, _load_vector(tiling, source), store_vector),
         build_axis(tiling.steps, coordinates, widths),
     )
-    return Launch(move, volume(tiling.grid), tiling.warps, arguments)
+    return Launch(move, volume(tiling.grid), tiling.warps, arguments, tiling.registers)
 
 
 def _load_vector(tiling: Tiling, source: Source) -> int:

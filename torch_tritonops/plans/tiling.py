@@ -9,6 +9,10 @@ from ..shapes import ceil_div, next_power_of_two
 
 ANY_VECTOR = (16, 8, 4, 2)
 
+# Left to itself the assembler saves registers by waiting for some loads before it issues others.
+# Given an allowance it issues them all, and still takes only what it needs.
+REGISTERS_FOR_GATHERS = 128
+
 # The interpreter's cost is by the program, not by the element.
 INTERPRETER_TILE = 2**17
 
@@ -30,6 +34,7 @@ class Tiling:
     rows: Dims = ()
     height: int = 1
     warps: int = 4
+    registers: int | None = None
     transposed: bool = False
     steps: Dims = ()
     inner: Dims = ()

@@ -9,7 +9,7 @@ from ..shapes import c_contiguous_stride, next_power_of_two, power_of_two_factor
 from .copy import launch_copy
 from .move import WIDEST_ELEMENT, Source, launch_move
 from .plan import Launch, Plan, Request
-from .tiling import Tiling
+from .tiling import REGISTERS_FOR_GATHERS, Tiling
 
 _SECTOR_BYTES = 32
 
@@ -55,7 +55,8 @@ def _launch(image: Layout, window: Window, request: Request) -> Launch:
         dims = (HALVES, *in_halves(loops.windows + loops.taps + loops.planes))
         source = replace(source, itemsize=WIDEST_ELEMENT, origin=2 * source.origin)
         return launch_move(Tiling(dims, 512), source, request)
-    return launch_move(_choose_tiling(loops, source, request.output_alignment), source, request)
+    tiling = _choose_tiling(loops, source, request.output_alignment)
+    return launch_move(replace(tiling, registers=REGISTERS_FOR_GATHERS), source, request)
 
 
 def _describe(image: Layout, window: Window) -> tuple[_Loops, Source]:
@@ -110,7 +111,7 @@ def _choose_tiling(loops: _Loops, source: Source, target_alignment: int) -> Tili
 
 def _tile_channels_last(loops: _Loops, itemsize: int) -> Tiling:
     """A transpose. Windows and taps are one long run of the output, so few stores are partial."""
-    height = min(next_power_of_two(volume(loops.channels)), 64 if itemsize <= 4 else 32)
+    height = min(next_power_of_two(volume(loops.channels)), min(128 // itemsize, 64))
     columns = loops.windows + loops.taps
     tiling = Tiling(columns, 256, loops.channels, height, warps=8, transposed=True)
     if volume(columns) < 512:
@@ -130,7 +131,7 @@ def _tile_far_apart(loops: _Loops) -> Tiling:
         transposed=True,
         rows_first=True,
         load_vectors=(min(power_of_two_factor(run), power_of_two_factor(loops.windows[0].source)),),
-        store_vectors=(4,),
+        store_vectors=(4, 2),
     )
 
 
