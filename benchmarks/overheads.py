@@ -29,7 +29,8 @@ _SMALL = (
 def small_call_microseconds() -> dict[str, float]:
     """Wall time of a call too small to keep the GPU busy, with the switch as it stands."""
     return wall_microseconds(
-        {case.op: functools.partial(case.function(), case.make_input()) for case in _SMALL}
+        {case.op: functools.partial(case.function(), case.make_input()) for case in _SMALL},
+        rounds=100,  # the host's speed wanders, so sample it for more than a second
     )
 
 

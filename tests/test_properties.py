@@ -12,7 +12,7 @@ from torch_tritonops.plans.fold import Summand, plan_fold
 from torch_tritonops.plans.plan import Request
 from torch_tritonops.plans.tiling import Tiling
 from torch_tritonops.plans.unfold import plan_unfold
-from torch_tritonops.runtime.executable import INTERPRETED, Executable
+from torch_tritonops.runtime import INTERPRETED, backend
 
 from .support import references
 from .support.checks import check_against_reference
@@ -91,7 +91,7 @@ def test_windows_of_one_and_three_dims(rank, data):
 
     def run(planner, tensor, *arguments):
         plan = planner(Layout(tuple(tensor.shape), tensor.stride(), 4, 4), *arguments, request)
-        return Executable.load(plan, tensor.dtype, tensor.device).run([tensor.data_ptr()], None)
+        return backend.bind(plan, tensor.dtype, tensor.device)([tensor.data_ptr()], None)
 
     image = data.draw(tensors(sample.shape, st.just(torch.float32)))
     columns = run(plan_unfold, image, window)

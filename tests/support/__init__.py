@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from torch_tritonops.runtime.executable import INTERPRETED
+from torch_tritonops.runtime import INTERPRETED
 
 DEVICE = "cpu" if INTERPRETED else "cuda"
 ROOT = Path(__file__).parents[2]

@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 from triton.runtime.interpreter import InterpreterBuilder
 
-from torch_tritonops.runtime.executable import INTERPRETED
+from torch_tritonops.runtime import INTERPRETED
 
 
 class Accesses:

@@ -3,7 +3,7 @@
 import functools
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -11,7 +11,7 @@ import torch
 from ..layout import VECTOR_BYTES
 from ..ops.record import Op, Operand
 from ..plans.plan import Decline, Plan, Request
-from ..runtime.executable import INTERPRETED, Executable, backend
+from ..runtime import INTERPRETED, backend
 
 PLAN_CACHE_SIZE = 4096
 
@@ -19,7 +19,7 @@ _log = logging.getLogger("torch_tritonops")
 
 
 class _Prepared(NamedTuple):
-    executable: Executable
+    run: Callable[[list[int], torch.Tensor | None], torch.Tensor]
     spans: tuple[int, ...]  # the bytes that each input reaches
 
 
@@ -46,7 +46,7 @@ def accelerate(
         for address, span in zip(addresses, prepared.spans, strict=True):
             if max(address, start) < min(address + span, start + out.nbytes):
                 return "out overlaps an input"
-    return prepared.executable.run(addresses, out)
+    return prepared.run(addresses, out)
 
 
 @functools.lru_cache(PLAN_CACHE_SIZE, typed=True)
@@ -65,12 +65,12 @@ def prepare(op: Op, force: bool, out: Operand | None, *arguments: Any) -> _Prepa
         plan = op.lower(request, *arguments)
         if out is not None:
             _check_out(out, plan)
-        executable = Executable.load(plan, first.dtype, first.device)
+        run = backend.bind(plan, first.dtype, first.device)
     except Decline as decline:
         _log.debug("declined %s%s: %s", op.name, arguments, decline)
         return str(decline)
     _log.debug("new plan for %s%s", op.name, arguments)
-    return _Prepared(executable, tuple(operand.layout.span for operand in inputs))
+    return _Prepared(run, tuple(operand.layout.span for operand in inputs))
 
 
 def _address_for_reading(tensor: torch.Tensor) -> int:

@@ -8,11 +8,14 @@ from typing import Any
 import torch
 
 from ..ops.record import Op
-from ..runtime.executable import INTERPRETED
+from ..runtime import INTERPRETED
 from .calls import accelerate
 from .report import count
 
 _DISPATCH_KEY = "CPU" if INTERPRETED else "CUDA"
+
+# No key lies beneath a backend's, so every call's set is this one. Asking for it would cost time.
+_KEYSET = torch.DispatchKeySet(getattr(torch.DispatchKey, _DISPATCH_KEY))
 
 
 @dataclass(frozen=True)
@@ -56,16 +59,14 @@ class _Override:
         kernel = torch.compiler.disable(self._call)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-            self._library.impl(
-                self._overload, kernel, _DISPATCH_KEY, with_keyset=True, allow_override=True
-            )
+            self._library.impl(self._overload, kernel, _DISPATCH_KEY, allow_override=True)
         # Keeps this registration's C++ object alive for calls that are inside it during `_renew`.
         self._own_kernels.append(torch.library.get_kernel(name, _DISPATCH_KEY))
 
-    def _call(self, keyset: torch.DispatchKeySet, *args: Any, **kwargs: Any) -> Any:
+    def _call(self, *args: Any, **kwargs: Any) -> Any:
         op, current = self._op, setting
         if op.name not in current.ops or _thread.declined is op:
-            return self._call_native(keyset, args, kwargs)
+            return self._call_native(args, kwargs)
         result = accelerate(op, current.force, args, kwargs.get("out"))
         if not isinstance(result, str):
             count(op.name, None)
@@ -75,21 +76,19 @@ class _Override:
         # A native `.out` form may call the plain one. That is the same call, already declined.
         outer, _thread.declined = _thread.declined, op
         try:
-            return self._call_native(keyset, args, kwargs)
+            return self._call_native(args, kwargs)
         finally:
             _thread.declined = outer
 
-    def _call_native(
-        self, keyset: torch.DispatchKeySet, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
+    def _call_native(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         native = self._native
         try:
-            return native.call_boxed(keyset, *args, **kwargs)
+            return native.call_boxed(_KEYSET, *args, **kwargs)
         except RuntimeError as error:
             if "SafeKernelFunction has been invalidated" not in str(error):
                 raise
         self._renew(expired=native)
-        return self._native.call_boxed(keyset, *args, **kwargs)
+        return self._native.call_boxed(_KEYSET, *args, **kwargs)
 
     def _renew(self, expired: Any) -> None:
         """Another library removed its override from beneath ours, and with it our way back.

@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 
 from ..ops import OPS
-from ..runtime.executable import INTERPRETED
+from ..runtime import INTERPRETED
 from . import overrides
 from .overrides import Setting
 from .report import Report, open_report

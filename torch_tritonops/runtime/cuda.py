@@ -5,15 +5,20 @@ import logging
 import threading
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import torch
-from triton.compiler import CompiledKernel
+from triton.compiler import ASTSource, CompiledKernel
 
-from ..plans.plan import Decline, Launch, Pointer, Scalar, Variant, map_leaves
+from ..plans.plan import Decline, Launch, Passed, Plan, Pointer, Scalar, Variant, leaves
 from .compiler import compile_variant
 
 _OLDEST_CAPABILITY = 80
+
+# What torch.compile's own code allocates with. It skips the dispatcher, which saves microseconds.
+_allocate = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
 
 _log = logging.getLogger("torch_tritonops")
 _lock = threading.Lock()
@@ -30,27 +35,46 @@ def check_device(device: torch.device) -> None:
         raise Decline("the GPU is older than sm_80")
 
 
-def bind(launch: Launch, device: torch.device) -> Callable[[Sequence[int]], None]:
-    """A function that runs `launch` on the current stream, given the address in each slot."""
-    index = device.index
-    kernel = _load(launch.variant, index)
-    slots = [argument.slot for argument in launch.arguments if isinstance(argument, Pointer)]
-    values = map_leaves(
-        lambda leaf: leaf.value if isinstance(leaf, Scalar) else leaf,
-        launch.arguments[len(slots) :],
-    )
-    launcher, programs = kernel.run, launch.programs
-    # The three Nones are Triton's launch metadata and hooks.
-    handles = kernel.function, kernel.packed_metadata, None, None, None
+def bind(
+    plan: Plan, dtype: torch.dtype, device: torch.device
+) -> Callable[[list[int], torch.Tensor | None], torch.Tensor]:
+    """Every kernel is loaded before any runs, so a failure leaves nothing half written."""
+    index, sizes, strides = device.index, plan.sizes, plan.strides
+    launches = [_Bound.of(launch, index) for launch in plan.launches]
 
-    def run(addresses: Sequence[int]) -> None:
+    def run(inputs: list[int], out: torch.Tensor | None) -> torch.Tensor:
         if torch._C._cuda_getDevice() != index:
             with torch.cuda.device(index):
-                return run(addresses)
+                return run(inputs, out)
+        if out is None:
+            out = _allocate(sizes, strides, dtype)
+        addresses = (*inputs, out.data_ptr())
         stream = torch._C._cuda_getCurrentRawStream(index)
-        launcher(programs, 1, 1, stream, *handles, *[addresses[slot] for slot in slots], *values)
+        for launcher, handles, pointers, scalars in launches:
+            launcher(stream, *handles, *pointers(addresses), *scalars)
+        return out
 
     return run
+
+
+class _Bound(NamedTuple):
+    """A launch with all but its stream and its addresses."""
+
+    launcher: Callable[..., None]
+    handles: tuple[Any, ...]
+    pointers: Callable[[tuple[int, ...]], tuple[int, ...]]
+    scalars: tuple[int, ...]
+
+    @classmethod
+    def of(cls, launch: Launch, index: int) -> "_Bound":
+        kernel = _load(launch.variant, index)
+        arguments = [leaf for _, leaf in leaves(launch.arguments)]
+        return cls(
+            functools.partial(kernel.run, launch.programs, 1, 1),
+            (kernel.function, kernel.packed_metadata, None, None, None),  # no launch hooks
+            itemgetter(*(leaf.slot for leaf in arguments if isinstance(leaf, Pointer))),
+            tuple(leaf.value for leaf in arguments if isinstance(leaf, Scalar)),
+        )
 
 
 @functools.cache
@@ -91,6 +115,10 @@ def _try_loading(variant: Variant, index: int) -> None:
 
 def _compile_and_load(variant: Variant, index: int) -> CompiledKernel:
     kernel = compile_variant(variant, _capability(index))
+    # Triton builds a kernel's launcher from its source's signature. One without the constants and
+    # the nesting describes the same binary, and is quicker to call.
+    passed = [leaf.type for _, leaf in leaves(variant.parameters) if isinstance(leaf, Passed)]
+    kernel.src = ASTSource(variant.kernel, {str(at): type for at, type in enumerate(passed)})
     with torch.cuda.device(index):
         kernel._init_handles()
     return kernel
