@@ -13,11 +13,10 @@ import torch
 import triton
 from tqdm import tqdm
 
-import torch_tritonops as tto
-
-from . import overheads, tables
+from . import tables
 from .cases import Case, all_cases
-from .measure import measure_ours, measure_rivals, warm_caches
+from .measure import measure, warm_caches
+from .overheads import measure_overheads
 
 
 def main() -> None:
@@ -51,44 +50,16 @@ def _measure(cases: list[Case], with_overheads: bool) -> dict[str, Any]:
         "gpu": torch.cuda.get_device_name(),
         "torch": torch.__version__,
         "triton": triton.__version__,
-        "cases": {case.name: measure_rivals(case) for case in tqdm(cases, "rivals")},
     }
     if with_overheads:
-        results["overheads"] = _measure_overheads(cases)
-    for case in tqdm(cases, "ours"):
-        results["cases"][case.name] |= measure_ours(case)
+        results["overheads"] = measure_overheads(cases)
+    results["cases"] = {case.name: measure(case) for case in tqdm(cases, "measure")}
     return results
-
-
-def _measure_overheads(cases: list[Case]) -> dict[str, Any]:
-    """This is the first to enable anything."""
-
-    def both(measure: Any) -> dict[str, Any]:
-        return {"aten": measure(), "ours": tto.enable()(measure)()}
-
-    def peak_memory() -> dict[str, float]:
-        ratios = [(case.op, overheads.peak_memory_over_output(case)) for case in cases]
-        return {op: round(max(r for name, r in ratios if name == op), 2) for op, _ in ratios}
-
-    workloads = "resnet_56", "resnet_stem", "tnt", "volo"
-    grown = "im2col/resnet_56", "col2im/resnet_56", "unsqueeze_copy/nchw_to_nhwc"
-    return {
-        "small_call": both(overheads.small_call_microseconds),
-        "compiles": {name: overheads.compiles_for_many_sizes(name) for name in workloads},
-        "first_call": {
-            f"{height}x{width}": overheads.first_call_seconds((height, width))
-            for height, width in [(1, 1), (5, 5), (16, 16), (384, 384), (1, 2048)]
-        },
-        "peak_memory": both(peak_memory),
-        "growth": {
-            name: overheads.growth_at_ten_times_the_batch(f"{name}/bfloat16") for name in grown
-        },
-    }
 
 
 def _compile_in_parallel(cases: list[Case]) -> None:
     """One at a time, compiles would be most of the run."""
-    workers = min(len(os.sched_getaffinity(0)), len(cases), 12)
+    workers = min(len(os.sched_getaffinity(0)), len(cases), 16)
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # or each worker starts a pool of its own
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
         done = pool.map(warm_caches, [case.name for case in cases])

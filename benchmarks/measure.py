@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 
 import torch_tritonops as tto
+from torch_tritonops.dispatch.overrides import unregister_all
 
 from .cases import Case, all_cases
 from .timing import Functions, device_microseconds, wall_microseconds
@@ -14,32 +15,21 @@ Times = dict[str, dict[str, float]]
 """Microseconds by contender and by clock."""
 
 
-def measure_rivals(case: Case) -> Times:
-    """The limit, ATen and torch.compile.
-
-    An op that was ever enabled pays for its override even when it runs natively, so call this
-    before anything is.
-    """
+def measure(case: Case) -> Times:
     tensor, function = case.make_input(), case.function()
-    expected = function(tensor)
-    compiled = _compile(case)
-    _check(lambda: function(tensor), expected, tolerance=0)
+    call, compiled = functools.partial(function, tensor), functools.partial(_compile(case), tensor)
+
+    unregister_all()  # or ATen would pay for an override that is switched off
+    expected = call()
+    _check(call, expected, tolerance=0)
     # torch.compile folds with atomic adds in the output's dtype.
-    _check(lambda: compiled(tensor), expected, tolerance=0.02 if case.op == "col2im" else 0)
-    functions: Functions = {
-        "limit": _limit(tensor.untyped_storage().nbytes() + expected.nbytes),
-        "aten": functools.partial(function, tensor),
-        "compile": functools.partial(compiled, tensor),
-    }
-    return _both_clocks(functions)
+    _check(compiled, expected, tolerance=0.02 if case.op == "col2im" else 0)
+    times = _both_clocks({"aten": call, "compile": compiled})
 
-
-def measure_ours(case: Case) -> Times:
-    tensor, function = case.make_input(), case.function()
-    expected = function(tensor)
+    limit = _limit(tensor.untyped_storage().nbytes() + expected.nbytes)
     with tto.enable() as report:
-        _check(lambda: function(tensor), expected, tolerance=0)
-        times = _both_clocks({"ours": functools.partial(function, tensor)})
+        _check(call, expected, tolerance=0)
+        times |= _both_clocks({"limit": limit, "ours": call})
     if report[case.op].declined or not report[case.op].accelerated:
         raise RuntimeError(f"{case.name} did not run our kernel:\n{report}")
     return times

@@ -4,19 +4,22 @@ import functools
 import logging
 import logging.handlers
 import random
+import statistics
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import torch
 import triton
 
 import torch_tritonops as tto
+from torch_tritonops.dispatch.overrides import unregister_all
 
 from .cases import WORKLOADS, Case, all_cases, window_cases
-from .timing import device_microseconds, wall_microseconds
+from .timing import Functions, device_microseconds, wall_microseconds
 
 _GEOMETRY = (3, 1, 1, 1)
 _SMALL = (
@@ -26,19 +29,41 @@ _SMALL = (
 )
 
 
-def small_call_microseconds() -> dict[str, float]:
-    """Wall time of a call too small to keep the GPU busy, with the switch as it stands."""
-    return wall_microseconds(
-        {case.op: functools.partial(case.function(), case.make_input()) for case in _SMALL},
-        rounds=100,  # the host's speed wanders, so sample it for more than a second
-    )
+def measure_overheads(cases: list[Case]) -> dict[str, Any]:
+    """Kernels that are loaded do not count as compiles, so call this before any case is run."""
+    windows = (1, 1), (5, 5), (16, 16), (384, 384), (1, 2048)
+    grown = "im2col/resnet_56", "col2im/resnet_56", "unsqueeze_copy/nchw_to_nhwc"
+    return {
+        "compiles": {
+            name: _compiles_for_many_sizes(name)
+            for name in ("resnet_56", "resnet_stem", "tnt", "volo")
+        },
+        "first_call": {"{}x{}".format(*window): _first_call_seconds(window) for window in windows},
+        "small_call": _small_call_microseconds(),
+        "peak_memory": {"aten": _peak_memory(cases), "ours": tto.enable()(_peak_memory)(cases)},
+        "growth": {name: _growth_at_ten_times_the_batch(f"{name}/bfloat16") for name in grown},
+    }
 
 
-def compiles_for_many_sizes(workload: str, count: int = 200) -> int:
-    """The kernels that unfold and fold need between them, for random image sizes.
+def _small_call_microseconds() -> dict[str, dict[str, float]]:
+    """Wall time of a call too small to keep the GPU busy. The host's speed wanders, hence turns."""
+    calls: Functions = {
+        case.op: functools.partial(case.function(), case.make_input()) for case in _SMALL
+    }
+    turns: dict[str, list[dict[str, float]]] = {"aten": [], "ours": []}
+    for _ in range(11):
+        unregister_all()
+        turns["aten"].append(wall_microseconds(calls))
+        with tto.enable():
+            turns["ours"].append(wall_microseconds(calls))
+    return {
+        contender: {op: statistics.median(turn[op] for turn in times) for op in calls}
+        for contender, times in turns.items()
+    }
 
-    Kernels that are loaded already do not count, so call this before any other use of the window.
-    """
+
+def _compiles_for_many_sizes(workload: str, count: int = 200) -> int:
+    """The kernels that unfold and fold need between them, for random image sizes."""
     template = next(each for each in WORKLOADS["windows"] if each["name"] == workload)
     pixels = random.Random(0).sample(range(400 * 400), count)
     with tto.enable(), _compiles() as compiles:
@@ -49,7 +74,7 @@ def compiles_for_many_sizes(workload: str, count: int = 200) -> int:
     return len(compiles)
 
 
-def first_call_seconds(kernel: tuple[int, int]) -> dict[str, float]:
+def _first_call_seconds(kernel: tuple[int, int]) -> dict[str, float]:
     """A window's first call, with nothing in Triton's cache."""
     shape = [2, 3, kernel[0] + 16, kernel[1] + 16]
     geometry = {"kernel": kernel, "dilation": (1, 1), "padding": (1, 1), "stride": (1, 1)}
@@ -64,16 +89,20 @@ def first_call_seconds(kernel: tuple[int, int]) -> dict[str, float]:
     return seconds
 
 
-def peak_memory_over_output(case: Case) -> float:
-    """The most memory that a call holds at once, over the size of its result."""
-    tensor = case.make_input()
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_stats()["requested_bytes.all.current"]
-    result = case.function()(tensor)
-    return float(torch.cuda.memory_stats()["requested_bytes.all.peak"] - before) / result.nbytes
+def _peak_memory(cases: list[Case]) -> dict[str, float]:
+    """For each op, the most memory that any case holds at once, over the size of its result."""
+    worst: dict[str, float] = {}
+    for case in cases:
+        tensor = case.make_input()
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_stats()["requested_bytes.all.current"]
+        size = case.function()(tensor).nbytes
+        peak = torch.cuda.memory_stats()["requested_bytes.all.peak"] - before
+        worst[case.op] = max(worst.get(case.op, 0), round(peak / size, 2))
+    return worst
 
 
-def growth_at_ten_times_the_batch(name: str) -> float:
+def _growth_at_ten_times_the_batch(name: str) -> float:
     case = next(each for each in all_cases() if each.name == name)
     larger = replace(case, shape=(10 * case.shape[0], *case.shape[1:]))
     with tto.enable():

@@ -23,21 +23,17 @@ def device_microseconds(functions: Functions) -> dict[str, float]:
     def one_round(name: str) -> float:
         return (_replay(graphs[name]) - _replay(idle[calls[name]])) / calls[name]
 
-    return _medians(functions, one_round, _ROUNDS)
+    return _medians(functions, one_round)
 
 
-def wall_microseconds(functions: Functions, rounds: int = _ROUNDS) -> dict[str, float]:
+def wall_microseconds(functions: Functions) -> dict[str, float]:
     """Time on the host for each of many calls in a row, until the GPU has finished them."""
     calls = {name: _calls_in_a_round(function) for name, function in functions.items()}
-    return _medians(
-        functions, lambda name: 1e6 * _seconds_each(functions[name], calls[name]), rounds
-    )
+    return _medians(functions, lambda name: 1e6 * _seconds_each(functions[name], calls[name]))
 
 
-def _medians(
-    functions: Functions, one_round: Callable[[str], float], count: int
-) -> dict[str, float]:
-    rounds = [{name: one_round(name) for name in functions} for _ in range(count)]
+def _medians(functions: Functions, one_round: Callable[[str], float]) -> dict[str, float]:
+    rounds = [{name: one_round(name) for name in functions} for _ in range(_ROUNDS)]
     return {name: round(statistics.median(each[name] for each in rounds), 2) for name in functions}
 
 

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 
 import torch_tritonops as tto
 from torch_tritonops.dispatch import calls
+from torch_tritonops.dispatch.overrides import unregister_all
 from torch_tritonops.ops import OPS
 
 from .support import DEVICE, references
@@ -38,6 +39,15 @@ def test_an_op_is_registered_once_and_stays():
     with tto.enable():
         assert torch._C._dispatch_dump("aten::im2col") == first
     assert first.count("torch_tritonops") == 1
+
+
+def test_the_benchmark_can_take_the_overrides_out_and_put_them_back(image):
+    with tto.enable():
+        pass
+    unregister_all()
+    assert "torch_tritonops" not in torch._C._dispatch_dump("aten::im2col")
+    with accelerated("im2col"):
+        assert_same_bits(unfold(image), references.unfold(image, *GEOMETRY))
 
 
 def test_calls_on_many_threads_while_the_switch_toggles():

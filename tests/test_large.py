@@ -48,6 +48,15 @@ def test_an_output_that_no_memory_could_hold_is_left_to_aten():
 
 
 @pytest.mark.gpu
+def test_running_out_of_memory_raises_pytorchs_error():
+    tensor = random_tensor((1,))
+    with accelerated("unsqueeze_copy"):
+        with pytest.raises(torch.OutOfMemoryError):
+            torch.unsqueeze_copy(tensor.expand(2**38), 0)
+        assert_same_bits(torch.unsqueeze_copy(tensor, 0), tensor[None])
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("shape", [(70_000, 1, 3, 3), (1, 1, 3000, 3000)], ids=["batch", "columns"])
 def test_more_than_a_grid_axis_holds(shape):
     geometry = (2, 2), (1, 1), (1, 1), (1, 1)

@@ -1,5 +1,7 @@
 """The tests that every op in the table must pass."""
 
+import warnings
+
 import pytest
 import torch
 
@@ -31,6 +33,13 @@ def typical_call(info, dtype=torch.float32):
     tensor, arguments = random_tensor(info.typical.shape, dtype), info.typical.arguments
     expected = info.reference(tensor, *arguments).to(DEVICE, copy=True).contiguous()
     return (lambda x, **out: info.op(x, *arguments, **out)), tensor, expected
+
+
+def warnings_of(call):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        call()
+    return [(each.category, str(each.message)) for each in caught]
 
 
 def test_every_op_has_samples_for_all_its_dtypes():
@@ -88,9 +97,10 @@ def test_out_is_written_in_place_and_no_further(info):
 @each_op
 def test_out_that_needs_resizing_is_left_to_aten(info):
     function, tensor, expected = typical_call(info)
-    out = torch.empty(0, device=DEVICE)
+    native, out = (torch.empty(3, device=DEVICE) for _ in range(2))
+    native_warnings = warnings_of(lambda: function(tensor, out=native))
     with declined(info.name, "out has to be resized"):
-        function(tensor, out=out)
+        assert warnings_of(lambda: function(tensor, out=out)) == native_warnings
     torch.testing.assert_close(out, expected)
 
 

@@ -9,7 +9,7 @@ from torch_tritonops.plans.plan import Request
 
 
 def plan_for(op, tensor, *arguments):
-    operand = Operand(tensor.shape, tensor.stride(), tensor.dtype, tensor.device, 16, lazy=False)
+    operand = Operand(tensor.shape, tensor.stride(), tensor.dtype, tensor.device, 0, lazy=False)
     return OPS[op].lower(Request(force=True), operand, *arguments)
 
 

@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +15,10 @@ from ..runtime import INTERPRETED, backend
 PLAN_CACHE_SIZE = 4096
 
 _log = logging.getLogger("torch_tritonops")
+_storage_address = torch._C._data_address  # type: ignore[attr-defined]
+
+# An `Operand`'s. Every call builds its key, and a plain tuple is the quickest to build.
+_Fields = tuple[Any, ...]
 
 
 class _Prepared(NamedTuple):
@@ -29,30 +32,37 @@ def accelerate(
     """The result, or the reason to decline, in which case nothing was written."""
     # `data_ptr` gives a copy-on-write `out` memory of its own, so it comes before any comparison.
     target = None if out is None else _describe(out, out.data_ptr())
-    key, addresses = [], []
+    tensors, addresses, others = [], [], []
     for argument in arguments:
-        if isinstance(argument, list):
-            argument = tuple(argument)
+        if type(argument) is list:
+            others.append(tuple(argument))
         elif isinstance(argument, torch.Tensor):
-            addresses.append(_address_for_reading(argument))
-            argument = _describe(argument, addresses[-1])
-        key.append(argument)
+            # Unlike `data_ptr`, this does not make a copy-on-write tensor copy itself.
+            base = _storage_address(argument)
+            address = base and base + argument.storage_offset() * argument.itemsize
+            addresses.append(address)
+            tensors.append(_describe(argument, address))
+        else:
+            others.append(argument)
 
-    prepared = prepare(op, force, target, *key)
+    prepared = prepare(op, force, target, tuple(tensors), *others)
     if isinstance(prepared, str):
         return prepared
+    run, spans = prepared
     if out is not None:
         start = out.data_ptr()
-        for address, span in zip(addresses, prepared.spans, strict=True):
+        for address, span in zip(addresses, spans, strict=True):
             if max(address, start) < min(address + span, start + out.nbytes):
                 return "out overlaps an input"
-    return prepared.run(addresses, out)
+    return run(addresses, out)
 
 
-@functools.lru_cache(PLAN_CACHE_SIZE, typed=True)
-def prepare(op: Op, force: bool, out: Operand | None, *arguments: Any) -> _Prepared | str:
-    inputs = [argument for argument in arguments if isinstance(argument, Operand)]
-    first = inputs[0]
+@functools.lru_cache(PLAN_CACHE_SIZE)
+def prepare(
+    op: Op, force: bool, target: _Fields | None, tensors: tuple[_Fields, ...], *others: Any
+) -> _Prepared | str:
+    inputs = [Operand(*fields) for fields in tensors]
+    out, first = None if target is None else Operand(*target), inputs[0]
     try:
         if out is not None and (out.dtype, out.device) != (first.dtype, first.device):
             raise Decline("out has another dtype or device")
@@ -61,28 +71,21 @@ def prepare(op: Op, force: bool, out: Operand | None, *arguments: Any) -> _Prepa
         backend.check_device(first.device)
         for operand in inputs if out is None else [*inputs, out]:
             _check_memory(operand)
-        request = Request(force, INTERPRETED, VECTOR_BYTES if out is None else out.alignment)
-        plan = op.lower(request, *arguments)
+        request = Request(force, INTERPRETED, VECTOR_BYTES if out is None else out.layout.alignment)
+        plan = op.lower(request, *inputs, *others)
         if out is not None:
             _check_out(out, plan)
         run = backend.bind(plan, first.dtype, first.device)
     except Decline as decline:
-        _log.debug("declined %s%s: %s", op.name, arguments, decline)
+        _log.debug("declined %s%s: %s", op.name, (*inputs, *others), decline)
         return str(decline)
-    _log.debug("new plan for %s%s", op.name, arguments)
+    _log.debug("new plan for %s%s", op.name, (*inputs, *others))
     return _Prepared(run, tuple(operand.layout.span for operand in inputs))
 
 
-def _address_for_reading(tensor: torch.Tensor) -> int:
-    """`data_ptr`, without making a copy-on-write tensor copy itself."""
-    base: int = torch._C._data_address(tensor)  # type: ignore[attr-defined]
-    return base and base + int(tensor.storage_offset()) * tensor.itemsize
-
-
-def _describe(tensor: torch.Tensor, address: int) -> Operand:
+def _describe(tensor: torch.Tensor, address: int) -> _Fields:
     lazy = not address or tensor.is_neg() or tensor.is_conj()
-    alignment = math.gcd(address, VECTOR_BYTES)
-    return Operand(tensor.shape, tensor.stride(), tensor.dtype, tensor.device, alignment, lazy)
+    return tensor.shape, tensor.stride(), tensor.dtype, tensor.device, address % VECTOR_BYTES, lazy
 
 
 def _check_memory(operand: Operand) -> None:

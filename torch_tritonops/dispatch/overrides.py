@@ -25,7 +25,7 @@ class Setting:
 
 
 setting = Setting()
-"""What the overrides obey. They are never deregistered, since that crashes a concurrent call."""
+"""What the overrides obey. They stay registered, since removing one can crash a concurrent call."""
 
 
 class _ThreadState(threading.local):
@@ -44,6 +44,13 @@ def register(op: Op) -> None:
                 _registered[overload] = _Override(op, overload)
 
 
+def unregister_all() -> None:
+    """Give benchmarks PyTorch as it was. It is not safe while another thread runs ops."""
+    with _lock:
+        while _registered:
+            _registered.popitem()[1].library._destroy()
+
+
 class _Override:
     def __init__(self, op: Op, overload: str) -> None:
         self._op = op
@@ -54,12 +61,12 @@ class _Override:
     def _register(self) -> None:
         name = f"aten::{self._overload}"
         self._native = torch.library.get_kernel(name, _DISPATCH_KEY)
-        self._library = torch.library.Library("aten", "IMPL")
+        self.library = torch.library.Library("aten", "IMPL")
         # Dynamo would otherwise trace into an override that runs eagerly in a compiled region.
         kernel = torch.compiler.disable(self._call)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-            self._library.impl(self._overload, kernel, _DISPATCH_KEY, allow_override=True)
+            self.library.impl(self._overload, kernel, _DISPATCH_KEY, allow_override=True)
         # Keeps this registration's C++ object alive for calls that are inside it during `_renew`.
         self._own_kernels.append(torch.library.get_kernel(name, _DISPATCH_KEY))
 
@@ -97,5 +104,5 @@ class _Override:
         """
         with _lock:
             if self._native is expired:
-                self._library._destroy()
+                self.library._destroy()
                 self._register()

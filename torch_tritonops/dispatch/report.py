@@ -15,8 +15,9 @@ _totals: _Tally = Counter()
 
 
 def count(op: str, reason: str | None) -> None:
+    key = op, reason
     with _lock:
-        _totals[op, reason] += 1
+        _totals[key] += 1
 
 
 def _snapshot() -> _Tally:

@@ -77,7 +77,7 @@ def _choose_tiling(dims: Dims, source: Source, target_alignment: int) -> Tiling:
     if source.itemsize == 1 and len(tiling.columns + tiling.rows) == 2:
         # Loads of single bytes need many threads to keep memory busy. This fits five programs on
         # a multiprocessor, and is enough where there is no index to unravel.
-        return replace(tiling, registers=48)
+        return replace(tiling, registers=48, rows_first=True)
     return tiling
 
 
