@@ -92,8 +92,8 @@ def _add_block(
 
     Past a dim's last term the window or the tap is out of range, so no block is a special case.
     """
-    # Each element is read once, so it need not push other data out of L2. Wider elements lose by
-    # this hint: their sectors go before a neighbouring program has had its share.
+    # Each element is read once, so it need not push other data out of L2. For wider elements
+    # the hint costs more than it saves.
     NARROW: tl.constexpr = first[0].dtype.element_ty.primitive_bitwidth == 16
     for index in tl.static_range(block.length):
         turns = unravel(integer(tl.full((), index, tl.int32), tile.index_bits), block.divisors)

@@ -2,22 +2,20 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ..kernels.fold import Loops, Overlap, fold
-from ..layout import HALVES, Dim, Dims, Layout, Slide, Window, coalesce, in_halves, volume
+from ..layout import HALVES, Dim, Dims, Layout, Window, coalesce, in_halves, volume
 from ..shapes import (
     c_contiguous_stride,
-    ceil_div,
     next_power_of_two,
     power_of_two_factor,
     previous_power_of_two,
 )
+from .cover import Cover, block_loop, describe_covers, unrolled_block
 from .plan import Launch, Plan, Pointer, Request
 from .tiling import REGISTERS_FOR_GATHERS, Tiling
 from .walk import Widths, build_walk
-
-_UNROLLED_TERMS = 27
 
 # For each thread. A loop keeps its addresses in registers, and so has room for fewer.
 _LOADS_IN_FLIGHT = 32
@@ -32,62 +30,6 @@ class Summand:
     itemsize: int
 
 
-@dataclass(frozen=True)
-class _Cover:
-    """One spatial dim. `fine` and `coarse` are the unit steps of its position's two parts."""
-
-    slide: Slide
-    size: int
-    window_stride: int
-    tap_stride: int
-    fine: Dim
-    coarse: Dim
-
-    @property
-    def gcd(self) -> int:
-        return math.gcd(self.slide.stride, self.slide.dilation)
-
-    @property
-    def rise(self) -> int:
-        return self.slide.dilation // self.gcd
-
-    @property
-    def fall(self) -> int:
-        return self.slide.stride // self.gcd
-
-    @property
-    def inverse(self) -> int:
-        return pow(self.rise, -1, self.fall)
-
-    @property
-    def terms(self) -> int:
-        return ceil_div(self.slide.kernel, self.fall)
-
-    @property
-    def largest_position(self) -> int:
-        """A bound on all that the kernel computes from a position, products included."""
-        beyond = (self.terms + _UNROLLED_TERMS) * max(self.rise, self.fall)
-        product = self.fall * max(self.rise, self.inverse)
-        return max(self.size + 2 * self.slide.padding + self.slide.stride + beyond, product)
-
-    @property
-    def largest_offset(self) -> int:
-        """A bound on the offset of a first term, which may lie outside, plus a later one's."""
-        windows = (self.size + self.slide.padding) // self.slide.stride + self.terms * self.rise + 2
-        return windows * self.window_stride + (self.terms + 1) * self.fall * self.tap_stride
-
-    def whole(self) -> Dim:
-        return replace(self.fine, size=self.size)
-
-    def phases_and_periods(self) -> tuple[Dim, Dim]:
-        """The positions within one stride, and the strides that cover the dim."""
-        if self.size < self.slide.stride:
-            return self.whole(), self.coarse
-        periods = ceil_div(self.size, self.slide.stride)
-        phases = replace(self.fine, size=self.slide.stride, fixed=True)
-        return phases, replace(self.coarse, size=periods)
-
-
 def plan_fold(
     columns: Layout, size: tuple[int, ...], window: Window, summand: Summand, request: Request
 ) -> Plan:
@@ -98,7 +40,7 @@ def plan_fold(
         return Plan(sizes, strides, ())
 
     parts = columns.itemsize // summand.itemsize
-    covers = _describe(columns, size, strides[2:], window, parts)
+    covers = describe_covers(columns, size, strides[2:], window, parts)
     batch_stride, row_stride, _ = columns.steps
     planes: Dims = (
         Dim(sizes[1], row_stride * window.taps, strides[1]),
@@ -112,26 +54,7 @@ def plan_fold(
     return Plan(sizes, strides, (_launch(tiling, covers, summand, request),))
 
 
-def _describe(
-    columns: Layout, size: tuple[int, ...], targets: tuple[int, ...], window: Window, parts: int
-) -> list[_Cover]:
-    """The spatial dims that are not trivial, fastest first, with strides that count summands."""
-    kept = [dim for dim, slide in enumerate(window.slides) if not slide.is_trivial(size[dim])]
-    rank, covers = len(kept) or 1, []
-    tap_stride = parts * columns.steps[1]
-    window_stride = parts * (columns.strides[2] if columns.sizes[2] > 1 else 1)
-    for index, dim in enumerate(reversed(kept or [0])):
-        slide, target = window.slides[dim], parts * targets[dim]
-        unit, zeros = tuple(int(each == index) for each in range(rank)), (0,) * rank
-        fine = Dim(1, 0, target, unit + zeros)
-        coarse = Dim(1, 0, target * slide.stride, zeros + unit)
-        covers.append(_Cover(slide, size[dim], window_stride, tap_stride, fine, coarse))
-        window_stride *= slide.count(size[dim])
-        tap_stride *= slide.kernel
-    return covers
-
-
-def _choose_tiling(covers: list[_Cover], planes: Dims) -> Tiling:
+def _choose_tiling(covers: list[Cover], planes: Dims) -> Tiling:
     positions = tuple(cover.whole() for cover in covers)
     stride = covers[0].slide.stride
     if 0 < covers[0].tap_stride < covers[0].window_stride:
@@ -144,12 +67,12 @@ def _choose_tiling(covers: list[_Cover], planes: Dims) -> Tiling:
     return _tile_in_order(positions + planes, covers)
 
 
-def _tile_in_order(dims: Dims, covers: list[_Cover]) -> Tiling:
+def _tile_in_order(dims: Dims, covers: list[Cover]) -> Tiling:
     """Neighbouring outputs read neighbouring windows. Stores are too few to be worth vectors."""
     return Tiling(dims, 128 * _outputs_per_thread(covers, 8), store_vectors=())
 
 
-def _tile_by_phase(covers: list[_Cover], planes: Dims) -> Tiling:
+def _tile_by_phase(covers: list[Cover], planes: Dims) -> Tiling:
     """With a stride, neighbouring windows are a period apart in the output: a transpose.
 
     The phase is a constant of each column, so the compiler drops the terms that it cannot have.
@@ -174,38 +97,18 @@ def _tile_by_phase(covers: list[_Cover], planes: Dims) -> Tiling:
     )
 
 
-def _outputs_per_thread(covers: list[_Cover], most: int) -> int:
-    unrolled = volume(_block(covers))
+def _outputs_per_thread(covers: list[Cover], most: int) -> int:
+    unrolled = volume(unrolled_block(covers))
     looped = unrolled < math.prod(cover.terms for cover in covers)
     loads = _LOADS_IN_A_LOOP if looped else _LOADS_IN_FLIGHT
     return min(previous_power_of_two(loads // unrolled), most)
 
 
-def _block(covers: list[_Cover]) -> Dims:
-    """The terms to unroll: whole dims while they fit, which keeps the order of the sum."""
-    sizes = [1] * len(covers)
-    for dim, cover in enumerate(covers):
-        room = _UNROLLED_TERMS // math.prod(sizes)
-        if cover.terms > room:
-            # Part of a dim wastes loads at its end, which is worth it only to fill a small block.
-            sizes[dim] = previous_power_of_two(room) if room >= 8 else 1
-            break
-        sizes[dim] = cover.terms
-    return tuple(Dim(size, 0, 0, fixed=True) for size in sizes)
-
-
-def _blocks(cover: _Cover, unrolled: int) -> Dim:
-    if unrolled == cover.terms:
-        return Dim(1, 0, 0, fixed=True)
-    terms = min(cover.terms, ceil_div(cover.slide.count(cover.size), cover.rise))
-    return Dim(ceil_div(terms, unrolled), 0, 0)
-
-
-def _launch(tiling: Tiling, covers: list[_Cover], summand: Summand, request: Request) -> Launch:
+def _launch(tiling: Tiling, covers: list[Cover], summand: Summand, request: Request) -> Launch:
     if request.interpreted:
         tiling = tiling.for_interpreter()
-    block = _block(covers)
-    blocks = tuple(_blocks(cover, dim.size) for cover, dim in zip(covers, block, strict=True))
+    block = unrolled_block(covers)
+    blocks = tuple(block_loop(cover, dim.size) for cover, dim in zip(covers, block, strict=True))
     widths = Widths.for_tiling(
         tiling,
         max(volume(blocks), *(cover.largest_position for cover in covers)),
@@ -224,7 +127,7 @@ def _launch(tiling: Tiling, covers: list[_Cover], summand: Summand, request: Req
     return Launch(fold, volume(tiling.grid), tiling.warps, arguments, REGISTERS_FOR_GATHERS)
 
 
-def _overlaps(covers: list[_Cover], block: Dims, widths: Widths) -> Iterator[Overlap]:
+def _overlaps(covers: list[Cover], block: Dims, widths: Widths) -> Iterator[Overlap]:
     window_strides = widths.strides_of([cover.window_stride for cover in covers])
     for cover, unrolled, window_stride in zip(covers, block, window_strides, strict=True):
         yield Overlap(
