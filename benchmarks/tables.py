@@ -70,4 +70,5 @@ def overheads(results: Results) -> str:
 
 
 def _mean_and_worst(values: list[float]) -> str:
-    return f"{statistics.geometric_mean(values):.2f} ({min(values):.2f})"
+    digits = 3 if min(values) < 0.01 else 2
+    return f"{statistics.geometric_mean(values):.2f} ({min(values):.{digits}f})"
