@@ -53,7 +53,7 @@ def _draw_chart(path: Path) -> None:
             colour, marker = _MARKS[contender]
             axes.plot(list(values.values()), list(values), marker, color=colour, label=label)
         axes.axvline(1, color="black", linewidth=0.8)
-        axes.set(title=title, xlabel="efficiency (1 is the memory limit)", xlim=(0, 1.2))
+        axes.set(title=title, xlabel="share of the limit", xlim=(0, 1.2))
         axes.grid(axis="y", alpha=0.3)
         axes.invert_yaxis()
     figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3)
