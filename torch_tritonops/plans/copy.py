@@ -3,9 +3,9 @@
 import math
 from dataclasses import replace
 
-from ..layout import HALVES, VECTOR_BYTES, Dim, Dims, Layout, coalesce, in_halves, volume
+from ..layout import VECTOR_BYTES, Dim, Dims, Layout, coalesce, volume
 from ..shapes import c_contiguous_stride, ceil_div, next_power_of_two
-from .move import WIDEST_ELEMENT, Source, launch_move
+from .move import WIDEST_ELEMENT, Source, halve_elements, launch_move
 from .plan import Decline, Launch, Plan, Request
 from .tiling import Tiling
 
@@ -38,7 +38,7 @@ def plan_copy(layout: Layout, request: Request) -> Plan:
 def launch_copy(dims: Dims, source: Source, request: Request) -> Launch:
     """`dims` lists the target's fastest first."""
     if source.itemsize > WIDEST_ELEMENT:
-        dims, source = (HALVES, *in_halves(dims)), replace(source, itemsize=WIDEST_ELEMENT)
+        dims, source = halve_elements(dims, source)
     dims, source = _widen(coalesce(dims), source, request.output_alignment)
     return launch_move(_choose_tiling(dims, source, request.output_alignment), source, request)
 

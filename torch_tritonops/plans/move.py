@@ -1,9 +1,9 @@
 """Launches of the move kernel."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..kernels.move import Bound, move
-from ..layout import volume
+from ..layout import HALVES, Dims, in_halves, volume
 from .plan import Launch, Pointer, Request
 from .tiling import Tiling
 from .walk import Widths, build_axis, build_walk
@@ -19,6 +19,12 @@ class Source:
     alignment: int
     origin: int = 0  # the offset of the first turn; negative when that is padding
     bounds: tuple[Bound, ...] = ()
+
+
+def halve_elements(dims: Dims, source: Source) -> tuple[Dims, Source]:
+    """The same move for elements wider than `WIDEST_ELEMENT`, each as two."""
+    halved = replace(source, itemsize=source.itemsize // 2, origin=2 * source.origin)
+    return (HALVES, *in_halves(dims)), halved
 
 
 def launch_move(tiling: Tiling, source: Source, request: Request) -> Launch:

@@ -42,7 +42,7 @@ class Variant:
 
 @dataclass(frozen=True)
 class Launch:
-    """A kernel on a one-dimensional grid. `arguments` starts with pointers and may nest tuples."""
+    """A kernel on a one-dimensional grid. `arguments` may nest tuples."""
 
     kernel: Any
     programs: int

@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass, replace
 
 from ..kernels.move import Bound
-from ..layout import HALVES, Dim, Dims, Layout, Window, coalesce, in_halves, volume
+from ..layout import Dim, Dims, Layout, Window, coalesce, volume
 from ..shapes import c_contiguous_stride, next_power_of_two, power_of_two_factor
 from .copy import launch_copy
-from .move import WIDEST_ELEMENT, Source, launch_move
+from .move import WIDEST_ELEMENT, Source, halve_elements, launch_move
 from .plan import Launch, Plan, Request
 from .tiling import REGISTERS_FOR_GATHERS, Tiling
 
@@ -47,13 +47,13 @@ def plan_unfold(image: Layout, window: Window, request: Request) -> Plan:
 
 def _launch(image: Layout, window: Window, request: Request) -> Launch:
     loops, source = _describe(image, window)
+    dims = loops.windows + loops.taps + loops.planes
     one_large_window = volume(loops.windows) == 1 and image.span > _SMALL_BYTES
     if not source.bounds and (not loops.taps or one_large_window):
         # With one tap or one window nothing is read twice: this is a plain strided copy.
-        return launch_copy(loops.windows + loops.taps + loops.planes, source, request)
+        return launch_copy(dims, source, request)
     if source.itemsize > WIDEST_ELEMENT:
-        dims = (HALVES, *in_halves(loops.windows + loops.taps + loops.planes))
-        source = replace(source, itemsize=WIDEST_ELEMENT, origin=2 * source.origin)
+        dims, source = halve_elements(dims, source)
         return launch_move(Tiling(dims, 512), source, request)
     tiling = _choose_tiling(loops, source, request.output_alignment)
     return launch_move(replace(tiling, registers=REGISTERS_FOR_GATHERS), source, request)
