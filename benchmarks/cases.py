@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from torch_tritonops.layout import Window
+
 WORKLOADS = json.loads(Path(__file__).with_name("workloads.json").read_text())
 
 
@@ -50,11 +52,8 @@ def window_cases(workload: dict[str, Any], dtype: str) -> Iterator[Case]:
         yield Case("im2col", workload["name"], dtype, shape, geometry, _permuted((0, 3, 1, 2)))
     else:
         yield Case("im2col", workload["name"], dtype, (batch, channels, *size), geometry)
-    windows = math.prod(
-        (length + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
-        for length, kernel, dilation, padding, stride in zip(size, *geometry, strict=True)
-    )
-    shape = (batch, channels * math.prod(workload["kernel"]), windows)
+    window = Window.of(*geometry)
+    shape = (batch, channels * window.taps, math.prod(window.counts(size)))
     yield Case("col2im", workload["name"], dtype, shape, (tuple(size), *geometry))
 
 
@@ -70,6 +69,10 @@ def all_cases() -> Iterator[Case]:
     for workload in WORKLOADS["copies"]:
         if "to" not in workload:
             yield from (copy_case(workload, dtype) for dtype in workload["dtypes"])
+
+
+def case_named(name: str) -> Case:
+    return next(case for case in all_cases() if case.name == name)
 
 
 def _permuted(

@@ -8,7 +8,7 @@ import torch
 import torch_tritonops as tto
 from torch_tritonops.dispatch.overrides import unregister_all
 
-from .cases import Case, all_cases
+from .cases import Case, case_named
 from .timing import Functions, device_microseconds, wall_microseconds
 
 Times = dict[str, dict[str, float]]
@@ -37,7 +37,7 @@ def measure(case: Case) -> Times:
 
 def warm_caches(name: str) -> None:
     """Leave the case's kernels in the caches on disk, for another process to find."""
-    case = next(each for each in all_cases() if each.name == name)
+    case = case_named(name)
     tensor = case.make_input()
     _compile(case)(tensor)
     with tto.enable():

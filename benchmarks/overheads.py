@@ -18,7 +18,7 @@ import triton
 import torch_tritonops as tto
 from torch_tritonops.dispatch.overrides import unregister_all
 
-from .cases import WORKLOADS, Case, all_cases, window_cases
+from .cases import WORKLOADS, Case, case_named, window_cases
 from .timing import Functions, device_microseconds, wall_microseconds
 
 _GEOMETRY = (3, 1, 1, 1)
@@ -103,7 +103,7 @@ def _peak_memory(cases: list[Case]) -> dict[str, float]:
 
 
 def _growth_at_ten_times_the_batch(name: str) -> float:
-    case = next(each for each in all_cases() if each.name == name)
+    case = case_named(name)
     larger = replace(case, shape=(10 * case.shape[0], *case.shape[1:]))
     with tto.enable():
         times = device_microseconds(
