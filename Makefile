@@ -1,16 +1,25 @@
 # Each target uses the active Python if that has what it needs, and otherwise sets up .venv.
-.PHONY: demo test lint bench docs
+.PHONY: demo test test-gate test-python lint bench docs
 
 demo:
 	@scripts/python-with demo "timm matplotlib" examples/quickstart.py
 
-test:
-	@scripts/python-with test "pytest xdist expecttest hypothesis numpy matplotlib setuptools" \
-		-m pytest -n auto --maxprocesses 16 $(ARGS)
+PYTEST = scripts/python-with test "pytest xdist expecttest hypothesis numpy matplotlib setuptools" \
+	-m pytest -n auto --maxprocesses 16 $(ARGS)
+
+test: test-gate test-python
+
+test-gate:
+	@TORCH_TRITONOPS_GATE=1 $(PYTEST)
+
+test-python:
+	@TORCH_TRITONOPS_GATE=0 $(PYTEST)
 
 lint:
 	@scripts/python-with lint ruff -m ruff check
 	@scripts/python-with lint ruff -m ruff format --check
+	@scripts/python-with lint clang_format -c "from clang_format import clang_format as run; run()" \
+		--dry-run --Werror torch_tritonops/dispatch/gate/*.[ch]pp
 	@scripts/python-with lint "mypy matplotlib" -m mypy
 
 bench:

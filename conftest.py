@@ -24,6 +24,8 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a GPU")
     if not INTERPRETED and item.get_closest_marker("interpreter"):
         pytest.skip("needs the interpreter")
+    if os.environ.get("TORCH_TRITONOPS_GATE") == "0" and item.get_closest_marker("gate"):
+        pytest.skip("needs the gate")
 
 
 @pytest.fixture(autouse=True)

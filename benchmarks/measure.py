@@ -6,10 +6,9 @@ from collections.abc import Callable
 import torch
 
 import torch_tritonops as tto
-from torch_tritonops.dispatch.overrides import unregister_all
 
 from .cases import Case, case_named
-from .timing import Functions, device_microseconds, wall_microseconds
+from .timing import Functions, device_microseconds, wall_microseconds, without_overrides
 
 Times = dict[str, dict[str, float]]
 """Microseconds by contender and by clock."""
@@ -19,16 +18,16 @@ def measure(case: Case) -> Times:
     tensor, function = case.make_input(), case.function()
     call, compiled = functools.partial(function, tensor), functools.partial(_compile(case), tensor)
 
-    unregister_all()  # or ATen would pay for an override that is switched off
-    expected = call()
-    _check(call, expected, tolerance=0)
-    # torch.compile folds with atomic adds in the output's dtype.
-    _check(compiled, expected, tolerance=0.02 if case.op == "col2im" else 0)
-    times = _both_clocks({"aten": call, "compile": compiled})
+    with without_overrides():
+        expected = call()
+        check(call, expected, tolerance=0)
+        # torch.compile folds with atomic adds in the output's dtype.
+        check(compiled, expected, tolerance=0.02 if case.op == "col2im" else 0)
+        times = _both_clocks({"aten": call, "compile": compiled})
 
     limit = _limit(tensor.untyped_storage().nbytes() + expected.nbytes)
     with tto.enable() as report:
-        _check(call, expected, tolerance=0)
+        check(call, expected, tolerance=0)
         times |= _both_clocks({"limit": limit, "ours": call})
     if report[case.op].declined or not report[case.op].accelerated:
         raise RuntimeError(f"{case.name} did not run our kernel:\n{report}")
@@ -60,7 +59,7 @@ def _both_clocks(functions: Functions) -> Times:
     return {name: {"device": device[name], "wall": wall[name]} for name in functions}
 
 
-def _check(function: Callable[[], torch.Tensor], expected: torch.Tensor, tolerance: float) -> None:
+def check(function: Callable[[], torch.Tensor], expected: torch.Tensor, tolerance: float) -> None:
     function()  # compiling may allocate
     # A recycled block often holds the right answer already. With no other block cached, the
     # poisoned one is the one to be recycled.

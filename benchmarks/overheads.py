@@ -1,10 +1,9 @@
-"""What bandwidth does not show: host time, compiles, memory, and growth with the batch."""
+"""What bandwidth does not show: compiles, memory, and growth with the batch."""
 
 import functools
 import logging
 import logging.handlers
 import random
-import statistics
 import tempfile
 import time
 from collections.abc import Iterator
@@ -16,17 +15,9 @@ import torch
 import triton
 
 import torch_tritonops as tto
-from torch_tritonops.dispatch.overrides import unregister_all
 
 from .cases import WORKLOADS, Case, case_named, window_cases
-from .timing import Functions, device_microseconds, wall_microseconds
-
-_GEOMETRY = (3, 1, 1, 1)
-_SMALL = (
-    Case("im2col", "small", "float32", (1, 3, 16, 16), _GEOMETRY),
-    Case("col2im", "small", "float32", (1, 27, 256), ((16, 16), *_GEOMETRY)),
-    Case("unsqueeze_copy", "small", "float32", (16, 16), (0,)),
-)
+from .timing import device_microseconds, without_overrides
 
 
 def measure_overheads(cases: list[Case]) -> dict[str, Any]:
@@ -39,26 +30,11 @@ def measure_overheads(cases: list[Case]) -> dict[str, Any]:
             for name in ("resnet_56", "resnet_stem", "tnt", "volo")
         },
         "first_call": {"{}x{}".format(*window): _first_call_seconds(window) for window in windows},
-        "small_call": _small_call_microseconds(),
-        "peak_memory": {"aten": _peak_memory(cases), "ours": tto.enable()(_peak_memory)(cases)},
+        "peak_memory": {
+            "aten": without_overrides()(_peak_memory)(cases),
+            "ours": tto.enable()(_peak_memory)(cases),
+        },
         "growth": {name: _growth_at_ten_times_the_batch(f"{name}/bfloat16") for name in grown},
-    }
-
-
-def _small_call_microseconds() -> dict[str, dict[str, float]]:
-    """Wall time of a call too small to keep the GPU busy. The host's speed wanders, hence turns."""
-    calls: Functions = {
-        case.op: functools.partial(case.function(), case.make_input()) for case in _SMALL
-    }
-    turns: dict[str, list[dict[str, float]]] = {"aten": [], "ours": []}
-    for _ in range(11):
-        unregister_all()
-        turns["aten"].append(wall_microseconds(calls))
-        with tto.enable():
-            turns["ours"].append(wall_microseconds(calls))
-    return {
-        contender: {op: statistics.median(turn[op] for turn in times) for op in calls}
-        for contender, times in turns.items()
     }
 
 

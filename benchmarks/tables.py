@@ -53,7 +53,6 @@ def overheads(results: Results) -> str:
         return [[label, OP_TITLES[op], aten[op], ours[op]] for op in ours]
 
     rows = [
-        *compared("wall time of a small call, us", "small_call"),
         *compared("largest peak memory over the output's size", "peak_memory"),
         *(["time at ten times the batch", name, "", x] for name, x in figures["growth"].items()),
         *(
@@ -67,6 +66,48 @@ def overheads(results: Results) -> str:
         ),
     ]
     return markdown(["measure", "of", "ATen", "ours"], rows, text_columns=2)
+
+
+def host(results: Results) -> str:
+    by_op = results["host"]["ops"]
+    labels = {
+        "aten": "a small call in ATen, us",
+        "ours": "the same call accelerated, us",
+        "ratio": "ours over ATen's",
+        "declined": "added to a declined call, us",
+        "off": "added to a call that is switched off, us",
+        "new_shape": "a call with a new shape, us",
+    }
+    rows = [[label, *(by_op[op][key] for op in by_op)] for key, label in labels.items()]
+    mean = statistics.geometric_mean(figures["ratio"] for figures in by_op.values())
+    return (
+        markdown(["wall time of", *(OP_TITLES[op] for op in by_op)], rows)
+        + f"\n\nThe ratios' geometric mean is {mean:.2f}. Entering and leaving `enable()` takes "
+        f"{results['host']['block']:.0f} us."
+    )
+
+
+def first_use(results: Results) -> str:
+    cold, cached = results["first_use"]["cold"], results["first_use"]["cached"]
+    labels = {"install": "`install()` or the first `enable()`"}
+    labels |= {op: f"then the first {title}" for op, title in OP_TITLES.items()}
+    rows = [[labels[step], f"{cold[step]:.2f}", f"{cached[step]:.2f}"] for step in cold]
+    return markdown(["step", "empty caches, s", "full caches, s"], rows)
+
+
+def sweep(results: Results) -> str:
+    shown = [str(10**power) for power in (2, 4, 6, 8)]
+    rows = []
+    for name, points in results["sweep"].items():
+        worst = max(points, key=lambda elements: points[elements]["ours"])
+        cells = (_point(points[elements]) if elements in points else "" for elements in shown)
+        rows.append([name, *cells, _point(points[worst]), f"{int(worst):,}"])
+    return markdown(["series", *(f"{int(each):,}" for each in shown), "worst", "at"], rows)
+
+
+def _point(ratios: dict[str, float]) -> str:
+    forced = f" ({ratios['forced']:.2f})" if "forced" in ratios else ""
+    return f"{ratios['ours']:.2f}{forced}"
 
 
 def _mean_and_worst(values: list[float]) -> str:

@@ -2,14 +2,27 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 import torch
 
+from torch_tritonops.dispatch import routes
+
 Functions = dict[str, Callable[[], object]]
+Settings = dict[str, Callable[[], AbstractContextManager[Any]]]
 
 _ROUNDS = 9
 _ROUND_SECONDS = 0.005
+_TURN_SECONDS = 0.001
+
+
+@contextmanager
+def without_overrides() -> Iterator[None]:
+    """PyTorch as it was, until the next `enable`: ATen is not to pay for an idle override."""
+    routes.choose().unregister_all()
+    yield
 
 
 def device_microseconds(functions: Functions) -> dict[str, float]:
@@ -30,6 +43,28 @@ def wall_microseconds(functions: Functions) -> dict[str, float]:
     """Time on the host for each of many calls in a row, until the GPU has finished them."""
     calls = {name: _calls_in_a_round(function) for name, function in functions.items()}
     return _medians(functions, lambda name: 1e6 * _seconds_each(functions[name], calls[name]))
+
+
+def in_turns(
+    function: Callable[[], object],
+    settings: Settings,
+    turns: int,
+) -> list[dict[str, float]]:
+    """Wall microseconds a call under each setting, for each turn.
+
+    The host's speed wanders, so turns are short, and only times of one turn should be compared.
+    """
+
+    def timed(name: str, calls: int) -> float:
+        with settings[name]():
+            function()
+            return 1e6 * _seconds_each(function, calls)
+
+    names = list(settings)
+    timed(names[-1], 1)  # may compile
+    calls = max(round(1e6 * _TURN_SECONDS / max(timed(name, 10) for name in names)), 3)
+    orders = (names if turn % 2 else names[::-1] for turn in range(turns))
+    return [{name: timed(name, calls) for name in order} for order in orders]
 
 
 def _medians(functions: Functions, one_round: Callable[[str], float]) -> dict[str, float]:

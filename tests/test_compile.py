@@ -4,17 +4,43 @@ import json
 
 import pytest
 
-from .support.checks import python
+from .support.checks import python, run_script
 
 
 @pytest.mark.parametrize("capability", [80, 90, 100])
 def test_offline_compiles(capability):
     kernels = json.loads(python("-m", "tests.support.offline", capability, TRITON_INTERPRET=None))
     assert {facts["index_bits"] for facts in kernels.values()} == {32, 64}
+    names = {facts["name"] for facts in kernels.values()}
+    assert names == {"tritonops_copy", "tritonops_unfold", "tritonops_fold"}
     for name, facts in kernels.items():
+        assert facts["plain"], name
         assert facts["loads"] + facts["stores"] == facts["planned"], name
         assert not facts["atomics"], name
         assert not facts["divides"] or facts["index_bits"] == 64, name
         # Elsewhere it would mean that Triton passes addresses between threads, which is slow.
         assert not facts["shared_bytes"] or facts["transposed"], name
         assert facts["shared_bytes"] <= 64 * 1024, name
+
+
+def test_a_kernel_that_needs_more_than_a_plain_launch_is_recognised():
+    output = run_script(
+        """
+        from tests.support.planning import meta, plan_for
+        from torch_tritonops.runtime.compiler import compile_variant, is_launched_plainly
+
+        variant = plan_for("unsqueeze_copy", meta((8, 8)), 0).launches[0].variant
+        kernel = compile_variant(variant, 90)
+        ptx, metadata = kernel.asm["ptx"], kernel.metadata
+        print(is_launched_plainly(kernel, variant))
+        for change in {"global_scratch_size": 128}, {"num_ctas": 2}, {"num_warps": 1}:
+            kernel.metadata = metadata._replace(**change)
+            print(is_launched_plainly(kernel, variant))
+        kernel.metadata = metadata
+        for other in ptx.replace("_copy(", "_copy(.param .u64 more,"), ptx.replace(".u32", ".u64"):
+            kernel.asm["ptx"] = other
+            print(is_launched_plainly(kernel, variant))
+        """,
+        TRITON_INTERPRET=None,
+    )
+    assert output.split() == ["True"] + ["False"] * 5

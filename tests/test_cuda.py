@@ -1,18 +1,19 @@
 """Streams, graphs, devices, and kernels that do not compile."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 import torch.nn.functional as F
 
-from torch_tritonops.dispatch import calls
-from torch_tritonops.dispatch.calls import prepare
+from torch_tritonops import warn
+from torch_tritonops.dispatch import planning
 from torch_tritonops.kernels.move import move
-from torch_tritonops.plans.plan import Decline, Variant
-from torch_tritonops.runtime import cuda
+from torch_tritonops.plans.plan import Decline, Variant, passed
+from torch_tritonops.runtime import backend, cuda, loader
 
-from .support.checks import accelerated, declined, run_script
+from .support.checks import accelerated, declined, forget_plans, run_script
 from .support.opinfos import OPINFOS
 from .support.tensors import assert_same_bits, random_tensor
 
@@ -37,12 +38,12 @@ def test_a_side_stream_orders_the_kernel_after_its_input(info):
 @pytest.mark.gpu
 @each_op
 def test_a_graph_captures_a_first_call_and_outlives_its_plan(info, monkeypatch):
-    monkeypatch.setattr(cuda, "_loaded", {})
-    prepare.cache_clear()
+    monkeypatch.setattr(loader, "_loaded", {})
+    forget_plans()
     tensor, graph = random_tensor(info.typical.shape), torch.cuda.CUDAGraph()
     with accelerated(info.name), torch.cuda.graph(graph):
         result = info.op(tensor, *info.typical.arguments)
-    prepare.cache_clear()
+    forget_plans()
     for _ in range(2):
         tensor.normal_()
         graph.replay()
@@ -58,6 +59,16 @@ def test_a_device_that_is_not_the_current_one(info):
         result = info.op(tensor, *info.typical.arguments)
     assert (result.device, torch.cuda.current_device()) == (tensor.device, 0)
     assert_same_bits(result, info.reference(tensor, *info.typical.arguments))
+
+
+@pytest.mark.gpu
+def test_a_launch_that_is_a_threads_first_use_of_cuda():
+    tensor = random_tensor((16, 16))
+    out = torch.empty_like(tensor[None])
+    with accelerated("unsqueeze_copy"), ThreadPoolExecutor(1) as pool:
+        torch.unsqueeze_copy(-tensor, 0, out=out)
+        pool.submit(torch.unsqueeze_copy, tensor, 0, out=out).result()
+    assert_same_bits(out, tensor[None])
 
 
 @pytest.mark.gpu
@@ -85,7 +96,7 @@ def test_compute_sanitizer_finds_nothing():
         torch.cuda.synchronize()
         assert all(each.accelerated and not each.declined for each in tto.report().values())
         """,
-        wrapper=["compute-sanitizer", "--error-exitcode=1", "--kernel-name=regex=^(move|fold)$"],
+        wrapper=["compute-sanitizer", "--error-exitcode=1", "--kernel-name=regex=^tritonops_"],
         PYTORCH_NO_CUDA_MEMORY_CACHING="1",  # so that each tensor's bounds are an allocation's
     )
     assert "ERROR SUMMARY: 0 errors" in output
@@ -120,21 +131,22 @@ def test_a_broken_toolchain_warns_once_and_runs_natively(fault, tmp_path):
 def test_a_kernel_that_fails_is_not_tried_again_and_spares_the_others(monkeypatch):
     attempts = []
 
-    def compile_and_load(variant, index):
+    def load(variant, device, by_driver):
         attempts.append(variant)
         if variant.warps > 1:
             raise OSError("no space left")
         return "a kernel"
 
-    monkeypatch.setattr(cuda, "_loaded", {})
-    monkeypatch.setattr(cuda, "_compile_and_load", compile_and_load)
-    good, *bad = (Variant(move, warps, None, ()) for warps in (1, 2, 4))
+    monkeypatch.setattr(loader, "_loaded", {})
+    monkeypatch.setattr(warn, "_given", set())
+    monkeypatch.setattr(backend, "load", load)
+    good, *bad = (Variant(move, warps, None, (passed("i32", 0),)) for warps in (1, 2, 4))
     with pytest.warns(RuntimeWarning, match="run natively. OSError: no space left") as caught:  # noqa: PT031
         for variant in bad * 2:
             with pytest.raises(Decline, match="could not be compiled"):
-                cuda._load(variant, 0)
+                loader.load(variant, 0, compile=True, by_driver=False)
     assert len(caught) == 1
-    assert cuda._load(good, 0) == "a kernel"
+    assert loader.load(good, 0, compile=True, by_driver=False).launcher == "a kernel"
     assert attempts == [*bad, good]
 
 
@@ -142,12 +154,13 @@ def test_a_kernel_that_fails_is_not_tried_again_and_spares_the_others(monkeypatc
     ("hip", "capability", "reason"),
     [("7.0", 90, "ROCm is not supported"), (None, 75, "the GPU is older than sm_80")],
 )
-def test_an_unsupported_gpu_is_declined(monkeypatch, hip, capability, reason):
+def test_an_unsupported_gpu_is_declined(monkeypatch, request, hip, capability, reason):
     image = random_tensor((1, 2, 4, 4))
     expected = F.unfold(image, 2)
-    monkeypatch.setattr(calls, "backend", cuda)
+    monkeypatch.setattr(planning, "backend", cuda)
     monkeypatch.setattr(cuda, "_capability", lambda index: capability)
-    monkeypatch.setattr(calls, "prepare", prepare.__wrapped__)
+    forget_plans()
+    request.addfinalizer(forget_plans)
     with declined("im2col", reason):
         monkeypatch.setattr(torch.version, "hip", hip)  # any sooner and torch would look for ROCm
         assert_same_bits(F.unfold(image, 2), expected)

@@ -1,18 +1,28 @@
 """Living in PyTorch's dispatcher: its traps, and the features that sit above an override."""
 
-from concurrent.futures import ThreadPoolExecutor
+import os
+from unittest import mock
 
 import pytest
 import torch
 import torch.nn.functional as F
 
 import torch_tritonops as tto
-from torch_tritonops.dispatch import calls
-from torch_tritonops.dispatch.overrides import unregister_all
+from torch_tritonops import warn
+from torch_tritonops.dispatch import routes
+from torch_tritonops.dispatch.planning import PLAN_CACHE_SIZE
 from torch_tritonops.ops import OPS
+from torch_tritonops.plans.plan import Decline, Plan
 
 from .support import DEVICE, references
-from .support.checks import accelerated, check_against_reference, declined, run_script
+from .support.checks import (
+    accelerated,
+    check_against_reference,
+    declined,
+    forget_plans,
+    lowered_by,
+    run_script,
+)
 from .support.opinfos import UNSQUEEZE_COPY
 from .support.tensors import assert_same_bits, random_tensor
 
@@ -32,6 +42,11 @@ def image():
     return random_tensor((2, 3, 4, 6))
 
 
+def test_the_suite_runs_on_the_route_that_it_was_asked_for():
+    wanted = "off" if os.environ.get("TORCH_TRITONOPS_GATE") == "0" else "on"
+    assert routes.choose().description.startswith(wanted)
+
+
 def test_an_op_is_registered_once_and_stays():
     with tto.enable():
         first = torch._C._dispatch_dump("aten::im2col")
@@ -44,22 +59,10 @@ def test_an_op_is_registered_once_and_stays():
 def test_the_benchmark_can_take_the_overrides_out_and_put_them_back(image):
     with tto.enable():
         pass
-    unregister_all()
+    routes.choose().unregister_all()
     assert "torch_tritonops" not in torch._C._dispatch_dump("aten::im2col")
     with accelerated("im2col"):
         assert_same_bits(unfold(image), references.unfold(image, *GEOMETRY))
-
-
-def test_calls_on_many_threads_while_the_switch_toggles():
-    images = [random_tensor((1, 2, 4, 4 + index % 3)) for index in range(16)]
-    with ThreadPoolExecutor(4) as pool, accelerated("im2col"):
-        results = [pool.submit(unfold, image) for image in images]
-        while not results[7].done():
-            with tto.enable(include="im2col"), tto.disable():
-                pass
-        results += [pool.submit(unfold, image) for image in images]
-        for image, result in zip(images * 2, results, strict=True):
-            assert_same_bits(result.result(), references.unfold(image, *GEOMETRY))
 
 
 def test_an_override_beneath_ours_is_used_and_may_be_removed():
@@ -108,20 +111,63 @@ def test_a_copy_on_write_out_leaves_its_twin_alone(image):
     assert not twin.any()
 
 
-def test_a_tensor_whose_memory_was_freed_is_never_read(image):
-    """As FSDP leaves its parameters. ATen is not asked, since it might read it."""
-    view = image[1:]
-    image.untyped_storage().resize_(0)
-    reason = calls.accelerate(OPS["unsqueeze_copy"], False, [view, 0], None)
-    assert reason == "a tensor's values are not in its memory"
+def test_a_tensor_whose_memory_was_freed_is_never_read():
+    """As FSDP leaves its parameters. A stand-in takes the place of ATen, which might read it."""
+    output = run_script("""
+        beneath = torch.library.Library("aten", "IMPL")
+        beneath.impl("unsqueeze_copy", lambda *_: torch.ones(1), DEVICE.upper())
+        view = torch.ones(4, 4, device=DEVICE)[1:]
+        view.untyped_storage().resize_(0)
+        with tto.enable() as report:
+            torch.unsqueeze_copy(view, 0)
+        print(*report["unsqueeze_copy"].declined)
+    """)
+    assert output == "a tensor's values are not in its memory\n"
 
 
-def test_the_plan_cache_is_bounded():
-    calls.prepare.cache_clear()
-    with accelerated("unsqueeze_copy"):
-        for size in range(calls.PLAN_CACHE_SIZE + 10):
+def test_the_plan_cache_keeps_the_most_recently_used():
+    planned = []
+
+    def lower(request, operand, dim):
+        planned.append(operand.layout.sizes[1])
+        return Plan((0,), (1,), ())
+
+    with lowered_by("unsqueeze_copy", lower), accelerated("unsqueeze_copy"):
+        for size in *range(PLAN_CACHE_SIZE), 0, PLAN_CACHE_SIZE, 0, 1:
             torch.unsqueeze_copy(torch.empty(0, size, device=DEVICE), 0)
-    assert calls.prepare.cache_info().currsize == calls.PLAN_CACHE_SIZE
+        assert routes.choose().cached_plans() == PLAN_CACHE_SIZE
+    assert planned == [*range(PLAN_CACHE_SIZE + 1), 1]
+
+
+def test_a_plan_is_not_reused_in_deterministic_mode(image):
+    lower = mock.Mock(side_effect=Decline("never"))
+    with lowered_by("im2col", lower), tto.enable():
+        for deterministic in True, False, True, False:
+            torch.use_deterministic_algorithms(deterministic)
+            unfold(image)
+    assert [call.args[0].deterministic for call in lower.call_args_list] == [True, False]
+
+
+def test_a_fault_in_the_planner_warns_and_runs_natively(image, monkeypatch):
+    monkeypatch.setattr(warn, "_given", set())
+    with (
+        lowered_by("im2col", mock.Mock(side_effect=ZeroDivisionError)),
+        pytest.warns(RuntimeWarning, match="This is a bug. ZeroDivisionError"),
+        declined("im2col", "planning failed"),
+    ):
+        assert_same_bits(unfold(image), references.unfold(image, *GEOMETRY))
+
+
+@pytest.mark.parametrize("op", ["im2col", "col2im"], ids=["forward", "backward"])
+def test_an_interrupt_while_planning_reaches_the_caller_and_is_not_cached(image, op):
+    image.requires_grad_()
+    plan = OPS[op].lower
+    lower = mock.Mock(side_effect=KeyboardInterrupt)
+    with lowered_by(op, lower), accelerated("im2col", "col2im"):
+        with pytest.raises(KeyboardInterrupt):
+            unfold(image).sum().backward()
+        lower.side_effect = plan
+        unfold(image).sum().backward()
 
 
 def test_a_plan_is_not_reused_for_another_alignment_layout_or_dtype():
@@ -195,7 +241,7 @@ def test_dynamo_does_not_trace_into_an_override(image):
         return torch.unsqueeze_copy(tensor, 0)
 
     torch.compiler.reset()
-    calls.prepare.cache_clear()
+    forget_plans()
     with accelerated("unsqueeze_copy"):
         result = torch.compile(lambda x: torch.cos(eager(torch.sin(x))), backend=backend)(image)
     assert graphs == [[torch.sin], [torch.cos]]

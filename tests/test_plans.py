@@ -1,15 +1,18 @@
 """What the planner chooses for a GPU. `EXPECTTEST_ACCEPT=1` rewrites the snapshot."""
 
-import pickle
+import math
 import random
 
 import pytest
 from expecttest import assert_expected_inline
 
 from benchmarks.cases import WORKLOADS, all_cases, window_cases
-from torch_tritonops.plans.plan import Pointer, Scalar, leaves
+from benchmarks.host import SMALL
+from benchmarks.sweep import SERIES, points
+from torch_tritonops.ops import OPS
+from torch_tritonops.plans.plan import Passed, leaves
 
-from .support.planning import launch_of, meta, plan_for, tile_of
+from .support.planning import element_of, launch_of, meta, plan_for, tile_of
 
 
 def summary(case):
@@ -17,8 +20,8 @@ def summary(case):
     tile = tile_of(launch)
     shape = f"{tile.height}x{tile.width}" + "T" * tile.transposed
     return (
-        f"{case.op + '/' + case.workload:<34} {launch.arguments[0].element:<4} {shape:<8} "
-        f"vectors {tile.load_vector}/{tile.store_vector}  warps {launch.warps}  "
+        f"{case.op + '/' + case.workload:<34} {element_of(launch):<4} {shape:<8} "
+        f"vectors {tile.load_vector}/{tile.store_vector}  warps {launch.variant.warps}  "
         f"programs {launch.programs}"
     )
 
@@ -90,12 +93,47 @@ def test_200_image_sizes_need_at_most_8_kernels_for_unfold_and_fold(workload, dt
 
 def test_a_launch_holds_only_data():
     for case in all_cases():
-        arguments = launch_of(case).arguments
-        assert {type(leaf) for _, leaf in leaves(arguments)} <= {Pointer, Scalar, int, bool}
-        assert pickle.loads(pickle.dumps(arguments)) == arguments
+        variant, _, values = launch_of(case)
+        assert {type(leaf) for _, leaf in leaves(variant.parameters)} <= {Passed, int, bool, str}
+        assert {type(value) for value in values} == {int}
 
 
 @pytest.mark.parametrize(("stride", "bits"), [(2**31 - 3, 32), (2**31 - 1, 64)])
 def test_offsets_widen_by_the_largest_offset_not_the_count(stride, bits):
     (launch,) = plan_for("unsqueeze_copy", meta(2**32).as_strided((2, 3), (stride, 1)), 0).launches
     assert (tile_of(launch).index_bits, tile_of(launch).offset_bits) == (32, bits)
+
+
+def test_every_op_is_in_the_host_benchmark_and_the_sweep():
+    assert {case.op for case in SMALL} == {name.split("/")[0] for name in SERIES} == set(OPS)
+
+
+@pytest.mark.parametrize("series", SERIES)
+def test_a_sweep_has_the_sizes_that_it_claims(series):
+    cases = dict(points(series))
+    for elements, case in cases.items():
+        tensor = case.make_input("meta")
+        larger = max(tensor.numel(), math.prod(plan_for(case.op, tensor, *case.arguments).sizes))
+        assert elements / 2 <= larger <= elements * 2 or elements < 10_000
+    assert max(cases) == 10**8
+
+
+def test_every_small_geometry_and_layout_has_a_plan():
+    """Dims of size 1 and strides of 0 are where a planner's arithmetic goes wrong."""
+    choose = random.Random(0).choice
+    for _ in range(3000):
+        kernel, padding, stride = (
+            (choose(options), choose(options))
+            for options in ([1, 3, 16, 32], [0, 1, 16], [1, 2, 16])
+        )
+        size = [
+            max(k - 2 * p, 1) + choose([0, 1, 40]) for k, p in zip(kernel, padding, strict=True)
+        ]
+        shape, geometry = (
+            (choose([1, 4]), choose([1, 3, 32]), *size),
+            (kernel, (1, 1), padding, stride),
+        )
+        for op, arguments in ("im2col", geometry), ("col2im", (size, *geometry)):
+            strides = [choose([0, 1, 1, 2, 64]) for _ in shape]
+            shape, _, (launch,) = plan_for(op, meta(2**40).as_strided(shape, strides), *arguments)
+            assert launch.programs > 0

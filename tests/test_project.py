@@ -1,5 +1,6 @@
 """The layers, the generated docs, and installing."""
 
+import re
 import shutil
 import subprocess
 
@@ -42,6 +43,7 @@ def test_it_installs_and_runs_outside_the_checkout(source, tmp_path):
 
     output = run_script(
         """
+        warnings.filterwarnings("error", "torch_tritonops")
         with tto.enable() as report:
             total = F.unfold(torch.ones(1, 1, 3, 3, device=DEVICE), 2).sum()
         print(tto.__file__, int(total), report["im2col"].accelerated)
@@ -50,4 +52,6 @@ def test_it_installs_and_runs_outside_the_checkout(source, tmp_path):
         PYTHONPATH=str(site),
     )
     assert output == f"{site}/torch_tritonops/__init__.py 16 1\n"
+    doctor = python(site / "bin" / "torch-tritonops", "doctor", cwd=tmp_path, PYTHONPATH=site)
+    assert re.match(r"torch_tritonops +\d+\.\d+", doctor)
     assert (site / "torch_tritonops" / "py.typed").exists()

@@ -5,17 +5,14 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from torch_tritonops.dispatch.calls import prepare
-from torch_tritonops.layout import Layout, Window
-from torch_tritonops.plans import walk
+from torch_tritonops.layout import Window
+from torch_tritonops.plans import arguments as launch_arguments
 from torch_tritonops.plans.fold import Summand, plan_fold
-from torch_tritonops.plans.plan import Request
 from torch_tritonops.plans.tiling import Tiling
 from torch_tritonops.plans.unfold import plan_unfold
-from torch_tritonops.runtime import INTERPRETED, backend
 
 from .support import references
-from .support.checks import check_against_reference
+from .support.checks import accelerated, check_against_reference, forget_plans, lowered_by
 from .support.opinfos import COL2IM, IM2COL, OPINFOS, UNSQUEEZE_COPY, Sample, unfolded
 from .support.tensors import LAYOUTS, assert_same_bits, laid_out, random_tensor
 
@@ -27,9 +24,9 @@ DTYPES = st.sampled_from([torch.bool, torch.bfloat16, torch.float32, torch.compl
 def _gpu_tiles(monkeypatch):
     """The interpreter runs the GPU's own tiles here. Each test plans afresh."""
     monkeypatch.setattr(Tiling, "for_interpreter", lambda tiling: tiling)
-    prepare.cache_clear()
+    forget_plans()
     yield
-    prepare.cache_clear()
+    forget_plans()
 
 
 @st.composite
@@ -84,14 +81,16 @@ def test_copies(shape, data):
 @settings(max_examples=EXAMPLES // 3)
 @given(data=st.data())
 def test_windows_of_one_and_three_dims(rank, data):
-    """No override has these ranks, so the plans are run directly."""
+    """No override has these ranks, so a copy is made to run their plans."""
     sample = data.draw(images(rank))
     window, size = Window.of(*sample.arguments), sample.shape[2:]
-    request = Request(interpreted=INTERPRETED)
 
     def run(planner, tensor, *arguments):
-        plan = planner(Layout(tuple(tensor.shape), tensor.stride(), 4, 4), *arguments, request)
-        return backend.bind(plan, tensor.dtype, tensor.device)([tensor.data_ptr()], None)
+        def lower(request, operand, dim):
+            return planner(operand.layout, *arguments, request)
+
+        with lowered_by("unsqueeze_copy", lower), accelerated("unsqueeze_copy"):
+            return torch.unsqueeze_copy(tensor, 0)
 
     image = data.draw(tensors(sample.shape, st.just(torch.float32)))
     columns = run(plan_unfold, image, window)
@@ -117,9 +116,7 @@ def test_the_samples_with_gpu_tiles(op, name):
 
 @pytest.mark.parametrize("info", OPINFOS.values(), ids=OPINFOS)
 def test_64_bit_indices(info, monkeypatch):
-    monkeypatch.setattr(
-        walk.Widths, "for_tiling", classmethod(lambda widths, *_: widths(index=64, offset=64))
-    )
+    monkeypatch.setattr(launch_arguments, "integer_bits", lambda *_: (64, 64))
     for sample in info.typical, info.samples.get("many_terms", info.typical):
         tensor = LAYOUTS["sliced"](random_tensor(sample.shape))
         check_against_reference(info, tensor, *sample.arguments)

@@ -8,7 +8,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from torch_tritonops.layout import Dim, Layout, Slide, Window, coalesce
-from torch_tritonops.shapes import INT32_MAX, Reciprocal, c_contiguous_stride
+from torch_tritonops.shapes import INT32_MAX, c_contiguous_stride, reciprocal
 
 SHAPES = st.lists(st.integers(0, 4), max_size=5).map(tuple)
 
@@ -18,7 +18,7 @@ SHAPES = st.lists(st.integers(0, 4), max_size=5).map(tuple)
 @example(INT32_MAX, INT32_MAX)
 @example(2**30 + 1, 0)
 def test_a_reciprocal_divides_exactly(divisor, dividend):
-    multiplier, shift = Reciprocal.of(divisor)
+    multiplier, shift = reciprocal(divisor)
     assert multiplier < 2**32
     last_multiple = INT32_MAX // divisor * divisor
     for n in dividend, INT32_MAX, last_multiple, last_multiple - 1:
@@ -28,7 +28,7 @@ def test_a_reciprocal_divides_exactly(divisor, dividend):
 @pytest.mark.parametrize("divisor", [0, -1, 2**31])
 def test_a_reciprocal_refuses_what_it_cannot_divide_by(divisor):
     with pytest.raises(ValueError, match=f"got {divisor}"):
-        Reciprocal.of(divisor)
+        reciprocal(divisor)
 
 
 @given(SHAPES)
@@ -72,7 +72,7 @@ def test_coalescing_merges_only_what_continues_on_both_sides():
 
 
 def test_the_window_count_rounds_down():
-    assert Slide(kernel=3, stride=2).count(2) == 0
+    assert Slide(kernel=3, stride=2).windows(2) == 0
     assert Window.of((3, 2), (2, 1), (1, 0), (2, 3)).counts((9, 8)) == (4, 3)
 
 

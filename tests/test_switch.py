@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -10,9 +11,9 @@ import torch.nn.functional as F
 from expecttest import assert_expected_inline
 
 import torch_tritonops as tto
-from torch_tritonops.dispatch.calls import prepare
+from torch_tritonops.runtime import loader
 
-from .support.checks import accelerated, declined, run_script
+from .support.checks import accelerated, declined, forget_plans, run_script
 from .support.tensors import assert_same_bits, random_tensor
 
 
@@ -206,8 +207,49 @@ unsqueeze_copy            1         0""",
         report["unfold"]
 
 
+@pytest.fixture
+def _nothing_loaded(monkeypatch):
+    monkeypatch.setattr(loader, "_loaded", {})
+    forget_plans()
+
+
+NOT_LOADED = "the kernel is not loaded, and compile=False"
+
+
+@pytest.mark.usefixtures("_nothing_loaded")
+def test_without_compiling_only_loaded_kernels_run(caplog):
+    # One kernel serves all three sizes.
+    early, warm, unseen = (random_tensor((1, 2, 8, width)) for width in (36, 40, 44))
+
+    def serve(image, kernel):
+        with tto.disable():
+            expected = F.unfold(image, kernel, padding=1)
+        caplog.clear()
+        with caplog.at_level(logging.DEBUG, "torch_tritonops"), tto.enable(compile=False) as report:
+            for _ in range(2):
+                assert_same_bits(F.unfold(image, kernel, padding=1), expected)
+        assert not any(message.startswith("compiled") for message in caplog.messages)
+        return report["im2col"].accelerated, report["im2col"].declined
+
+    assert serve(early, 3) == serve(warm, 3) == (0, {NOT_LOADED: 2})
+    with accelerated("im2col", force=False):
+        F.unfold(warm, 3, padding=1)
+    assert serve(warm, 3) == serve(early, 3) == serve(unseen, 3) == (2, {})
+    assert serve(warm, 2) == (0, {NOT_LOADED: 2})
+
+
+@pytest.mark.usefixtures("_nothing_loaded")
+def test_serving_does_not_wait_for_a_compile_on_another_thread():
+    image = random_tensor((1, 2, 4, 4))
+    tto.install(compile=False)
+    before = tto.report()["im2col"].declined.get(NOT_LOADED, 0)
+    with ThreadPoolExecutor(1) as pool, loader._lock:
+        pool.submit(F.unfold, image, 2).result(timeout=60)
+    assert tto.report()["im2col"].declined[NOT_LOADED] == before + 1
+
+
 def test_the_logger_tells_of_new_plans_only(caplog):
-    prepare.cache_clear()
+    forget_plans()
     with caplog.at_level(logging.DEBUG, "torch_tritonops"), accelerated("im2col"):
         for _ in range(2):
             F.unfold(random_tensor((1, 2, 4, 4)), 2)

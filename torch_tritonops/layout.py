@@ -1,17 +1,17 @@
 """Where elements lie in memory, and which of them a sliding window sees."""
 
+import functools
 import math
+import operator
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-
-from .shapes import c_contiguous_stride
+from dataclasses import dataclass
+from typing import NamedTuple
 
 VECTOR_BYTES = 16
 """The widest load or store. Alignment beyond it changes nothing."""
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     """A tensor without its data. Strides count elements; `alignment` is its address's, in bytes."""
 
     sizes: tuple[int, ...]
@@ -22,29 +22,35 @@ class Layout:
     @property
     def steps(self) -> tuple[int, ...]:
         """The strides, but 0 for a dim of size 1, whose stride may be anything."""
+        if 1 not in self.sizes:
+            return self.strides
         pairs = zip(self.sizes, self.strides, strict=True)
-        return tuple(stride if size > 1 else 0 for size, stride in pairs)
+        return tuple([stride if size != 1 else 0 for size, stride in pairs])
 
     @property
     def span(self) -> int:
         """The bytes from the start of the first element to the end of the last."""
         if 0 in self.sizes:
             return 0
-        last = sum((size - 1) * step for size, step in zip(self.sizes, self.strides, strict=True))
+        last = sum(map(operator.mul, self.sizes, self.strides)) - sum(self.strides)
         return (last + 1) * self.itemsize
 
     @property
     def is_contiguous(self) -> bool:
-        contiguous = replace(self, strides=c_contiguous_stride(self.sizes))
-        return 0 in self.sizes or self.steps == contiguous.steps
+        dense = 1
+        for size, stride in zip(self.sizes[::-1], self.strides[::-1], strict=True):
+            if size != 1 and stride != dense:
+                return 0 in self.sizes
+            dense *= size
+        return True
 
     def unsqueezed(self, dim: int) -> "Layout":
-        sizes = (*self.sizes[:dim], 1, *self.sizes[dim:])
-        return replace(self, sizes=sizes, strides=(*self.strides[:dim], 0, *self.strides[dim:]))
+        sizes, strides, itemsize, alignment = self
+        sizes, strides = (*sizes[:dim], 1, *sizes[dim:]), (*strides[:dim], 0, *strides[dim:])
+        return Layout(sizes, strides, itemsize, alignment)
 
 
-@dataclass(frozen=True)
-class Dim:
+class Dim(NamedTuple):
     """One loop of a move, and how far each of its turns advances on either side.
 
     `positions` does the same for coordinates that the kernel tracks, such as the row and column in
@@ -60,22 +66,37 @@ class Dim:
     def position(self, coordinate: int) -> int:
         return self.positions[coordinate] if coordinate < len(self.positions) else 0
 
-    def scaled(self, factor: int, size: int) -> "Dim":
-        """The loop of `size` turns, each as long as `factor` of this one's."""
-        positions = tuple(step * factor for step in self.positions)
-        return Dim(size, self.source * factor, self.target * factor, positions)
+    def resized(self, size: int, fixed: bool = False) -> "Dim":
+        return Dim(size, self.source, self.target, self.positions, fixed)
 
     def split(self, inner: int) -> tuple["Dim", "Dim"]:
         """Two loops that do this one's work. `inner` must divide its size."""
-        return replace(self, size=inner), self.scaled(inner, self.size // inner)
+        size, source, target, positions, fixed = self
+        outer = Dim(size // inner, source * inner, target * inner, _scaled(positions, inner))
+        return self.resized(inner, fixed), outer
+
+    def continues(self, inner: "Dim") -> bool:
+        """Whether a turn of this loop advances as far as all the turns of `inner`."""
+        return (
+            self.source == inner.source * inner.size
+            and self.target == inner.target * inner.size
+            and self.positions == _scaled(inner.positions, inner.size)
+        )
 
 
 Dims = tuple[Dim, ...]
 """Nested loops, the fastest first."""
 
 
+def _scaled(positions: tuple[int, ...], factor: int) -> tuple[int, ...]:
+    return positions and tuple([step * factor for step in positions])
+
+
 def volume(dims: Iterable[Dim]) -> int:
-    return math.prod(dim.size for dim in dims)
+    turns = 1
+    for dim in dims:
+        turns *= dim.size
+    return turns
 
 
 def coalesce(dims: Iterable[Dim]) -> Dims:
@@ -84,34 +105,28 @@ def coalesce(dims: Iterable[Dim]) -> Dims:
     for dim in dims:
         if dim.size == 1:
             continue
-        if merged and merged[-1].scaled(merged[-1].size, dim.size) == replace(dim, fixed=False):
-            inner = merged.pop()
-            dim = replace(inner, size=inner.size * dim.size, fixed=inner.fixed and dim.fixed)
-        merged.append(dim)
+        if merged and dim.continues(inner := merged[-1]):
+            merged[-1] = inner.resized(inner.size * dim.size, inner.fixed and dim.fixed)
+        else:
+            merged.append(dim)
     return tuple(merged)
 
 
 def in_halves(dims: Iterable[Dim]) -> Dims:
     """The same loops with strides that count half elements. `HALVES` is the loop they lack."""
-    return tuple(replace(dim, source=2 * dim.source, target=2 * dim.target) for dim in dims)
+    return tuple(dim._replace(source=2 * dim.source, target=2 * dim.target) for dim in dims)
 
 
 HALVES = Dim(2, 1, 1, fixed=True)
 
 
-@dataclass(frozen=True)
-class Slide:
+class Slide(NamedTuple):
     """How a window slides along one spatial dim."""
 
     kernel: int
     dilation: int = 1
     padding: int = 0
     stride: int = 1
-
-    @property
-    def reach(self) -> int:
-        """The positions from the first tap to the last, both included."""
-        return self.dilation * (self.kernel - 1) + 1
 
     @property
     def is_valid(self) -> bool:
@@ -121,9 +136,10 @@ class Slide:
         """The dim exists only to give a signal the rank of an image."""
         return size == 1 and self.kernel == 1 and self.padding == 0
 
-    def count(self, size: int) -> int:
-        """The windows that fit `size` positions and their padding: zero or less when none does."""
-        return (size + 2 * self.padding - self.reach) // self.stride + 1
+    def windows(self, size: int) -> int:
+        """How many fit `size` positions and their padding: zero or less when none does."""
+        kernel, dilation, padding, stride = self
+        return (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
 
 
 @dataclass(frozen=True)
@@ -147,9 +163,9 @@ class Window:
         per_dim = zip(kernel, dilation, padding, stride, strict=True)
         return cls(tuple(Slide(*values) for values in per_dim))
 
-    @property
+    @functools.cached_property
     def taps(self) -> int:
         return math.prod(slide.kernel for slide in self.slides)
 
     def counts(self, sizes: Sequence[int]) -> tuple[int, ...]:
-        return tuple(slide.count(size) for slide, size in zip(self.slides, sizes, strict=True))
+        return tuple(map(Slide.windows, self.slides, sizes))

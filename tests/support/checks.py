@@ -2,21 +2,27 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import textwrap
+from unittest import mock
 
 import torch_tritonops as tto
+from torch_tritonops.dispatch import routes
+from torch_tritonops.ops import OPS
 
 from . import DEVICE, ROOT
 from .sanitizer import sanitized
 from .tensors import assert_same_bits, poison_free_memory
 
+_PYTHONPATH = list(filter(None, [os.environ.get("PYTHONPATH")]))
+
 
 @contextlib.contextmanager
-def accelerated(*ops):
+def accelerated(*ops, force=True):
     """Each of `ops` must run our kernel, and nothing may be declined."""
-    with tto.enable(force=True) as report:
+    with tto.enable(force=force) as report:
         yield report
     assert all(report[op].accelerated for op in ops), report
     assert not any(counts.declined for counts in report.values()), report
@@ -41,20 +47,57 @@ def check_against_reference(info, tensor, *arguments):
     return result
 
 
-def python(*arguments, cwd=ROOT, wrapper=(), **variables):
-    """Run a fresh Python and return what it prints. A variable set to None is removed."""
-    environment = {
-        name: value for name, value in (os.environ | variables).items() if value is not None
-    }
-    command = [*wrapper, sys.executable, *map(str, arguments)]
-    process = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
-    assert process.returncode == 0, process.stdout + process.stderr
-    return process.stdout
+def forget_plans():
+    routes.choose().forget_plans()
 
 
-def run_script(script, **options):
+@contextlib.contextmanager
+def lowered_by(op, lower):
+    """`op` is planned by another function."""
+    forget_plans()
+    try:
+        with mock.patch.dict(vars(OPS[op]), lower=lower):
+            yield
+    finally:
+        forget_plans()
+
+
+def start_python(*arguments, cwd=ROOT, wrapper=(), **variables):
+    """A fresh Python that leads a process group. A variable set to None is removed."""
+    variables = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *_PYTHONPATH])} | variables
+    return subprocess.Popen(
+        [*wrapper, sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env={name: str(value) for name, value in variables.items() if value is not None},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+
+
+def finish(process, status=0):
+    """What it printed to either stream. A deadlock fails the test instead of hanging the suite."""
+    try:
+        output, errors = process.communicate(timeout=600)
+    finally:
+        if process.poll() is None:
+            os.killpg(process.pid, signal.SIGKILL)
+    assert process.returncode == status, output + errors
+    return output, errors
+
+
+def python(*arguments, **options):
+    return finish(start_python(*arguments, **options))[0]
+
+
+def with_imports(script):
     header = (
         "import warnings, torch, torch.nn.functional as F, torch_tritonops as tto\n"
         f"DEVICE = {DEVICE!r}\n"
     )
-    return python("-c", header + textwrap.dedent(script), **options)
+    return header + textwrap.dedent(script)
+
+
+def run_script(script, **options):
+    return python("-c", with_imports(script), **options)

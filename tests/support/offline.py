@@ -10,10 +10,10 @@ import sys
 import torch
 
 from benchmarks.cases import all_cases
-from torch_tritonops.runtime.compiler import compile_variant
+from torch_tritonops.runtime.compiler import compile_variant, is_launched_plainly
 
 from .opinfos import OPINFOS
-from .planning import launch_of, meta, plan_for, tile_of
+from .planning import element_of, launch_of, meta, plan_for, tile_of
 
 
 def launches(capability):
@@ -39,8 +39,10 @@ def access_bytes(ptx, instruction):
 def facts(launch, capability):
     kernel, tile = compile_variant(launch.variant, capability), tile_of(launch)
     ptx = kernel.asm["ptx"]
-    itemsize = int(re.sub(r"\D", "", launch.arguments[0].element)) // 8
+    itemsize = int(re.sub(r"\D", "", element_of(launch))) // 8
     return {
+        "name": kernel.name,
+        "plain": is_launched_plainly(kernel, launch.variant),
         "loads": access_bytes(ptx, "ld"),
         "stores": access_bytes(ptx, "st"),
         "planned": [tile.load_vector * itemsize, tile.store_vector * itemsize],

@@ -76,6 +76,7 @@ IMAGES = {
     "stride_past_the_end": image((2, 2, 5, 4), 2, padding=1, stride=1000),
     "mostly_padding": image((1, 2, 2, 3), 2, padding=6, stride=3),
     "column_of_samples": image((2, 3, 20, 1), (9, 1), padding=(4, 0), stride=(2, 1)),
+    "wide_window_on_a_column": image((2, 2, 20, 1), (16, 16), padding=(0, 8), stride=(1, 16)),
     "many_terms": image((1, 2, 9, 10), (6, 7), dilation=(1, 2), padding=3),
     "huge_window": image((1, 1, 386, 385), 384),
     "long_window": image((1, 2, 1, 2056), (1, 2048)),

@@ -9,7 +9,7 @@ from torch_tritonops.plans.plan import Request
 
 
 def plan_for(op, tensor, *arguments):
-    operand = Operand(tensor.shape, tensor.stride(), tensor.dtype, tensor.device, 0, lazy=False)
+    operand = Operand.of(tensor.shape, tensor.stride(), tensor.dtype, tensor.device, 0, lazy=False)
     return OPS[op].lower(Request(force=True), operand, *arguments)
 
 
@@ -19,7 +19,11 @@ def launch_of(case):
 
 
 def tile_of(launch):
-    return next(argument.tile for argument in launch.arguments if isinstance(argument, Walk))
+    return next(each.tile for each in launch.variant.parameters if isinstance(each, Walk))
+
+
+def element_of(launch):
+    return launch.variant.parameters[0].type.removeprefix("*")
 
 
 def meta(shape, dtype=torch.float32):

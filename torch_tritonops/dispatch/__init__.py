@@ -1,1 +1,1 @@
-"""The switch, the overrides that it controls, and their report."""
+"""The switch, the two routes by which a call reaches a kernel, and the report."""

@@ -1,28 +1,16 @@
 """Counts of the calls that were accelerated and declined."""
 
-import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from ..ops import OPS
-
-# By op and by reason to decline; None for a call that was accelerated.
-_Tally = Counter[tuple[str, str | None]]
-
-_lock = threading.Lock()
-_totals: _Tally = Counter()
+from . import routes
+from .routes import Tally
 
 
-def count(op: str, reason: str | None) -> None:
-    key = op, reason
-    with _lock:
-        _totals[key] += 1
-
-
-def _snapshot() -> _Tally:
-    with _lock:
-        return _totals.copy()
+def _snapshot() -> Tally:
+    return routes.chosen.tally() if routes.chosen else {}
 
 
 @dataclass(frozen=True)
@@ -34,9 +22,9 @@ class Counts:
 class Report(Mapping[str, Counts]):
     """The calls of each supported op, on any thread, between two moments."""
 
-    def __init__(self, start: _Tally) -> None:
+    def __init__(self, start: Tally) -> None:
         self._start = start
-        self._end: _Tally | None = None
+        self._end: Tally | None = None
 
     def _close(self) -> None:
         self._end = _snapshot()
@@ -44,7 +32,7 @@ class Report(Mapping[str, Counts]):
     def __getitem__(self, op: str) -> Counts:
         if op not in OPS:
             raise KeyError(f"unknown op {op!r}; the supported ops are {', '.join(OPS)}")
-        tally = (_snapshot() if self._end is None else self._end) - self._start
+        tally = Counter(_snapshot() if self._end is None else self._end) - Counter(self._start)
         declined = {why: calls for (name, why), calls in tally.most_common() if name == op and why}
         return Counts(tally[op, None], declined)
 
@@ -72,6 +60,6 @@ def open_report() -> Report:
 
 def report() -> Report:
     """The counts from the start of the process until now."""
-    totals = Report(Counter())
+    totals = Report({})
     totals._close()
     return totals

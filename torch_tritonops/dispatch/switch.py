@@ -2,27 +2,35 @@
 
 import functools
 import os
-import threading
-import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, TypeVar
 
 import torch
 
+from ..locks import fork_safe_lock
 from ..ops import OPS
 from ..runtime import INTERPRETED
-from . import overrides
-from .overrides import Setting
+from ..warn import warn_once
+from . import routes, verify
 from .report import Report, open_report
+from .setting import Setting
 
 Names = str | Iterable[str] | None
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 
-_lock = threading.RLock()  # re-entrant, since the collector may close a generator's block
-_installed = Setting()
+_INTERPRETER_BESIDE_A_GPU = (
+    "TRITON_INTERPRET is set, so torch_tritonops runs CPU tensors in Triton's interpreter and "
+    "leaves the GPU to PyTorch."
+)
+_NO_GPU = (
+    "torch_tritonops found no GPU, so every op runs natively. To try its kernels on the CPU, set "
+    "TRITON_INTERPRET=1 before Python starts."
+)
+
+_lock = fork_safe_lock()  # re-entrant, since the collector may close a generator's block
+_installed = _current = Setting()
 _blocks: dict[object, Setting] = {}  # the open ones, in the order that they were opened
-_warned = False
 
 
 class Scope:
@@ -57,14 +65,17 @@ class Scope:
         return scoped
 
 
-def enable(*, include: Names = None, exclude: Names = None, force: bool = False) -> Scope:
+def enable(
+    *, include: Names = None, exclude: Names = None, force: bool = False, compile: bool = True
+) -> Scope:
     """Accelerate ops inside a `with` block, which yields a report, or a decorated function.
 
     `include` and `exclude` take one name from `supported_ops()` or several. `force` runs our
-    kernels even where ATen's are faster. The switch holds for every thread, and the block that was
-    opened last decides.
+    kernels even where ATen's are faster. With `compile=False` a call whose kernel is not loaded yet
+    runs natively instead of waiting for it. The switch holds for every thread, and the block that
+    was opened last decides.
     """
-    return Scope(_select(include, exclude, force))
+    return Scope(_select(include, exclude, force, compile))
 
 
 def disable() -> Scope:
@@ -72,12 +83,14 @@ def disable() -> Scope:
     return Scope(Setting())
 
 
-def install(*, include: Names = None, exclude: Names = None, force: bool = False) -> None:
+def install(
+    *, include: Names = None, exclude: Names = None, force: bool = False, compile: bool = True
+) -> None:
     """Accelerate ops until `uninstall()`, wherever no block says otherwise.
 
     The arguments are those of `enable`. A second call replaces the first.
     """
-    _install(_make_ready(_select(include, exclude, force)))
+    _install(_make_ready(_select(include, exclude, force, compile)))
 
 
 def uninstall() -> None:
@@ -87,7 +100,7 @@ def uninstall() -> None:
 
 def is_enabled(op: str | None = None) -> bool:
     """Whether any op, or this one, is being accelerated now."""
-    return bool(overrides.setting.ops & _checked(op, "op"))
+    return bool(_current.ops & _checked(op, "op"))
 
 
 def supported_ops() -> tuple[str, ...]:
@@ -103,12 +116,15 @@ def _install(setting: Setting) -> None:
 
 
 def _publish() -> None:
-    overrides.setting = next(reversed(_blocks.values()), _installed)
+    global _current
+    _current = next(reversed(_blocks.values()), _installed)
+    if routes.chosen:
+        routes.chosen.obey(_current)
 
 
-def _select(include: Names, exclude: Names, force: bool) -> Setting:
+def _select(include: Names, exclude: Names, force: bool, compile: bool) -> Setting:
     excluded = _checked(() if exclude is None else exclude, "exclude")
-    return Setting(_checked(include, "include") - excluded, bool(force))
+    return Setting(_checked(include, "include") - excluded, bool(force), bool(compile))
 
 
 def _checked(names: Names, argument: str) -> frozenset[str]:
@@ -125,9 +141,10 @@ def _make_ready(setting: Setting) -> Setting:
     ops = setting.ops and setting.ops - _excluded_by_environment()
     if not ops or not _can_run():
         return Setting()
+    route = routes.choose()
     for name in ops:
-        overrides.register(OPS[name])
-    return Setting(ops, setting.force)
+        route.register(OPS[name])
+    return Setting(ops, setting.force, setting.compile, verify.wanted)
 
 
 def _excluded_by_environment() -> frozenset[str]:
@@ -137,23 +154,14 @@ def _excluded_by_environment() -> frozenset[str]:
 
 
 def _can_run() -> bool:
-    # Unlike `is_available`, this leaves CUDA usable in a child that is forked later.
-    has_gpu = torch.cuda.device_count() > 0
-    if INTERPRETED and has_gpu:
-        _warn_once(
-            "TRITON_INTERPRET is set, so torch_tritonops runs CPU tensors in Triton's interpreter "
-            "and leaves the GPU to PyTorch."
-        )
-    elif not INTERPRETED and not has_gpu:
-        _warn_once(
-            "torch_tritonops found no GPU, so every op runs natively. To try its kernels on the "
-            "CPU, set TRITON_INTERPRET=1 before Python starts."
-        )
+    has_gpu = _has_gpu()
+    if INTERPRETED == has_gpu:
+        message = _INTERPRETER_BESIDE_A_GPU if has_gpu else _NO_GPU
+        warn_once("device", message, stacklevel=4)  # the caller of enable or install
     return INTERPRETED or has_gpu
 
 
-def _warn_once(message: str) -> None:
-    global _warned
-    if not _warned:
-        _warned = True
-        warnings.warn(message, RuntimeWarning, stacklevel=5)  # the caller of enable or install
+@functools.cache  # until CUDA is initialised, each answer takes a round of NVML calls
+def _has_gpu() -> bool:
+    # Unlike `is_available`, this leaves CUDA usable in a child that is forked later.
+    return torch.cuda.device_count() > 0

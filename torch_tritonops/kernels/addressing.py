@@ -14,7 +14,7 @@ import triton.language as tl
 
 
 class Divisor(NamedTuple):
-    """A size and its `Reciprocal`. A constant needs none, nor does the rare 64-bit index."""
+    """A size and its reciprocal. A constant needs none, nor does the rare 64-bit index."""
 
     size: Any
     constant: bool

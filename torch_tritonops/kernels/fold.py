@@ -106,7 +106,7 @@ def _add_block(
     return total
 
 
-@triton.jit
+@triton.jit(repr=lambda _: "tritonops_fold")
 def fold(
     source: tl.tensor,
     target: tl.tensor,
@@ -115,6 +115,7 @@ def fold(
     block: Loops,
     blocks: Loops,
 ) -> None:
+    """Sum one tile of outputs: `blocks` turns of an unrolled `block` of terms."""
     RANK: tl.constexpr = len(overlaps)
     OFFSET: tl.constexpr = walk.tile.offset_bits
     DOUBLE: tl.constexpr = source.dtype.element_ty == tl.float64

@@ -26,7 +26,7 @@ def _advance(
     return pointers
 
 
-@triton.jit
+@triton.jit(repr=lambda variant: f"tritonops_{variant.constants['NAME']}")
 def move(
     source: tl.tensor,
     target: tl.tensor,
@@ -34,6 +34,7 @@ def move(
     bounds: tl.tuple,
     walk: Walk,
     steps: Axis,
+    NAME: tl.constexpr,
 ) -> None:
     """Move one tile for each turn of `steps`, a short unrolled axis that reuses its offsets."""
     INDEX: tl.constexpr = walk.tile.index_bits

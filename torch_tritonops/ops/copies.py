@@ -18,7 +18,7 @@ _COPIED_DTYPES = (
 
 
 def _lower_unsqueeze_copy(request: Request, tensor: Operand, dim: int) -> Plan:
-    rank = len(tensor.sizes) + 1
+    rank = len(tensor.layout.sizes) + 1
     if not -rank <= dim < rank:
         raise Decline("the dim is out of range")
     return plan_copy(tensor.layout.unsqueezed(dim % rank), request)
@@ -30,4 +30,5 @@ UNSQUEEZE_COPY = Op(
     dtypes=_COPIED_DTYPES,
     lower=_lower_unsqueeze_copy,
     reached_by=("`torch.unsqueeze_copy`",),
+    example=((4, 6, 10), 1),
 )

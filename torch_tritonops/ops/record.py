@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -14,22 +14,28 @@ from ..plans.plan import Plan
 class Operand(NamedTuple):
     """All that a plan may depend on in a tensor."""
 
-    sizes: tuple[int, ...]
-    strides: tuple[int, ...]
+    layout: Layout
     dtype: torch.dtype
     device: torch.device
-    misalignment: int  # its address, modulo the widest access
     lazy: bool  # its memory does not hold its values: it is negated, conjugated or absent
 
-    @property
-    def layout(self) -> Layout:
-        alignment = math.gcd(self.misalignment, VECTOR_BYTES)
-        return Layout(tuple(self.sizes), self.strides, self.dtype.itemsize, alignment)
+    @classmethod
+    def of(
+        cls,
+        sizes: tuple[int, ...],
+        strides: tuple[int, ...],
+        dtype: torch.dtype,
+        device: torch.device,
+        misalignment: int,  # its address, modulo the widest access
+        lazy: bool,
+    ) -> "Operand":
+        alignment = math.gcd(misalignment, VECTOR_BYTES)
+        return cls(Layout(tuple(sizes), strides, dtype.itemsize, alignment), dtype, device, lazy)
 
 
 @dataclass(frozen=True, eq=False)
 class Op:
-    """`lower` takes a `Request`, an `Operand` for each tensor, and then ATen's other arguments.
+    """`lower` takes a `Request` and then ATen's arguments but `out`, each tensor as an `Operand`.
 
     It returns a plan, or raises `Decline` for anything invalid, so that ATen raises its own error.
     The output has the first tensor's dtype and device.
@@ -40,3 +46,5 @@ class Op:
     dtypes: tuple[torch.dtype, ...]
     lower: Callable[..., Plan]
     reached_by: tuple[str, ...]  # what users write, for the docs
+    example: tuple[Any, ...]  # a small input's shape and the other arguments, for `doctor`
+    adds: bool = False  # its results are sums, and so depend on an order

@@ -1,7 +1,7 @@
 """Sliding windows: unfold and fold."""
 
+import functools
 import math
-from dataclasses import replace
 
 import torch
 
@@ -13,6 +13,9 @@ from ..shapes import INT32_MAX
 from .record import Op, Operand
 
 Pair = tuple[int, ...]
+
+_NOT_PAIRS = "an argument does not have two entries"
+_OUT_OF_RANGE = "a size, stride, dilation or padding is out of range"
 
 _SUMMANDS = {
     torch.float16: Summand("fp16", 2),
@@ -27,23 +30,23 @@ _SUMMANDS = {
 
 def _lower_im2col(request: Request, image: Operand, *geometry: Pair) -> Plan:
     layout = _batched(image, 4)
-    window = _fitting_window(layout.sizes[2:], geometry)
+    window, _ = _fitting_window(layout.sizes[2:], geometry)
     return _like_input(plan_unfold(layout, window, request), image, layout)
 
 
 def _lower_col2im(request: Request, columns: Operand, size: Pair, *geometry: Pair) -> Plan:
     layout = _batched(columns, 3)
-    window = _fitting_window(size, geometry)
+    window, counts = _fitting_window(size, geometry)
     if layout.sizes[1] % window.taps:
         raise Decline("the rows are not a multiple of the window's size")
-    if layout.sizes[2] != math.prod(window.counts(size)):
+    if layout.sizes[2] != math.prod(counts):
         raise Decline("the columns do not match the number of windows")
     plan = plan_fold(layout, size, window, _SUMMANDS[columns.dtype], request)
     return _like_input(plan, columns, layout)
 
 
 def _batched(tensor: Operand, rank: int) -> Layout:
-    layout = tensor.layout.unsqueezed(0) if len(tensor.sizes) == rank - 1 else tensor.layout
+    layout = tensor.layout.unsqueezed(0) if len(tensor.layout.sizes) == rank - 1 else tensor.layout
     if len(layout.sizes) != rank:
         raise Decline("the input has the wrong number of dims")
     if 0 in layout.sizes[1:]:
@@ -53,21 +56,33 @@ def _batched(tensor: Operand, rank: int) -> Layout:
 
 def _like_input(plan: Plan, tensor: Operand, batched: Layout) -> Plan:
     """Drop the batch dim again if the input had none."""
-    added = len(batched.sizes) - len(tensor.sizes)
-    return replace(plan, sizes=plan.sizes[added:], strides=plan.strides[added:])
+    added = len(batched.sizes) - len(tensor.layout.sizes)
+    return Plan(plan.sizes[added:], plan.strides[added:], plan.launches) if added else plan
 
 
-def _fitting_window(size: Pair, geometry: tuple[Pair, ...]) -> Window:
-    if any(len(pair) != 2 for pair in (size, *geometry)):
-        raise Decline("an argument does not have two entries")
+def _fitting_window(size: Pair, geometry: tuple[Pair, ...]) -> tuple[Window, Pair]:
+    """The window, and how many fit along each dim."""
+    if len(size) != 2:
+        raise Decline(_NOT_PAIRS)
+    window = _valid_window(geometry)
+    if min(size) < 1:
+        raise Decline(_OUT_OF_RANGE)
+    counts = window.counts(size)
+    if min(counts) < 1:
+        raise Decline("the window is larger than the padded input")
+    return window, counts
+
+
+@functools.lru_cache(256)
+def _valid_window(geometry: tuple[Pair, ...]) -> Window:
+    if any(len(pair) != 2 for pair in geometry):
+        raise Decline(_NOT_PAIRS)
     window = Window.of(*geometry)
-    if min(size) < 1 or not all(slide.is_valid for slide in window.slides):
-        raise Decline("a size, stride, dilation or padding is out of range")
+    if not all(slide.is_valid for slide in window.slides):
+        raise Decline(_OUT_OF_RANGE)
     # ATen's own arithmetic overflows near 2**63. Whatever it then does, it is the one to do it.
     if max(max(pair) for pair in geometry) > INT32_MAX:
         raise Decline("the sizes are too large")
-    if min(window.counts(size)) < 1:
-        raise Decline("the window is larger than the padded input")
     return window
 
 
@@ -77,6 +92,7 @@ IM2COL = Op(
     dtypes=tuple(_SUMMANDS),
     lower=_lower_im2col,
     reached_by=("`F.unfold`", "`nn.Unfold`", "the backward of fold"),
+    example=((2, 3, 8, 10), (3, 3), (1, 1), (1, 1), (2, 2)),
 )
 
 COL2IM = Op(
@@ -85,4 +101,6 @@ COL2IM = Op(
     dtypes=tuple(_SUMMANDS),
     lower=_lower_col2im,
     reached_by=("`F.fold`", "`nn.Fold`", "the backward of unfold"),
+    example=((2, 27, 20), (8, 10), (3, 3), (1, 1), (1, 1), (2, 2)),
+    adds=True,
 )

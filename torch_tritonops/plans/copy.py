@@ -1,7 +1,7 @@
 """Plans for a strided copy into a contiguous tensor."""
 
 import math
-from dataclasses import replace
+from operator import attrgetter
 
 from ..layout import VECTOR_BYTES, Dim, Dims, Layout, coalesce, volume
 from ..shapes import c_contiguous_stride, ceil_div, next_power_of_two
@@ -27,8 +27,9 @@ def plan_copy(layout: Layout, request: Request) -> Plan:
     strides = c_contiguous_stride(layout.sizes)
     if 0 in layout.sizes:
         return Plan(layout.sizes, strides, ())
-    ragged = math.gcd(layout.span, layout.alignment, request.output_alignment) < VECTOR_BYTES
-    if layout.is_contiguous and ragged and layout.span > _SMALL_BYTES and not request.force:
+    span = layout.span
+    ragged = math.gcd(span, layout.alignment, request.output_alignment) < VECTOR_BYTES
+    if ragged and span > _SMALL_BYTES and layout.is_contiguous and not request.force:
         raise Decline("ATen is faster for a dense copy that is not aligned to 16 bytes")
     dims = tuple(map(Dim, layout.sizes, layout.strides, strides))[::-1]
     launch = launch_copy(dims, Source(layout.itemsize, layout.alignment), request)
@@ -40,7 +41,8 @@ def launch_copy(dims: Dims, source: Source, request: Request) -> Launch:
     if source.itemsize > WIDEST_ELEMENT:
         dims, source = halve_elements(dims, source)
     dims, source = _widen(coalesce(dims), source, request.output_alignment)
-    return launch_move(_choose_tiling(dims, source, request.output_alignment), source, request)
+    tiling = _choose_tiling(dims, source, request.output_alignment)
+    return launch_move("copy", tiling, source, request)
 
 
 def _widen(dims: Dims, source: Source, target_alignment: int) -> tuple[Dims, Source]:
@@ -53,21 +55,21 @@ def _widen(dims: Dims, source: Source, target_alignment: int) -> tuple[Dims, Sou
     factor = math.gcd(max(most, 1), run.size, *strides)
     wider = [Dim(dim.size, dim.source // factor, dim.target // factor) for dim in rest]
     dims = coalesce([Dim(run.size // factor, 1, 1), *wider])
-    return dims, replace(source, itemsize=source.itemsize * factor)
+    return dims, Source(source.itemsize * factor, *source[1:])
 
 
 def _choose_tiling(dims: Dims, source: Source, target_alignment: int) -> Tiling:
-    by_source = sorted((dim for dim in dims if dim.source), key=lambda dim: dim.source)
+    by_source = sorted([dim for dim in dims if dim.source], key=attrgetter("source"))
     if not by_source or by_source[0] == dims[0] or dims[0].source == 0:
         return _tile_in_order(dims, by_source, source, target_alignment)
 
     columns = _leading(dims, taken=(by_source[0],))
     rows = _leading(tuple(by_source), taken=columns)
-    rest = tuple(dim for dim in dims if dim not in columns + rows)
+    rest = _without(dims, columns + rows)
     if volume(rows) in (3, 5, 6, 7):
         # Too few to fill a power of two, as with the colours of an image. L1 does the transposing.
-        steps = tuple(replace(dim, fixed=True) for dim in rows)
-        vector = max(8 // source.itemsize, 1)
+        steps = tuple(dim.resized(dim.size, fixed=True) for dim in rows)
+        vector = max(8 // source.itemsize, 2)
         return Tiling(columns + rest, 1024, steps=steps, store_vectors=(vector, 2))
 
     tiling = _tile_transpose(columns, rows, rest, *_TRANSPOSE_TILES[source.itemsize])
@@ -77,7 +79,7 @@ def _choose_tiling(dims: Dims, source: Source, target_alignment: int) -> Tiling:
     if source.itemsize == 1 and len(tiling.columns + tiling.rows) == 2:
         # Loads of single bytes need many threads to keep memory busy. This fits five programs on
         # a multiprocessor, and is enough where there is no index to unravel.
-        return replace(tiling, registers=48, rows_first=True)
+        return tiling._replace(registers=48, rows_first=True)
     return tiling
 
 
@@ -90,7 +92,7 @@ def _tile_in_order(
         # The rest of each source line is wanted by another row of this tile, and waits in L1.
         rows = (by_source[1],)
         columns = _leading(dims, taken=rows, enough=512)
-        rest = tuple(dim for dim in dims if dim not in columns + rows)
+        rest = _without(dims, columns + rows)
         width = min(next_power_of_two(volume(columns)), 128)
         return Tiling(columns, width, rows + rest, 1024 // width)
 
@@ -133,6 +135,10 @@ def _leading(dims: Dims, taken: Dims = (), enough: int = 64) -> Dims:
         if dim in taken or volume(dims[:count]) >= enough:
             return dims[:count]
     return dims
+
+
+def _without(dims: Dims, taken: Dims) -> Dims:
+    return tuple([dim for dim in dims if dim not in taken])
 
 
 def _fill(dims: Dims, side: int) -> float:

@@ -1,71 +1,69 @@
 """How a fold's windows cover each spatial dim, and how its terms are dealt into blocks."""
 
+import functools
 import math
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+from ..kernels.addressing import Divisor
+from ..kernels.fold import Loops
 from ..layout import Dim, Dims, Layout, Slide, Window
 from ..shapes import ceil_div, previous_power_of_two
 
 _UNROLLED_TERMS = 27
+_ONE_BLOCK = Dim(1, 0, 0, fixed=True)
 
 
-@dataclass(frozen=True)
-class Cover:
-    """One spatial dim, in the terms of the kernel's `Overlap`.
+class Pattern(NamedTuple):
+    """How a position's terms follow one another, as in the kernel's `Overlap`."""
 
-    `fine` and `coarse` are the unit steps of a position's two parts.
+    gcd: int
+    rise: int
+    fall: int
+    inverse: int
+    terms: int
+
+
+class Cover(NamedTuple):
+    """One spatial dim.
+
+    `whole` runs through it by the fine part of a position. `coarse` is the other part's unit step.
     """
 
     slide: Slide
+    pattern: Pattern
     size: int
+    windows: int
     window_stride: int
     tap_stride: int
-    fine: Dim
-    coarse: Dim
+    whole: Dim
+    coarse: tuple[int, ...]
 
-    @property
-    def gcd(self) -> int:
-        return math.gcd(self.slide.stride, self.slide.dilation)
-
-    @property
-    def rise(self) -> int:
-        return self.slide.dilation // self.gcd
-
-    @property
-    def fall(self) -> int:
-        return self.slide.stride // self.gcd
-
-    @property
-    def inverse(self) -> int:
-        return pow(self.rise, -1, self.fall)
-
-    @property
-    def terms(self) -> int:
-        return ceil_div(self.slide.kernel, self.fall)
-
-    @property
     def largest_position(self) -> int:
         """A bound on all that the kernel computes from a position, products included."""
-        beyond = (self.terms + _UNROLLED_TERMS) * max(self.rise, self.fall)
-        product = self.fall * max(self.rise, self.inverse)
-        return max(self.size + 2 * self.slide.padding + self.slide.stride + beyond, product)
+        _, rise, fall, inverse, terms = self.pattern
+        beyond = (terms + _UNROLLED_TERMS) * max(rise, fall)
+        padded = self.size + 2 * self.slide.padding + self.slide.stride
+        return max(padded + beyond, fall * rise, fall * inverse)
 
-    @property
     def largest_offset(self) -> int:
         """A bound on the offset of a first term, which may lie outside, plus a later one's."""
-        windows = (self.size + self.slide.padding) // self.slide.stride + self.terms * self.rise + 2
-        return windows * self.window_stride + (self.terms + 1) * self.fall * self.tap_stride
-
-    def whole(self) -> Dim:
-        return replace(self.fine, size=self.size)
+        _, rise, fall, _, terms = self.pattern
+        windows = (self.size + self.slide.padding) // self.slide.stride + terms * rise + 2
+        return windows * self.window_stride + (terms + 1) * fall * self.tap_stride
 
     def phases_and_periods(self) -> tuple[Dim, Dim]:
         """The positions within one stride, and the strides that cover the dim."""
-        if self.size < self.slide.stride:
-            return self.whole(), self.coarse
-        periods = ceil_div(self.size, self.slide.stride)
-        phases = replace(self.fine, size=self.slide.stride, fixed=True)
-        return phases, replace(self.coarse, size=periods)
+        stride = self.slide.stride
+        periods = Dim(ceil_div(self.size, stride), 0, self.whole.target * stride, self.coarse)
+        return self.whole if self.size < stride else self.whole.resized(stride, True), periods
+
+
+class Block(NamedTuple):
+    """The terms that are unrolled."""
+
+    dims: Dims
+    loops: Loops  # as the kernel takes them
+    looped: bool  # there are more than one block holds
 
 
 def describe_covers(
@@ -77,31 +75,48 @@ def describe_covers(
     tap_stride = parts * columns.steps[1]
     window_stride = parts * (columns.strides[2] if columns.sizes[2] > 1 else 1)
     for index, dim in enumerate(reversed(kept or [0])):
-        slide, target = window.slides[dim], parts * targets[dim]
-        unit, zeros = tuple(int(each == index) for each in range(rank)), (0,) * rank
-        fine = Dim(1, 0, target, unit + zeros)
-        coarse = Dim(1, 0, target * slide.stride, zeros + unit)
-        covers.append(Cover(slide, size[dim], window_stride, tap_stride, fine, coarse))
-        window_stride *= slide.count(size[dim])
+        slide, length = window.slides[dim], size[dim]
+        windows = slide.windows(length)
+        whole = Dim(length, 0, parts * targets[dim], _unit(index, 2 * rank))
+        coarse = _unit(rank + index, 2 * rank)
+        covers.append(
+            Cover(slide, _pattern(slide), length, windows, window_stride, tap_stride, whole, coarse)
+        )
+        window_stride *= windows
         tap_stride *= slide.kernel
     return covers
 
 
-def unrolled_block(covers: list[Cover]) -> Dims:
-    """The terms to unroll: whole dims while they fit, which keeps the order of the sum."""
-    sizes = [1] * len(covers)
-    for dim, cover in enumerate(covers):
+@functools.lru_cache(256)
+def unrolled_block(terms: tuple[int, ...]) -> Block:
+    """Whole dims while they fit, which keeps the order of the sum."""
+    sizes = [1] * len(terms)
+    for dim, count in enumerate(terms):
         room = _UNROLLED_TERMS // math.prod(sizes)
-        if cover.terms > room:
+        if count > room:
             # Part of a dim wastes loads at its end, which is worth it only to fill a small block.
             sizes[dim] = previous_power_of_two(room) if room >= 8 else 1
             break
-        sizes[dim] = cover.terms
-    return tuple(Dim(size, 0, 0, fixed=True) for size in sizes)
+        sizes[dim] = count
+    dims = tuple(Dim(size, 0, 0, fixed=True) for size in sizes)
+    loops = Loops(math.prod(sizes), tuple(Divisor(size, True) for size in sizes[:-1]))
+    return Block(dims, loops, loops.length < math.prod(terms))
 
 
-def block_loop(cover: Cover, unrolled: int) -> Dim:
-    if unrolled == cover.terms:
-        return Dim(1, 0, 0, fixed=True)
-    terms = min(cover.terms, ceil_div(cover.slide.count(cover.size), cover.rise))
-    return Dim(ceil_div(terms, unrolled), 0, 0)
+def block_loop(cover: Cover, unrolled: Dim) -> Dim:
+    if unrolled.size == cover.pattern.terms:
+        return _ONE_BLOCK
+    terms = min(cover.pattern.terms, ceil_div(cover.windows, cover.pattern.rise))
+    return Dim(ceil_div(terms, unrolled.size), 0, 0)
+
+
+@functools.lru_cache(256)
+def _pattern(slide: Slide) -> Pattern:
+    gcd = math.gcd(slide.stride, slide.dilation)
+    rise, fall = slide.dilation // gcd, slide.stride // gcd
+    return Pattern(gcd, rise, fall, pow(rise, -1, fall), ceil_div(slide.kernel, fall))
+
+
+@functools.cache
+def _unit(coordinate: int, coordinates: int) -> tuple[int, ...]:
+    return tuple(int(each == coordinate) for each in range(coordinates))

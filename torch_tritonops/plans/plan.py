@@ -1,63 +1,58 @@
-"""A plan: what to allocate and what to launch, as data."""
+"""A plan: what to allocate and what to launch, as data.
 
+The planner's records are named tuples, which are far quicker to build, compare and hash than
+dataclasses. A new shape waits for its plan.
+"""
+
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..layout import VECTOR_BYTES
 
 
-@dataclass(frozen=True)
-class Pointer:
-    """The address of the call's tensor in `slot`: the inputs in order, then the output."""
-
-    slot: int
-    element: str  # Triton's name for the type to read it as
-
-
-@dataclass(frozen=True)
-class Scalar:
-    """A value passed at run time. A bare number among a launch's arguments is compiled in."""
-
-    value: int
-    type: str
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Passed:
-    """Where a `Variant` takes an argument at run time."""
+    """An argument that a kernel takes at run time: entry `index` of a launch's values."""
 
-    type: str
+    type: str  # Triton's name for it; a pointer's starts with *
+    index: int
 
 
-@dataclass(frozen=True)
-class Variant:
-    """All that a compile depends on. Launches that share a variant share a binary."""
+passed = functools.cache(Passed)
+"""One object for each, so that variants compare and hash at the speed of identity."""
+
+
+class Variant(NamedTuple):
+    """All that a compile depends on. Launches that share a variant share a binary.
+
+    `parameters` may nest tuples. What is not `Passed` among them is compiled in.
+    """
 
     kernel: Any
     warps: int
-    registers: int | None
+    registers: int | None  # a thread's allowance; None leaves it to the assembler
     parameters: tuple[Any, ...]
 
-
-@dataclass(frozen=True)
-class Launch:
-    """A kernel on a one-dimensional grid. `arguments` may nest tuples."""
-
-    kernel: Any
-    programs: int
-    warps: int
-    arguments: tuple[Any, ...]
-    registers: int | None = None  # a thread's allowance; None leaves it to the assembler
-
     @property
-    def variant(self) -> Variant:
-        parameters = map_leaves(_forget_value, self.arguments)
-        return Variant(self.kernel, self.warps, self.registers, parameters)
+    def passed(self) -> list[Passed]:
+        """In the order in which the binary takes them."""
+        return [leaf for _, leaf in leaves(self.parameters) if isinstance(leaf, Passed)]
 
 
-@dataclass(frozen=True)
-class Plan:
+class Launch(NamedTuple):
+    """A kernel on a one-dimensional grid.
+
+    A pointer's value is a slot: the call's tensors in order, and then the output if it is new.
+    """
+
+    variant: Variant
+    programs: int
+    values: tuple[int, ...]
+
+
+class Plan(NamedTuple):
     sizes: tuple[int, ...]
     strides: tuple[int, ...]
     launches: tuple[Launch, ...]
@@ -67,13 +62,13 @@ class Decline(Exception):
     """Leave the call to ATen. The report shows the message as the reason."""
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     """What a plan depends on besides the op's own arguments."""
 
     force: bool = False  # make no decline for speed
     interpreted: bool = False
     output_alignment: int = VECTOR_BYTES
+    deterministic: bool = False
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
@@ -91,9 +86,3 @@ def leaves(tree: Any, path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, .
             yield from leaves(branch, (*path, index))
     else:
         yield path, tree
-
-
-def _forget_value(argument: Any) -> Any:
-    if isinstance(argument, Pointer):
-        return Passed("*" + argument.element)
-    return Passed(argument.type) if isinstance(argument, Scalar) else argument

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from operator import attrgetter
+from typing import NamedTuple
 
 from ..layout import VECTOR_BYTES, Dim, Dims, volume
 from ..shapes import ceil_div, next_power_of_two
@@ -16,9 +17,10 @@ REGISTERS_FOR_GATHERS = 128
 # The interpreter's cost is by the program, not by the element.
 INTERPRETER_TILE = 2**17
 
+_SOURCE, _TARGET = attrgetter("source"), attrgetter("target")
 
-@dataclass(frozen=True)
-class Tiling:
+
+class Tiling(NamedTuple):
     """A tile of `height` rows by `width` columns, and the loops that each axis runs through.
 
     Neighbouring threads store neighbouring columns. They load neighbouring columns too, or rows
@@ -26,7 +28,7 @@ class Tiling:
     comes back to the same memory belongs in `inner`, while that memory is still in L2.
 
     Each vector length is a compile of its own, so `load_vectors` and `store_vectors` list only
-    those worth one. A length beyond `VECTOR_BYTES` stands for the longest that fits.
+    those worth one, longest first. A length beyond `VECTOR_BYTES` stands for the longest that fits.
     """
 
     columns: Dims
@@ -57,15 +59,17 @@ class Tiling:
         rows = self.rows + self.inner + self.outer
         width = min(next_power_of_two(volume(self.columns)), INTERPRETER_TILE)
         height = min(next_power_of_two(volume(rows)), INTERPRETER_TILE // width)
-        return replace(self, width=width, rows=rows, height=height, inner=(), outer=())
+        return self._replace(width=width, rows=rows, height=height, inner=(), outer=())
 
     def load_vector(self, itemsize: int, alignment: int, *multiples: int) -> int:
         """The elements in a load. It divides each of `multiples` too."""
-        aligned = self._aligned_run(lambda dim: dim.source, along_rows=self.transposed)
+        aligned = self._aligned_run(_SOURCE, self.transposed)
         return _longest(self.load_vectors, itemsize, alignment // itemsize, aligned, *multiples)
 
     def store_vector(self, itemsize: int, alignment: int, *multiples: int) -> int:
-        aligned = self._aligned_run(lambda dim: dim.target, along_rows=False)
+        if not self.store_vectors:
+            return 1
+        aligned = self._aligned_run(_TARGET, along_rows=False)
         return _longest(self.store_vectors, itemsize, alignment // itemsize, aligned, *multiples)
 
     def _aligned_run(self, stride: Callable[[Dim], int], along_rows: bool) -> int:
@@ -85,10 +89,18 @@ class Tiling:
 
 
 def _tiles(dims: Dims, side: int) -> Dim:
-    return Dim(ceil_div(volume(dims), side), 0, 0, fixed=all(dim.fixed for dim in dims))
+    turns, fixed = 1, True
+    for dim in dims:
+        turns, fixed = turns * dim.size, fixed and dim.fixed
+    return Dim(ceil_div(turns, side), 0, 0, (), fixed)
 
 
 def _longest(wanted: tuple[int, ...], itemsize: int, aligned: int, *multiples: int) -> int:
-    possible = math.gcd(max(aligned, 1), *multiples)
-    lengths = (min(length, VECTOR_BYTES // itemsize) for length in wanted)
-    return max((length for length in lengths if possible % length == 0), default=1)
+    fitting = VECTOR_BYTES // itemsize
+    possible = math.gcd(aligned or 1, fitting, *multiples)
+    for length in wanted:
+        if possible % length == 0:
+            return length
+        if length > fitting == possible:
+            return fitting
+    return 1

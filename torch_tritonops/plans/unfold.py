@@ -1,10 +1,11 @@
 """Plans for unfold: a strided copy whose source is zero outside the image."""
 
+import functools
 import math
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from ..kernels.move import Bound
-from ..layout import Dim, Dims, Layout, Window, coalesce, volume
+from ..layout import Dim, Dims, Layout, Slide, Window, coalesce, volume
 from ..shapes import c_contiguous_stride, next_power_of_two, power_of_two_factor
 from .copy import launch_copy
 from .move import WIDEST_ELEMENT, Source, halve_elements, launch_move
@@ -23,30 +24,27 @@ _UNROLLED_TAPS = 16
 _FAR_APART = 16
 
 
-@dataclass(frozen=True)
-class _Loops:
+class _Loops(NamedTuple):
     """Unfold's loops, in the output's order."""
 
     windows: Dims
     taps: Dims
     channels: Dims
     batch: Dims
-
-    @property
-    def planes(self) -> Dims:
-        return coalesce(self.channels + self.batch)
+    planes: Dims  # the channels and the batch, merged where they can be
 
 
 def plan_unfold(image: Layout, window: Window, request: Request) -> Plan:
     """From (batch, channels, *size) to (batch, channels * taps, windows)."""
     batch, channels, *size = image.sizes
-    sizes = (batch, channels * window.taps, math.prod(window.counts(size)))
-    launches = (_launch(image, window, request),) if batch else ()
+    counts = window.counts(size)
+    sizes = (batch, channels * window.taps, math.prod(counts))
+    launches = (_launch(image, window, counts, request),) if batch else ()
     return Plan(sizes, c_contiguous_stride(sizes), launches)
 
 
-def _launch(image: Layout, window: Window, request: Request) -> Launch:
-    loops, source = _describe(image, window)
+def _launch(image: Layout, window: Window, counts: tuple[int, ...], request: Request) -> Launch:
+    loops, source = _describe(image, window, counts)
     dims = loops.windows + loops.taps + loops.planes
     one_large_window = volume(loops.windows) == 1 and image.span > _SMALL_BYTES
     if not source.bounds and (not loops.taps or one_large_window):
@@ -54,38 +52,52 @@ def _launch(image: Layout, window: Window, request: Request) -> Launch:
         return launch_copy(dims, source, request)
     if source.itemsize > WIDEST_ELEMENT:
         dims, source = halve_elements(dims, source)
-        return launch_move(Tiling(dims, 512), source, request)
+        return launch_move("unfold", Tiling(dims, 512), source, request)
     tiling = _choose_tiling(loops, source, request.output_alignment)
-    return launch_move(replace(tiling, registers=REGISTERS_FOR_GATHERS), source, request)
+    return launch_move("unfold", tiling, source, request, REGISTERS_FOR_GATHERS)
 
 
-def _describe(image: Layout, window: Window) -> tuple[_Loops, Source]:
+def _describe(image: Layout, window: Window, counts: tuple[int, ...]) -> tuple[_Loops, Source]:
     batch, channels, *size = image.sizes
     batch_stride, channel_stride, *strides = image.steps
-    rank, counts = len(size), window.counts(size)
-    kernel = [slide.kernel for slide in window.slides]
-    batch_target, channel_target, *target = c_contiguous_stride((batch, channels, *kernel, *counts))
-    padded = [dim for dim, slide in enumerate(window.slides) if slide.padding]
-
-    windows, taps = [], []
-    for dim, slide in reversed(list(enumerate(window.slides))):
-        unit = Dim(1, strides[dim], 0, tuple(int(each == dim) for each in padded))
-        if not slide.is_trivial(size[dim]):
-            step = unit.scaled(slide.stride, counts[dim])
-            windows.append(replace(step, target=target[rank + dim]))
-        if slide.kernel > 1:
-            tap = unit.scaled(slide.dilation, slide.kernel)
-            taps.append(replace(tap, target=target[dim], fixed=True))
+    windows: Dims = ()
+    taps: Dims = ()
+    bounds: tuple[Bound, ...] = ()
+    origin, window_target, tap_target = 0, 1, math.prod(counts)
     # Windows and taps are not coalesced: each size at which they merged would be a new compile.
-    loops = _Loops(
-        tuple(windows),
-        tuple(taps),
-        coalesce([Dim(channels, channel_stride, channel_target)]),
-        coalesce([Dim(batch, batch_stride, batch_target)]),
-    )
-    origin = -sum(window.slides[dim].padding * strides[dim] for dim in padded)
-    bounds = tuple(Bound(-window.slides[dim].padding, size[dim]) for dim in padded)
+    for dim, slide, window_positions, tap_positions in _padded_steps(window.slides):
+        kernel, dilation, padding, stride = slide
+        step = strides[dim]
+        if not slide.is_trivial(size[dim]):
+            windows += (Dim(counts[dim], step * stride, window_target, window_positions),)
+        if kernel > 1:
+            taps += (Dim(kernel, step * dilation, tap_target, tap_positions, True),)
+        if padding:
+            bounds = (Bound(-padding, size[dim]), *bounds)
+        origin -= padding * step
+        window_target *= counts[dim]
+        tap_target *= kernel
+    by_channel = (Dim(channels, channel_stride, tap_target),) if channels > 1 else ()
+    by_image = (Dim(batch, batch_stride, tap_target * channels),) if batch > 1 else ()
+    loops = _Loops(windows, taps, by_channel, by_image, coalesce(by_channel + by_image))
     return loops, Source(image.itemsize, image.alignment, origin, bounds)
+
+
+@functools.lru_cache(256)
+def _padded_steps(
+    slides: tuple[Slide, ...],
+) -> list[tuple[int, Slide, tuple[int, ...], tuple[int, ...]]]:
+    """Each spatial dim, fastest first, and how its windows and its taps move in each padded dim."""
+    padded = [dim for dim, slide in enumerate(slides) if slide.padding]
+    return [
+        (
+            dim,
+            slide,
+            tuple(slide.stride * (each == dim) for each in padded),
+            tuple(slide.dilation * (each == dim) for each in padded),
+        )
+        for dim, slide in reversed(list(enumerate(slides)))
+    ]
 
 
 def _choose_tiling(loops: _Loops, source: Source, target_alignment: int) -> Tiling:
@@ -115,8 +127,8 @@ def _tile_channels_last(loops: _Loops, itemsize: int) -> Tiling:
     columns = loops.windows + loops.taps
     tiling = Tiling(columns, 256, loops.channels, height, warps=8, transposed=True)
     if volume(columns) < 512:
-        return replace(tiling, columns=columns + loops.batch, rows_first=True, store_vectors=(4,))
-    return replace(tiling, outer=loops.batch, store_vectors=(8, 4, 2))
+        return tiling._replace(columns=columns + loops.batch, rows_first=True, store_vectors=(4,))
+    return tiling._replace(outer=loops.batch, store_vectors=(8, 4, 2))
 
 
 def _tile_far_apart(loops: _Loops) -> Tiling:
@@ -130,7 +142,7 @@ def _tile_far_apart(loops: _Loops) -> Tiling:
         height,
         transposed=True,
         rows_first=True,
-        load_vectors=(min(power_of_two_factor(run), power_of_two_factor(loops.windows[0].source)),),
+        load_vectors=(power_of_two_factor(math.gcd(run, loops.windows[0].source)),),
         store_vectors=(4, 2),
     )
 
@@ -159,8 +171,8 @@ def _tile_by_taps(loops: _Loops, spacing: int) -> Tiling:
     steps, inner = loops.taps[:unrolled], loops.taps[unrolled:]
     tiling = Tiling(columns, 512, steps=steps, inner=inner, load_vectors=())
     if spacing == 1 and volume(loops.windows) % 4 == 0:
-        return replace(tiling, store_vectors=(4,))
+        return tiling._replace(store_vectors=(4,))
     # A transposed tile of one row passes through shared memory, so threads can load neighbouring
     # windows, which is kind to L1, and still store wide vectors.
     width = 1024 if volume(steps) <= 8 else 512
-    return replace(tiling, width=width, transposed=True, store_vectors=(8, 2))
+    return tiling._replace(width=width, transposed=True, store_vectors=(8, 2))

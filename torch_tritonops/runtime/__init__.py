@@ -1,8 +1,7 @@
-"""Compiles plans and runs them, on CUDA or in Triton's interpreter.
+"""Compiles kernels and launches them, on CUDA or in Triton's interpreter.
 
-A backend has two functions. `check_device` declines a device that cannot run the kernels. `bind`
-turns a plan into a function of the inputs' addresses and an optional `out`, which allocates the
-output if there is none, launches, and returns it.
+A backend has `DEVICE_TYPE` and three functions. `check_device` declines a device that cannot run
+the kernels, `load` makes a variant ready to launch, and `allocate` makes a plan's output.
 """
 
 import triton

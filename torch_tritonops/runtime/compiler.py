@@ -1,10 +1,23 @@
 """From a variant to a binary. This needs no GPU."""
 
+import re
+
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, CompiledKernel
 
 from ..plans.plan import Passed, Variant, leaves, map_leaves
+
+# No cluster, no launch attribute, and no use for either scratch pointer.
+_PLAIN = {
+    "num_ctas": 1,
+    "launch_cooperative_grid": False,
+    "launch_pdl": False,
+    "global_scratch_size": 0,
+    "profile_scratch_size": 0,
+}
+_ENTRY = re.compile(r"\.entry \w+\((?P<parameters>[^)]*)\)[^{]*\.reqntid (?P<threads>\d+)")
+_PARAMETER_BITS = re.compile(r"\.param\s+\.(?:[a-z](\d+))?")
 
 
 def compile_variant(variant: Variant, capability: int) -> CompiledKernel:
@@ -20,4 +33,20 @@ def compile_variant(variant: Variant, capability: int) -> CompiledKernel:
         ASTSource(variant.kernel, signature, constants),
         target=GPUTarget("cuda", capability, 32),
         options={"num_warps": variant.warps, "maxnreg": variant.registers},
+    )
+
+
+def is_launched_plainly(kernel: CompiledKernel, variant: Variant) -> bool:
+    """Whether a bare `cuLaunchKernel` runs it, given our arguments and then two null pointers.
+
+    This reads the binary's own declaration, so it holds for versions of Triton yet to come.
+    """
+    if any(getattr(kernel.metadata, name, None) != value for name, value in _PLAIN.items()):
+        return False
+    entry = _ENTRY.search(kernel.asm.get("ptx", ""))
+    bits = ["64" if each.type.startswith("*") else each.type[1:] for each in variant.passed]
+    return (
+        entry is not None
+        and _PARAMETER_BITS.findall(entry["parameters"]) == [*bits, "64", "64"]
+        and int(entry["threads"]) == 32 * kernel.metadata.num_warps
     )

@@ -1,31 +1,22 @@
-"""Loads kernels on a GPU and launches them."""
+"""Loads kernels on a GPU."""
 
 import functools
-import logging
-import threading
-import time
-import warnings
-from collections.abc import Callable
-from operator import itemgetter
-from typing import Any, NamedTuple
+from collections.abc import Sequence
 
 import torch
+import triton
 from triton.compiler import ASTSource, CompiledKernel
 
-from ..plans.plan import Decline, Launch, Passed, Plan, Pointer, Scalar, Variant, leaves
-from .compiler import compile_variant
+from ..plans.plan import Decline, Plan, Variant
+from .compiler import compile_variant, is_launched_plainly
+from .launchers import DriverLauncher, Launcher, PythonLauncher
+
+DEVICE_TYPE = "cuda"
 
 _OLDEST_CAPABILITY = 80
 
 # What torch.compile's own code allocates with. It skips the dispatcher, which saves microseconds.
-_allocate = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
-
-_log = logging.getLogger("torch_tritonops")
-_lock = threading.Lock()
-
-# Never evicted: a captured CUDA graph may launch a kernel long after its plan is gone. None marks
-# a variant that failed, which is not tried again.
-_loaded: dict[tuple[Variant, int], CompiledKernel | None] = {}
+_allocate_here = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
 
 
 def check_device(device: torch.device) -> None:
@@ -35,46 +26,19 @@ def check_device(device: torch.device) -> None:
         raise Decline("the GPU is older than sm_80")
 
 
-def bind(
-    plan: Plan, dtype: torch.dtype, device: torch.device
-) -> Callable[[list[int], torch.Tensor | None], torch.Tensor]:
-    """Every kernel is loaded before any runs, so a failure leaves nothing half written."""
-    index, sizes, strides = device.index, plan.sizes, plan.strides
-    launches = [_Bound.of(launch, index) for launch in plan.launches]
-
-    def run(inputs: list[int], out: torch.Tensor | None) -> torch.Tensor:
-        if torch._C._cuda_getDevice() != index:
-            with torch.cuda.device(index):
-                return run(inputs, out)
-        if out is None:
-            out = _allocate(sizes, strides, dtype)
-        addresses = (*inputs, out.data_ptr())
-        stream = torch._C._cuda_getCurrentRawStream(index)
-        for launcher, handles, pointers, scalars in launches:
-            launcher(stream, *handles, *pointers(addresses), *scalars)
-        return out
-
-    return run
+def load(variant: Variant, device: torch.device, by_driver: bool) -> Launcher:
+    kernel = compile_variant(variant, _capability(device.index))
+    with torch.cuda.device(device):
+        if by_driver and is_launched_plainly(kernel, variant):
+            return _driver_launcher(kernel, device.index)
+        return _python_launcher(kernel, variant, device.index)
 
 
-class _Bound(NamedTuple):
-    """A launch with all but its stream and its addresses."""
-
-    launcher: Callable[..., None]
-    handles: tuple[Any, ...]
-    pointers: Callable[[tuple[int, ...]], tuple[int, ...]]
-    scalars: tuple[int, ...]
-
-    @classmethod
-    def of(cls, launch: Launch, index: int) -> "_Bound":
-        kernel = _load(launch.variant, index)
-        arguments = [leaf for _, leaf in leaves(launch.arguments)]
-        return cls(
-            functools.partial(kernel.run, launch.programs, 1, 1),
-            (kernel.function, kernel.packed_metadata, None, None, None),  # no launch hooks
-            itemgetter(*(leaf.slot for leaf in arguments if isinstance(leaf, Pointer))),
-            tuple(leaf.value for leaf in arguments if isinstance(leaf, Scalar)),
-        )
+def allocate(plan: Plan, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    if torch._C._cuda_getDevice() != device.index:
+        return torch.empty_strided(plan.sizes, plan.strides, dtype=dtype, device=device)
+    output: torch.Tensor = _allocate_here(plan.sizes, plan.strides, dtype)
+    return output
 
 
 @functools.cache
@@ -83,42 +47,26 @@ def _capability(index: int) -> int:
     return 10 * major + minor
 
 
-def _load(variant: Variant, index: int) -> CompiledKernel:
-    if (variant, index) not in _loaded:
-        with _lock:
-            if (variant, index) not in _loaded:
-                _try_loading(variant, index)
-    kernel = _loaded[variant, index]
-    if kernel is None:
-        raise Decline("the kernel could not be compiled or loaded")
-    return kernel
+def _driver_launcher(kernel: CompiledKernel, index: int) -> DriverLauncher:
+    """This spares the launcher that Triton 3.6 would build with the C compiler for each kernel."""
+    shared_bytes, utilities = kernel.metadata.shared, triton.runtime.driver.active.utils
+    _, function, *_ = utilities.load_binary(kernel.name, kernel.kernel, shared_bytes, index)
+    return DriverLauncher(function, 32 * kernel.metadata.num_warps, shared_bytes)
 
 
-def _try_loading(variant: Variant, index: int) -> None:
-    name, start = variant.kernel.__name__, time.perf_counter()
-    try:
-        _loaded[variant, index] = _compile_and_load(variant, index)
-    except Exception as error:  # Triton, the C compiler and the cache each fail in their own way
-        first_failure = None not in _loaded.values()
-        _loaded[variant, index] = None
-        _log.debug("could not compile or load %s", name, exc_info=True)
-        if first_failure:
-            warnings.warn(
-                "torch_tritonops could not compile or load a kernel, so the calls that need it "
-                f"run natively. {type(error).__name__}: {error}",
-                RuntimeWarning,
-                stacklevel=1,
-            )
-    else:
-        _log.debug("compiled %s in %.2f s", name, time.perf_counter() - start)
-
-
-def _compile_and_load(variant: Variant, index: int) -> CompiledKernel:
-    kernel = compile_variant(variant, _capability(index))
+def _python_launcher(kernel: CompiledKernel, variant: Variant, index: int) -> PythonLauncher:
     # Triton builds a kernel's launcher from its source's signature. One without the constants and
     # the nesting describes the same binary, and is quicker to call.
-    passed = [leaf.type for _, leaf in leaves(variant.parameters) if isinstance(leaf, Passed)]
-    kernel.src = ASTSource(variant.kernel, {str(at): type for at, type in enumerate(passed)})
-    with torch.cuda.device(index):
-        kernel._init_handles()
-    return kernel
+    signature = {str(at): each.type for at, each in enumerate(variant.passed)}
+    kernel.src = ASTSource(variant.kernel, signature)
+    run = kernel.run
+
+    def launch(programs: int, arguments: Sequence[int]) -> None:
+        if torch._C._cuda_getDevice() != index:
+            with torch.cuda.device(index):
+                return launch(programs, arguments)
+        stream = torch._C._cuda_getCurrentRawStream(index)
+        handles = kernel.function, kernel.packed_metadata, None, None, None  # no launch hooks
+        run(programs, 1, 1, stream, *handles, *arguments)
+
+    return launch

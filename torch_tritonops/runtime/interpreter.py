@@ -1,54 +1,52 @@
 """Runs kernels in Triton's interpreter, on CPU memory."""
 
-import threading
-from collections.abc import Callable
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 import triton.language as tl
 
-from ..plans.plan import Launch, Plan, Pointer, Scalar, map_leaves
+from ..locks import fork_safe_lock
+from ..plans.plan import Passed, Plan, Variant, map_leaves
+from .launchers import Launcher
+
+DEVICE_TYPE = "cpu"
 
 _NUMPY_TYPES = {"i32": "int32", "u32": "uint32", "i64": "int64"}
 
 # The interpreter keeps its program id in a global, and patches `triton.language` while it runs.
-_lock = threading.Lock()
+_lock = fork_safe_lock()
 
 
 def check_device(device: torch.device) -> None:
     """Any CPU will do."""
 
 
-def bind(
-    plan: Plan, dtype: torch.dtype, device: torch.device
-) -> Callable[[list[int], torch.Tensor | None], torch.Tensor]:
-    def run(inputs: list[int], out: torch.Tensor | None) -> torch.Tensor:
-        if out is None:
-            out = torch.empty_strided(plan.sizes, plan.strides, dtype=dtype, device=device)
-        for launch in plan.launches:
-            _interpret(launch, [*inputs, out.data_ptr()])
-        return out
-
-    return run
+def load(variant: Variant, device: torch.device, by_driver: bool) -> Launcher:
+    return functools.partial(_interpret, variant)
 
 
-def _interpret(launch: Launch, addresses: list[int]) -> None:
+def allocate(plan: Plan, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    return torch.empty_strided(plan.sizes, plan.strides, dtype=dtype, device=device)
+
+
+def _interpret(variant: Variant, programs: int, arguments: Sequence[int]) -> None:
     # Only the interpreter needs NumPy, which is no dependency of this package.
     import numpy
     from triton.runtime.interpreter import TensorHandle
 
+    values = dict(zip(variant.passed, arguments, strict=True))
+
     # Typed values rather than tensors and ints: the kernel gets exactly the types that it has on a
     # GPU, and nothing calls back into ATen.
     def typed(leaf: Any) -> Any:
-        if isinstance(leaf, Pointer):
-            name, data = "*" + leaf.element, numpy.array([addresses[leaf.slot]], numpy.uint64)
-        elif isinstance(leaf, Scalar):
-            name, data = leaf.type, numpy.array([leaf.value], _NUMPY_TYPES[leaf.type])
-        else:
+        if not isinstance(leaf, Passed):
             return tl.constexpr(leaf)
-        dtype = tl.str_to_ty(name, None)
-        return tl.tensor(TensorHandle(data, dtype), dtype)
+        stored_as = "uint64" if leaf.type.startswith("*") else _NUMPY_TYPES[leaf.type]
+        dtype = tl.str_to_ty(leaf.type, None)
+        return tl.tensor(TensorHandle(numpy.array([values[leaf]], stored_as), dtype), dtype)
 
     # A GPU is silent about inf - inf and overflow, and so is PyTorch.
     with _lock, numpy.errstate(all="ignore"):
-        launch.kernel[(launch.programs,)](*map_leaves(typed, launch.arguments))
+        variant.kernel[(programs,)](*map_leaves(typed, variant.parameters))

@@ -1,0 +1,109 @@
+"""What a call costs on the host, beside PyTorch with no override registered."""
+
+import functools
+import random
+import statistics
+import time
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+
+import torch_tritonops as tto
+from torch_tritonops.dispatch import routes
+
+from .cases import WORKLOADS, Case, copy_case, window_cases
+from .timing import Settings, in_turns, without_overrides
+
+_GEOMETRY = (3, 1, 1, 1)
+SMALL = (
+    Case("im2col", "small", "float32", (1, 3, 16, 16), _GEOMETRY),
+    Case("col2im", "small", "float32", (1, 27, 256), ((16, 16), *_GEOMETRY)),
+    Case("unsqueeze_copy", "small", "float32", (16, 16), (0,)),
+)
+
+_TURNS = 301
+_NEW_SHAPES = 200
+
+
+def measure_host() -> dict[str, Any]:
+    """Call this before any kernel is loaded: that is what makes `compile=False` decline."""
+    passed_on = {case.op: _added_to_a_native_call(case) for case in SMALL}
+    return {
+        "ops": {
+            case.op: _small_call(case) | passed_on[case.op] | {"new_shape": _new_shape(case.op)}
+            for case in SMALL
+        },
+        "block": _block(),
+    }
+
+
+def _small_call(case: Case) -> dict[str, float]:
+    call = functools.partial(case.function(), case.make_input())
+    with tto.enable() as report:
+        turns = in_turns(call, {"aten": without_overrides, "ours": tto.enable}, _TURNS)
+    if report[case.op].declined:
+        raise RuntimeError(f"{case.name} did not run our kernel:\n{report}")
+    return {
+        "aten": _median(turn["aten"] for turn in turns),
+        "ours": _median(turn["ours"] for turn in turns),
+        "ratio": _median(turn["ours"] / turn["aten"] for turn in turns),
+    }
+
+
+def _added_to_a_native_call(case: Case) -> dict[str, float]:
+    call = functools.partial(case.function(), case.make_input())
+    declining = functools.partial(tto.enable, compile=False)
+    settings: Settings = {
+        "aten": without_overrides,
+        "declined": declining,
+        "off": _registered_but_off,
+    }
+    with declining() as report:
+        turns = in_turns(call, settings, _TURNS)
+    if report[case.op].accelerated or not report[case.op].declined:
+        raise RuntimeError(f"{case.name} was not declined:\n{report}")
+    return {key: _median(turn[key] - turn["aten"] for turn in turns) for key in ("declined", "off")}
+
+
+def _registered_but_off() -> AbstractContextManager[Any]:
+    with tto.enable():
+        return tto.disable()
+
+
+def _block() -> float:
+    def enter_and_leave() -> None:
+        with tto.enable():
+            pass
+
+    turns = in_turns(enter_and_leave, {"block": nullcontext}, _TURNS)
+    return _median(turn["block"] for turn in turns)
+
+
+def _new_shape(op: str) -> float:
+    """The whole of a call whose plan is not cached, at its mean over random sizes."""
+    calls: list[Callable[[], object]] = []
+    for pixel in random.Random(0).sample(range(40 * 40), _NEW_SHAPES):
+        shape = [2, 16, 16 + pixel // 40, 16 + pixel % 40]
+        window = {**WORKLOADS["windows"][pixel % 6], "shape": shape}
+        copy = {"name": "permuted", "shape": shape, "permute": (0, 2, 3, 1)}
+        cases = *window_cases(window, "float32"), copy_case(copy, "float32")
+        case = next(case for case in cases if case.op == op)
+        calls.append(functools.partial(case.function(), case.make_input()))
+
+    def one_pass() -> float:
+        routes.choose().forget_plans()
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for call in calls:
+            call()
+        return 1e6 * (time.perf_counter() - start) / len(calls)
+
+    with tto.enable():
+        one_pass()  # compiles
+        return _median(one_pass() for _ in range(21))
+
+
+def _median(values: Iterable[float]) -> float:
+    return round(statistics.median(values), 2)

@@ -1,0 +1,69 @@
+"""From a call's description to its plan. Both routes ask here, on a miss in their caches."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from ..layout import VECTOR_BYTES
+from ..ops.record import Op, Operand
+from ..plans.plan import Decline, Plan, Request
+from ..runtime import INTERPRETED, backend
+from ..warn import warn_once
+
+PLAN_CACHE_SIZE = 8192
+
+OVERLAP = "out overlaps an input"
+"""The one reason to decline that no key can hold, and so the routes look for it on every call."""
+
+_log = logging.getLogger("torch_tritonops")
+
+
+def plan_call(
+    op: Op,
+    force: bool,
+    deterministic: bool,
+    arguments: Sequence[Any],
+    operands: Sequence[Operand],
+    out: Operand | None,
+) -> Plan | str:
+    """The plan, or the reason to decline. `operands` has every tensor of the call, `out` too."""
+    try:
+        _check_operands(op, operands, out)
+        alignment = VECTOR_BYTES if out is None else out.layout.alignment
+        plan = op.lower(Request(force, INTERPRETED, alignment, deterministic), *arguments)
+        if out is not None:
+            _check_out(out, plan)
+    except Decline as decline:
+        _log.debug("declined %s%s: %s", op.name, arguments, decline)
+        return str(decline)
+    except Exception as error:  # a fault of ours must not stop a program that PyTorch can run
+        _log.debug("could not plan %s%s", op.name, arguments, exc_info=True)
+        warn_once(
+            "planning",
+            f"torch_tritonops failed to plan {op.name}{arguments}, so such calls run natively. "
+            f"This is a bug. {type(error).__name__}: {error}",
+        )
+        return "planning failed"
+    _log.debug("new plan for %s%s", op.name, arguments)
+    return plan
+
+
+def _check_operands(op: Op, operands: Sequence[Operand], out: Operand | None) -> None:
+    _, dtype, device, _ = operands[0]
+    if out is not None and (out.dtype != dtype or out.device != device):
+        raise Decline("out has another dtype or device")
+    if dtype not in op.dtypes:
+        raise Decline(f"{dtype} is not supported")
+    for operand in operands:
+        if operand.device != device:
+            raise Decline("the tensors are on different devices")
+        if operand.lazy and 0 not in operand.layout.sizes:
+            raise Decline("a tensor's values are not in its memory")
+    backend.check_device(device)
+
+
+def _check_out(out: Operand, plan: Plan) -> None:
+    if out.layout.sizes != plan.sizes:
+        raise Decline("out has to be resized")
+    if not out.layout.is_contiguous:
+        raise Decline("out is not contiguous")
