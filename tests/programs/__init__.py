@@ -1,0 +1,1 @@
+"""Programs that tests start. They import no other test code, and know nothing of pytest."""

@@ -1,0 +1,62 @@
+"""What this machine has, and whether each op works on it."""
+
+import importlib.metadata
+import platform
+
+import torch
+import triton
+
+from ..dispatch import routes, verify
+from ..dispatch.switch import enable, is_enabled
+from ..ops import OPS
+from ..ops.record import Op
+from ..runtime import INTERPRETED, backend
+
+
+def doctor() -> int:
+    """The status is 1 if an op fails. Having no GPU is no failure: an image's build has none."""
+    _show("torch_tritonops", _own_version())
+    _show("Python", platform.python_version())
+    _show("torch", torch.__version__)
+    _show("Triton", triton.__version__)
+    can_run = INTERPRETED or torch.cuda.is_available()
+    _show("device", _devices() if can_run else "no GPU, so every op runs natively")
+
+    route = routes.choose()
+    verify.wanted = True
+    results = {name: _check(op) if can_run else "not checked" for name, op in OPS.items()}
+    _show("gate", route.description)  # only now does it know whether it can launch the kernels
+    for name, result in results.items():
+        _show(name, result)
+    return int(any(result.startswith("FAILED") for result in results.values()))
+
+
+def _show(label: str, value: str) -> None:
+    print(f"{label:<16} {value}", flush=True)
+
+
+def _own_version() -> str:
+    installed = importlib.metadata.distributions(name="torch-tritonops")
+    return next((each.version for each in installed), "from a checkout")
+
+
+def _devices() -> str:
+    if INTERPRETED:
+        return "the CPU, in Triton's interpreter"
+    gpus = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
+    return ", ".join(f"{gpu.name} (sm_{gpu.major}{gpu.minor})" for gpu in gpus)
+
+
+def _check(op: Op) -> str:
+    shape, *arguments = op.example
+    with enable(include=op.name, force=True) as report:
+        if not is_enabled(op.name):
+            return "off, by TORCH_TRITONOPS_EXCLUDE"
+        try:
+            tensor = torch.randn(shape, device=backend.DEVICE_TYPE)
+            getattr(torch.ops.aten, op.name)(tensor, *arguments)
+        except Exception as error:
+            return f"FAILED: {type(error).__name__}: {error}"
+    if not report[op.name].accelerated:
+        return f"FAILED: it ran natively: {', '.join(report[op.name].declined)}"
+    return "ok"
