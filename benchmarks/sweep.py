@@ -4,6 +4,7 @@ import functools
 import math
 import statistics
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -48,6 +49,7 @@ _WINDOWS: dict[str, tuple[dict[str, Any], Shape]] = {
     "3x3 one plane": (_square(3, 1, 1), lambda n: [1, 1, math.isqrt(n // 9), math.isqrt(n // 9)]),
     "3x3 stride 2": (_square(3, 2, 1), lambda n: _images(4 * n // 9)),
     "7x7": (_square(7, 1, 3), lambda n: _images(n // 49)),
+    "15x15": (_square(15, 1, 7), lambda n: _images(n // 225)),
     "patches of 16": (_square(16, 16), lambda n: _images(n, smallest=16)),
     "one window": (_square(7, 1), lambda n: [1, n // 49, 7, 7]),
     "audio frames": (_along_rows(400, 160), lambda n: [1, 1, 1, max(n * 160 // 400, 400)]),
@@ -60,6 +62,7 @@ _COPIES: dict[str, tuple[Shape, View]] = {
     "dense": (lambda n: [n // 16 * 16], lambda x: x),
     "dense, odd length": (lambda n: [n | 1], lambda x: x),
     "dense, misaligned": (lambda n: [n // 16 * 16 + 1], lambda x: x[1:]),
+    "dense, misaligned and odd": (lambda n: [n // 16 * 16], lambda x: x[1:]),
     "every other": (lambda n: [n, 2], lambda x: x[:, 0]),
     "sliced rows": (lambda n: [math.isqrt(n), math.isqrt(n) + 3], lambda x: x[:, 3:]),
     "transposed": (lambda n: [math.isqrt(n)] * 2, lambda x: x.T),
@@ -72,7 +75,11 @@ _COPIES: dict[str, tuple[Shape, View]] = {
 def _window_case(op: str, name: str, dtype: str, elements: int) -> Case:
     geometry, shape = _WINDOWS[name]
     workload = {"name": name, "shape": shape(elements), "dilation": (1, 1), "layout": "contiguous"}
-    return next(case for case in window_cases(workload | geometry, dtype) if case.op == op)
+    case = next(case for case in window_cases(workload | geometry, dtype) if case.op == op)
+    if op == "col2im" and "layout" in geometry:
+        batch, rows, windows = case.shape
+        return replace(case, shape=(batch, windows, rows), view=lambda columns: columns.mT)
+    return case
 
 
 def _copy_case(op: str, name: str, dtype: str, elements: int) -> Case:
@@ -85,7 +92,7 @@ SERIES: dict[str, Series] = {
     for op, make, names, dtypes in (
         ("im2col", _window_case, _WINDOWS, ("float32", "bfloat16")),
         ("col2im", _window_case, _WINDOWS, ("float32", "bfloat16")),
-        ("unsqueeze_copy", _copy_case, _COPIES, ("float32", "uint8")),
+        ("unsqueeze_copy", _copy_case, _COPIES, ("float32", "bfloat16", "uint8")),
     )
     for name in names
     for dtype in dtypes

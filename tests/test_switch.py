@@ -155,8 +155,8 @@ def test_a_backward_is_accelerated_only_inside_the_block():
 
 
 def test_force_overrules_a_decline_for_speed():
-    tensor = random_tensor((2**18 + 2,))[1:]
-    reason = "ATen is faster for a dense copy that is not aligned to 16 bytes"
+    tensor = random_tensor((5 * 2**20 + 1,), torch.float16)
+    reason = "ATen is faster for a large dense copy that is not in whole 4-byte words"
     with declined("unsqueeze_copy", reason):
         torch.unsqueeze_copy(tensor, 0)
     with accelerated("unsqueeze_copy"):

@@ -19,8 +19,9 @@ _TRANSPOSE_TILES = {1: (128, 128), 2: (64, 128), 4: (64, 64), 8: (32, 64)}
 # the fewest ends.
 _UNALIGNED_TILE = (32, 256)
 
-# Below this a copy takes as long as its launch, whichever kernel runs it.
-_SMALL_BYTES = 2**20
+# In the benchmark's sweep a dense copy with stores of under 4 bytes wins by its quicker launch up
+# to this size, and beyond it loses to ATen's memcpy.
+_NARROW_COPY_BYTES = 10 * 2**20
 
 
 def plan_copy(layout: Layout, request: Request) -> Plan:
@@ -28,9 +29,9 @@ def plan_copy(layout: Layout, request: Request) -> Plan:
     if 0 in layout.sizes:
         return Plan(layout.sizes, strides, ())
     span = layout.span
-    ragged = math.gcd(span, layout.alignment, request.output_alignment) < VECTOR_BYTES
-    if ragged and span > _SMALL_BYTES and layout.is_contiguous and not request.force:
-        raise Decline("ATen is faster for a dense copy that is not aligned to 16 bytes")
+    narrow = math.gcd(span, request.output_alignment) < 4
+    if narrow and span > _NARROW_COPY_BYTES and layout.is_contiguous and not request.force:
+        raise Decline("ATen is faster for a large dense copy that is not in whole 4-byte words")
     dims = tuple(map(Dim, layout.sizes, layout.strides, strides))[::-1]
     launch = launch_copy(dims, Source(layout.itemsize, layout.alignment), request)
     return Plan(layout.sizes, strides, (launch,))
