@@ -1,5 +1,6 @@
 """Living in PyTorch's dispatcher: its traps, and the features that sit above an override."""
 
+import contextlib
 import os
 from unittest import mock
 
@@ -139,6 +140,13 @@ def test_the_plan_cache_keeps_the_most_recently_used():
     assert planned == [*range(PLAN_CACHE_SIZE + 1), 1]
 
 
+def test_an_empty_output_whose_sizes_overflow_is_declined():
+    side = 2**30
+    image = torch.empty_strided((0, 1, side, side), (0, 0, 0, 0), device=DEVICE)
+    with declined("im2col", "the sizes are too large"), contextlib.suppress(RuntimeError):
+        F.unfold(image, side // 2)
+
+
 def test_a_plan_is_not_reused_in_deterministic_mode(image):
     lower = mock.Mock(side_effect=Decline("never"))
     with lowered_by("im2col", lower), tto.enable():
@@ -246,6 +254,22 @@ def test_dynamo_does_not_trace_into_an_override(image):
         result = torch.compile(lambda x: torch.cos(eager(torch.sin(x))), backend=backend)(image)
     assert graphs == [[torch.sin], [torch.cos]]
     assert_same_bits(result, image.sin().cos()[None])
+
+
+def test_the_switch_inside_compiled_code_is_silent():
+    output = run_script("""
+        def model(image):
+            tto.install(include="col2im")
+            with tto.enable() as report:
+                columns = F.unfold(image.sin(), 2)
+            return columns, report["im2col"].accelerated, tto.report()["im2col"].accelerated
+
+        compiled = torch.compile(model, backend="eager")
+        warnings.simplefilter("error", UserWarning)
+        for _ in range(2):
+            print(*compiled(torch.ones(1, 1, 3, 3, device=DEVICE))[1:])
+    """)
+    assert output == "1 1\n1 2\n"
 
 
 def test_compile_with_a_full_graph(image):

@@ -169,10 +169,10 @@ def test_cached_calls_go_on_while_another_thread_keeps_the_gil(compile):
         run(10)
         thread = threading.Thread(target=run, args=(100_000,))
         thread.start()
-        while calls() == 10:
+        while calls() < 100:  # past the first turn, whose `x` Python owns
             time.sleep(0.001)
         sys.setswitchinterval(1000)
-        deadline = time.monotonic() + 120
+        deadline = time.monotonic() + 60
         while calls() < 100_010 and time.monotonic() < deadline:
             pass
         print(calls())

@@ -118,6 +118,12 @@ def test_a_damaged_cache_is_rebuilt(compiler, damage):
     assert (compiler.builds, len(list(binary.parent.glob("*.so")))) == (2, 1)
 
 
+def test_a_cached_gate_that_this_machine_cannot_load_is_rebuilt(compiler):
+    build.cache_folder().mkdir(parents=True)
+    (build.cache_folder() / f"{build._digest(b'foreign')}.so").write_bytes(b"foreign")
+    assert (run_script(PROGRAM), compiler.builds) == ("on\n", 1)
+
+
 def test_a_full_cache_needs_no_compiler(compiler, tmp_path):
     build.find_or_build()
     moved = (tmp_path / "a cache").rename(tmp_path / "elsewhere")

@@ -31,6 +31,9 @@ def plan_call(
         _check_operands(op, operands, out)
         alignment = VECTOR_BYTES if out is None else out.layout.alignment
         plan = op.lower(Request(force, INTERPRETED, alignment, deterministic), *arguments)
+        # A launch checks its own sizes. An empty output has none, and its other dims may be huge.
+        if not plan.launches and max(plan.sizes + plan.strides, default=0) >= 2**63:
+            raise Decline("the sizes are too large")
         if out is not None:
             _check_out(out, plan)
     except Decline as decline:

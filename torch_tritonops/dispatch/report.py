@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from ..ops import OPS
 from . import routes
 from .routes import Tally
+from .untraced import untraced
 
 
 def _snapshot() -> Tally:
-    return routes.chosen.tally() if routes.chosen else {}
+    return untraced(routes.chosen.tally) if routes.chosen else {}
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from ..warn import warn_once
 from . import routes, verify
 from .report import Report, open_report
 from .setting import Setting
+from .untraced import untraced
 
 Names = str | Iterable[str] | None
 _Parameters = ParamSpec("_Parameters")
@@ -41,6 +42,12 @@ class Scope:
         self._open: list[tuple[object, Report]] = []
 
     def __enter__(self) -> Report:
+        return untraced(self._enter)
+
+    def __exit__(self, *exception: object) -> None:
+        untraced(self._exit)
+
+    def _enter(self) -> Report:
         setting = _make_ready(self._setting)
         block, report = object(), open_report()
         with _lock:
@@ -49,7 +56,7 @@ class Scope:
             _publish()
         return report
 
-    def __exit__(self, *exception: object) -> None:
+    def _exit(self) -> None:
         with _lock:
             block, report = self._open.pop()
             del _blocks[block]
@@ -90,12 +97,12 @@ def install(
 
     The arguments are those of `enable`. A second call replaces the first.
     """
-    _install(_make_ready(_select(include, exclude, force, compile)))
+    untraced(_install, _select(include, exclude, force, compile))
 
 
 def uninstall() -> None:
     """Undo `install()`. Blocks that are open stay as they are."""
-    _install(Setting())
+    untraced(_install, Setting())
 
 
 def is_enabled(op: str | None = None) -> bool:
@@ -110,6 +117,7 @@ def supported_ops() -> tuple[str, ...]:
 
 def _install(setting: Setting) -> None:
     global _installed
+    setting = _make_ready(setting)
     with _lock:
         _installed = setting
         _publish()
@@ -157,7 +165,7 @@ def _can_run() -> bool:
     has_gpu = _has_gpu()
     if INTERPRETED == has_gpu:
         message = _INTERPRETER_BESIDE_A_GPU if has_gpu else _NO_GPU
-        warn_once("device", message, stacklevel=4)  # the caller of enable or install
+        warn_once("device", message, stacklevel=8)  # the caller of enable or install
     return INTERPRETED or has_gpu
 
 

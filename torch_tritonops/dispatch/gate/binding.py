@@ -85,7 +85,7 @@ class Gate:
         if isinstance(kernel.launcher, DriverLauncher):
             return int(self._native.add_driver_kernel(kernel.pointers, *kernel.launcher))
         if not INTERPRETED:
-            self.description += ", but launching through Python: Triton's convention is unknown"
+            self.description = "on, but launching through Python: this Triton is not recognised"
             warn_once(
                 "convention",
                 "torch_tritonops does not recognise how this Triton launches its kernels, so "

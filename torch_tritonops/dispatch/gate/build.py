@@ -35,7 +35,16 @@ _log = logging.getLogger("torch_tritonops")
 
 def load_gate() -> ModuleType:
     """Raises `OSError` or `ImportError` where there can be no gate."""
-    spec = importlib.util.spec_from_file_location("tritonops_gate", find_or_build())
+    if cached := _intact_binary(cache_folder()):
+        try:
+            return _import(cached)
+        except ImportError:  # built on a machine with another C++ runtime
+            cached.unlink(missing_ok=True)
+    return _import(find_or_build())
+
+
+def _import(binary: Path) -> ModuleType:
+    spec = importlib.util.spec_from_file_location("tritonops_gate", binary)
     assert spec is not None
     assert spec.loader is not None
     module = importlib.util.module_from_spec(spec)
