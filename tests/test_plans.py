@@ -1,5 +1,6 @@
 """What the planner chooses for a GPU. `EXPECTTEST_ACCEPT=1` rewrites the snapshot."""
 
+import contextlib
 import math
 import random
 
@@ -9,8 +10,10 @@ from expecttest import assert_expected_inline
 from benchmarks.cases import WORKLOADS, all_cases, window_cases
 from benchmarks.host import SMALL
 from benchmarks.sweep import SERIES, points
+from torch_tritonops.layout import Layout
 from torch_tritonops.ops import OPS
-from torch_tritonops.plans.plan import Passed, leaves
+from torch_tritonops.plans.copy import plan_copy
+from torch_tritonops.plans.plan import Decline, Passed, Request, leaves
 
 from .support.planning import element_of, launch_of, meta, plan_for, tile_of
 
@@ -137,3 +140,21 @@ def test_every_small_geometry_and_layout_has_a_plan():
             strides = [choose([0, 1, 1, 2, 64]) for _ in shape]
             shape, _, (launch,) = plan_for(op, meta(2**40).as_strided(shape, strides), *arguments)
             assert launch.programs > 0
+
+
+@pytest.mark.parametrize(
+    ("elements", "itemsize", "source", "target", "declined"),
+    [
+        (10**8 + 1, 1, 16, 16, True),
+        (10**8 + 1, 2, 16, 16, True),
+        (10**8, 1, 16, 2, True),
+        (10**8 + 1, 4, 16, 16, False),
+        (10**8 + 1, 1, 1, 16, False),
+        (10**7 + 1, 1, 16, 16, False),
+    ],
+)
+def test_which_dense_copies_are_left_to_memcpy(elements, itemsize, source, target, declined):
+    layout, request = Layout((elements,), (1,), itemsize, source), Request(output_alignment=target)
+    assert plan_copy(layout, request._replace(force=True)).launches
+    with pytest.raises(Decline, match="ATen is faster") if declined else contextlib.nullcontext():
+        plan_copy(layout, request)

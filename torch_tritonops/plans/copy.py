@@ -19,22 +19,27 @@ _TRANSPOSE_TILES = {1: (128, 128), 2: (64, 128), 4: (64, 64), 8: (32, 64)}
 # the fewest ends.
 _UNALIGNED_TILE = (32, 256)
 
-# In the benchmark's sweep a dense copy with stores of under 4 bytes wins by its quicker launch up
-# to this size, and beyond it loses to ATen's memcpy.
-_NARROW_COPY_BYTES = 10 * 2**20
+# Up to here even the narrowest dense copy beats ATen's memcpy, by its quicker launch.
+_LAUNCH_BOUND_ELEMENTS = 3 * 2**22
 
 
 def plan_copy(layout: Layout, request: Request) -> Plan:
     strides = c_contiguous_stride(layout.sizes)
     if 0 in layout.sizes:
         return Plan(layout.sizes, strides, ())
-    span = layout.span
-    narrow = math.gcd(span, request.output_alignment) < 4
-    if narrow and span > _NARROW_COPY_BYTES and layout.is_contiguous and not request.force:
+    if not request.force and _loses_to_memcpy(layout, request.output_alignment):
         raise Decline("ATen is faster for a large dense copy that is not in whole 4-byte words")
     dims = tuple(map(Dim, layout.sizes, layout.strides, strides))[::-1]
     launch = launch_copy(dims, Source(layout.itemsize, layout.alignment), request)
     return Plan(layout.sizes, strides, (launch,))
+
+
+def _loses_to_memcpy(layout: Layout, target_alignment: int) -> bool:
+    """From the benchmark's sweep. ATen's dense copy is slow too where only its source is skewed."""
+    elements = math.prod(layout.sizes)
+    if elements <= _LAUNCH_BOUND_ELEMENTS or not layout.is_contiguous:
+        return False
+    return target_alignment < 4 or (elements * layout.itemsize % 4 != 0 and layout.alignment >= 4)
 
 
 def launch_copy(dims: Dims, source: Source, request: Request) -> Launch:
