@@ -155,7 +155,7 @@ def test_a_backward_is_accelerated_only_inside_the_block():
 
 
 def test_force_overrules_a_decline_for_speed():
-    tensor = random_tensor((5 * 2**20 + 1,), torch.float16)
+    tensor = random_tensor((3 * 2**22 + 1,), torch.float16)
     reason = "ATen is faster for a large dense copy that is not in whole 4-byte words"
     with declined("unsqueeze_copy", reason):
         torch.unsqueeze_copy(tensor, 0)
@@ -258,13 +258,16 @@ def test_the_logger_tells_of_new_plans_only(caplog):
 
 def test_importing_does_nothing_and_enabling_is_silent():
     output = run_script("""
+        import sys
+
         print(torch.cuda.is_initialized(), "tritonops" in torch._C._dispatch_dump("aten::im2col"))
         warnings.simplefilter("error")
         with tto.enable():
             F.unfold(torch.ones(1, 1, 3, 3, device=DEVICE), 2)
         print("tritonops" in torch._C._dispatch_dump("aten::im2col"), tto.report()["im2col"])
+        print("torch._dynamo" in sys.modules)  # it takes seconds to import
     """)
-    assert output == "False False\nTrue Counts(accelerated=1, declined={})\n"
+    assert output == "False False\nTrue Counts(accelerated=1, declined={})\nFalse\n"
 
 
 WARNED_ONCE = """

@@ -165,7 +165,7 @@ def _can_run() -> bool:
     has_gpu = _has_gpu()
     if INTERPRETED == has_gpu:
         message = _INTERPRETER_BESIDE_A_GPU if has_gpu else _NO_GPU
-        warn_once("device", message, stacklevel=8)  # the caller of enable or install
+        warn_once("device", message, stacklevel=6)  # the caller of enable or install
     return INTERPRETED or has_gpu
 
 

@@ -1,17 +1,21 @@
-"""Keeping torch.compile out of the switch."""
+"""Keeping torch.compile out of this package's Python."""
 
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import Any, TypeVar
 
-from torch._compile import _disable_dynamo
+import torch
 
-_Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 
 
-@_disable_dynamo  # unlike `torch.compiler.disable`, it imports Dynamo only when called
-def untraced(
-    function: Callable[_Parameters, _Result], *args: _Parameters.args, **kwargs: _Parameters.kwargs
-) -> _Result:
-    """Call `function` as plain Python. Dynamo would try to trace it, and warn that it cannot."""
+def untraced(function: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> _Result:
+    """Call `function` as plain Python, also from inside a compiled region."""
     return function(*args, **kwargs)
+
+
+# What `torch.compiler.disable` achieves, without the seconds that it takes to import Dynamo: the
+# tracer does not inline this function, and the frame hook skips it and all that it calls.
+untraced._torchdynamo_disable = True  # type: ignore[attr-defined]
+_hook: Any = torch._C._dynamo.eval_frame
+_skip = _hook._FrameAction.SKIP
+_hook.set_code_exec_strategy(untraced.__code__, _hook._FrameExecStrategy(_skip, _skip))

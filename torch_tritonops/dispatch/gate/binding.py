@@ -4,8 +4,6 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
 from ...locks import fork_safe_lock
 from ...ops.record import Op, Operand
 from ...plans.plan import Decline
@@ -16,6 +14,7 @@ from ...warn import warn_once
 from .. import verify
 from ..planning import OVERLAP, PLAN_CACHE_SIZE, plan_call
 from ..setting import Setting
+from ..untraced import untraced
 from .build import load_gate
 
 _lock = fork_safe_lock()
@@ -32,9 +31,8 @@ class Gate:
     def register(self, op: Op) -> None:
         with _lock:
             if op not in self._registered:
-                # Dynamo would otherwise trace into a miss that happens in a compiled region.
-                answer = torch.compiler.disable(functools.partial(self._answer, op))
-                compare = torch.compiler.disable(functools.partial(verify.compare, op))
+                answer = functools.partial(untraced, self._answer, op)
+                compare = functools.partial(untraced, verify.compare, op)
                 names = [f"aten::{each}".partition(".")[::2] for each in op.overloads]
                 self._native.override(op.name, names, answer, compare)
                 self._registered.add(op)
@@ -91,5 +89,5 @@ class Gate:
                 "torch_tritonops does not recognise how this Triton launches its kernels, so "
                 "launches pass through Python, with the same results but some microseconds slower.",
             )
-        launcher = torch.compiler.disable(kernel.launcher)
+        launcher = functools.partial(untraced, kernel.launcher)
         return int(self._native.add_python_kernel(kernel.pointers, launcher))

@@ -1,5 +1,6 @@
 """The kernels that stand in the dispatcher, and their way back to the native ones."""
 
+import functools
 import threading
 import warnings
 from collections import Counter
@@ -14,6 +15,7 @@ from ...ops.record import Op
 from ...runtime import backend
 from .. import verify
 from ..setting import Setting
+from ..untraced import untraced
 from .calls import look_up, prepare
 
 _DISPATCH_KEY = backend.DEVICE_TYPE.upper()
@@ -91,8 +93,7 @@ class _Override:
         name = f"aten::{self._overload}"
         self._native = torch.library.get_kernel(name, _DISPATCH_KEY)
         self.library = torch.library.Library("aten", "IMPL")
-        # Dynamo would otherwise trace into an override that runs eagerly in a compiled region.
-        kernel = torch.compiler.disable(self._call)
+        kernel = functools.partial(untraced, self._call)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
             self.library.impl(self._overload, kernel, _DISPATCH_KEY, allow_override=True)
