@@ -66,6 +66,6 @@ def check(function: Callable[[], torch.Tensor], expected: torch.Tensor, toleranc
     torch.cuda.empty_cache()
     torch.full((expected.nbytes,), 0xFF, dtype=torch.uint8, device="cuda")
     result = function()
-    error = (result.float() - expected.float()).norm() / expected.float().norm()
-    if result.shape != expected.shape or not error <= tolerance:
-        raise RuntimeError(f"wrong result: its relative error is {error:.3g}")
+    error, size = (result.float() - expected.float()).norm(), expected.float().norm()
+    if result.shape != expected.shape or not error <= tolerance * size:
+        raise RuntimeError(f"wrong result: its relative error is {error / size:.3g}")
