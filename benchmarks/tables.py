@@ -91,7 +91,7 @@ def first_use(results: Results) -> str:
     cold, cached = results["first_use"]["cold"], results["first_use"]["cached"]
     labels = {"install": "`install()` or the first `enable()`"}
     labels |= {op: f"then the first {title}" for op, title in OP_TITLES.items()}
-    rows = [[labels[step], f"{cold[step]:.2f}", f"{cached[step]:.2f}"] for step in cold]
+    rows = [[labels[step], f"{cold[step]:.3f}", f"{cached[step]:.3f}"] for step in cold]
     return markdown(["step", "empty caches, s", "full caches, s"], rows)
 
 

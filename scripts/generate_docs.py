@@ -26,6 +26,9 @@ def regenerate(page: str) -> str:
         "machine": "Measured on an {gpu} with torch {torch} and Triton {triton}.".format(**RESULTS),
         "summary": tables.summary(RESULTS),
         "overheads": tables.overheads(RESULTS),
+        "host": tables.host(RESULTS),
+        "first_use": tables.first_use(RESULTS),
+        "sweep": tables.sweep(RESULTS),
         "cases": tables.cases(RESULTS),
     }
     return _BLOCK.sub(lambda match: f"{match[1]}{blocks[match[2]]}\n{match[3]}", page)
