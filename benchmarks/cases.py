@@ -1,5 +1,6 @@
 """The workloads, as calls that can be timed."""
 
+import functools
 import json
 import math
 from collections.abc import Callable, Iterator
@@ -9,6 +10,7 @@ from typing import Any
 
 import torch
 
+from torch_tritonops.dispatch.report import Report
 from torch_tritonops.layout import Window
 
 WORKLOADS = json.loads(Path(__file__).with_name("workloads.json").read_text())
@@ -42,6 +44,14 @@ class Case:
         }
         function, arguments = functions[self.op], self.arguments
         return lambda tensor: function(tensor, *arguments)
+
+    def call(self) -> Callable[[], torch.Tensor]:
+        """The function, on one input that is made now."""
+        return functools.partial(self.function(), self.make_input())
+
+    def check_accelerated(self, report: Report) -> None:
+        if report[self.op].declined or not report[self.op].accelerated:
+            raise RuntimeError(f"{self.name} did not run our kernel:\n{report}")
 
 
 def window_cases(workload: dict[str, Any], dtype: str) -> Iterator[Case]:

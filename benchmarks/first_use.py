@@ -3,7 +3,6 @@
 Run as a module, this is that process.
 """
 
-import functools
 import json
 import os
 import subprocess
@@ -32,9 +31,7 @@ def measure_first_use() -> dict[str, dict[str, float]]:
 
 
 def _seconds_for_each_step() -> dict[str, float]:
-    steps = {"install": tto.install} | {
-        case.op: functools.partial(case.function(), case.make_input()) for case in SMALL
-    }
+    steps = {"install": tto.install} | {case.op: case.call() for case in SMALL}
     seconds = {}
     for name, step in steps.items():
         start = time.perf_counter()

@@ -40,11 +40,10 @@ def measure_host() -> dict[str, Any]:
 
 
 def _small_call(case: Case) -> dict[str, float]:
-    call = functools.partial(case.function(), case.make_input())
+    call = case.call()
     with tto.enable() as report:
         turns = in_turns(call, {"aten": without_overrides, "ours": tto.enable}, _TURNS)
-    if report[case.op].declined:
-        raise RuntimeError(f"{case.name} did not run our kernel:\n{report}")
+    case.check_accelerated(report)
     return {
         "aten": _median(turn["aten"] for turn in turns),
         "ours": _median(turn["ours"] for turn in turns),
@@ -53,7 +52,7 @@ def _small_call(case: Case) -> dict[str, float]:
 
 
 def _added_to_a_native_call(case: Case) -> dict[str, float]:
-    call = functools.partial(case.function(), case.make_input())
+    call = case.call()
     declining = functools.partial(tto.enable, compile=False)
     settings: Settings = {
         "aten": without_overrides,
@@ -90,7 +89,7 @@ def _new_shape(op: str) -> float:
         copy = {"name": "permuted", "shape": shape, "permute": (0, 2, 3, 1)}
         cases = *window_cases(window, "float32"), copy_case(copy, "float32")
         case = next(case for case in cases if case.op == op)
-        calls.append(functools.partial(case.function(), case.make_input()))
+        calls.append(case.call())
 
     def one_pass() -> float:
         routes.choose().forget_plans()

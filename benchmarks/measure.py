@@ -29,8 +29,7 @@ def measure(case: Case) -> Times:
     with tto.enable() as report:
         check(call, expected, tolerance=0)
         times |= _both_clocks({"limit": limit, "ours": call})
-    if report[case.op].declined or not report[case.op].accelerated:
-        raise RuntimeError(f"{case.name} did not run our kernel:\n{report}")
+    case.check_accelerated(report)
     return times
 
 

@@ -1,6 +1,5 @@
 """What bandwidth does not show: compiles, memory, and growth with the batch."""
 
-import functools
 import logging
 import logging.handlers
 import random
@@ -84,8 +83,8 @@ def _growth_at_ten_times_the_batch(name: str) -> float:
     with tto.enable():
         times = device_microseconds(
             {
-                "1x": functools.partial(case.function(), case.make_input()),
-                "10x": functools.partial(case.function(), larger.make_input()),
+                "1x": case.call(),
+                "10x": larger.call(),
             }
         )
     return round(times["10x"] / times["1x"], 2)

@@ -117,13 +117,12 @@ def measure_series(series: str) -> dict[str, dict[str, float]]:
 
 def _measure_point(case: Case) -> dict[str, float]:
     """Our wall time over ATen's, and where we decline, what our kernel's would have been."""
-    call = functools.partial(case.function(), case.make_input())
+    call = case.call()
     with without_overrides():
         expected = call()
     with tto.enable(force=True) as forced:
         check(call, expected, tolerance=0)
-    if forced[case.op].declined:
-        raise RuntimeError(f"{case.name} did not run our kernel:\n{forced}")
+    case.check_accelerated(forced)
     settings: Settings = {"aten": without_overrides, "ours": tto.enable}
     with tto.enable() as report:
         call()
