@@ -26,13 +26,14 @@ _Fields = tuple[Any, ...]
 class Prepared:
     plan: Plan
     arguments: tuple[Any, ...]
-    operands: list[Operand]
+    first: Operand
+    spans: list[int]  # the bytes that each input reaches, if there is an `out` to overlap
     kernels: list[Kernel] | None = None  # None until all are loaded, so that none runs alone
 
     def run(self, addresses: list[int], out: torch.Tensor | None) -> torch.Tensor:
         assert self.kernels is not None
         if out is None:
-            out = backend.allocate(self.plan, self.operands[0].dtype, self.operands[0].device)
+            out = backend.allocate(self.plan, self.first.dtype, self.first.device)
             addresses = [*addresses, out.data_ptr()]
         for kernel, launch in zip(self.kernels, self.plan.launches, strict=True):
             arguments = list(kernel.arrange(launch.values))
@@ -66,7 +67,7 @@ def prepare(
     if isinstance(prepared, str):
         return prepared
     if prepared.kernels is None:
-        device = prepared.operands[0].device
+        device = prepared.first.device
         try:
             prepared.kernels = [
                 load(launch.variant, device, setting.compile, by_driver=False)
@@ -75,8 +76,8 @@ def prepare(
         except Decline as decline:
             return str(decline)
     if out is not None:
-        for address, operand in zip(addresses, prepared.operands, strict=False):
-            if max(address, start) < min(address + operand.layout.span, start + out.nbytes):
+        for address, span in zip(addresses, prepared.spans, strict=True):
+            if max(address, start) < min(address + span, start + out.nbytes):
                 return OVERLAP
         addresses.append(start)
     return prepared, addresses
@@ -95,7 +96,10 @@ def look_up(
     out = None if target is None else Operand.of(*target)
     arguments, operands = (*inputs, *others), inputs if out is None else [*inputs, out]
     plan = plan_call(op, force, deterministic, arguments, operands, out)
-    return plan if isinstance(plan, str) else Prepared(plan, arguments, operands)
+    if isinstance(plan, str):
+        return plan
+    spans = [] if out is None else [operand.layout.span for operand in inputs]
+    return Prepared(plan, arguments, inputs[0], spans)
 
 
 def _describe(tensor: torch.Tensor, address: int) -> _Fields:
