@@ -46,7 +46,7 @@ def test_a_layout_agrees_with_torch(shape, data):
 
 def visits(dims):
     turns = itertools.product(*(range(dim.size) for dim in reversed(dims)))
-    steps = [(dim.source, dim.target, dim.position(0)) for dim in reversed(dims)]
+    steps = [(dim.source, dim.target, dim.positions[0]) for dim in reversed(dims)]
     return [
         [
             sum(turn * step[side] for turn, step in zip(each, steps, strict=True))

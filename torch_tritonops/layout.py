@@ -63,9 +63,6 @@ class Dim(NamedTuple):
     positions: tuple[int, ...] = ()
     fixed: bool = False
 
-    def position(self, coordinate: int) -> int:
-        return self.positions[coordinate] if coordinate < len(self.positions) else 0
-
     def resized(self, size: int, fixed: bool = False) -> "Dim":
         return Dim(size, self.source, self.target, self.positions, fixed)
 

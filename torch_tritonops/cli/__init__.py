@@ -4,7 +4,7 @@ import argparse
 import os
 
 from ..dispatch import verify
-from ..dispatch.switch import install, supported_ops
+from ..dispatch.switch import install, split_names, supported_ops
 from .doctor import doctor
 from .run import run
 
@@ -28,7 +28,7 @@ def main() -> int:
         runner.add_argument(
             option,
             metavar="OPS",
-            type=_op_names,
+            type=split_names,
             action="extend",
             help=f"{verb} these, separated by commas: {', '.join(supported_ops())}",
         )
@@ -50,7 +50,3 @@ def main() -> int:
     except ValueError as error:
         runner.error(str(error))
     return run(program, is_module=options.module, with_report=options.report)
-
-
-def _op_names(text: str) -> list[str]:
-    return text.replace(",", " ").split()

@@ -115,6 +115,11 @@ def supported_ops() -> tuple[str, ...]:
     return tuple(OPS)
 
 
+def split_names(text: str) -> list[str]:
+    """Ops as a variable or an option lists them."""
+    return text.replace(",", " ").split()
+
+
 def _install(setting: Setting) -> None:
     global _installed
     setting = _make_ready(setting)
@@ -157,7 +162,7 @@ def _make_ready(setting: Setting) -> Setting:
 
 def _excluded_by_environment() -> frozenset[str]:
     variable = "TORCH_TRITONOPS_EXCLUDE"
-    names = os.environ.get(variable, "").replace(",", " ").split()
+    names = split_names(os.environ.get(variable, ""))
     return _checked(None if "all" in names else names, variable)
 
 

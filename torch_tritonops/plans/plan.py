@@ -16,8 +16,12 @@ from ..layout import VECTOR_BYTES
 class Passed:
     """An argument that a kernel takes at run time: entry `index` of a launch's values."""
 
-    type: str  # Triton's name for it; a pointer's starts with *
+    type: str  # Triton's name for it
     index: int
+
+    @property
+    def is_pointer(self) -> bool:
+        return self.type.startswith("*")
 
 
 passed = functools.cache(Passed)

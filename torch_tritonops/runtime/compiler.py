@@ -44,7 +44,7 @@ def is_launched_plainly(kernel: CompiledKernel, variant: Variant) -> bool:
     if any(getattr(kernel.metadata, name, None) != value for name, value in _PLAIN.items()):
         return False
     entry = _ENTRY.search(kernel.asm.get("ptx", ""))
-    bits = ["64" if each.type.startswith("*") else each.type[1:] for each in variant.passed]
+    bits = ["64" if each.is_pointer else each.type[1:] for each in variant.passed]
     return (
         entry is not None
         and _PARAMETER_BITS.findall(entry["parameters"]) == [*bits, "64", "64"]

@@ -43,7 +43,7 @@ def _interpret(variant: Variant, programs: int, arguments: Sequence[int]) -> Non
     def typed(leaf: Any) -> Any:
         if not isinstance(leaf, Passed):
             return tl.constexpr(leaf)
-        stored_as = "uint64" if leaf.type.startswith("*") else _NUMPY_TYPES[leaf.type]
+        stored_as = "uint64" if leaf.is_pointer else _NUMPY_TYPES[leaf.type]
         dtype = tl.str_to_ty(leaf.type, None)
         return tl.tensor(TensorHandle(numpy.array([values[leaf]], stored_as), dtype), dtype)
 

@@ -64,7 +64,7 @@ def _try_loading(variant: Variant, device: torch.device, by_driver: bool) -> Non
         )
     else:
         passed = variant.passed
-        pointers = tuple(at for at, each in enumerate(passed) if each.type.startswith("*"))
+        pointers = tuple(at for at, each in enumerate(passed) if each.is_pointer)
         arrange = itemgetter(*(each.index for each in passed))
         _loaded[variant, device] = Kernel(launcher, arrange, pointers)
         _log.debug("compiled %s in %.2f s", name, time.perf_counter() - start)
