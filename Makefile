@@ -1,8 +1,11 @@
 # Each target uses the active Python if that has what it needs, and otherwise sets up .venv.
-.PHONY: demo test test-gate test-python lint bench docs
+.PHONY: demo demo-indexed test test-gate test-python lint bench docs
 
 demo:
 	@scripts/python-with demo "timm matplotlib" examples/quickstart.py
+
+demo-indexed:
+	@scripts/python-with demo numpy examples/graph_and_experts.py
 
 PYTEST = scripts/python-with test "pytest xdist expecttest hypothesis numpy matplotlib setuptools" \
 	-m pytest -n auto --maxprocesses 16 $(ARGS)

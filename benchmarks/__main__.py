@@ -15,10 +15,12 @@ import triton
 from tqdm import tqdm
 
 from . import measure, sweep, tables
-from .cases import Case, all_cases
+from .case import Case
+from .cases import all_cases
 from .first_use import measure_first_use
 from .host import measure_host
 from .overheads import measure_overheads
+from .series import SERIES
 
 # In the order in which they run: `host` and `overheads` need kernels that are not loaded yet.
 _TABLES = {
@@ -45,7 +47,7 @@ def main() -> None:
     parts = options.parts or (["cases"] if options.filter else list(_TABLES))
     matches = (options.filter or re.compile("")).search
     cases = [case for case in all_cases() if matches(case.name)]
-    series = list(filter(matches, sweep.SERIES))
+    series = list(filter(matches, SERIES))
     if ("cases" in parts and not cases) or ("sweep" in parts and not series):
         parser.error("nothing matches; a name looks like im2col/resnet_56/bfloat16")
     if not torch.cuda.is_available():

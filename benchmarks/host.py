@@ -13,14 +13,18 @@ import torch
 import torch_tritonops as tto
 from torch_tritonops.dispatch import routes
 
-from .cases import WORKLOADS, Case, copy_case, window_cases
+from .case import Case
+from .cases import WORKLOADS, copy_case, window_cases
+from .indexed import READS, indexed_case
 from .timing import Settings, in_turns, without_overrides
 
+_INDEXED = *READS, "scatter", "scatter_add", "index_add", "index_copy", "index_put"
 _GEOMETRY = (3, 1, 1, 1)
 SMALL = (
     Case("im2col", "small", "float32", (1, 3, 16, 16), _GEOMETRY),
     Case("col2im", "small", "float32", (1, 27, 256), ((16, 16), *_GEOMETRY)),
     Case("unsqueeze_copy", "small", "float32", (16, 16), (0,)),
+    *(indexed_case(op, "small", "float32", [16, 16], 0, 8) for op in _INDEXED),
 )
 
 _TURNS = 301
@@ -87,7 +91,8 @@ def _new_shape(op: str) -> float:
         shape = [2, 16, 16 + pixel // 40, 16 + pixel % 40]
         window = {**WORKLOADS["windows"][pixel % 6], "shape": shape}
         copy = {"name": "permuted", "shape": shape, "permute": (0, 2, 3, 1)}
-        cases = *window_cases(window, "float32"), copy_case(copy, "float32")
+        indexed = indexed_case(op, "rows", "float32", [2000, 16], 0, 1 + pixel)
+        cases = *window_cases(window, "float32"), copy_case(copy, "float32"), indexed
         case = next(case for case in cases if case.op == op)
         calls.append(case.call())
 

@@ -7,7 +7,9 @@ import torch
 
 import torch_tritonops as tto
 
-from .cases import Case, case_named
+from .case import Case, Function, Inputs
+from .cases import case_named
+from .indexed import ORDERED
 from .timing import Functions, device_microseconds, wall_microseconds, without_overrides
 
 Times = dict[str, dict[str, float]]
@@ -15,34 +17,42 @@ Times = dict[str, dict[str, float]]
 
 
 def measure(case: Case) -> Times:
-    tensor, function = case.make_input(), case.function()
-    call, compiled = functools.partial(function, tensor), functools.partial(_compile(case), tensor)
+    inputs, function, compiled = case.make_inputs(), case.function(), _compile(case)
+    call = functools.partial(function, *inputs)
 
-    with without_overrides():
-        expected = call()
-        check(call, expected, tolerance=0)
-        # torch.compile folds with atomic adds in the output's dtype.
-        check(compiled, expected, tolerance=0.02 if case.op == "col2im" else 0)
-        times = _both_clocks({"aten": call, "compile": compiled})
+    with case.mode():
+        with without_overrides():
+            expected, tolerance = case.expected(inputs)
+            if compiled:
+                # torch.compile folds with atomic adds in the output's dtype.
+                check(case, compiled, inputs, expected, 0.02 if case.op == "col2im" else tolerance)
+        with tto.enable(force=True) as report:
+            check(case, function, inputs, expected, tolerance)
+        case.check_accelerated(report)
 
-    limit = _limit(tensor.untyped_storage().nbytes() + expected.nbytes)
-    with tto.enable() as report:
-        check(call, expected, tolerance=0)
-        times |= _both_clocks({"limit": limit, "ours": call})
-    case.check_accelerated(report)
+        rivals = {"compile": functools.partial(compiled, *inputs)} if compiled else {}
+        with without_overrides():
+            times = _both_clocks({"aten": call, **rivals})
+        limits = {name: _limit(size) for name, size in case.limits(inputs, expected).items()}
+        with tto.enable() as report:
+            times |= _both_clocks({**limits, "ours": call})
+    times["ours"]["declined"] = bool(report[case.op].declined)
     return times
 
 
 def warm_caches(name: str) -> None:
     """Leave the case's kernels in the caches on disk, for another process to find."""
     case = case_named(name)
-    tensor = case.make_input()
-    _compile(case)(tensor)
-    with tto.enable():
-        case.function()(tensor)
+    inputs = case.make_inputs()
+    if compiled := _compile(case):
+        compiled(*inputs)
+    with case.mode(), tto.enable(force=True):
+        case.function()(*inputs)
 
 
-def _compile(case: Case) -> Callable[[torch.Tensor], torch.Tensor]:
+def _compile(case: Case) -> Function | None:
+    if case.workload.endswith(ORDERED):
+        return None  # it would use atomics, or else call ATen
     torch.compiler.reset()  # or the shapes of earlier cases would count as recompiles
     return torch.compile(case.function(), dynamic=False, fullgraph=True)
 
@@ -58,13 +68,15 @@ def _both_clocks(functions: Functions) -> Times:
     return {name: {"device": device[name], "wall": wall[name]} for name in functions}
 
 
-def check(function: Callable[[], torch.Tensor], expected: torch.Tensor, tolerance: float) -> None:
-    function()  # compiling may allocate
+def check(
+    case: Case, function: Function, inputs: Inputs, expected: torch.Tensor, tolerance: float
+) -> None:
+    case.result(function, inputs)  # compiling may allocate
     # A recycled block often holds the right answer already. With no other block cached, the
     # poisoned one is the one to be recycled.
     torch.cuda.empty_cache()
-    torch.full((expected.nbytes,), 0xFF, dtype=torch.uint8, device="cuda")
-    result = function()
-    error, size = (result.float() - expected.float()).norm(), expected.float().norm()
+    torch.full((expected.numel() * inputs[0].itemsize,), 0xFF, dtype=torch.uint8, device="cuda")
+    result, exact = case.result(function, inputs), expected.to(torch.result_type(expected, 1.0))
+    error, size = (result - exact).norm(dtype=torch.float64), exact.norm(dtype=torch.float64)
     if result.shape != expected.shape or not error <= tolerance * size:
-        raise RuntimeError(f"wrong result: its relative error is {error / size:.3g}")
+        raise RuntimeError(f"{case.name} is wrong: its relative error is {error / size:.3g}")

@@ -15,7 +15,9 @@ import triton
 
 import torch_tritonops as tto
 
-from .cases import WORKLOADS, Case, case_named, window_cases
+from .case import Case
+from .cases import WORKLOADS, case_named, window_cases
+from .tables import group_of
 from .timing import device_microseconds, without_overrides
 
 
@@ -45,7 +47,7 @@ def _compiles_for_many_sizes(workload: str, count: int = 200) -> int:
         for pixel in pixels:
             shape = [2, template["shape"][1], 32 + pixel // 400, 32 + pixel % 400]
             for case in window_cases({**template, "shape": shape}, "bfloat16"):
-                case.function()(case.make_input())
+                case.call()()
     return len(compiles)
 
 
@@ -58,22 +60,24 @@ def _first_call_seconds(kernel: tuple[int, int]) -> dict[str, float]:
     with tto.enable(), tempfile.TemporaryDirectory() as empty, triton.knobs.cache.scope():
         triton.knobs.cache.dir = empty
         for case in window_cases(workload, "float32"):
-            tensor, start = case.make_input(), time.perf_counter()
-            case.function()(tensor)
+            call, start = case.call(), time.perf_counter()
+            call()
             seconds[case.op] = round(time.perf_counter() - start, 2)
     return seconds
 
 
 def _peak_memory(cases: list[Case]) -> dict[str, float]:
-    """For each op, the most memory that any case holds at once, over the size of its result."""
+    """For each group, the most memory that any case takes at once, over the size of its result."""
     worst: dict[str, float] = {}
     for case in cases:
-        tensor = case.make_input()
+        call = case.call()
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_stats()["requested_bytes.all.current"]
-        size = case.function()(tensor).nbytes
+        with case.mode():
+            size = call().nbytes
         peak = torch.cuda.memory_stats()["requested_bytes.all.peak"] - before
-        worst[case.op] = max(worst.get(case.op, 0), round(peak / size, 2))
+        group = group_of(case.name)
+        worst[group] = max(worst.get(group, 0), round(peak / size, 2))
     return worst
 
 

@@ -1,5 +1,6 @@
 """The benchmark's results as Markdown tables."""
 
+import re
 import statistics
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -8,6 +9,13 @@ Results = dict[str, Any]
 
 CONTENDERS = {"aten": "ATen", "compile": "torch.compile", "ours": "ours"}
 OP_TITLES = {"im2col": "unfold", "col2im": "fold", "unsqueeze_copy": "strided copy"}
+GROUPS = {
+    **{title: op for op, title in OP_TITLES.items()},
+    "indexed read": "gather|index_select",
+    "indexed sum": "(index|scatter)_add/[^,]*$",
+    "ordered sum": ".*, ordered",
+}
+"""A pattern for the names of each group's cases."""
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> str:
@@ -15,31 +23,47 @@ def markdown(header: Sequence[str], rows: Iterable[Sequence[object]], text_colum
     return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in [header, rule, *rows])
 
 
-def efficiencies(results: Results, op: str, contender: str) -> dict[str, float]:
-    """The limit's device time over the contender's, by workload and dtype."""
+def group_of(case: str) -> str:
+    return next(title for title, pattern in GROUPS.items() if re.match(pattern, case))
+
+
+def efficiencies(
+    results: Results, group: str, contender: str, limit: str = "limit"
+) -> dict[str, float]:
+    """The limit's device time over the contender's, by case."""
     return {
-        name.removeprefix(op + "/"): times["limit"]["device"] / times[contender]["device"]
+        name: times.get(limit, times["limit"])["device"] / times[contender]["device"]
         for name, times in results["cases"].items()
-        if name.startswith(op + "/")
+        if group_of(name) == group and contender in times
     }
 
 
 def summary(results: Results) -> str:
     rows = []
-    for op, title in OP_TITLES.items():
-        values = {name: list(efficiencies(results, op, name).values()) for name in CONTENDERS}
+    for group in GROUPS:
+        values = {name: list(efficiencies(results, group, name).values()) for name in CONTENDERS}
         if values["ours"]:
             gains = [ours / aten for ours, aten in zip(values["ours"], values["aten"], strict=True)]
-            cells = (_mean_and_worst(each) for each in values.values())
-            rows.append([title, *cells, _mean_and_worst(gains)])
+            rows.append([group, *map(_mean_and_worst, [*values.values(), gains])])
     return markdown(["op", *CONTENDERS.values(), "speed-up over ATen"], rows)
+
+
+def by_elements(results: Results) -> str:
+    """The reads against a limit that counts the chosen elements, and not their whole sectors."""
+    values = (efficiencies(results, "indexed read", name, "elements") for name in CONTENDERS)
+    cells = [_mean_and_worst(list(each.values())) for each in values]
+    return markdown(["op", *CONTENDERS.values()], [["indexed read, by elements", *cells]])
 
 
 def cases(results: Results) -> str:
     def row(name: str, times: dict[str, dict[str, float]]) -> list[str]:
-        limit = times["limit"]["device"]
-        clocks = (f"{times[each]['device']:.1f} / {times[each]['wall']:.0f}" for each in CONTENDERS)
-        return [name, f"{limit:.1f}", *clocks, f"{limit / times['ours']['device']:.2f}"]
+        limit, ours = times["limit"]["device"], times["ours"]
+        clocks = (
+            "{device:.1f} / {wall:.0f}".format(**times[each]) if each in times else ""
+            for each in CONTENDERS
+        )
+        efficiency = f"{limit / ours['device']:.2f}" + " (declined)" * bool(ours.get("declined"))
+        return [name, f"{limit:.1f}", *clocks, efficiency]
 
     rows = [row(*case) for case in sorted(results["cases"].items())]
     return markdown(["case", "limit", *CONTENDERS.values(), "efficiency"], rows)
@@ -50,7 +74,7 @@ def overheads(results: Results) -> str:
 
     def compared(label: str, key: str) -> list[list[object]]:
         aten, ours = figures[key]["aten"], figures[key]["ours"]
-        return [[label, OP_TITLES[op], aten[op], ours[op]] for op in ours]
+        return [[label, group, aten[group], ours[group]] for group in ours]
 
     rows = [
         *compared("largest peak memory over the output's size", "peak_memory"),
@@ -71,17 +95,17 @@ def overheads(results: Results) -> str:
 def host(results: Results) -> str:
     by_op = results["host"]["ops"]
     labels = {
-        "aten": "a small call in ATen, us",
-        "ours": "the same call accelerated, us",
-        "ratio": "ours over ATen's",
-        "declined": "added to a declined call, us",
-        "off": "added to a call that is switched off, us",
-        "new_shape": "a call with a new shape, us",
+        "aten": "ATen",
+        "ours": "ours",
+        "ratio": "ratio",
+        "declined": "added if declined",
+        "off": "added if off",
+        "new_shape": "a new shape",
     }
-    rows = [[label, *(by_op[op][key] for op in by_op)] for key, label in labels.items()]
+    rows = [[f"`{op}`", *(figures[key] for key in labels)] for op, figures in by_op.items()]
     mean = statistics.geometric_mean(figures["ratio"] for figures in by_op.values())
     return (
-        markdown(["wall time of", *(OP_TITLES[op] for op in by_op)], rows)
+        markdown(["a small call, us", *labels.values()], rows)
         + f"\n\nThe ratios' geometric mean is {mean:.2f}. Entering and leaving `enable()` takes "
         f"{results['host']['block']:.0f} us."
     )
@@ -90,7 +114,7 @@ def host(results: Results) -> str:
 def first_use(results: Results) -> str:
     cold, cached = results["first_use"]["cold"], results["first_use"]["cached"]
     labels = {"install": "`install()` or the first `enable()`"}
-    labels |= {op: f"then the first {title}" for op, title in OP_TITLES.items()}
+    labels |= {op: f"then the first `{op}`" for op in cold if op not in labels}
     rows = [[labels[step], f"{cold[step]:.3f}", f"{cached[step]:.3f}"] for step in cold]
     return markdown(["step", "empty caches, s", "full caches, s"], rows)
 
@@ -111,5 +135,7 @@ def _point(ratios: dict[str, float]) -> str:
 
 
 def _mean_and_worst(values: list[float]) -> str:
+    if not values:
+        return ""
     digits = 3 if min(values) < 0.01 else 2
     return f"{statistics.geometric_mean(values):.2f} ({min(values):.{digits}f})"

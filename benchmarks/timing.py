@@ -16,6 +16,7 @@ Settings = dict[str, Callable[[], AbstractContextManager[Any]]]
 _ROUNDS = 9
 _ROUND_SECONDS = 0.005
 _TURN_SECONDS = 0.001
+_ENOUGH_MICROSECONDS = 100_000  # calls that take this long between them need no more rounds
 
 
 @contextmanager
@@ -68,8 +69,12 @@ def in_turns(
 
 
 def _medians(functions: Functions, one_round: Callable[[str], float]) -> dict[str, float]:
-    rounds = [{name: one_round(name) for name in functions} for _ in range(_ROUNDS)]
-    return {name: round(statistics.median(each[name] for each in rounds), 2) for name in functions}
+    times: dict[str, list[float]] = {name: [] for name in functions}
+    for _ in range(_ROUNDS):
+        for name, so_far in times.items():
+            if sum(so_far) < _ENOUGH_MICROSECONDS:
+                so_far.append(one_round(name))
+    return {name: round(statistics.median(each), 2) for name, each in times.items()}
 
 
 def _seconds_each(function: Callable[[], object], calls: int) -> float:
@@ -83,7 +88,7 @@ def _seconds_each(function: Callable[[], object], calls: int) -> float:
 
 def _calls_in_a_round(function: Callable[[], object]) -> int:
     function()
-    return max(round(_ROUND_SECONDS / _seconds_each(function, 2)), 2)
+    return max(round(_ROUND_SECONDS / _seconds_each(function, 2)), 1)
 
 
 def _capture(

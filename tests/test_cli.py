@@ -60,13 +60,13 @@ def test_the_exit_status_is_the_programs_and_the_report_comes_anyway(run, ending
     output, errors = run(f"{UNEDITED}work()\n{ending}", "run", "--report", "app.py", status=status)
     assert output == ""
     assert said in errors
-    assert re.search(r"\nim2col +1 +0\ncol2im +1 +0\nunsqueeze_copy +1 +0\n$", errors)
+    assert re.search(r"\nim2col +1 +0\ncol2im +1 +0\nunsqueeze_copy +1 +0\n", errors)
 
 
 def test_include_and_exclude(run):
     options = "--include", "im2col,col2im", "--exclude=im2col", "--report"
     _, errors = run(UNEDITED + "work()", "run", *options, "app.py")
-    assert re.search(r"\nim2col +0 +0\ncol2im +1 +0\nunsqueeze_copy +0 +0\n$", errors)
+    assert re.search(r"\nim2col +0 +0\ncol2im +1 +0\nunsqueeze_copy +0 +0\n", errors)
 
 
 @pytest.mark.parametrize(
@@ -122,13 +122,15 @@ def _verifying(monkeypatch):
 @pytest.mark.parametrize("info", OPINFOS.values(), ids=OPINFOS)
 def test_verify_accepts_every_dtype_nans_and_out(info):
     for dtype in info.dtypes:
-        make = random_tensor if OPS[info.name].adds or dtype == torch.bool else random_bits
+        adds = info.sums or info.name == "col2im"
+        make = random_tensor if adds or dtype == torch.bool else random_bits
         tensor = make(info.typical.shape, dtype)
-        if OPS[info.name].adds:
+        arguments = info.typical.arguments_like(tensor)
+        if adds and (dtype.is_floating_point or dtype.is_complex):
             tensor[0, 0] = torch.nan
         with accelerated(info.name) as report:
-            result = info.op(tensor, *info.typical.arguments)
-            out = info.op(tensor, *info.typical.arguments, out=torch.empty_like(result))
+            result = info.op(tensor, *arguments)
+            out = info.op(tensor, *arguments, out=torch.empty_like(result))
         assert report[info.name].accelerated == 2
         assert_same_bits(out, result)
     assert verify.compared == 2 * len(info.dtypes)
@@ -137,14 +139,27 @@ def test_verify_accepts_every_dtype_nans_and_out(info):
 @pytest.mark.usefixtures("_verifying")
 @pytest.mark.parametrize("info", OPINFOS.values(), ids=OPINFOS)
 def test_verify_sees_an_out_that_was_not_written(info):
-    tensor, lower = random_tensor(info.typical.shape), OPS[info.name].lower
-    out = torch.zeros_like(info.op(tensor, *info.typical.arguments))
+    inputs, lower = info.inputs(info.typical), OPS[info.name].lower
+    out = torch.zeros_like(info.op(*inputs))
     with (
         lowered_by(info.name, lambda *arguments: lower(*arguments)._replace(launches=())),
         accelerated(),
         pytest.raises(verify.MismatchError, match=info.name),
     ):
-        info.op(tensor, *info.typical.arguments, out=out)
+        info.op(*inputs, out=out)
+
+
+@pytest.mark.usefixtures("_verifying")
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+def test_verify_allows_for_any_order_of_writes_and_sums_in_place(dtype):
+    table, source = random_tensor((4, 16), dtype)[:, ::2], random_tensor((300, 8), dtype)
+    ids = torch.randint(3, (300,), device=DEVICE)
+    with accelerated("index_add", "index_copy", "index_put", "scatter", "scatter_add"):
+        table.index_add_(0, ids, source, alpha=0.3).index_copy_(0, ids, source)
+        table.index_put_((ids,), source).index_put_((ids,), source, accumulate=True)
+        spread = ids[:, None].expand(300, 8)
+        table.scatter_(0, spread, source).scatter_add_(0, spread, source)
+    assert verify.compared == 6
 
 
 @pytest.mark.gpu
@@ -164,7 +179,8 @@ def test_doctor(run):
     assert lines["torch"] == torch.__version__
     assert ("sm_" if DEVICE == "cuda" else "interpreter") in lines["device"]
     assert lines["gate"] == routes.choose().description
-    assert [lines[op] for op in OPS] == ["ok", "off, by TORCH_TRITONOPS_EXCLUDE", "ok"]
+    assert lines.pop("col2im") == "off, by TORCH_TRITONOPS_EXCLUDE"
+    assert {lines[op] for op in OPS if op != "col2im"} == {"ok"}
 
 
 def test_doctor_without_a_gpu_still_readies_the_gate(run):

@@ -9,7 +9,8 @@ from .support.checks import python, run_script
 
 @pytest.mark.parametrize("capability", [80, 90, 100])
 def test_offline_compiles(capability):
-    kernels = json.loads(python("-m", "tests.support.offline", capability, TRITON_INTERPRET=None))
+    output = python("-m", "tests.support.offline", capability, TRITON_INTERPRET=None)
+    kernels, indexed = json.loads(output)
     assert {facts["index_bits"] for facts in kernels.values()} == {32, 64}
     names = {facts["name"] for facts in kernels.values()}
     assert names == {"tritonops_copy", "tritonops_unfold", "tritonops_fold"}
@@ -21,6 +22,18 @@ def test_offline_compiles(capability):
         # Elsewhere it would mean that Triton passes addresses between threads, which is slow.
         assert not facts["shared_bytes"] or facts["transposed"], name
         assert facts["shared_bytes"] <= 64 * 1024, name
+
+    looking_up = {"gather", "scatter", "scatter_value", "scatter_add", "sort_keys", "offsets"}
+    looking_up |= {"gather_columns"} if capability == 90 else set()
+    others = {"sum_runs", "elect_hubs", "merge_hubs"}
+    assert {facts["name"] for facts in indexed} == {f"tritonops_{n}" for n in looking_up | others}
+    for facts in indexed:
+        name = facts["name"].removeprefix("tritonops_")
+        assert facts["plain"], facts
+        assert facts["asserts"] == (name in looking_up), facts
+        assert not facts["shared_bytes"] or name in others or not facts["planned"], facts
+        if facts["planned"] and name not in ("sort_keys", "elect_hubs", "merge_hubs"):
+            assert max(facts["writes"]) == facts["planned"], facts
 
 
 def test_a_kernel_that_needs_more_than_a_plain_launch_is_recognised():

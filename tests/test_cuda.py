@@ -23,7 +23,7 @@ each_op = pytest.mark.parametrize("info", OPINFOS.values(), ids=OPINFOS)
 @pytest.mark.gpu
 @each_op
 def test_a_side_stream_orders_the_kernel_after_its_input(info):
-    values, arguments = random_tensor(info.typical.shape), info.typical.arguments
+    values, *arguments = info.inputs(info.typical)
     tensor = torch.zeros_like(values)
     with accelerated(info.name):
         info.op(tensor, *arguments)  # loading a kernel may synchronise
@@ -40,14 +40,14 @@ def test_a_side_stream_orders_the_kernel_after_its_input(info):
 def test_a_graph_captures_a_first_call_and_outlives_its_plan(info, monkeypatch):
     monkeypatch.setattr(loader, "_loaded", {})
     forget_plans()
-    tensor, graph = random_tensor(info.typical.shape), torch.cuda.CUDAGraph()
+    (tensor, *arguments), graph = info.inputs(info.typical), torch.cuda.CUDAGraph()
     with accelerated(info.name), torch.cuda.graph(graph):
-        result = info.op(tensor, *info.typical.arguments)
+        result = info.op(tensor, *arguments)
     forget_plans()
     for _ in range(2):
         tensor.normal_()
         graph.replay()
-        assert_same_bits(result, info.reference(tensor, *info.typical.arguments))
+        assert_same_bits(result, info.reference(tensor, *arguments))
 
 
 @pytest.mark.gpu
@@ -55,10 +55,11 @@ def test_a_graph_captures_a_first_call_and_outlives_its_plan(info, monkeypatch):
 @each_op
 def test_a_device_that_is_not_the_current_one(info):
     tensor = random_tensor(info.typical.shape).to("cuda:1")
+    arguments = info.typical.arguments_like(tensor)
     with accelerated(info.name):
-        result = info.op(tensor, *info.typical.arguments)
+        result = info.op(tensor, *arguments)
     assert (result.device, torch.cuda.current_device()) == (tensor.device, 0)
-    assert_same_bits(result, info.reference(tensor, *info.typical.arguments))
+    assert_same_bits(result, info.reference(tensor, *arguments))
 
 
 @pytest.mark.gpu
@@ -89,10 +90,15 @@ def test_compute_sanitizer_finds_nothing():
         tto.install(force=True)
         for info in OPINFOS.values():
             for name, sample in info.samples.items():
-                tensor = random_tensor(sample.shape)
-                info.op(tensor, *sample.arguments)
-                for layout in LAYOUTS.values() if name == "typical" else ():
-                    info.op(layout(tensor.bfloat16()), *sample.arguments)
+                info.op(*info.inputs(sample))
+                tensor, *arguments = info.inputs(sample, torch.bfloat16)
+                for layout in LAYOUTS.values() if name in ("typical", "long_runs") else ():
+                    info.op(layout(tensor), *arguments)
+        ids = (1000 ** torch.rand(2**19 + 3, device=DEVICE)).long()  # with hubs
+        table, terms = random_tensor((1000, 12)), random_tensor((len(ids), 12))
+        table.index_add_(0, ids, terms).index_put_((ids,), terms, accumulate=True)
+        random_tensor((701, 1001)).index_select(1, ids[:5000])
+        tto.functional.offsets(ids[::3], (10, 20, 5), (1, 10, 200))
         torch.cuda.synchronize()
         assert all(each.accelerated and not each.declined for each in tto.report().values())
         """,

@@ -25,7 +25,7 @@ OVERRIDE = """
 
         def override(name, overloads, lower):
             routes.choose()
-            OPS[name] = Op(name, overloads, (torch.float32,), lower, (), ())
+            OPS[name] = Op(name, overloads, (torch.float32,), lower, (), None)
             tto.install(include=name)
 """
 
@@ -97,8 +97,8 @@ def test_the_key_tells_every_kind_of_argument_apart():
                 torch.div(x, x[0], rounding_mode=mode)
             override("block_diag", ("block_diag",), lower)
             torch.block_diag(x, x[0])
-            override("index", ("index.Tensor",), lower)
-            x[:, torch.zeros(4, dtype=torch.int64, device=DEVICE)]
+            override("_unsafe_index", ("_unsafe_index.Tensor",), lower)
+            aten._unsafe_index(x, [None, torch.zeros(4, dtype=torch.int64, device=DEVICE)])
             override("roll", ("roll",), lower)
             x.roll((1, 2), (0, 1)), x.roll(1)
         """

@@ -14,13 +14,14 @@ from .support.tensors import assert_same_bits, random_tensor
 @pytest.mark.parametrize("dim", [0, 1, -1], ids=["batch", "within_a_sample", "fastest"])
 def test_source_offsets_past_2_31(info, dim):
     """Few elements, far apart. On the CPU the pages between them are never touched."""
-    dense = random_tensor(info.typical.shape, torch.bool)
+    dtype = min(info.dtypes, key=lambda dtype: dtype.itemsize)
+    dense, *arguments = info.inputs(info.typical, dtype)
     strides = list(dense.stride())
     strides[dim] = 2**31 // (dense.shape[dim] - 1) + dense.numel()
-    tensor = torch.empty_strided(dense.shape, strides, dtype=torch.bool, device=DEVICE).copy_(dense)
+    tensor = torch.empty_strided(dense.shape, strides, dtype=dtype, device=DEVICE).copy_(dense)
     with accelerated(info.name):
-        result = info.op(tensor, *info.typical.arguments)
-    assert_same_bits(result, info.reference(dense, *info.typical.arguments))
+        result = info.op(tensor, *arguments)
+    assert_same_bits(result, info.reference(dense, *arguments))
 
 
 def test_padding_and_stride_near_2_31():

@@ -1,29 +1,25 @@
 """PyTorch's own OpInfo samples, for the ops that it has them for."""
 
-import pytest
+import json
 
-from .support.checks import run_script
+from .support.checks import python
 from .support.opinfos import OPINFOS
 
-LISTED = {name: info for name, info in OPINFOS.items() if info.op_db_name}
+OTHER_SUBSCRIPTS = {
+    "the index is not int32 or int64",
+    "there is not exactly one index tensor",
+    "the tensors are on different devices",
+}
 
 
-@pytest.mark.parametrize("info", LISTED.values(), ids=LISTED)
-def test_pytorchs_samples(info):
+def test_pytorchs_samples():
     # In a process of its own, because importing op_db freezes torch's backend flags.
-    output = run_script(f"""
-        from torch.testing._internal.common_methods_invocations import op_db
-        from torch_tritonops.ops import OPS
-
-        entry = next(entry for entry in op_db if entry.name == {info.op_db_name!r})
-        assert entry.supported_dtypes(DEVICE) <= set(OPS[{info.name!r}].dtypes)
-        samples = list(entry.sample_inputs(DEVICE, torch.float32))
-        for sample in samples:
-            expected = entry(sample.input, *sample.args, **sample.kwargs)
-            with tto.enable(force=True):
-                result = entry(sample.input, *sample.args, **sample.kwargs)
-            torch.testing.assert_close(result, expected, rtol=0, atol=0, check_stride=True)
-        print(len(samples), tto.report()[{info.name!r}].accelerated)
-    """)
-    samples, accelerated = map(int, output.split())
-    assert accelerated == samples > 0
+    counts = json.loads(python("-m", "tests.programs.op_db"))
+    assert list(counts) == [name for name, info in OPINFOS.items() if info.op_db_name]
+    for name, (calls, accelerated, declined) in counts.items():
+        assert set(declined) <= (OTHER_SUBSCRIPTS if name in ("index", "index_put") else set()), (
+            name
+        )
+        assert accelerated > 0, name
+        # Some of the samples of `x[...]` are views, and some of `scatter` have a `reduce`.
+        assert accelerated + sum(declined.values()) == calls or name in ("index", "scatter"), name

@@ -1,5 +1,6 @@
 """The tests that every op in the table must pass."""
 
+import contextlib
 import warnings
 
 import pytest
@@ -10,12 +11,13 @@ from torch_tritonops.ops import OPS
 
 from .support import DEVICE
 from .support.checks import accelerated, check_against_reference, declined
-from .support.opinfos import COL2IM, IM2COL, OPINFOS, UNSQUEEZE_COPY
+from .support.opinfos import COL2IM, IM2COL, OPINFOS, WITH_OUT
 from .support.tensors import LAYOUTS, assert_same_bits, laid_out, random_bits, random_tensor
 
 VARIED = {"typical", "same_size", "patches", "small_odd_planes", "several_tiles", "three_colours"}
 
 each_op = pytest.mark.parametrize("info", OPINFOS.values(), ids=OPINFOS)
+each_op_with_out = pytest.mark.parametrize("info", WITH_OUT.values(), ids=WITH_OUT)
 
 
 def each(argument, entries):
@@ -30,7 +32,7 @@ def each(argument, entries):
 
 def typical_call(info, dtype=torch.float32):
     """The op as a function of its tensor alone, such a tensor, and the result to expect."""
-    tensor, arguments = random_tensor(info.typical.shape, dtype), info.typical.arguments
+    tensor, *arguments = info.inputs(info.typical, dtype)
     expected = info.reference(tensor, *arguments).to(DEVICE, copy=True).contiguous()
     return (lambda x, **out: info.op(x, *arguments, **out)), tensor, expected
 
@@ -52,9 +54,8 @@ def test_every_op_has_samples_for_all_its_dtypes():
 
 @each("sample", lambda info: info.samples)
 def test_values_and_strides(info, sample):
-    tensor = random_tensor(sample.shape)
-    result = check_against_reference(info, tensor, *sample.arguments)
-    native = info.op(tensor, *sample.arguments)
+    inputs = info.inputs(sample)
+    result, native = check_against_reference(info, *inputs), info.op(*inputs)
     assert result.stride() == native.stride()
     assert result.untyped_storage().nbytes() == result.nbytes
     # ATen's fold on the CPU adds in another order.
@@ -65,19 +66,20 @@ def test_values_and_strides(info, sample):
 @pytest.mark.filterwarnings("ignore:ComplexHalf")
 def test_dtypes(info, dtype):
     tensor = random_tensor(info.typical.shape, dtype)
+    arguments = info.typical.arguments_like(tensor)
     for view in tensor, LAYOUTS["channels_last"](tensor):
-        result = check_against_reference(info, view, *info.typical.arguments)
-        native = info.op(view, *info.typical.arguments)
+        result = check_against_reference(info, view, *arguments)
         if result.is_cuda:
-            assert_same_bits(result, native)
+            assert_same_bits(result, info.op(view, *arguments))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @each("sample", lambda info: {name: info.samples[name] for name in info.samples if name in VARIED})
 def test_layouts(info, sample, layout):
     tensor = LAYOUTS[layout](random_tensor(sample.shape, torch.bfloat16))
-    result = check_against_reference(info, tensor, *sample.arguments)
-    assert result.stride() == info.op(tensor, *sample.arguments).stride()
+    arguments = sample.arguments_like(tensor)
+    result = check_against_reference(info, tensor, *arguments)
+    assert result.stride() == info.op(tensor, *arguments).stride()
 
 
 @each_op
@@ -94,7 +96,7 @@ def test_out_is_written_in_place_and_no_further(info):
         assert out._version > version
 
 
-@each_op
+@each_op_with_out
 def test_out_that_needs_resizing_is_left_to_aten(info):
     function, tensor, expected = typical_call(info)
     native, out = (torch.empty(3, device=DEVICE) for _ in range(2))
@@ -104,7 +106,7 @@ def test_out_that_needs_resizing_is_left_to_aten(info):
     torch.testing.assert_close(out, expected)
 
 
-@each_op
+@each_op_with_out
 def test_out_that_is_not_contiguous_is_left_to_aten(info):
     function, tensor, expected = typical_call(info)
     # ATen may write this `out` as if it were contiguous, so it has room for that.
@@ -114,7 +116,7 @@ def test_out_that_is_not_contiguous_is_left_to_aten(info):
     assert out.stride() == function(tensor, out=native).stride()
 
 
-@each_op
+@each_op_with_out
 def test_overlap_is_checked_on_every_call(info):
     function, tensor, expected = typical_call(info)
     memory = torch.zeros(tensor.numel() + expected.numel(), device=DEVICE)
@@ -122,11 +124,12 @@ def test_overlap_is_checked_on_every_call(info):
     with accelerated(info.name):
         touching = function(source, out=memory[tensor.numel() :].view(expected.shape))
     assert_same_bits(touching, expected)
-    with declined(info.name, "out overlaps an input"):
+    # Some of ATen's kernels refuse it, and some go ahead.
+    with declined(info.name, "out overlaps an input"), contextlib.suppress(RuntimeError):
         function(source, out=memory[tensor.numel() - 4 : -4].view(expected.shape))
 
 
-@each_op
+@each_op_with_out
 @pytest.mark.parametrize(
     "kind",
     [{"dtype": torch.int32}, pytest.param({"device": "cpu"}, marks=pytest.mark.gpu)],
@@ -148,17 +151,19 @@ def test_out_of_the_wrong_kind_raises(info, kind):
 
 @each("sample", lambda info: info.errors)
 @pytest.mark.parametrize("with_out", [False, True], ids=["plain", "out"])
+@pytest.mark.filterwarnings("ignore:An output with one or more elements was resized")
 def test_bad_input_raises_pytorchs_error_and_writes_nothing(info, sample, with_out):
-    tensor, out = random_tensor(sample.shape), torch.full((5,), 7.0, device=DEVICE)
-    keywords = {"out": out} if with_out else {}
+    inputs, outs = info.inputs(sample), torch.full((2, 5), 7.0, device=DEVICE)
+    native_out, out = outs[0].clone(), outs[1].clone()
     with pytest.raises((RuntimeError, IndexError)) as native:
-        info.op(tensor, *sample.arguments, **keywords)
+        info.op(*inputs, **{"out": native_out} if with_out else {})
     with tto.enable(force=True) as report, pytest.raises(native.type) as ours:
-        info.op(tensor, *sample.arguments, **keywords)
+        info.op(*inputs, **{"out": out} if with_out else {})
     assert str(ours.value) == str(native.value)
     assert report[info.name].accelerated == 0
     assert sum(report[info.name].declined.values()) == 1
-    assert out.tolist() == [7.0] * 5
+    assert out.shape == native_out.shape  # ATen may resize it before it finds the fault
+    assert out.flatten()[:5].tolist() == native_out.flatten()[:5].tolist()
 
 
 @pytest.mark.parametrize("info", [IM2COL, COL2IM], ids=["im2col", "col2im"])
@@ -173,28 +178,30 @@ def test_integers_are_refused_as_in_pytorch(info):
 def test_gradients(info):
     function, tensor, _ = typical_call(info, torch.float64)
     tensor.requires_grad_()
+    options = {"fast_mode": True, "nondet_tol": 1e-12}  # atomics add in any order
     with accelerated(info.name):
-        assert torch.autograd.gradcheck(function, tensor, fast_mode=True, check_forward_ad=True)
-        assert torch.autograd.gradgradcheck(function, tensor, fast_mode=True)
+        assert torch.autograd.gradcheck(function, tensor, **options, check_forward_ad=True)
+        assert torch.autograd.gradgradcheck(function, tensor, **options)
 
 
 @each_op
 def test_lazy_negation_and_conjugation(info):
-    _, tensor, _ = typical_call(info, torch.complex64)
-    for lazy in tensor.conj(), tensor.conj().imag:
+    tensor = random_tensor(info.typical.shape, torch.complex64)
+    for lazy in (each for each in (tensor.conj(), tensor.conj().imag) if each.dtype in info.dtypes):
         assert lazy.is_conj() or lazy.is_neg()
+        arguments = info.typical.arguments_like(lazy)
         with accelerated(info.name):
-            result = info.op(lazy, *info.typical.arguments)
-        resolved = lazy.resolve_conj().resolve_neg()
-        assert_same_bits(result, info.reference(resolved, *info.typical.arguments))
+            result = info.op(lazy, *arguments)
+        assert_same_bits(result, info.reference(lazy.resolve_conj().resolve_neg(), *arguments))
 
 
-@pytest.mark.parametrize("info", [IM2COL, UNSQUEEZE_COPY], ids=["im2col", "unsqueeze_copy"])
+@pytest.mark.parametrize("op", ["im2col", "unsqueeze_copy", "gather", "index", "index_copy"])
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.complex128], ids=str)
-def test_moves_keep_every_bit(info, dtype):
+def test_moves_keep_every_bit(op, dtype):
+    info = OPINFOS[op]
     tensor = random_bits(info.typical.shape, dtype)
     tensor.view(torch.uint8)[0, 0] = 0xFF  # NaNs that no arithmetic would produce
-    check_against_reference(info, tensor, *info.typical.arguments)
+    check_against_reference(info, tensor, *info.typical.arguments_like(tensor))
 
 
 def test_fold_adds_in_float32():

@@ -9,13 +9,14 @@ from expecttest import assert_expected_inline
 
 from benchmarks.cases import WORKLOADS, all_cases, window_cases
 from benchmarks.host import SMALL
-from benchmarks.sweep import SERIES, points
+from benchmarks.series import SERIES, points
 from torch_tritonops.layout import Layout
 from torch_tritonops.ops import OPS
 from torch_tritonops.plans.copy import plan_copy
 from torch_tritonops.plans.plan import Decline, Passed, Request, leaves
 
-from .support.planning import element_of, launch_of, meta, plan_for, tile_of
+from .support.indexed_opinfos import INDEXED
+from .support.planning import element_of, launch_of, meta, plan_for, plan_of, tile_of
 
 
 def summary(case):
@@ -32,7 +33,7 @@ def summary(case):
 def test_the_plans_for_the_workloads():
     cases = sorted(all_cases(), key=lambda case: case.op)
     assert_expected_inline(
-        "\n".join(summary(c) for c in cases if c.dtype == "bfloat16"),
+        "\n".join(summary(c) for c in cases if c.dtype == "bfloat16" and c.op not in INDEXED),
         """\
 col2im/volo                        bf16 512x2T   vectors 1/2  warps 4  programs 18816
 col2im/tnt                         bf16 128x16T  vectors 1/8  warps 4  programs 9408
@@ -96,9 +97,10 @@ def test_200_image_sizes_need_at_most_8_kernels_for_unfold_and_fold(workload, dt
 
 def test_a_launch_holds_only_data():
     for case in all_cases():
-        variant, _, values = launch_of(case)
-        assert {type(leaf) for _, leaf in leaves(variant.parameters)} <= {Passed, int, bool, str}
-        assert {type(value) for value in values} == {int}
+        for variant, _, values in plan_of(case).launches:
+            kinds = {type(leaf) for _, leaf in leaves(variant.parameters) if leaf is not None}
+            assert kinds <= {Passed, int, bool, str}
+            assert {type(value) for value in values} == {int}
 
 
 @pytest.mark.parametrize(("stride", "bits"), [(2**31 - 3, 32), (2**31 - 1, 64)])
@@ -115,8 +117,8 @@ def test_every_op_is_in_the_host_benchmark_and_the_sweep():
 def test_a_sweep_has_the_sizes_that_it_claims(series):
     cases = dict(points(series))
     for elements, case in cases.items():
-        tensor = case.make_input("meta")
-        larger = max(tensor.numel(), math.prod(plan_for(case.op, tensor, *case.arguments).sizes))
+        inputs = (tensor.numel() for tensor in case.make_inputs("meta"))
+        larger = max(*inputs, math.prod(plan_of(case).sizes))
         assert elements / 2 <= larger <= elements * 2 or elements < 10_000
     assert max(cases) == 10**8
 
@@ -138,7 +140,9 @@ def test_every_small_geometry_and_layout_has_a_plan():
         )
         for op, arguments in ("im2col", geometry), ("col2im", (size, *geometry)):
             strides = [choose([0, 1, 1, 2, 64]) for _ in shape]
-            shape, _, (launch,) = plan_for(op, meta(2**40).as_strided(shape, strides), *arguments)
+            shape, _, (launch,), *_ = plan_for(
+                op, meta(2**40).as_strided(shape, strides), *arguments
+            )
             assert launch.programs > 0
 
 

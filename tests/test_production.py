@@ -8,7 +8,6 @@ import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
-import torch_tritonops as tto
 from torch_tritonops.runtime import INTERPRETED
 
 from .support import references
@@ -43,7 +42,7 @@ def test_eight_threads_call_ops_while_another_toggles_the_switch():
         with ThreadPoolExecutor(8) as pool:
             threads = [pool.submit(call_ops, *each) for each in zip(images, unfolded)]
             try:
-                while min(counts.accelerated for counts in tto.report().values()) < wanted:
+                while tto.report()["unsqueeze_copy"].accelerated < wanted:
                     assert not any(thread.done() for thread in threads)
                     for switch in tto.enable(), tto.disable(), tto.enable(include="col2im"):
                         with switch:
@@ -233,7 +232,7 @@ def test_a_million_calls_over_50000_shapes_leave_host_memory_flat():
 @pytest.mark.gpu
 def test_the_profiler_shows_our_kernels_by_name_under_their_ops():
     image = random_tensor((2, 3, 4, 6))
-    with accelerated(*tto.supported_ops()), torch.profiler.profile() as profile:
+    with accelerated("im2col", "col2im", "unsqueeze_copy"), torch.profiler.profile() as profile:
         torch.unsqueeze_copy(block(image), 0)
         torch.cuda.synchronize()
     kernels = {event.name: [each.name for each in event.kernels] for event in profile.events()}

@@ -7,12 +7,23 @@ from hypothesis import strategies as st
 
 from torch_tritonops.layout import Window
 from torch_tritonops.plans import arguments as launch_arguments
-from torch_tritonops.plans.fold import Summand, plan_fold
+from torch_tritonops.plans import ordered, packing
+from torch_tritonops.plans.fold import plan_fold
+from torch_tritonops.plans.plan import Summand
 from torch_tritonops.plans.tiling import Tiling
 from torch_tritonops.plans.unfold import plan_unfold
 
+from .support import indexed_opinfos as indexed
 from .support import references
-from .support.checks import accelerated, check_against_reference, forget_plans, lowered_by
+from .support.checks import (
+    accelerated,
+    check_against_reference,
+    deterministic,
+    forget_plans,
+    lowered_by,
+    tensors_among,
+)
+from .support.indexed_opinfos import INDEXED
 from .support.opinfos import COL2IM, IM2COL, OPINFOS, UNSQUEEZE_COPY, Sample, unfolded
 from .support.tensors import LAYOUTS, assert_same_bits, laid_out, random_tensor
 
@@ -24,6 +35,7 @@ DTYPES = st.sampled_from([torch.bool, torch.bfloat16, torch.float32, torch.compl
 def _gpu_tiles(monkeypatch):
     """The interpreter runs the GPU's own tiles here. Each test plans afresh."""
     monkeypatch.setattr(Tiling, "for_interpreter", lambda tiling: tiling)
+    monkeypatch.setattr(packing, "INTERPRETER_TILE", 128)
     forget_plans()
     yield
     forget_plans()
@@ -45,14 +57,19 @@ def images(draw, rank=2):
 
 
 @st.composite
-def tensors(draw, shape, dtypes=DTYPES):
-    tensor = laid_out(
-        random_tensor(shape, draw(dtypes)),
-        order=draw(st.just(range(len(shape))) | st.permutations(range(len(shape)))),
+def relaid(draw, tensor):
+    return laid_out(
+        tensor,
+        order=draw(st.just(range(tensor.ndim)) | st.permutations(range(tensor.ndim))),
         step=draw(st.sampled_from([1, 1, 1, 2])),
         gap=draw(st.sampled_from([0, 0, 1, 4])),
         offset=draw(st.sampled_from([0, 0, 1, 2, 4])),
     )
+
+
+@st.composite
+def tensors(draw, shape, dtypes=DTYPES):
+    tensor = draw(relaid(random_tensor(shape, draw(dtypes))))
     if shape and draw(st.integers(0, 4)) == 4:
         tensor = tensor.narrow(draw(st.integers(0, len(shape) - 1)), 0, 1).expand(shape)
     return tensor
@@ -111,12 +128,51 @@ def test_windows_of_one_and_three_dims(rank, data):
 )
 def test_the_samples_with_gpu_tiles(op, name):
     info, sample = OPINFOS[op], OPINFOS[op].samples[name]
-    check_against_reference(info, random_tensor(sample.shape, torch.float16), *sample.arguments)
+    check_against_reference(info, *info.inputs(sample, torch.float16))
 
 
 @pytest.mark.parametrize("info", OPINFOS.values(), ids=OPINFOS)
 def test_64_bit_indices(info, monkeypatch):
-    monkeypatch.setattr(launch_arguments, "integer_bits", lambda *_: (64, 64))
-    for sample in info.typical, info.samples.get("many_terms", info.typical):
-        tensor = LAYOUTS["sliced"](random_tensor(sample.shape))
-        check_against_reference(info, tensor, *sample.arguments)
+    for planner in launch_arguments, packing, ordered:
+        monkeypatch.setattr(planner, "integer_bits", lambda *_: (64, 64))
+    for name in {"typical", "many_terms", "long_runs"} & info.samples.keys():
+        tensor, *arguments = info.inputs(info.samples[name])
+        check_against_reference(info, LAYOUTS["sliced"](tensor), *arguments)
+
+
+@pytest.mark.parametrize("info", INDEXED.values(), ids=INDEXED)
+@settings(max_examples=EXAMPLES)
+@given(shape=st.lists(st.sampled_from([1, 2, 3, 8, 12]), min_size=1, max_size=3), data=st.data())
+def test_indexed_ops(info, shape, data):
+    """Input, index and source each have a layout of their own."""
+    draw, shape = data.draw, tuple(shape)
+    dim, adds = draw(st.sampled_from(range(len(shape)))), info.name.endswith("add")
+    adds |= info.name == "index_put" and draw(st.booleans())
+    distinct = info.in_place and not adds
+    count = draw(st.integers(1, shape[dim] if distinct else 70))
+    if info.name in ("gather", "scatter", "scatter_add"):
+        sizes = [draw(st.sampled_from([size, size, 1 + size // 2])) for size in shape]
+        stored = [draw(st.sampled_from([size, 1])) for size in sizes]
+        sizes[dim] = stored[dim] = count
+        sample = indexed.by_element(shape, dim, tuple(stored), expanded=tuple(sizes))
+        sample = indexed.scattered(sample, distinct) if info.in_place else sample
+    elif info.name in ("index", "index_put"):
+        sample = indexed.by_subscript(shape, dim, (count,) if count % 2 else (2, count // 2))
+        sample = indexed.put(sample, adds) if info.in_place else sample
+    else:
+        sample = indexed.by_slice(shape, dim, count)
+        sample = indexed.sliced(sample, distinct) if info.in_place else sample
+
+    dtypes = [
+        each for each in (torch.bfloat16, torch.float32, torch.complex128) if each in info.dtypes
+    ]
+    inputs = info.inputs(sample, draw(st.sampled_from(dtypes + [torch.bool] * (not adds))))
+    for tensor in tensors_among(*inputs):
+        if 0 not in tensor.stride():
+            tensor.data = draw(relaid(tensor))
+    with deterministic(adds and draw(st.booleans())):
+        check_against_reference(info, *inputs)
+        if info.in_place:
+            expected = info.reference(*inputs)
+            with accelerated(info.name):
+                assert_same_bits(getattr(torch.ops.aten, info.name + "_")(*inputs), expected)

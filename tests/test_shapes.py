@@ -1,82 +1,199 @@
-"""The integer maths."""
+"""The shape toolkit, against torch and NumPy."""
 
 import itertools
+import math
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from torch_tritonops.layout import Dim, Layout, Slide, Window, coalesce
-from torch_tritonops.shapes import INT32_MAX, c_contiguous_stride, reciprocal
+from torch_tritonops import shapes
+from torch_tritonops.shapes import FastDivmod, MemOverlap
 
+from .support import ROOT
+
+INT32_MAX = 2**31 - 1
 SHAPES = st.lists(st.integers(0, 4), max_size=5).map(tuple)
+BROADCAST_SHAPES = st.lists(st.sampled_from([0, 1, 1, 1, 3, 3, 4]), max_size=4).map(tuple)
+FULL_SHAPES = st.lists(st.integers(2, 4), min_size=1, max_size=5).map(tuple)
+
+
+@st.composite
+def strided(draw, sizes=SHAPES):
+    shape = draw(sizes)
+    strides = draw(st.tuples(*[st.integers(0, 9)] * len(shape)))
+    return torch.arange(400, dtype=torch.int16).as_strided(shape, strides, draw(st.integers(0, 3)))
+
+
+def test_every_public_name_is_documented():
+    page = (ROOT / "docs" / "shapes.md").read_text()
+    assert [name for name in shapes.__all__ if f"`{name}" not in page] == []
+
+
+@given(st.lists(BROADCAST_SHAPES, max_size=4))
+def test_broadcasting_many_shapes_is_numpys(many):
+    try:
+        expected = np.broadcast_shapes(*many)
+    except ValueError:
+        with pytest.raises(ValueError, match="do not broadcast"):
+            shapes.broadcast_shapes(many)
+    else:
+        assert shapes.broadcast_shapes(map(list, many)) == expected
+
+
+@given(BROADCAST_SHAPES, BROADCAST_SHAPES)
+def test_broadcasting_two_shapes_is_numpys(a, b):
+    try:
+        expected = np.broadcast_shapes(a, b)
+    except ValueError:
+        expected = None
+    assert shapes.broadcastable(a, b) == (expected is not None)
+    assert shapes.broadcastable_to(a, b) == (expected == b)
+    assert expected is None or shapes.broadcast(a, b) == expected
+
+
+@given(strided(BROADCAST_SHAPES), BROADCAST_SHAPES, st.integers(0, 3))
+def test_broadcast_strides_are_those_of_expand(tensor, before, grown):
+    shape = before + tuple(grown if size == 1 else size for size in tensor.shape)
+    strides = shapes.broadcasted_stride(tensor.shape, tensor.stride(), shape)
+    for size, ours, torchs in zip(shape, strides, tensor.expand(shape).stride(), strict=True):
+        assert ours == torchs or size == 1
+
+
+@given(SHAPES)
+def test_dense_strides_and_volume_are_torchs(shape):
+    assert shapes.volume(shape) == torch.empty(shape).numel()
+    assert shapes.c_contiguous_stride(shape) == torch.empty(shape).stride()
+    fortran = torch.empty_permuted(shape, list(range(len(shape)))[::-1])
+    assert shapes.f_contiguous_stride(shape) == fortran.stride()
+
+
+@given(SHAPES, st.data())
+def test_ordered_strides_are_torchs(shape, data):
+    order = data.draw(st.permutations(range(len(shape))))
+    strides = shapes.ordered_stride(shape, order)
+    assert strides == torch.empty_permuted(shape, order[::-1]).stride()
+    if min(shape, default=2) > 1:
+        assert shapes.stride_order(strides) == tuple(order)
+
+
+def test_the_order_of_equal_and_negative_strides():
+    assert shapes.stride_order((4, 4, 1)) == (2, 1, 0)
+    assert shapes.stride_order((-1, 8, -2)) == (0, 2, 1)
+
+
+@given(st.lists(st.integers(-1, 3), max_size=4))
+def test_permutations(perm):
+    assert shapes.is_valid_perm(perm) == (tuple(perm) in itertools.permutations(range(len(perm))))
+
+
+@given(FULL_SHAPES, st.data())
+def test_unravelling_is_numpys(shape, data):
+    offset = data.draw(st.integers(0, math.prod(shape) - 1))
+    assert shapes.unravel_index(offset, shape) == np.unravel_index(offset, shape)
+
+
+def test_questions_about_several_tensors():
+    square = torch.empty(3, 3)
+    for question in shapes.all_the_same_shape, shapes.all_the_same_stride, shapes.all_c_contiguous:
+        assert question([])
+        assert question(iter([square, square.double()]))
+        assert not question([square, square, square.T[:2]])
+    assert shapes.all_the_same_shape([square, square.T])
+    assert shapes.all_the_same_stride([square, square[:2]])
+
+
+@given(strided())
+def test_sizes_and_overlap_of_a_tensor(tensor):
+    assert shapes.size_in_bytes(tensor) == tensor.numpy().nbytes
+    repeats = len(tensor.unique()) < tensor.numel()
+    verdict = shapes.has_internal_overlapping(tensor)
+    assert verdict is not (MemOverlap.NO if repeats else MemOverlap.YES)
+
+
+def test_each_verdict_on_overlap():
+    matrix = torch.empty(4, 4)
+    views = matrix.T, matrix[:1].expand(4, 4), matrix[:, :2]
+    assert list(map(shapes.has_internal_overlapping, views)) == list(MemOverlap)
+
+
+@pytest.mark.parametrize(
+    ("shape", "strides", "fits"),
+    [
+        ((2, 3), (INT32_MAX - 2, 1), True),
+        ((2, 3), (INT32_MAX - 1, 1), False),
+        ((2**40,), (0,), True),
+        ((0, 2), (1, 2**40), True),
+        ((), (), True),
+    ],
+)
+def test_int32_indexing_goes_by_the_largest_offset(shape, strides, fits):
+    assert shapes.can_use_int32_index(torch.empty_strided(shape, strides, device="meta")) == fits
+
+
+def test_restriding_gives_the_fixed_part_of_a_gather():
+    tensor = torch.arange(30).view(5, 6)[1:]
+    assert shapes.restride_dim(tensor, 0, (7, 2)).equal(tensor[:1, :2].expand(7, 2))
+    assert shapes.restride_dim(tensor, -1, (4, 3), step=2).equal(tensor[:, ::2])
+    assert shapes.restride_dim(tensor, 1, (2, 1), storage_offset=0).tolist() == [[0], [6]]
+
+
+@given(FULL_SHAPES, st.data())
+def test_compressing_dims_is_numpys_moveaxis(shape, data):
+    slowest_first = data.draw(st.permutations(range(len(shape))))
+    tensor = torch.empty_permuted(shape, slowest_first).normal_()
+    dims = data.draw(st.lists(st.sampled_from(slowest_first), unique=True))
+    moved = [dim for dim in slowest_first if dim in dims]
+    result = shapes.dim_compress(tensor, [dim - len(shape) * (dim % 2) for dim in dims])
+    assert result.is_contiguous()
+    assert np.array_equal(result, np.moveaxis(tensor.numpy(), moved, range(-len(moved), 0)))
+    assert shapes.dim_compress(tensor, 0).equal(tensor.movedim(0, -1))
+
+
+@given(st.integers(1, 5000), st.lists(st.integers(0, 300), max_size=4))
+def test_tiles_serve_the_innermost_first(max_tile, sizes):
+    tile = shapes.tile_sizes(max_tile, *sizes)
+    assert math.prod(tile) <= max_tile
+    for dim, (side, size) in enumerate(zip(tile, sizes, strict=True)):
+        assert side.bit_count() == 1
+        assert side < 2 * max(size, 1)
+        assert side >= size or 2 * math.prod(tile[dim:]) > max_tile
 
 
 @given(st.integers(1, INT32_MAX) | st.integers(1, 1000), st.integers(0, INT32_MAX))
 @example(1, INT32_MAX)
 @example(INT32_MAX, INT32_MAX)
 @example(2**30 + 1, 0)
-def test_a_reciprocal_divides_exactly(divisor, dividend):
-    multiplier, shift = reciprocal(divisor)
-    assert multiplier < 2**32
+def test_fast_division_is_exact(divisor, dividend):
+    fast = FastDivmod(np.int32(divisor))
+    assert fast.multiplier < 2**32
     last_multiple = INT32_MAX // divisor * divisor
     for n in dividend, INT32_MAX, last_multiple, last_multiple - 1:
-        assert (2 * n * multiplier) >> 32 >> shift == n // divisor
+        assert fast.divmod(np.int32(n)) == divmod(n, divisor)
 
 
-@pytest.mark.parametrize("divisor", [0, -1, 2**31])
-def test_a_reciprocal_refuses_what_it_cannot_divide_by(divisor):
-    with pytest.raises(ValueError, match=f"got {divisor}"):
-        reciprocal(divisor)
-
-
-@given(SHAPES)
-def test_contiguous_strides_are_torchs(shape):
-    assert c_contiguous_stride(shape) == torch.empty(shape).stride()
-
-
-@given(SHAPES, st.data())
-def test_a_layout_agrees_with_torch(shape, data):
-    strides = data.draw(st.tuples(*[st.integers(0, 4)] * len(shape)))
-    tensor, layout = torch.empty_strided(shape, strides), Layout(shape, strides, 4)
-    assert layout.is_contiguous == tensor.is_contiguous()
-    assert layout.span == tensor.untyped_storage().nbytes()
-
-
-def visits(dims):
-    turns = itertools.product(*(range(dim.size) for dim in reversed(dims)))
-    steps = [(dim.source, dim.target, dim.positions[0]) for dim in reversed(dims)]
-    return [
-        [
-            sum(turn * step[side] for turn, step in zip(each, steps, strict=True))
-            for side in range(3)
-        ]
-        for each in turns
-    ]
-
-
-STRIDES = st.sampled_from([0, 1, 2, 4])
-
-
-@given(
-    st.lists(st.builds(Dim, st.integers(1, 2), STRIDES, STRIDES, st.tuples(STRIDES)), max_size=5)
+@pytest.mark.parametrize(
+    ("function", "arguments", "message"),
+    [
+        (shapes.broadcast, ((2,), (3,)), "do not broadcast"),
+        (shapes.broadcasted_stride, ((2,), (1,), (3,)), "does not broadcast"),
+        (shapes.broadcasted_stride, ((2,), (), (2,)), "differ in length"),
+        (shapes.unravel_index, (6, (2, 3)), "out of bounds"),
+        (shapes.unravel_index, (-1, (2, 3)), "out of bounds"),
+        (shapes.ordered_stride, ((2, 3), (0, 0)), "no permutation"),
+        (shapes.ordered_stride, ((2, 3), (0,)), "no permutation"),
+        (shapes.restride_dim, (torch.empty(2), 1, (2,)), "out of range"),
+        (shapes.restride_dim, (torch.empty(2), 0, (2,), 2), "no view"),
+        (shapes.dim_compress, (torch.empty(2, 2), (0, -2)), "twice"),
+        (shapes.tile_sizes, (0, 4), "positive"),
+        (FastDivmod, (0,), "got 0"),
+        (FastDivmod, (2**31,), "got 2147483648"),
+        (FastDivmod(3).divmod, (-1,), "got -1"),
+        (FastDivmod(3).divmod, (2**31,), "got 2147483648"),
+    ],
 )
-def test_coalescing_keeps_the_addresses_and_their_order(dims):
-    assert visits(coalesce(dims)) == visits(dims)
-
-
-def test_coalescing_merges_only_what_continues_on_both_sides():
-    assert coalesce([Dim(2, 1, 1), Dim(1, 9, 9), Dim(3, 2, 2)]) == (Dim(6, 1, 1),)
-    assert len(coalesce([Dim(2, 1, 1), Dim(3, 4, 2)])) == 2
-
-
-def test_the_window_count_rounds_down():
-    assert Slide(kernel=3, stride=2).windows(2) == 0
-    assert Window.of((3, 2), (2, 1), (1, 0), (2, 3)).counts((9, 8)) == (4, 3)
-
-
-@pytest.mark.parametrize("rank", [0, 4])
-def test_a_window_has_one_to_three_dims(rank):
-    with pytest.raises(ValueError, match="1 to 3"):
-        Window((Slide(2),) * rank)
+def test_bad_input_is_refused(function, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        function(*arguments)

@@ -25,12 +25,12 @@ def _uninstall():
 
 
 def call_each_op():
-    """The ops that ran our kernels."""
+    """Those among three ops that ran our kernels."""
     before = tto.report()
     torch.unsqueeze_copy(F.fold(F.unfold(random_tensor((1, 1, 2, 2)), 1), 2, 1), 0)
     after = tto.report()
     ran = {op for op in after if after[op].accelerated > before[op].accelerated}
-    assert ran == set(filter(tto.is_enabled, tto.supported_ops()))
+    assert ran == set(filter(tto.is_enabled, ALL))
     return ran
 
 
@@ -38,7 +38,10 @@ ALL = {"im2col", "col2im", "unsqueeze_copy"}
 
 
 def test_supported_ops():
-    assert tto.supported_ops() == ("im2col", "col2im", "unsqueeze_copy")
+    assert tto.supported_ops() == (
+        *("im2col", "col2im", "unsqueeze_copy", "gather", "index_select", "index"),
+        *("scatter", "scatter_add", "index_add", "index_copy", "index_put"),
+    )
 
 
 def test_blocks_nest():
@@ -201,7 +204,15 @@ op              accelerated  declined  why
 im2col                    2         2  the window is larger than the padded input
                                     1  torch.int32 is not supported
 col2im                    0         0
-unsqueeze_copy            1         0""",
+unsqueeze_copy            1         0
+gather                    0         0
+index_select              0         0
+index                     0         0
+scatter                   0         0
+scatter_add               0         0
+index_add                 0         0
+index_copy                0         0
+index_put                 0         0""",
     )
     with pytest.raises(KeyError, match="supported ops"):
         report["unfold"]

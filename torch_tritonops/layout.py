@@ -44,6 +44,21 @@ class Layout(NamedTuple):
             dense *= size
         return True
 
+    @property
+    def is_injective(self) -> bool:
+        """Whether each dim steps over all the faster ones, so that no two elements coincide."""
+        reach = 0
+        for stride, size in sorted(zip(self.strides, self.sizes, strict=True)):
+            if size > 1 and stride <= reach:
+                return False
+            reach += max(size - 1, 0) * stride
+        return True
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether it is contiguous in some order of its dims."""
+        return self.span == math.prod(self.sizes) * self.itemsize and self.is_injective
+
     def unsqueezed(self, dim: int) -> "Layout":
         sizes, strides, itemsize, alignment = self
         sizes, strides = (*sizes[:dim], 1, *sizes[dim:]), (*strides[:dim], 0, *strides[dim:])

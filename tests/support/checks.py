@@ -8,6 +8,9 @@ import sys
 import textwrap
 from unittest import mock
 
+import torch
+from torch.utils._pytree import tree_leaves
+
 import torch_tritonops as tto
 from torch_tritonops.dispatch import routes
 from torch_tritonops.ops import OPS
@@ -38,13 +41,29 @@ def declined(op, reason):
 
 def check_against_reference(info, tensor, *arguments):
     expected = info.reference(tensor, *arguments)
-    with accelerated(info.name), sanitized(tensor) as accesses:
+    with accelerated(info.name), sanitized() as accesses:
         poison_free_memory(expected)
         result = info.op(tensor, *arguments)
-    accesses.assert_wrote_once(result)
+    if not info.sums:  # whose scratch memory only compute-sanitizer can see
+        accesses.assert_within(tensors_among(tensor, *arguments), result)
+    if not info.in_place:
+        accesses.assert_wrote_once(result)
     assert result.device == tensor.device
     assert_same_bits(result, expected)
     return result
+
+
+@contextlib.contextmanager
+def deterministic(on=True):
+    torch._C._set_deterministic_algorithms(on)  # the public function imports the compiler
+    try:
+        yield
+    finally:
+        torch._C._set_deterministic_algorithms(False)
+
+
+def tensors_among(*arguments):
+    return [each for each in tree_leaves(arguments) if isinstance(each, torch.Tensor)]
 
 
 def forget_plans():

@@ -3,25 +3,34 @@
 Usage: python -m tests.support.offline CAPABILITY. It needs a process without TRITON_INTERPRET.
 """
 
+import itertools
 import json
 import re
 import sys
+from dataclasses import replace
 
 import torch
 
 from benchmarks.cases import all_cases
+from benchmarks.indexed import READS
+from torch_tritonops.layout import Layout
+from torch_tritonops.plans.offsets import launch_offsets
+from torch_tritonops.plans.plan import Request
 from torch_tritonops.runtime.compiler import compile_variant, is_launched_plainly
 
+from .indexed_opinfos import INDEXED
 from .opinfos import OPINFOS
-from .planning import element_of, launch_of, meta, plan_for, tile_of
+from .planning import element_of, launch_of, meta, plan_for, plan_of, tile_of
 
 
 def launches(capability):
     """Each kernel in each of its modes; for the GPU that it was tuned on, every workload too."""
     for case in all_cases():
-        if case.dtype == "bfloat16" and (capability == 90 or case.workload in ("volo", "tnt")):
+        tuned = capability == 90 or case.workload in ("volo", "tnt")
+        if case.dtype == "bfloat16" and case.op not in INDEXED and tuned:
             yield case.name, launch_of(case)
-    for op, info in OPINFOS.items():
+    for op in OPINFOS.keys() - INDEXED.keys():
+        info = OPINFOS[op]
         shape, arguments = info.typical.shape, info.typical.arguments
         for dtype in torch.bool, torch.float16, torch.float32, torch.complex128:
             yield f"{op}/{dtype}", plan_for(op, meta(shape, dtype), *arguments).launches[0]
@@ -31,9 +40,46 @@ def launches(capability):
             yield f"{op}/{name}", plan_for(op, meta(sample.shape), *sample.arguments).launches[0]
 
 
+def indexed_variants(capability):
+    """Each with the bytes that it should access at once."""
+    request = Request(force=True, vector_atomics=capability >= 90)
+    for case in all_cases():
+        if case.op in INDEXED and (capability == 90 or case.workload.startswith("graph_edges")):
+            widest = 16 if case.op in READS or "ordered" in case.name or capability >= 90 else 4
+            widest = getattr(torch, case.dtype).itemsize if "columns" in case.name else widest
+            # Triton emulates bfloat16 atomics before sm_90, so those calls are declined.
+            case = replace(case, dtype=case.dtype.replace("bf", "f")) if widest == 4 else case
+            yield from ((launch.variant, widest) for launch in plan_of(case, request).launches)
+    for dtype in torch.bool, torch.float16, torch.complex128:
+        for rows in 9, 2**33:
+            index = meta((rows, 1), torch.int32).expand(rows, 16)
+            for source in 1, meta((rows, 16), dtype):
+                plan = plan_for("scatter", meta((rows, 16), dtype), 0, index, source)
+                yield plan.launches[-1].variant, 16
+    for dtype, deterministic in itertools.product(INDEXED["index_add"].dtypes, (False, True)):
+        inputs = meta(2**33, dtype), 0, meta(99, torch.int32), meta(99, dtype), 1
+        plan = plan_for("index_add", *inputs, request=request._replace(deterministic=deterministic))
+        yield from ((launch.variant, 0) for launch in plan.launches[1:])
+    yield launch_offsets(Layout((9,), (1,), 8), [(3, 5), (3, 1)], request).variant, 8
+
+
+def indexed_facts(variant, planned, capability):
+    kernel = compile_variant(variant, capability)
+    ptx = kernel.asm["ptx"]
+    return {
+        "name": kernel.name,
+        "plain": is_launched_plainly(kernel, variant),
+        "writes": access_bytes(ptx, "(?:st|atom|red)"),
+        "planned": planned,
+        "asserts": "__assertfail" in ptx,
+        "shared_bytes": kernel.metadata.shared,
+    }
+
+
 def access_bytes(ptx, instruction):
-    accesses = re.findall(rf"\b{instruction}\.global(?:\.L[12]::\w+)*(?:\.v(\d))?\.[a-z](\d+)", ptx)
-    return sorted({int(count or 1) * int(bits) // 8 for count, bits in accesses})
+    pattern = rf"\b{instruction}\.global[.:\w]*?(?:\.v(\d))?\.b?[bfsu](\d+)(?:x(2))?\s"
+    accesses = re.findall(pattern, ptx)
+    return sorted({int(n or 1) * int(bits) * int(pair or 1) // 8 for n, bits, pair in accesses})
 
 
 def facts(launch, capability):
@@ -56,4 +102,6 @@ def facts(launch, capability):
 
 if __name__ == "__main__":
     capability = int(sys.argv[1])
-    print(json.dumps({name: facts(launch, capability) for name, launch in launches(capability)}))
+    tiled = {name: facts(launch, capability) for name, launch in launches(capability)}
+    variants = dict(indexed_variants(capability))
+    print(json.dumps([tiled, [indexed_facts(*each, capability) for each in variants.items()]]))

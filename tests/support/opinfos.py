@@ -1,39 +1,10 @@
 """The table of ops: samples, bad inputs, dtypes and a reference for each."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-
 import torch
 
 from . import references
-
-aten = torch.ops.aten
-
-
-@dataclass(frozen=True)
-class Sample:
-    shape: tuple
-    arguments: tuple
-
-
-@dataclass(frozen=True)
-class OpInfo:
-    """`typical` is a small sample with several dims, for the tests that vary something else."""
-
-    name: str
-    reference: Callable
-    dtypes: tuple
-    samples: dict[str, Sample]
-    errors: dict[str, Sample]
-    op_db_name: str | None
-
-    @property
-    def op(self):
-        return getattr(aten, self.name)
-
-    @property
-    def typical(self):
-        return self.samples["typical"]
+from .indexed_opinfos import INDEXED
+from .samples import OpInfo, Sample
 
 
 def pair(value):
@@ -169,4 +140,7 @@ UNSQUEEZE_COPY = OpInfo(
     op_db_name="unsqueeze_copy",
 )
 
-OPINFOS = {info.name: info for info in (IM2COL, COL2IM, UNSQUEEZE_COPY)}
+OPINFOS = {info.name: info for info in (IM2COL, COL2IM, UNSQUEEZE_COPY)} | INDEXED
+
+WITH_OUT = {name: info for name, info in OPINFOS.items() if name != "index_put"}
+"""Those whose `out` reaches us. ATen's `index_put.out` copies the result to it afterwards."""

@@ -5,16 +5,33 @@ import torch
 from torch_tritonops.kernels.addressing import Walk
 from torch_tritonops.ops import OPS
 from torch_tritonops.ops.record import Operand
-from torch_tritonops.plans.plan import Request
+from torch_tritonops.plans.plan import Destination, Request
+
+FORCED = Request(force=True)
 
 
-def plan_for(op, tensor, *arguments):
-    operand = Operand.of(tensor.shape, tensor.stride(), tensor.dtype, tensor.device, 0, lazy=False)
-    return OPS[op].lower(Request(force=True), operand, *arguments)
+def plan_for(op, *arguments, request=FORCED):
+    """It takes every argument of ATen's, defaults too."""
+
+    def described(x):
+        if isinstance(x, list):
+            return tuple(map(described, x))
+        if isinstance(x, torch.Tensor):
+            return Operand.of(x.shape, x.stride(), x.dtype, x.device, 0, lazy=False)
+        return x
+
+    return OPS[op].lower(request, *map(described, arguments))
+
+
+def plan_of(case, request=FORCED):
+    request = request._replace(deterministic=case.deterministic)
+    if case.in_place:
+        request = request._replace(destination=Destination.SELF)
+    return plan_for(case.op, *case.aten_arguments(case.make_inputs("meta")), request=request)
 
 
 def launch_of(case):
-    (launch,) = plan_for(case.op, case.make_input("meta"), *case.arguments).launches
+    (launch,) = plan_of(case).launches
     return launch
 
 

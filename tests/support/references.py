@@ -1,7 +1,8 @@
-"""What each op should return, in plain PyTorch on the CPU. None of it knows how the kernels do."""
+"""What each op should return, in plain PyTorch or NumPy. None of it knows how the kernels do."""
 
 import math
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 
@@ -36,3 +37,96 @@ def fold(columns, size, kernel, *geometry):
 
 def unsqueeze_copy(tensor, dim):
     return tensor.cpu().unsqueeze(dim)
+
+
+def _positions(tensor):
+    return np.arange(tensor.numel()).reshape(tensor.shape or (1,))
+
+
+def _by_element(tensor, dim, index):
+    """The flat position in `tensor` that each entry of the index names."""
+    index = np.atleast_1d(index.cpu().numpy())
+    coordinates = list(np.indices(index.shape))
+    coordinates[dim] = index
+    return _positions(tensor)[tuple(coordinates)]
+
+
+def _by_slice(tensor, dim, index):
+    return _positions(tensor).take(index.cpu().numpy().ravel(), dim)
+
+
+def _by_subscript(tensor, indices):
+    return _positions(tensor).take(indices[-1].cpu().numpy(), len(indices) - 1)
+
+
+def _elements(tensor):
+    """A row of bytes for each."""
+    dense = torch.empty(tensor.numel(), 1, dtype=tensor.dtype)
+    dense.view(tensor.shape).copy_(tensor.detach())
+    return dense.view(torch.uint8).numpy()
+
+
+def _tensor_of(elements, dtype, shape):
+    dense = torch.empty(shape, dtype=dtype)
+    dense.view(-1).view(torch.uint8).numpy()[:] = elements.ravel()
+    return dense
+
+
+def _read(tensor, positions, shape):
+    return _tensor_of(_elements(tensor)[positions.ravel()], tensor.dtype, shape)
+
+
+def _write(tensor, positions, source):
+    elements = _elements(tensor)
+    elements[positions.ravel()] = _elements(source.expand(positions.shape))
+    return _tensor_of(elements, tensor.dtype, tensor.shape)
+
+
+def _add(tensor, positions, source, alpha=1):
+    """In 64 bits, and rounded once."""
+    wide = {True: torch.float64, False: torch.int64}[tensor.is_floating_point()]
+    wide = torch.complex128 if tensor.is_complex() else wide
+    totals, terms = (x.detach().cpu().to(wide) for x in (tensor, source.expand(positions.shape)))
+    totals = totals.numpy().flatten()
+    np.add.at(totals, positions.ravel(), alpha * terms.numpy().ravel())
+    return torch.from_numpy(totals).view(tensor.shape).to(tensor.dtype)
+
+
+def _corner(source, index):
+    return source[tuple(map(slice, index.shape[: source.ndim]))]
+
+
+def gather(tensor, dim, index):
+    return _read(tensor, _by_element(tensor, dim, index), index.shape)
+
+
+def index_select(tensor, dim, index):
+    positions = _by_slice(tensor, dim, index)
+    return _read(tensor, positions, tensor.shape and positions.shape)
+
+
+def index(tensor, indices):
+    positions = _by_subscript(tensor, indices)
+    return _read(tensor, positions, positions.shape)
+
+
+def scatter(tensor, dim, index, source):
+    if not isinstance(source, torch.Tensor):
+        source = torch.full((2,), source, dtype=tensor.dtype)[0]
+    return _write(tensor, _by_element(tensor, dim, index), _corner(source, index))
+
+
+def scatter_add(tensor, dim, index, source):
+    return _add(tensor, _by_element(tensor, dim, index), _corner(source, index))
+
+
+def index_add(tensor, dim, index, source, alpha=1):
+    return _add(tensor, _by_slice(tensor, dim, index), source, alpha)
+
+
+def index_copy(tensor, dim, index, source):
+    return _write(tensor, _by_slice(tensor, dim, index), source)
+
+
+def index_put(tensor, indices, values, accumulate=False):
+    return (_add if accumulate else _write)(tensor, _by_subscript(tensor, indices), values)

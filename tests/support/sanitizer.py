@@ -14,56 +14,59 @@ from torch_tritonops.runtime import INTERPRETED
 
 
 class Accesses:
-    def __init__(self, source):
-        storage = source.untyped_storage()
-        self._start = storage.data_ptr() + source.storage_offset() * source.itemsize
-        last = sum(
-            (size - 1) * step for size, step in zip(source.shape, source.stride(), strict=True)
-        )
-        self._end = self._start + (last + 1) * source.itemsize
-        self._written = []
+    """The address of each byte that was read, and of each that was written."""
 
-    def load(self, pointers, mask):
-        addresses, itemsize = _checked_vectors(pointers, mask)
-        assert (addresses >= self._start).all(), "a load before the input"
-        assert (addresses + itemsize <= self._end).all(), "a load after the input"
+    def __init__(self):
+        self.read, self.written = [np.empty(0, int)], [np.empty(0, int)]
 
-    def store(self, pointers, mask):
-        addresses, itemsize = _checked_vectors(pointers, mask)
-        self._written.append((addresses[:, None] + np.arange(itemsize)).ravel())
+    def assert_within(self, inputs, result):
+        assert _inside(np.concatenate(self.read), inputs).all(), "a load outside the inputs"
+        assert _inside(np.concatenate(self.written), [result]).all(), "a store outside the result"
 
     def assert_wrote_once(self, result):
         if INTERPRETED and result.numel():
-            written = np.sort(np.concatenate(self._written)) - result.data_ptr()
+            written = np.sort(np.concatenate(self.written)) - result.data_ptr()
             np.testing.assert_array_equal(written, np.arange(result.nbytes))
 
 
 @contextlib.contextmanager
-def sanitized(source):
-    accesses = Accesses(source)
-    load, store = InterpreterBuilder.create_masked_load, InterpreterBuilder.create_masked_store
+def sanitized():
+    accesses = Accesses()
 
-    def checked_load(builder, pointers, mask, *rest):
-        accesses.load(pointers, mask)
-        return load(builder, pointers, mask, *rest)
+    def recorded(name, log, pointers_at, mask_at):
+        original = getattr(InterpreterBuilder, name)
 
-    def checked_store(builder, pointers, values, mask, *rest):
-        accesses.store(pointers, mask)
-        return store(builder, pointers, values, mask, *rest)
+        def method(builder, *arguments):
+            log.append(_checked_vectors(arguments[pointers_at], arguments[mask_at]))
+            return original(builder, *arguments)
 
-    with mock.patch.multiple(
-        InterpreterBuilder, create_masked_load=checked_load, create_masked_store=checked_store
+        return mock.patch.object(InterpreterBuilder, name, method)
+
+    with (
+        recorded("create_masked_load", accesses.read, 0, 1),
+        recorded("create_masked_store", accesses.written, 0, 2),
+        recorded("create_atomic_rmw", accesses.written, 1, 3),
     ):
         yield accesses
 
 
+def _inside(addresses, tensors):
+    inside = np.zeros(addresses.shape, bool)
+    for tensor in tensors:
+        start = tensor.untyped_storage().data_ptr() + tensor.storage_offset() * tensor.itemsize
+        last = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+        inside |= (start <= addresses) & (addresses < start + (last + 1) * tensor.itemsize)
+    return inside
+
+
 def _checked_vectors(pointers, mask):
-    """The addresses that are accessed, and the size of an element."""
+    """The bytes that are accessed."""
     itemsize = pointers.get_element_ty().primitive_bitwidth // 8
-    length = pointers.attr["tt.contiguity"][-1]
+    length = pointers.attr.get("tt.contiguity", [1])[-1]
     masks = mask.data.astype(bool).reshape(-1, length)
     assert (masks == masks[:, :1]).all(), "a vector with a mixed mask"
     vectors = pointers.data.astype(np.int64).reshape(-1, length)[masks[:, 0]]
-    assert (vectors[:, 0] % (length * itemsize) == 0).all(), "a misaligned vector"
+    # No instruction moves more than 16 bytes, so a longer vector is several.
+    assert (vectors[:, 0] % min(length * itemsize, 16) == 0).all(), "a misaligned vector"
     assert (np.diff(vectors) == itemsize).all(), "a vector that is not contiguous"
-    return vectors.ravel(), itemsize
+    return (vectors.reshape(-1, 1) + np.arange(itemsize)).ravel()

@@ -15,6 +15,14 @@ def random_tensor(shape, dtype=torch.float32):
     return random_bits(shape, dtype)
 
 
+def whole_numbers(shape, dtype=torch.float32, generator=None, device=DEVICE):
+    """Small and never zero, so that their sums are exact in any order and a lost one shows."""
+    parts = torch.randint(1, 3, (2, *shape), generator=generator)
+    parts *= 2 * torch.randint(2, parts.shape, generator=generator) - 1
+    values = parts[0] + 1j * parts[1] if dtype.is_complex else parts[0].clone()
+    return (values > 0 if dtype == torch.bool else values).to(dtype).to(device)
+
+
 def random_bits(shape, dtype):
     """Every bit pattern, NaNs with payloads among them."""
     count = math.prod(shape) * dtype.itemsize

@@ -9,7 +9,7 @@ import triton
 from ..dispatch import routes, verify
 from ..dispatch.switch import enable, is_enabled
 from ..ops import OPS
-from ..ops.record import Op
+from ..ops.record import EXAMPLE_SHAPE, Op
 from ..runtime import INTERPRETED, backend
 
 
@@ -48,13 +48,11 @@ def _devices() -> str:
 
 
 def _check(op: Op) -> str:
-    shape, *arguments = op.example
     with enable(include=op.name, force=True) as report:
         if not is_enabled(op.name):
             return "off, by TORCH_TRITONOPS_EXCLUDE"
         try:
-            tensor = torch.randn(shape, device=backend.DEVICE_TYPE)
-            getattr(torch.ops.aten, op.name)(tensor, *arguments)
+            op.example(torch.randn(EXAMPLE_SHAPE, device=backend.DEVICE_TYPE))
         except Exception as error:
             return f"FAILED: {type(error).__name__}: {error}"
     if not report[op.name].accelerated:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..layout import VECTOR_BYTES
 from ..ops.record import Op, Operand
-from ..plans.plan import Decline, Plan, Request
+from ..plans.plan import Decline, Destination, Plan, Request
 from ..runtime import INTERPRETED, backend
 from ..warn import warn_once
 
@@ -26,15 +26,20 @@ def plan_call(
     operands: Sequence[Operand],
     out: Operand | None,
 ) -> Plan | str:
-    """The plan, or the reason to decline. `operands` has every tensor of the call, `out` too."""
+    """The plan, or the reason to decline. `operands` has every tensor of the call.
+
+    `out` is the one among them that holds the result: the last, or in place the first.
+    """
     try:
         _check_operands(op, operands, out)
         alignment = VECTOR_BYTES if out is None else out.layout.alignment
-        plan = op.lower(Request(force, INTERPRETED, alignment, deterministic), *arguments)
+        destination, device = _destination(operands, out), operands[0].device
+        facts = deterministic, destination, backend.has_vector_atomics(device)
+        plan = op.lower(Request(force, INTERPRETED, alignment, *facts), *arguments)
         # A launch checks its own sizes. An empty output has none, and its other dims may be huge.
         if not plan.launches and max(plan.sizes + plan.strides, default=0) >= 2**63:
             raise Decline("the sizes are too large")
-        if out is not None:
+        if out is not None and destination is Destination.OUT:
             _check_out(out, plan)
     except Decline as decline:
         _log.debug("declined %s%s: %s", op.name, arguments, decline)
@@ -49,6 +54,12 @@ def plan_call(
         return "planning failed"
     _log.debug("new plan for %s%s", op.name, arguments)
     return plan
+
+
+def _destination(operands: Sequence[Operand], out: Operand | None) -> Destination:
+    if out is None:
+        return Destination.NEW
+    return Destination.SELF if out is operands[0] else Destination.OUT
 
 
 def _check_operands(op: Op, operands: Sequence[Operand], out: Operand | None) -> None:

@@ -1,15 +1,13 @@
 """Comparing an accelerated call's result with the native kernel's."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from ..ops.record import Op, Operand
-from ..runtime import INTERPRETED
-
-# ATen's CPU kernels add in another order than its CUDA ones, and in the tensor's own dtype.
-_CPU_SUM_EPSILONS = 16
+from ..layout import Layout
+from ..ops.record import Op
 
 wanted = False
 """Whether the blocks and installs that come from now on run each accelerated call twice."""
@@ -29,41 +27,45 @@ def compare(op: Op, arguments: Sequence[Any], ours: torch.Tensor, native: torch.
         return  # neither result exists yet
     global compared
     compared += 1
-    if difference := _difference(op, ours, native):
+    if difference := _difference(op, arguments, ours, native):
         call = f"{op.name}({', '.join(map(_describe, arguments))})"
         mismatches.append(f"{call} differs from PyTorch: {difference}")
         raise MismatchError(mismatches[-1])
 
 
-def _difference(op: Op, ours: torch.Tensor, native: torch.Tensor) -> str | None:
-    if (ours.dtype, ours.shape, ours.stride()) != (native.dtype, native.shape, native.stride()):
+def _difference(
+    op: Op, arguments: Sequence[Any], ours: torch.Tensor, native: torch.Tensor
+) -> str | None:
+    # A tensor with gaps is the caller's own, and the native kernel was given a dense copy.
+    strided_alike = ours.stride() == native.stride() or not _layout(ours).is_dense
+    if (ours.dtype, ours.shape) != (native.dtype, native.shape) or not strided_alike:
         return f"the result is {_describe(ours)}, not {_describe(native)}"
     if not ours.numel():
         return None
-    if op.adds and (ours.is_floating_point() or ours.is_complex()):
-        same = torch.isclose(ours, native, rtol=0, atol=_tolerance(native), equal_nan=True)
-    else:
-        same = (_bytes(ours) == _bytes(native)).all(1)
+    same = (_bytes(ours) == _bytes(native)).all(1).view(ours.shape)
+    # Some of ATen's moves on the CPU change the bits of a NaN.
+    if (op.leeway or not ours.is_cuda) and not same.all():
+        leeway = op.leeway(native, *arguments) if op.leeway else 0
+        same |= leeway == math.inf
+        if ours.is_floating_point() or ours.is_complex():
+            a, b = ours.to(torch.complex128), native.to(torch.complex128)
+            same |= ((a - b).abs() <= leeway) | (a.isnan() & b.isnan())
     wrong = ours.numel() - int(same.sum())
     return f"{wrong} of {ours.numel()} elements of {_describe(ours)}" if wrong else None
 
 
-def _tolerance(sums: torch.Tensor) -> float:
-    if not INTERPRETED:
-        return 0
-    largest = float(sums.abs().nan_to_num(posinf=0).max())
-    return _CPU_SUM_EPSILONS * torch.finfo(sums.dtype).eps * largest
+def _layout(tensor: torch.Tensor) -> Layout:
+    return Layout(tensor.shape, tensor.stride(), tensor.itemsize)
 
 
 def _bytes(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.reshape(-1).unsqueeze(1).view(torch.uint8)
+    return tensor.contiguous().view(-1).unsqueeze(1).view(torch.uint8)
 
 
 def _describe(argument: Any) -> str:
     if isinstance(argument, torch.Tensor):
-        sizes, strides = tuple(argument.shape), argument.stride()
-    elif isinstance(argument, Operand):
-        sizes, strides = argument.layout.sizes, argument.layout.strides
-    else:
-        return repr(argument)
-    return f"{str(argument.dtype).removeprefix('torch.')}{list(sizes)} with strides {strides}"
+        dtype = str(argument.dtype).removeprefix("torch.")
+        return f"{dtype}{list(argument.shape)} with strides {argument.stride()}"
+    if isinstance(argument, list):
+        return f"({', '.join(map(_describe, argument))})"
+    return repr(argument)

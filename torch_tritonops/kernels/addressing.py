@@ -53,6 +53,16 @@ class Walk(NamedTuple):
     columns: Axis
 
 
+class Nest(NamedTuple):
+    """Nested loops under one linear index, fastest first, that run through several arrays."""
+
+    length: Any
+    divisors: tuple[Divisor, ...]
+    strides: tuple[tuple[Any, ...], ...]  # for each array, a stride for each loop
+    index_bits: int
+    offset_bits: int
+
+
 @triton.jit
 def integer(value: tl.tensor, BITS: tl.constexpr) -> tl.tensor:
     return value.to(tl.int64 if BITS == 64 else tl.int32)
@@ -92,6 +102,23 @@ def dot(turns: tl.tuple, strides: tl.tuple, BITS: tl.constexpr) -> tl.tensor:
     for loop in tl.static_range(1, len(turns)):
         total += integer(turns[loop], BITS) * strides[loop]
     return total
+
+
+@triton.jit
+def offsets_at(index: tl.tensor, nest: Nest) -> tl.tuple:
+    """The offset in each array at a linear index."""
+    turns = unravel(integer(index, nest.index_bits), nest.divisors)
+    offsets: tl.tuple = ()
+    for array in tl.static_range(len(nest.strides)):
+        offsets += (dot(turns, nest.strides[array], nest.offset_bits),)
+    return offsets
+
+
+@triton.jit
+def lanes(nest: Nest, COUNT: tl.constexpr) -> tl.tuple:
+    """This program's linear indices, and which of them exist."""
+    index = integer(tl.program_id(0), nest.index_bits) * COUNT + tl.arange(0, COUNT)
+    return index, index < nest.length
 
 
 @triton.jit

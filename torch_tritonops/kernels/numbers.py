@@ -3,14 +3,16 @@
 import triton
 import triton.language as tl
 
+from .addressing import integer
+
 # The interpreter rounds bfloat16 wrongly, so there the conversions work on the bits.
 _INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 
 
 @triton.jit
 def to_accumulator(values: tl.tensor) -> tl.tensor:
-    """float64 stays; everything else becomes float32."""
-    if values.dtype == tl.float64:
+    """Narrow types become float32."""
+    if values.dtype.primitive_bitwidth >= 32:
         result = values
     elif _INTERPRETED and values.dtype == tl.bfloat16:
         bits = values.to(tl.uint16, bitcast=True).to(tl.uint32)
@@ -18,6 +20,18 @@ def to_accumulator(values: tl.tensor) -> tl.tensor:
     else:
         result = values.to(tl.float32)
     return result
+
+
+@triton.jit
+def nothing_to_add(SHAPE: tl.constexpr, DTYPE: tl.constexpr) -> tl.tensor:
+    """Negative zeros: adding one changes nothing, not even the sign of a zero."""
+    return tl.full(SHAPE, 0, DTYPE) * -1
+
+
+@triton.jit
+def from_word(word: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
+    """A number of 32 or 64 bits, from the low end of an int64."""
+    return integer(word, DTYPE.primitive_bitwidth).to(DTYPE, bitcast=True)
 
 
 @triton.jit

@@ -4,16 +4,14 @@ import torch
 
 from ..plans.copy import plan_copy
 from ..plans.plan import Decline, Plan, Request
+from .dtypes import COMMON, FLOAT8
 from .record import Op, Operand
 
 # Those that ATen can copy with any strides. It stores a few more, such as the sub-byte integers.
 _COPIED_DTYPES = (
-    *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
-    *(torch.complex32, torch.complex64, torch.complex128, torch.bool),
-    *(torch.int8, torch.int16, torch.int32, torch.int64),
-    *(torch.uint8, torch.uint16, torch.uint32, torch.uint64),
-    *(torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float8_e5m2fnuz),
-    torch.float8_e8m0fnu,
+    *COMMON,
+    *FLOAT8,
+    *(torch.float8_e8m0fnu, torch.complex32, torch.uint16, torch.uint32, torch.uint64),
 )
 
 
@@ -30,5 +28,5 @@ UNSQUEEZE_COPY = Op(
     dtypes=_COPIED_DTYPES,
     lower=_lower_unsqueeze_copy,
     reached_by=("`torch.unsqueeze_copy`",),
-    example=((4, 6, 10), 1),
+    example=lambda x: torch.unsqueeze_copy(x, 1),
 )

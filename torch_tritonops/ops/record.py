@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -33,12 +33,16 @@ class Operand(NamedTuple):
         return cls(Layout(tuple(sizes), strides, dtype.itemsize, alignment), dtype, device, lazy)
 
 
+EXAMPLE_SHAPE = 2, 27, 20
+
+
 @dataclass(frozen=True, eq=False)
 class Op:
     """`lower` takes a `Request` and then ATen's arguments but `out`, each tensor as an `Operand`.
 
     It returns a plan, or raises `Decline` for anything invalid, so that ATen raises its own error.
-    The output has the first tensor's dtype and device.
+    Arguments that a caller left out have their defaults. The output has the first tensor's dtype
+    and device.
     """
 
     name: str
@@ -46,5 +50,5 @@ class Op:
     dtypes: tuple[torch.dtype, ...]
     lower: Callable[..., Plan]
     reached_by: tuple[str, ...]  # what users write, for the docs
-    example: tuple[Any, ...]  # a small input's shape and the other arguments, for `doctor`
-    adds: bool = False  # its results are sums, and so depend on an order
+    example: Callable[[torch.Tensor], torch.Tensor]  # for `doctor`, on a tensor of `EXAMPLE_SHAPE`
+    leeway: Callable[..., torch.Tensor] | None = None  # for `--verify`, if it may not match exactly

@@ -5,11 +5,13 @@ import math
 
 import torch
 
+from ..integers import INT32_MAX
 from ..layout import Layout, Window
-from ..plans.fold import Summand, plan_fold
+from ..plans.fold import plan_fold
 from ..plans.plan import Decline, Plan, Request
 from ..plans.unfold import plan_unfold
-from ..shapes import INT32_MAX
+from . import leeway
+from .dtypes import COMPLEX, FLOATS, SUMMANDS
 from .record import Op, Operand
 
 Pair = tuple[int, ...]
@@ -17,15 +19,7 @@ Pair = tuple[int, ...]
 _NOT_PAIRS = "an argument does not have two entries"
 _OUT_OF_RANGE = "a size, stride, dilation or padding is out of range"
 
-_SUMMANDS = {
-    torch.float16: Summand("fp16", 2),
-    torch.bfloat16: Summand("bf16", 2),
-    torch.float32: Summand("fp32", 4),
-    torch.float64: Summand("fp64", 8),
-    torch.complex64: Summand("fp32", 4),
-    torch.complex128: Summand("fp64", 8),
-    torch.bool: Summand("u8", 1),
-}
+_DTYPES = *FLOATS, *COMPLEX, torch.bool
 
 
 def _lower_im2col(request: Request, image: Operand, *geometry: Pair) -> Plan:
@@ -41,7 +35,7 @@ def _lower_col2im(request: Request, columns: Operand, size: Pair, *geometry: Pai
         raise Decline("the rows are not a multiple of the window's size")
     if layout.sizes[2] != math.prod(counts):
         raise Decline("the columns do not match the number of windows")
-    plan = plan_fold(layout, size, window, _SUMMANDS[columns.dtype], request)
+    plan = plan_fold(layout, size, window, SUMMANDS[columns.dtype], request)
     return _like_input(plan, columns, layout)
 
 
@@ -89,18 +83,18 @@ def _valid_window(geometry: tuple[Pair, ...]) -> Window:
 IM2COL = Op(
     name="im2col",
     overloads=("im2col", "im2col.out"),
-    dtypes=tuple(_SUMMANDS),
+    dtypes=_DTYPES,
     lower=_lower_im2col,
     reached_by=("`F.unfold`", "`nn.Unfold`", "the backward of fold"),
-    example=((2, 3, 8, 10), (3, 3), (1, 1), (1, 1), (2, 2)),
+    example=lambda x: torch.nn.functional.unfold(x, 3, padding=1, stride=2),
 )
 
 COL2IM = Op(
     name="col2im",
     overloads=("col2im", "col2im.out"),
-    dtypes=tuple(_SUMMANDS),
+    dtypes=_DTYPES,
     lower=_lower_col2im,
     reached_by=("`F.fold`", "`nn.Fold`", "the backward of unfold"),
-    example=((2, 27, 20), (8, 10), (3, 3), (1, 1), (1, 1), (2, 2)),
-    adds=True,
+    example=lambda x: torch.nn.functional.fold(x, (8, 10), 3, padding=1, stride=2),
+    leeway=leeway.of_fold,
 )

@@ -3,8 +3,9 @@
 import math
 from operator import attrgetter
 
+from ..integers import ceil_div, next_power_of_two
 from ..layout import VECTOR_BYTES, Dim, Dims, Layout, coalesce, volume
-from ..shapes import c_contiguous_stride, ceil_div, next_power_of_two
+from ..shapes import c_contiguous_stride
 from .move import WIDEST_ELEMENT, Source, halve_elements, launch_move
 from .plan import Decline, Launch, Plan, Request
 from .tiling import Tiling
@@ -23,14 +24,15 @@ _UNALIGNED_TILE = (32, 256)
 _LAUNCH_BOUND_ELEMENTS = 3 * 2**22
 
 
-def plan_copy(layout: Layout, request: Request) -> Plan:
+def plan_copy(layout: Layout, request: Request, target: int = 1) -> Plan:
+    """From the first slot to the slot `target`."""
     strides = c_contiguous_stride(layout.sizes)
     if 0 in layout.sizes:
         return Plan(layout.sizes, strides, ())
     if not request.force and _loses_to_memcpy(layout, request.output_alignment):
         raise Decline("ATen is faster for a large dense copy that is not in whole 4-byte words")
     dims = tuple(map(Dim, layout.sizes, layout.strides, strides))[::-1]
-    launch = launch_copy(dims, Source(layout.itemsize, layout.alignment), request)
+    launch = launch_copy(dims, Source(layout.itemsize, layout.alignment), request, target)
     return Plan(layout.sizes, strides, (launch,))
 
 
@@ -42,13 +44,13 @@ def _loses_to_memcpy(layout: Layout, target_alignment: int) -> bool:
     return target_alignment < 4 or (elements * layout.itemsize % 4 != 0 and layout.alignment >= 4)
 
 
-def launch_copy(dims: Dims, source: Source, request: Request) -> Launch:
+def launch_copy(dims: Dims, source: Source, request: Request, target: int = 1) -> Launch:
     """`dims` lists the target's fastest first."""
     if source.itemsize > WIDEST_ELEMENT:
         dims, source = halve_elements(dims, source)
     dims, source = _widen(coalesce(dims), source, request.output_alignment)
     tiling = _choose_tiling(dims, source, request.output_alignment)
-    return launch_move("copy", tiling, source, request)
+    return launch_move("copy", tiling, source, request, target=target)
 
 
 def _widen(dims: Dims, source: Source, target_alignment: int) -> tuple[Dims, Source]:

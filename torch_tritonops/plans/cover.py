@@ -4,10 +4,10 @@ import functools
 import math
 from typing import NamedTuple
 
+from ..integers import ceil_div, previous_power_of_two
 from ..kernels.addressing import Divisor
 from ..kernels.fold import Loops
 from ..layout import Dim, Dims, Layout, Slide, Window
-from ..shapes import ceil_div, previous_power_of_two
 
 _UNROLLED_TERMS = 27
 _ONE_BLOCK = Dim(1, 0, 0, fixed=True)

@@ -1,30 +1,17 @@
 """Plans for fold."""
 
-from typing import NamedTuple
-
+from ..integers import next_power_of_two, power_of_two_factor, previous_power_of_two
 from ..kernels.fold import Loops, Overlap, fold
 from ..layout import HALVES, Dim, Dims, Layout, Window, coalesce, in_halves, volume
-from ..shapes import (
-    c_contiguous_stride,
-    next_power_of_two,
-    power_of_two_factor,
-    previous_power_of_two,
-)
-from .arguments import Arguments
+from ..shapes import c_contiguous_stride
+from .arguments import TiledArguments
 from .cover import Block, Cover, block_loop, describe_covers, unrolled_block
-from .plan import Launch, Plan, Request
+from .plan import Launch, Plan, Request, Summand
 from .tiling import REGISTERS_FOR_GATHERS, Tiling
 
 # For each thread. A loop keeps its addresses in registers, and so has room for fewer.
 _LOADS_IN_FLIGHT = 32
 _LOADS_IN_A_LOOP = 16
-
-
-class Summand(NamedTuple):
-    """The type that fold adds: an element, or either half of a complex one."""
-
-    name: str  # Triton's
-    itemsize: int
 
 
 def plan_fold(
@@ -106,7 +93,7 @@ def _launch(
     if request.interpreted:
         tiling = tiling.for_interpreter()
     blocks = tuple(map(block_loop, covers, block.dims))
-    arguments = Arguments(
+    arguments = TiledArguments(
         tiling,
         max(volume(blocks), *map(Cover.largest_position, covers)),
         sum(map(Cover.largest_offset, covers)),

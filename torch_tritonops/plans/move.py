@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ..kernels.move import Bound, move
 from ..layout import HALVES, Dims, in_halves
-from .arguments import Arguments
+from .arguments import TiledArguments
 from .plan import Launch, Request
 from .tiling import Tiling
 
@@ -27,13 +27,18 @@ def halve_elements(dims: Dims, source: Source) -> tuple[Dims, Source]:
 
 
 def launch_move(
-    name: str, tiling: Tiling, source: Source, request: Request, registers: int | None = None
+    name: str,
+    tiling: Tiling,
+    source: Source,
+    request: Request,
+    registers: int | None = None,
+    target: int = 1,
 ) -> Launch:
-    """`name` is the kernel's in a profile."""
+    """`name` is the kernel's in a profile, and `target` the slot that it writes."""
     if request.interpreted:
         tiling = tiling.for_interpreter()
     coordinates = len(source.bounds)
-    arguments = Arguments(tiling, _largest_position(tiling, source), abs(source.origin))
+    arguments = TiledArguments(tiling, _largest_position(tiling, source), abs(source.origin))
     store_vector = tiling.store_vector(source.itemsize, request.output_alignment)
     # Elements move as integers of their width: exact for any bit pattern, and one compile serves
     # every dtype of that width.
@@ -42,7 +47,7 @@ def launch_move(
         move,
         registers or tiling.registers,
         arguments.pointer(0, element),
-        arguments.pointer(1, element),
+        arguments.pointer(target, element),
         arguments.offset(source.origin),
         tuple([Bound(start, arguments.index(size)) for start, size in source.bounds]),
         arguments.walk(coordinates, _load_vector(tiling, source), store_vector),

@@ -4,6 +4,7 @@ The planner's records are named tuples, which are far quicker to build, compare 
 dataclasses. A new shape waits for its plan.
 """
 
+import enum
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -48,7 +49,8 @@ class Variant(NamedTuple):
 class Launch(NamedTuple):
     """A kernel on a one-dimensional grid.
 
-    A pointer's value is a slot: the call's tensors in order, and then the output if it is new.
+    A pointer's value is a slot. The slots are the call's tensors in order, the output if it is new,
+    each scratch, and after a sort the sorted keys and then the int64 place that each came from.
     """
 
     variant: Variant
@@ -56,14 +58,31 @@ class Launch(NamedTuple):
     values: tuple[int, ...]
 
 
+class Scratch(NamedTuple):
+    """Memory that lasts for one run of a plan, as integers of 2, 4 or 8 bytes."""
+
+    length: int
+    itemsize: int
+
+
 class Plan(NamedTuple):
     sizes: tuple[int, ...]
     strides: tuple[int, ...]
     launches: tuple[Launch, ...]
+    scratch: tuple[Scratch, ...] = ()
+    sort_after: int = 0  # after this many launches, if any, torch sorts the first scratch stably
 
 
 class Decline(Exception):
     """Leave the call to ATen. The report shows the message as the reason."""
+
+
+class Destination(enum.Enum):
+    """The tensor that holds a call's result."""
+
+    NEW = enum.auto()
+    OUT = enum.auto()  # contiguous
+    SELF = enum.auto()
 
 
 class Request(NamedTuple):
@@ -73,6 +92,15 @@ class Request(NamedTuple):
     interpreted: bool = False
     output_alignment: int = VECTOR_BYTES
     deterministic: bool = False
+    destination: Destination = Destination.NEW
+    vector_atomics: bool = True  # the GPU adds 16 bytes at once
+
+
+class Summand(NamedTuple):
+    """The type that a kernel adds: an element, or either half of a complex one."""
+
+    name: str  # Triton's
+    itemsize: int
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:

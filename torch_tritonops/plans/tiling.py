@@ -5,8 +5,8 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import NamedTuple
 
+from ..integers import ceil_div, next_power_of_two
 from ..layout import VECTOR_BYTES, Dim, Dims, volume
-from ..shapes import ceil_div, next_power_of_two
 
 ANY_VECTOR = (16, 8, 4, 2)
 

@@ -4,9 +4,10 @@ import functools
 import math
 from typing import NamedTuple
 
+from ..integers import next_power_of_two, power_of_two_factor
 from ..kernels.move import Bound
 from ..layout import Dim, Dims, Layout, Slide, Window, coalesce, volume
-from ..shapes import c_contiguous_stride, next_power_of_two, power_of_two_factor
+from ..shapes import c_contiguous_stride
 from .copy import launch_copy
 from .move import WIDEST_ELEMENT, Source, halve_elements, launch_move
 from .plan import Launch, Plan, Request

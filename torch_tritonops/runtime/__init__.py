@@ -1,7 +1,8 @@
 """Compiles kernels and launches them, on CUDA or in Triton's interpreter.
 
-A backend has `DEVICE_TYPE` and three functions. `check_device` declines a device that cannot run
-the kernels, `load` makes a variant ready to launch, and `allocate` makes a plan's output.
+A backend has `DEVICE_TYPE` and four functions. `check_device` declines a device that cannot run
+the kernels, `has_vector_atomics` tells the planner of it, `load` makes a variant ready to launch,
+and `allocate` makes a plan's output.
 """
 
 import triton

@@ -16,6 +16,8 @@ _PLAIN = {
     "global_scratch_size": 0,
     "profile_scratch_size": 0,
 }
+# Triton drops a kernel's asserts unless it is debugging, and then adds one to every sum.
+_OWN_ASSERTS = {"debug": True, "sanitize_overflow": False}
 _ENTRY = re.compile(r"\.entry \w+\((?P<parameters>[^)]*)\)[^{]*\.reqntid (?P<threads>\d+)")
 _PARAMETER_BITS = re.compile(r"\.param\s+\.(?:[a-z](\d+))?")
 
@@ -32,7 +34,7 @@ def compile_variant(variant: Variant, capability: int) -> CompiledKernel:
     return triton.compile(
         ASTSource(variant.kernel, signature, constants),
         target=GPUTarget("cuda", capability, 32),
-        options={"num_warps": variant.warps, "maxnreg": variant.registers},
+        options={"num_warps": variant.warps, "maxnreg": variant.registers, **_OWN_ASSERTS},
     )
 
 

@@ -26,6 +26,10 @@ def check_device(device: torch.device) -> None:
         raise Decline("the GPU is older than sm_80")
 
 
+def has_vector_atomics(device: torch.device) -> bool:
+    return _capability(device.index) >= 90
+
+
 def load(variant: Variant, device: torch.device, by_driver: bool) -> Launcher:
     kernel = compile_variant(variant, _capability(device.index))
     with torch.cuda.device(device):

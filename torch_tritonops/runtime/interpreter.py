@@ -6,7 +6,9 @@ from typing import Any
 
 import torch
 import triton.language as tl
+from triton.runtime.errors import InterpreterError
 
+from ..kernels.lookup import OutOfBoundsError
 from ..locks import fork_safe_lock
 from ..plans.plan import Passed, Plan, Variant, map_leaves
 from .launchers import Launcher
@@ -21,6 +23,10 @@ _lock = fork_safe_lock()
 
 def check_device(device: torch.device) -> None:
     """Any CPU will do."""
+
+
+def has_vector_atomics(device: torch.device) -> bool:
+    return True
 
 
 def load(variant: Variant, device: torch.device, by_driver: bool) -> Launcher:
@@ -41,6 +47,8 @@ def _interpret(variant: Variant, programs: int, arguments: Sequence[int]) -> Non
     # Typed values rather than tensors and ints: the kernel gets exactly the types that it has on a
     # GPU, and nothing calls back into ATen.
     def typed(leaf: Any) -> Any:
+        if leaf is None:
+            return None
         if not isinstance(leaf, Passed):
             return tl.constexpr(leaf)
         stored_as = "uint64" if leaf.is_pointer else _NUMPY_TYPES[leaf.type]
@@ -49,4 +57,12 @@ def _interpret(variant: Variant, programs: int, arguments: Sequence[int]) -> Non
 
     # A GPU is silent about inf - inf and overflow, and so is PyTorch.
     with _lock, numpy.errstate(all="ignore"):
-        variant.kernel[(programs,)](*map_leaves(typed, variant.parameters))
+        try:
+            variant.kernel[(programs,)](*map_leaves(typed, variant.parameters))
+        except InterpreterError as error:
+            cause: BaseException = error
+            while cause.__cause__:  # each function on the way wraps it
+                cause = cause.__cause__
+            if isinstance(cause, OutOfBoundsError):
+                raise cause.with_traceback(None) from None
+            raise

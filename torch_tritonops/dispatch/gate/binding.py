@@ -76,7 +76,7 @@ class Gate:
                 return str(decline)
             launches.append((self._kernel(kernel), programs, kernel.arrange(values)))
         spans = () if out is None else [operand.layout.span for operand in operands]
-        return plan.sizes, plan.strides, spans, launches
+        return plan.sizes, plan.strides, spans, launches, plan.scratch, plan.sort_after
 
     def _hand_over(self, kernel: Kernel) -> int:
         """The gate's number for `kernel`."""

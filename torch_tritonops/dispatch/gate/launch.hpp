@@ -95,10 +95,23 @@ struct Launch {
   }
 };
 
+// Not through the dispatcher, which is slower and in deterministic mode fills the memory first.
+inline at::Tensor allocate(c10::IntArrayRef sizes, c10::IntArrayRef strides, at::ScalarType dtype,
+                           c10::Device device) {
+  auto* allocator = device.is_cuda() ? at::detail::getCUDAHooks().getCUDADeviceAllocator()
+                                     : c10::GetAllocator(device.type());
+  const c10::DispatchKeySet keys(c10::computeDispatchKey(dtype, c10::kStrided, device));
+  return at::detail::empty_strided_generic(sizes, strides, allocator, keys, dtype);
+}
+
+using Scratch = std::pair<int64_t, int64_t>;  // a length, and the bytes in each integer
+
 struct Plan {
   std::vector<int64_t> sizes, strides;
   std::vector<int64_t> spans;  // the bytes that each slot reaches, if the call writes one of them
   std::vector<Launch> launches;
+  std::vector<Scratch> scratch;
+  size_t sort_after;  // how many launches precede a sort of the first scratch; 0 for no sort
 
   bool overlaps(const Addresses& addresses, size_t written) const {
     const auto start = addresses[written], end = start + spans[written];
@@ -113,20 +126,28 @@ struct Plan {
   at::Tensor run(const c10::TensorImpl& first, const at::Tensor* out, Addresses& addresses) const {
     const auto device = first.device();
     const c10::DeviceGuard guard(device);
-    at::Tensor result = out ? *out : allocate(first);
+    at::Tensor result = out ? *out : allocate(sizes, strides, first.dtype().toScalarType(), device);
     if (!out) addresses.push_back(reinterpret_cast<int64_t>(result.storage().data()));
-    for (const auto& launch : launches) launch.run(addresses, device);
-    return result;
-  }
 
-  // Not through the dispatcher, which is slower and in deterministic mode fills the memory first.
-  at::Tensor allocate(const c10::TensorImpl& like) const {
-    const auto device = like.device();
-    auto* allocator = device.is_cuda() ? at::detail::getCUDAHooks().getCUDADeviceAllocator()
-                                       : c10::GetAllocator(device.type());
-    const auto dtype = like.dtype().toScalarType();
-    const c10::DispatchKeySet keys(c10::computeDispatchKey(dtype, c10::kStrided, device));
-    return at::detail::empty_strided_generic(sizes, strides, allocator, keys, dtype);
+    // The allocator reuses memory in stream order, so these need only outlive the launches.
+    c10::SmallVector<at::Tensor, 12> held;
+    const auto hold = [&](at::Tensor tensor) {
+      addresses.push_back(reinterpret_cast<int64_t>(tensor.const_data_ptr()));
+      held.push_back(std::move(tensor));
+    };
+    for (const auto& [length, itemsize] : scratch) {
+      const auto dtype = itemsize == 2 ? at::kShort : itemsize == 4 ? at::kInt : at::kLong;
+      hold(allocate({length}, {1}, dtype, device));
+    }
+    size_t made = 0;
+    for (const auto& launch : launches) {
+      launch.run(addresses, device);
+      if (++made != sort_after) continue;
+      auto [keys, order] = held.front().sort(/*stable=*/std::optional(true));
+      hold(std::move(keys));
+      hold(std::move(order));
+    }
+    return result;
   }
 };
 

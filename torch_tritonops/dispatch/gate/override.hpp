@@ -5,6 +5,11 @@
 #include "key.hpp"
 #include "state.hpp"
 
+namespace torch::jit {
+// Its header would bring in all of TorchScript, for the build to parse.
+TORCH_PYTHON_API py::object toPyObject(IValue value);
+}  // namespace torch::jit
+
 namespace tritonops {
 
 // Sends this thread's calls to the native kernels: those of one op, or with none given, all.
@@ -172,7 +177,11 @@ class Override final : public Registration {
     native().callBoxed(handle, keys, &twin);
     auto result = run(plan, call);
     const py::gil_scoped_acquire gil;
-    op_.compare(read(call).first, result, twin.back().toTensor());
+    py::list arguments;
+    for (const auto& argument : torch::jit::last(stack, count_).slice(0, count_ - has_out_)) {
+      arguments.append(torch::jit::toPyObject(argument));
+    }
+    op_.compare(arguments, result, twin.back().toTensor());
     return result;
   }
 

@@ -54,8 +54,10 @@ struct Gate {
   std::shared_ptr<const Plan> read_plan(py::handle reply) const {
     using Row = std::vector<int64_t>;
     using Launches = std::vector<std::tuple<size_t, unsigned, Row>>;
-    auto [sizes, strides, spans, launches] = reply.cast<std::tuple<Row, Row, Row, Launches>>();
-    Plan plan{std::move(sizes), std::move(strides), std::move(spans), {}};
+    auto [sizes, strides, spans, launches, scratch, sort_after] =
+        reply.cast<std::tuple<Row, Row, Row, Launches, std::vector<Scratch>, size_t>>();
+    Plan plan{std::move(sizes),   std::move(strides), std::move(spans), {},
+              std::move(scratch), sort_after};
     for (auto& [kernel, programs, values] : launches) {
       plan.launches.push_back({&kernels.at(kernel), programs, std::move(values)});
     }

@@ -12,58 +12,47 @@ from ...ops.record import Op, Operand
 from ...plans.plan import Decline, Plan
 from ...runtime import backend
 from ...runtime.loader import Kernel, load
+from ...runtime.runner import address_of, run
 from ..planning import OVERLAP, PLAN_CACHE_SIZE, plan_call
 from ..setting import Setting
 
-_storage_address = torch._C._data_address  # type: ignore[attr-defined]
 _is_deterministic = torch._C._get_deterministic_algorithms
-
-# The arguments of `Operand.of`. Every call builds its key, and a plain tuple is the quickest.
-_Fields = tuple[Any, ...]
 
 
 @dataclass
 class Prepared:
     plan: Plan
-    arguments: tuple[Any, ...]
     first: Operand
-    spans: list[int]  # the bytes that each input reaches, if there is an `out` to overlap
+    spans: list[int]  # the bytes that each slot reaches, if the call writes one of them
     kernels: list[Kernel] | None = None  # None until all are loaded, so that none runs alone
 
     def run(self, addresses: list[int], out: torch.Tensor | None) -> torch.Tensor:
         assert self.kernels is not None
         if out is None:
             out = backend.allocate(self.plan, self.first.dtype, self.first.device)
-            addresses = [*addresses, out.data_ptr()]
-        for kernel, launch in zip(self.kernels, self.plan.launches, strict=True):
-            arguments = list(kernel.arrange(launch.values))
-            for at in kernel.pointers:
-                arguments[at] = addresses[arguments[at]]
-            kernel.launcher(launch.programs, arguments)  # type: ignore[operator]
+            addresses.append(out.data_ptr())
+        run(self.plan, self.kernels, addresses, self.first.device)
         return out
+
+    def overlaps(self, addresses: list[int], written: int) -> bool:
+        reaches = [(at, at + span) for at, span in zip(addresses, self.spans, strict=True)]
+        start, end = reaches.pop(written)
+        return any(max(start, other) < min(end, other_end) for other, other_end in reaches)
 
 
 def prepare(
-    op: Op, setting: Setting, arguments: Sequence[Any], out: torch.Tensor | None
+    op: Op, setting: Setting, arguments: Sequence[Any], written: int | None
 ) -> tuple[Prepared, list[int]] | str:
-    """A plan that is ready to run and the tensors' addresses, or the reason to decline."""
-    # `data_ptr` gives a copy-on-write `out` memory of its own, so it comes before any comparison.
-    start = 0 if out is None else out.data_ptr()
-    tensors, addresses, others = [], [], []
-    for argument in arguments:
-        if type(argument) is list:
-            others.append(tuple(argument))
-        elif isinstance(argument, torch.Tensor):
-            # Unlike `data_ptr`, this does not make a copy-on-write tensor copy itself.
-            base = _storage_address(argument)
-            address = base and base + argument.storage_offset() * argument.itemsize
-            addresses.append(address)
-            tensors.append(_describe(argument, address))
-        else:
-            others.append(argument)
+    """A plan that is ready to run and the tensors' addresses, or the reason to decline.
 
-    target = None if out is None else _describe(out, start)
-    prepared = look_up(op, setting.force, _is_deterministic(), target, tuple(tensors), *others)
+    `written` is the argument that holds the result: 0 in place, or -1 for `out`.
+    """
+    if written is not None:
+        # This gives a copy-on-write tensor memory of its own, before any address is compared.
+        arguments[written].data_ptr()
+    addresses: list[int] = []
+    keys = [each if type(each) is int else _key(each, addresses) for each in arguments]
+    prepared = look_up(op, setting.force, _is_deterministic(), written, *keys)
     if isinstance(prepared, str):
         return prepared
     if prepared.kernels is None:
@@ -75,33 +64,45 @@ def prepare(
             ]
         except Decline as decline:
             return str(decline)
-    if out is not None:
-        for address, span in zip(addresses, prepared.spans, strict=True):
-            if max(address, start) < min(address + span, start + out.nbytes):
-                return OVERLAP
-        addresses.append(start)
+    if written is not None and prepared.overlaps(addresses, written):
+        return OVERLAP
     return prepared, addresses
 
 
 @functools.lru_cache(PLAN_CACHE_SIZE)
 def look_up(
-    op: Op,
-    force: bool,
-    deterministic: bool,
-    target: _Fields | None,
-    tensors: tuple[_Fields, ...],
-    *others: Any,
+    op: Op, force: bool, deterministic: bool, written: int | None, *keys: Any
 ) -> Prepared | str:
-    inputs = [Operand.of(*fields) for fields in tensors]
-    out = None if target is None else Operand.of(*target)
-    arguments, operands = (*inputs, *others), inputs if out is None else [*inputs, out]
-    plan = plan_call(op, force, deterministic, arguments, operands, out)
+    operands: list[Operand] = []
+    arguments = tuple([_argument(key, operands) for key in keys])
+    out = None if written is None else operands[written]
+    plan = plan_call(op, force, deterministic, arguments[: -1 if written else None], operands, out)
     if isinstance(plan, str):
         return plan
-    spans = [] if out is None else [operand.layout.span for operand in inputs]
-    return Prepared(plan, arguments, inputs[0], spans)
+    spans = [] if out is None else [operand.layout.span for operand in operands]
+    return Prepared(plan, operands[0], spans)
 
 
-def _describe(tensor: torch.Tensor, address: int) -> _Fields:
-    lazy = not address or tensor.is_neg() or tensor.is_conj()
-    return tensor.shape, tensor.stride(), tensor.dtype, tensor.device, address % VECTOR_BYTES, lazy
+def _key(argument: Any, addresses: list[int]) -> Any:
+    """An int is its own key. Any other starts with its kind, so that 1, 1.0 and True differ."""
+    kind = type(argument)
+    if kind is list:
+        return list, *[each if type(each) is int else _key(each, addresses) for each in argument]
+    if not isinstance(argument, torch.Tensor):
+        return kind, argument, repr(argument)  # 0.0 and -0.0 are equal too
+    addresses.append(address := address_of(argument))
+    lazy = not address or argument.is_neg() or argument.is_conj()
+    layout = argument.shape, argument.stride()
+    return Operand, *layout, argument.dtype, argument.device, address % VECTOR_BYTES, lazy
+
+
+def _argument(key: Any, operands: list[Operand]) -> Any:
+    if type(key) is int:
+        return key
+    kind, *fields = key
+    if kind is list:
+        return tuple([_argument(each, operands) for each in fields])
+    if kind is not Operand:
+        return fields[0]
+    operands.append(Operand.of(*fields))
+    return operands[-1]

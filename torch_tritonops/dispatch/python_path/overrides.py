@@ -87,6 +87,10 @@ class _Override:
         self._op = op
         self._overload = overload
         self._own_kernels: list[Any] = []
+        name, _, form = overload.partition(".")
+        parameters = torch._C._get_schema(f"aten::{name}", form).arguments
+        self._defaults = [(each.name, each.default_value) for each in parameters]
+        self._written = -1 if parameters[-1].is_out else 0 if parameters[0].is_write else None
         self._register()
 
     def _register(self) -> None:
@@ -104,8 +108,8 @@ class _Override:
         op, setting = self._op, self._path.setting
         if op.name not in setting.ops or op.name in _thread.bypassed:
             return self._call_native(args, kwargs)
-        out = kwargs.get("out")
-        ready = prepare(op, setting, args, out)
+        arguments = (*args, *[kwargs.get(*each) for each in self._defaults[len(args) :]])
+        ready = prepare(op, setting, arguments, self._written)
         if isinstance(ready, str):
             self._path.count(op, ready)
             # A native `.out` form may call the plain one. That is the same call, already declined.
@@ -113,16 +117,23 @@ class _Override:
                 return self._call_native(args, kwargs)
 
         prepared, addresses = ready
+        out = None if self._written is None else arguments[self._written]
         if setting.verify:
             with _Bypass(OPS):
-                twin = {} if out is None else {"out": out.clone()}
-                native = self._call_native(args, kwargs | twin)
+                native = self._call_on_a_copy(args, kwargs)
                 result = prepared.run(addresses, out)
-                verify.compare(op, prepared.arguments, result, native)
+                verify.compare(op, arguments[: -1 if self._written else None], result, native)
         else:
             result = prepared.run(addresses, out)
         self._path.count(op, None)
         return result
+
+    def _call_on_a_copy(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._written == 0:
+            args = (args[0].clone(), *args[1:])
+        elif self._written:
+            kwargs = kwargs | {"out": kwargs["out"].clone()}
+        return self._call_native(args, kwargs)
 
     def _call_native(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         native = self._native

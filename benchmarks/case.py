@@ -1,0 +1,78 @@
+"""A call that can be timed."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from torch_tritonops.dispatch.report import Report
+
+Inputs = tuple[torch.Tensor, ...]
+Function = Callable[..., torch.Tensor]
+
+_FUNCTIONS: dict[str, Function] = {
+    "im2col": torch.nn.functional.unfold,
+    "col2im": torch.nn.functional.fold,
+    "unsqueeze_copy": torch.unsqueeze_copy,
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    """`op` called on a random tensor of `shape`, seen through `view`, and then `arguments`."""
+
+    op: str
+    workload: str
+    dtype: str
+    shape: tuple[int, ...]
+    arguments: tuple[Any, ...]
+    view: Callable[[torch.Tensor], torch.Tensor] = lambda tensor: tensor
+    in_place: bool = False
+    deterministic: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"{self.op}/{self.workload}/{self.dtype}"
+
+    def make_inputs(self, device: str = "cuda") -> Inputs:
+        tensor = torch.empty(self.shape, dtype=getattr(torch, self.dtype), device=device)
+        return (self.view(tensor.normal_() if tensor.is_floating_point() else tensor.random_(255)),)
+
+    def aten_arguments(self, inputs: Inputs) -> tuple[Any, ...]:
+        return *inputs, *self.arguments
+
+    def function(self) -> Function:
+        """What a user would write, as a function of the inputs."""
+        function, arguments = _FUNCTIONS[self.op], self.arguments
+        return lambda tensor: function(tensor, *arguments)
+
+    def call(self) -> Callable[[], torch.Tensor]:
+        """The function, on inputs that are made now."""
+        return functools.partial(self.function(), *self.make_inputs())
+
+    def limits(self, inputs: Inputs, result: torch.Tensor) -> dict[str, int]:
+        """The bytes that must be read and written, under the name of their contender."""
+        return {"limit": inputs[0].untyped_storage().nbytes() + result.nbytes}
+
+    def expected(self, inputs: Inputs) -> tuple[torch.Tensor, float]:
+        """The right result and the relative error to allow. No override may be on."""
+        return self.result(self.function(), inputs), 0
+
+    def result(self, function: Function, inputs: Inputs) -> torch.Tensor:
+        """It leaves the inputs as they were."""
+        return function(inputs[0].clone(), *inputs[1:]) if self.in_place else function(*inputs)
+
+    @contextmanager
+    def mode(self) -> Iterator[None]:
+        torch._C._set_deterministic_algorithms(self.deterministic)
+        try:
+            yield
+        finally:
+            torch._C._set_deterministic_algorithms(False)
+
+    def check_accelerated(self, report: Report) -> None:
+        if report[self.op].declined or not report[self.op].accelerated:
+            raise RuntimeError(f"{self.name} did not run our kernel:\n{report}")
