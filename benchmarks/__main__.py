@@ -27,8 +27,8 @@ _TABLES = {
     "first_use": [tables.first_use],
     "host": [tables.host],
     "overheads": [tables.overheads],
-    "sweep": [tables.sweep],
     "cases": [tables.cases, tables.summary],
+    "sweep": [tables.sweep],
 }
 
 

@@ -30,11 +30,12 @@ def _measure_point(case: Case) -> dict[str, float]:
     with tto.enable(force=True) as forced:
         check(case, function, inputs, expected, tolerance)
     case.check_accelerated(forced)
-    settings: Settings = {"aten": without_overrides, "ours": tto.enable}
+    enable = functools.partial(tto.enable, include=case.op)  # each turn registers it anew
+    settings: Settings = {"aten": without_overrides, "ours": enable}
     with tto.enable() as report:
         call()
     if report[case.op].declined:
-        settings["forced"] = functools.partial(tto.enable, force=True)
+        settings["forced"] = functools.partial(enable, force=True)
 
     def ratios(count: int) -> dict[str, float]:
         turns = in_turns(call, settings, count)
@@ -44,4 +45,6 @@ def _measure_point(case: Case) -> dict[str, float]:
         }
 
     rough = ratios(7)
-    return rough if rough["ours"] < 0.9 else ratios(41)  # a close call needs a finer clock
+    # A close call needs a finer clock, unless it is long enough for the GPU to set the pace.
+    is_clear = rough["ours"] < 0.9 or (rough["ours"] < 1.03 and inputs[0].numel() > 5_000_000)
+    return rough if is_clear else ratios(41)

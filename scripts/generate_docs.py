@@ -25,6 +25,7 @@ def regenerate(page: str) -> str:
         "ops": _ops_table(),
         "machine": "Measured on an {gpu} with torch {torch} and Triton {triton}.".format(**RESULTS),
         "summary": tables.summary(RESULTS),
+        "by_elements": tables.by_elements(RESULTS),
         "overheads": tables.overheads(RESULTS),
         "host": tables.host(RESULTS),
         "first_use": tables.first_use(RESULTS),
@@ -48,18 +49,19 @@ def _ops_table() -> str:
 
 
 def _draw_chart(path: Path) -> None:
-    figure = Figure(figsize=(13, 7), layout="constrained")
-    for column, (op, title) in enumerate(tables.OP_TITLES.items(), start=1):
-        axes = figure.add_subplot(1, len(tables.OP_TITLES), column)
+    figure = Figure(figsize=(15, 13), layout="constrained")
+    for place, group in enumerate(tables.GROUPS, start=1):
+        axes = figure.add_subplot(2, 3, place)
         for contender, label in tables.CONTENDERS.items():
-            values = tables.efficiencies(RESULTS, op, contender)
+            values = tables.efficiencies(RESULTS, group, contender)
+            names = [name.replace(", ordered", "") for name in values]
             colour, marker = _MARKS[contender]
-            axes.plot(list(values.values()), list(values), marker, color=colour, label=label)
+            axes.plot(list(values.values()), names, marker, color=colour, label=label)
         axes.axvline(1, color="black", linewidth=0.8)
-        axes.set(title=title, xlabel="share of the limit", xlim=(0, 1.2))
+        axes.set(title=group, xlabel="share of the limit", xlim=(0, 1.2))
         axes.grid(axis="y", alpha=0.3)
         axes.invert_yaxis()
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
     figure.savefig(path, dpi=90)
 
 

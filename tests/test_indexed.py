@@ -87,7 +87,8 @@ def test_a_source_that_overlaps_the_input_fails_as_in_pytorch():
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64], ids=str)
 def test_a_narrow_index_times_a_long_stride(info, dtype):
     dense, *arguments = info.inputs(info.typical, min(info.dtypes, key=lambda each: each.itemsize))
-    strides = (40, 2**31 // 5, 8, 1)
+    strides = (40, 2**28, 8, 1)
+    assert (index_of(arguments) % 16 * strides[1]).max() >= 2**31
     tensor = torch.empty_strided(dense.shape, strides, dtype=dense.dtype, device=DEVICE).copy_(
         dense
     )

@@ -94,3 +94,24 @@ def test_a_copy_past_2_31(view):
     with accelerated("unsqueeze_copy"):
         result = torch.unsqueeze_copy(tensor, 0)
     assert torch.equal(result[0], tensor)
+
+
+def test_ordered_sums_with_keys_past_2_31():
+    table = torch.empty(2**31 + 8, dtype=torch.half, device=DEVICE)
+    table[:8], table[-8:] = 0, 0
+    ids = torch.tensor([-1, 7, 2**31 + 7, 2**31] * 10, device=DEVICE)
+    with accelerated("index_put"):
+        table.index_put_((ids,), table.new_ones(40), accumulate=True)
+    assert (table[:8].tolist(), table[-8:].tolist()) == ([0] * 7 + [10], [10, *[0] * 6, 20])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("width", [2**15 + 16, 2**15 + 1], ids=["vectors", "bytes"])
+def test_indexing_more_than_2_31_elements(width):
+    table = torch.empty(2**16, width, dtype=torch.uint8, device=DEVICE).random_()
+    backwards = torch.arange(2**16, device=DEVICE).flip(0)
+    with accelerated("index_select", "index_copy"):
+        flipped = table.index_select(0, backwards)
+        restored = torch.zeros_like(table).index_copy_(0, backwards, flipped)
+    assert torch.equal(flipped[:9], table[-9:].flip(0))
+    assert torch.equal(restored, table)

@@ -162,10 +162,11 @@ def test_deterministic_sums_wrap_negative_indices_as_atens_do_on_a_gpu(op):
 @pytest.mark.parametrize(
     ("rows", "width", "transposed", "reason"),
     [
-        (2**16, 1, False, None),
-        (64, 2**17, False, None),
-        (3000, 64, False, "small ordered sum"),
-        (2**16, 64, True, "transposed"),
+        (2**18, 1, False, None),
+        (2**14, 2**14, False, None),
+        (3000, 64, False, "few entries"),
+        (2**18, 7, False, "few entries"),
+        (2**20, 64, True, "transposed"),
     ],
 )
 def test_which_ordered_sums_are_left_to_aten(rows, width, transposed, reason):

@@ -64,7 +64,7 @@ def _offsets(index: torch.Tensor, sizes: list[int], steps: list[int]) -> torch.T
     result, loops = _allocate(index), list(zip(sizes, steps, strict=True))
     if not index.numel():
         return result
-    if index.device.type == backend.DEVICE_TYPE:
+    if index.device.type == backend.DEVICE_TYPE and address_of(index):
         with contextlib.suppress(Decline):
             return _by_kernel(index, loops, result)
     return _by_torch(index, loops, result)

@@ -1,4 +1,4 @@
-"""Ops that write or add to a tensor by an index. Unless in place, they copy it first."""
+"""Ops that write or add to a tensor by an index."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,16 +6,13 @@ from typing import Any
 import torch
 
 from ..layout import Layout
-from ..plans.copy import plan_copy
-from ..plans.indexing import Indexing, Slots
-from ..plans.ordered import OrderedSum
-from ..plans.plan import Decline, Destination, Plan, Request
-from ..plans.scatter import launch_atomic_sum, launch_scatter
+from ..plans.plan import Decline, Plan, Request
 from ..shapes import broadcastable_to, broadcasted_stride
 from . import leeway
-from .dtypes import COMMON, COMPLEX, FLOAT8, FLOATS, SUMMANDS, element_bytes
+from .dtypes import COMMON, COMPLEX, FLOAT8, FLOATS
 from .indexed import Selection, by_element, by_slice, by_subscript, with_a_dim
 from .record import Op, Operand
+from .updates import plan_fill, plan_sum, plan_write
 
 _ADDED = *FLOATS, torch.int32, torch.int64
 
@@ -23,17 +20,15 @@ _ADDED = *FLOATS, torch.int32, torch.int64
 def _lower_scatter(request: Request, table: Operand, dim: int, index: Operand, source: Any) -> Plan:
     selection = by_element(table, dim, index)
     if isinstance(source, Operand):
-        return _write(request, table, selection, _covering(source, table, selection))
-    value = element_bytes(source, table.dtype)
-    plan, indexing = _begin(request, table, selection, None)
-    return _then(plan, launch_scatter(indexing, value, request)) if indexing else plan
+        return plan_write(request, table, selection, _covering(source, table, selection))
+    return plan_fill(request, table, selection, source)
 
 
 def _lower_scatter_add(
     request: Request, table: Operand, dim: int, index: Operand, source: Operand
 ) -> Plan:
     selection = by_element(table, dim, index)
-    return _add(request, table, selection, _covering(source, table, selection))
+    return plan_sum(request, table, selection, _covering(source, table, selection))
 
 
 def _lower_index_add(
@@ -42,7 +37,7 @@ def _lower_index_add(
     selection = by_slice(table, dim, index)
     if type(alpha) is not int and not (type(alpha) is float and table.dtype.is_floating_point):
         raise Decline("alpha is of another kind than the input")
-    return _add(request, table, selection, _matching(source, table, selection), alpha)
+    return plan_sum(request, table, selection, _matching(source, table, selection), alpha)
 
 
 def _lower_index_copy(
@@ -51,7 +46,7 @@ def _lower_index_copy(
     selection = by_slice(table, dim, index)
     if index.dtype != torch.int64:
         raise Decline("the index is not int64")
-    return _write(request, table, selection, _matching(source, table, selection))
+    return plan_write(request, table, selection, _matching(source, table, selection))
 
 
 def _lower_index_put(
@@ -67,10 +62,10 @@ def _lower_index_put(
         raise Decline("the values do not broadcast to what is indexed")
     source = layout._replace(strides=broadcasted_stride(*layout[:2], selection.sizes))
     if not accumulate:
-        return _write(request, table, selection, source, wraps=True)
+        return plan_write(request, table, selection, source, wraps=True)
     if table.dtype not in _ADDED + COMPLEX:
         raise Decline(f"sums of {table.dtype} are not supported")
-    return _add(request, table, selection, source, subscripted=True)
+    return plan_sum(request, table, selection, source, subscripted=True)
 
 
 def _layout_of(source: Operand, table: Operand) -> Layout:
@@ -94,81 +89,6 @@ def _matching(source: Operand, table: Operand, selection: Selection) -> Layout:
     ):
         raise Decline("the source does not have the shape of what is indexed")
     return with_a_dim(source.layout)
-
-
-def _write(
-    request: Request, table: Operand, selection: Selection, source: Layout, wraps: bool = False
-) -> Plan:
-    plan, indexing = _begin(request, table, selection, source, wraps)
-    if indexing is None:
-        return plan
-    if request.deterministic:
-        raise Decline("writes to one element would race in deterministic mode")
-    return _then(plan, launch_scatter(indexing, None, request))
-
-
-def _add(
-    request: Request,
-    table: Operand,
-    selection: Selection,
-    source: Layout,
-    alpha: float = 1,
-    subscripted: bool = False,
-) -> Plan:
-    # On a GPU ATen's deterministic sums all go through `index_put`, and wrap as it does.
-    repeatable = subscripted or request.deterministic
-    wraps = subscripted or (request.deterministic and not request.interpreted)
-    plan, indexing = _begin(request, table, selection, source, wraps)
-    factor = _factor(alpha, table.dtype.to_real(), rounded=not repeatable)
-    if indexing is None:
-        return plan
-    summand = SUMMANDS[table.dtype]
-    # Integers add up to the same in any order. The interpreter has no atomics for bfloat16.
-    ordered = repeatable and not summand.name.startswith("i")
-    if ordered or (request.interpreted and summand.name == "bf16"):
-        total = OrderedSum(indexing, summand, request)
-        if ordered and not request.force:
-            total.decline_if_slower()
-        launches, scratch = total.steps(factor)
-        return _then(plan._replace(scratch=scratch, sort_after=len(plan.launches) + 1), *launches)
-    launches, scratch = launch_atomic_sum(indexing, summand, factor, request)
-    return _then(plan._replace(scratch=scratch), *launches)
-
-
-def _factor(alpha: float, dtype: torch.dtype, rounded: bool) -> int:
-    """The bits of `alpha` in the accumulator's type. ATen's atomics round it to `dtype` first."""
-    wide = dtype if dtype.itemsize >= 4 else torch.float32
-    element = element_bytes(alpha, dtype if rounded else wide, wide)
-    return int.from_bytes(element, "little", signed=True)
-
-
-def _begin(
-    request: Request,
-    table: Operand,
-    selection: Selection,
-    source: Layout | None,
-    wraps: bool = False,
-) -> tuple[Plan, Indexing | None]:
-    """The plan up to the indexed writes, and what those are, if any."""
-    inputs, layout = 2 + (source is not None), table.layout
-    if request.destination is Destination.SELF:
-        if not layout.is_injective:
-            raise Decline("the input may overlap itself")
-        plan, slots = Plan(layout.sizes, layout.strides, ()), Slots(2, 0, 1, inputs)
-    else:
-        plan, slots = plan_copy(layout, request, inputs), Slots(2, inputs, 1, inputs + 1)
-        layout = Layout(plan.sizes, plan.strides, layout.itemsize, request.output_alignment)
-    if 0 in selection.sizes:
-        return plan, None
-    layout = with_a_dim(layout)
-    fixed = selection.fixed_strides(layout.strides)
-    source = source or layout._replace(strides=tuple(fixed))  # a value allows what the table does
-    alignment = min(source.alignment, layout.alignment)
-    return plan, selection.indexing(layout, (source.strides, fixed), alignment, slots, wraps)
-
-
-def _then(plan: Plan, *launches: Any) -> Plan:
-    return plan._replace(launches=plan.launches + launches)
 
 
 def _ids(like: torch.Tensor, *indices: int) -> torch.Tensor:

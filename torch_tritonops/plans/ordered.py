@@ -15,12 +15,14 @@ from .tiling import INTERPRETER_TILE
 
 # Long chunks carry less to the next level. Short ones are quicker while the GPU has idle lanes.
 _SHORTEST_CHUNK, _LONGEST_CHUNK = 8, 64
-_ENOUGH_LANES = 2**15
+_ENOUGH_LANES = 2**16
 
 _LOADS_IN_FLIGHT = 4
 
-# Below both, the sort is most of a call, and ATen's skips the keys' unused bits.
-_MANY_ENTRIES, _MANY_ELEMENTS = 2**16, 2**23
+# With uniform indices, ATen's shorter sort and single pass are ahead by up to 40 us. That is made
+# good by many entries, or lost in many elements: sooner in 16 bits, which ATen does not vectorise.
+_MANY_ENTRIES, _MANY_ODD_ENTRIES = 2**18, 2**20
+_MANY_ELEMENTS, _MANY_NARROW_ELEMENTS = 2**28, 2**26
 
 
 class _Level(NamedTuple):
@@ -59,8 +61,10 @@ class OrderedSum:
         self._key_bits = next(bits for bits in (16, 32, 64) if last_key < 2 ** (bits - 1))
 
     def decline_if_slower(self) -> None:
-        if self._count < _MANY_ENTRIES and self._count * self._width < _MANY_ELEMENTS:
-            raise Decline("ATen is faster for a small ordered sum")
+        entries = _MANY_ODD_ENTRIES if self._vector == 1 < self._width else _MANY_ENTRIES
+        elements = _MANY_NARROW_ELEMENTS if self._summand.itemsize == 2 else _MANY_ELEMENTS
+        if self._count < entries and self._count * self._width < elements:
+            raise Decline("ATen is as fast for an ordered sum of few entries")
         within = min([dim.source for dim in self._packs if dim.source], default=0)
         between = min([dim.source for dim in self._entries if dim.source], default=0)
         rows_in_table = any(dim.target < self._indexing.stride for dim in self._packs)

@@ -60,6 +60,8 @@ def launch_atomic_sum(indexing: Indexing, summand: Summand, factor: int, request
     if vector * summand.itemsize < 4 and not request.force:
         raise Decline("ATen is faster for 16-bit sums that are not added in pairs")
     packing = pack(indexing, vector, request, _NARROWEST_SLAB_BYTES)
+    if vector * summand.itemsize == VECTOR_BYTES and not request.interpreted:
+        packing = packing._replace(packs=32 * packing.warps)  # L2 sets the pace, not latency
     width = _hub_width(indexing) if vector > 1 else 0
     replicas = REPLICAS.value * BUCKETS.value * width
     arguments, slots = packing.arguments(indexing, replicas), indexing.slots
