@@ -208,7 +208,7 @@ def test_a_large_table_is_visited_a_slab_of_columns_at_a_time(op, transposed, mo
     monkeypatch.setattr(packing, "_RESIDENT_BYTES", 1024)
     forget_plans()
     request.addfinalizer(forget_plans)
-    info, sample = INDEXED[op], by_slice((2, 20, 300), 1, 15)
+    info, sample = INDEXED[op], by_slice((2, 20, 1100), 1, 15)
     table, *arguments = info.inputs(sliced(sample, True) if info.in_place else sample)
     table = table.mT.contiguous().mT if transposed else table
     own_place = FORCED._replace(destination=Destination.SELF)
@@ -219,6 +219,20 @@ def test_a_large_table_is_visited_a_slab_of_columns_at_a_time(op, transposed, mo
         assert_same_bits(
             (in_place(info) if info.in_place else info.op)(table, *arguments), expected
         )
+
+
+def test_plans_that_lean_on_a_cache_are_not_made_where_it_would_not_help():
+    def variant(shape, dim, count):
+        return (
+            plan_for("index_select", meta(shape), dim, meta(count, torch.int64)).launches[0].variant
+        )
+
+    assert variant((16, 20_000, 2), 1, 800_000).kernel.__name__ == "gather_columns"
+    assert variant((16, 700_000, 2), 1, 800_000).kernel.__name__ == "gather"
+    slabbed = [
+        variant((15_000, width), 0, 60_000).parameters[-4] is not None for width in (1024, 1000)
+    ]
+    assert slabbed == [True, False]
 
 
 def test_many_single_elements_all_over_a_tensor_are_left_to_aten():

@@ -48,8 +48,15 @@ def error_of(result, table, ids, terms):
 )
 def test_the_samples_in_deterministic_mode(op, name):
     info = INDEXED[op]
+    inputs = info.inputs(info.samples[name])
     with deterministic():
-        check_against_reference(info, *info.inputs(info.samples[name]))
+        if "no_dims" not in name:
+            check_against_reference(info, *inputs)
+            return
+        # ATen raises for these on a GPU, and not on the CPU.
+        refusal = contextlib.suppress(IndexError, RuntimeError)
+        with declined(op, "a tensor has no dims in deterministic mode"), refusal:
+            info.op(*inputs)
 
 
 @pytest.mark.parametrize("dtype", INDEXED["scatter_add"].dtypes, ids=str)

@@ -184,6 +184,7 @@ SCATTER = OpInfo(
     errors=BAD_SCATTERS | {"complex_value": followed_by(_GRID, 1j)},
     op_db_name="scatter",
     in_place=True,
+    function=torch.scatter,  # ATen's packet prints the tensors for each overload that does not fit
 )
 
 SCATTER_ADD = OpInfo(

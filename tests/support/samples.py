@@ -83,7 +83,7 @@ class OpInfo:
     op_db_name: str | None
     in_place: bool = False  # it has such a form, and otherwise copies its input first
     sums: bool = False  # in an order of its own, perhaps through scratch memory
-    function: Callable | None = None  # where ATen's needs keywords
+    function: Callable | None = None  # in place of ATen's packet
 
     @property
     def op(self):

@@ -76,6 +76,9 @@ def _begin(
     wraps: bool = False,
 ) -> tuple[Plan, Indexing | None]:
     """The plan up to the indexed writes, and what those are, if any."""
+    if request.deterministic and not (table.layout.sizes and selection.chooser.layout.sizes):
+        # On a GPU ATen then goes through `index_put`, which refuses some of these.
+        raise Decline("a tensor has no dims in deterministic mode")
     inputs, layout = 2 + (source is not None), table.layout
     # The slots are the table, the index, the source if there is one, and the result if it is apart.
     if request.destination is Destination.SELF:

@@ -7,13 +7,14 @@ from ..kernels.indexed import gather, gather_columns
 from ..layout import coalesce, volume
 from .arguments import Arguments, integer_bits
 from .indexing import SAME_INDEX, Indexing, loops_of
-from .packing import Packing, pack, widened
+from .packing import Packing, Slabs, pack, widened
 from .plan import Launch, Request
 
 # Narrower stores, a row apart, cost more than the reads that they save.
-_NARROWEST_SLAB_BYTES = 256
+_SLABS = Slabs(aligned=256, unaligned=2048)
 
 _SECTOR_BYTES = 32
+_L1_BYTES = 2**18
 _ENOUGH_PROGRAMS = 256
 _ROWS_FOR_AN_INDEX = 4
 
@@ -21,7 +22,7 @@ _ROWS_FOR_AN_INDEX = 4
 def launch_gather(indexing: Indexing, request: Request) -> Launch:
     dims = coalesce(sorted(indexing.dims, key=attrgetter("target")))
     indexing, vector = widened(indexing._replace(dims=dims))
-    packing = pack(indexing, vector, request, _NARROWEST_SLAB_BYTES)
+    packing = pack(indexing, vector, request, _SLABS)
     if lanes := _lanes_within_a_row(indexing):
         packing = Packing(indexing.dims, 1, lanes, lanes // 256)
         if volume(dim for dim in indexing.dims if dim.positions == SAME_INDEX) > 1:
@@ -32,8 +33,13 @@ def launch_gather(indexing: Indexing, request: Request) -> Launch:
 
 def _lanes_within_a_row(indexing: Indexing) -> int:
     """Indices that choose within a row share its sectors, in L1, if one program has them all."""
-    dims = indexing.dims
-    if len(dims) < 2 or dims[0].source or indexing.stride * indexing.itemsize >= _SECTOR_BYTES:
+    dims, step = indexing.dims, indexing.stride * indexing.itemsize
+    if (
+        len(dims) < 2
+        or dims[0].source
+        or step >= _SECTOR_BYTES
+        or step * indexing.extent > _L1_BYTES
+    ):
         return 0
     for lanes in 8192, 2048:
         if dims[0].size > lanes // 2 and volume(dims) >= _ENOUGH_PROGRAMS * lanes:

@@ -20,6 +20,13 @@ _LINE_BYTES = 128
 _WIDEST_SLAB_BYTES = 4096
 
 
+class Slabs(NamedTuple):
+    """The narrowest that pay, in bytes."""
+
+    aligned: int
+    unaligned: int  # for rows that are not whole cache lines, whose slabs share their end lines
+
+
 class Packing(NamedTuple):
     dims: Dims  # over packs
     vector: int
@@ -57,8 +64,8 @@ def widened(indexing: Indexing) -> tuple[Indexing, int]:
     return wide, wide.longest_vector() if pack_bytes == VECTOR_BYTES else 1
 
 
-def pack(indexing: Indexing, vector: int, request: Request, narrowest_slab: int = 0) -> Packing:
-    """`narrowest_slab` is in bytes. Without one, nothing is gained by keeping a row in L2."""
+def pack(indexing: Indexing, vector: int, request: Request, slabs: Slabs | None = None) -> Packing:
+    """Without `slabs`, nothing is gained by keeping a row in L2."""
     dims, pack_bytes = indexing.packs(vector), vector * indexing.itemsize
     packs = lanes_for(volume(dims), 256 if pack_bytes == VECTOR_BYTES else 512, request)
     packing = Packing(dims, vector, packs)
@@ -67,14 +74,14 @@ def pack(indexing: Indexing, vector: int, request: Request, narrowest_slab: int 
 
     row_bytes = dims[0].size * pack_bytes
     if max(dims[0][1:3]) > indexing.stride:
-        narrowest_slab = _LINE_BYTES // 2  # a side is transposed, so its rows share sectors
-    elif not narrowest_slab:
+        narrowest = _LINE_BYTES // 2  # a side is transposed, so its rows share sectors
+    elif slabs:
+        narrowest = slabs.unaligned if row_bytes % _LINE_BYTES else slabs.aligned
+    else:
         return packing
-    elif row_bytes % _LINE_BYTES:
-        narrowest_slab = 4 * _LINE_BYTES  # a slab's first and last lines are fetched twice
     # A slab of the table's columns stays in L2, so each row is fetched once.
     resident = previous_power_of_two(_RESIDENT_BYTES // indexing.extent)
-    slab = min(max(resident, narrowest_slab), _WIDEST_SLAB_BYTES)
+    slab = min(max(resident, narrowest), _WIDEST_SLAB_BYTES)
     fits = 2 * slab <= row_bytes and slab * indexing.extent <= _L2_BYTES
     if fits and row_bytes * indexing.extent > _RESIDENT_BYTES:
         packing = packing._replace(slab=slab // pack_bytes)

@@ -8,12 +8,12 @@ from ..kernels.indexed import scatter, scatter_add, scatter_value
 from ..layout import VECTOR_BYTES, coalesce, volume
 from .arguments import Arguments
 from .indexing import SAME_INDEX, Indexing
-from .packing import pack, widened
+from .packing import Slabs, pack, widened
 from .plan import Decline, Launch, Request, Scratch, Summand
 
 Steps = tuple[tuple[Launch, ...], tuple[Scratch, ...]]
 
-_NARROWEST_SLAB_BYTES = 128
+_SLABS = Slabs(aligned=128, unaligned=512)
 _MANY_ELEMENTS = 2**19
 
 # From here on the 5 us that looking for hubs takes is a small part of a call. In wider rows the
@@ -59,7 +59,7 @@ def launch_atomic_sum(indexing: Indexing, summand: Summand, factor: int, request
     vector = min(indexing.longest_vector(), _longest_atomic(summand, request))
     if vector * summand.itemsize < 4 and not request.force:
         raise Decline("ATen is faster for 16-bit sums that are not added in pairs")
-    packing = pack(indexing, vector, request, _NARROWEST_SLAB_BYTES)
+    packing = pack(indexing, vector, request, _SLABS)
     if vector * summand.itemsize == VECTOR_BYTES and not request.interpreted:
         packing = packing._replace(packs=32 * packing.warps)  # L2 sets the pace, not latency
     width = _hub_width(indexing) if vector > 1 else 0
