@@ -5,8 +5,9 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import NamedTuple
 
-from ..integers import ceil_div, next_power_of_two
+from ..integers import ceil_div
 from ..layout import VECTOR_BYTES, Dim, Dims, volume
+from ..shapes import tile_sizes
 
 ANY_VECTOR = (16, 8, 4, 2)
 
@@ -57,8 +58,7 @@ class Tiling(NamedTuple):
     def for_interpreter(self) -> "Tiling":
         """The same work in as few programs as can be."""
         rows = self.rows + self.inner + self.outer
-        width = min(next_power_of_two(volume(self.columns)), INTERPRETER_TILE)
-        height = min(next_power_of_two(volume(rows)), INTERPRETER_TILE // width)
+        height, width = tile_sizes(INTERPRETER_TILE, volume(rows), volume(self.columns))
         return self._replace(width=width, rows=rows, height=height, inner=(), outer=())
 
     def load_vector(self, itemsize: int, alignment: int, *multiples: int) -> int:
