@@ -31,3 +31,13 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def fresh_plans():
+    """For a test that changes how calls are planned."""
+    from tests.support.checks import forget_plans  # only now is TRITON_INTERPRET settled
+
+    forget_plans()
+    yield
+    forget_plans()

@@ -160,13 +160,12 @@ def test_a_kernel_that_fails_is_not_tried_again_and_spares_the_others(monkeypatc
     ("hip", "capability", "reason"),
     [("7.0", 90, "ROCm is not supported"), (None, 75, "the GPU is older than sm_80")],
 )
-def test_an_unsupported_gpu_is_declined(monkeypatch, request, hip, capability, reason):
+@pytest.mark.usefixtures("fresh_plans")
+def test_an_unsupported_gpu_is_declined(monkeypatch, hip, capability, reason):
     image = random_tensor((1, 2, 4, 4))
     expected = F.unfold(image, 2)
     monkeypatch.setattr(planning, "backend", cuda)
     monkeypatch.setattr(cuda, "_capability", lambda index: capability)
-    forget_plans()
-    request.addfinalizer(forget_plans)
     with declined("im2col", reason):
         monkeypatch.setattr(torch.version, "hip", hip)  # any sooner and torch would look for ROCm
         assert_same_bits(F.unfold(image, 2), expected)

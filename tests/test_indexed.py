@@ -18,7 +18,6 @@ from .support.checks import (
     declined,
     deterministic,
     finish,
-    forget_plans,
     start_python,
     tensors_among,
 )
@@ -30,10 +29,6 @@ WRITES = {name: info for name, info in INDEXED.items() if info.in_place}
 
 each_op = pytest.mark.parametrize("info", INDEXED.values(), ids=INDEXED)
 each_write = pytest.mark.parametrize("info", WRITES.values(), ids=WRITES)
-
-
-def in_place(info):
-    return getattr(torch.ops.aten, info.name + "_")
 
 
 def index_of(arguments):
@@ -50,7 +45,7 @@ def test_in_place_writes_its_own_elements_and_no_others(info, layout):
     view = expected.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
     view.copy_(info.reference(tensor, *arguments))
     with accelerated(info.name):
-        assert in_place(info)(tensor, *arguments) is tensor
+        assert info.op_in_place(tensor, *arguments) is tensor
     assert_same_bits(memory, expected)
     assert tensor._version > version
 
@@ -60,7 +55,7 @@ def test_in_place_spares_a_copy_on_write_twin(info):
     twin, *arguments = info.inputs(info.typical)
     before = twin.clone()
     with accelerated(info.name):
-        result = in_place(info)(twin._lazy_clone(), *arguments)
+        result = info.op_in_place(twin._lazy_clone(), *arguments)
     assert_same_bits(result, info.reference(before, *arguments))
     assert_same_bits(twin, before)
 
@@ -72,7 +67,7 @@ def test_in_place_on_an_expanded_tensor_fails_as_in_pytorch(info):
     if info.name == "index_put":  # which only warns
         complaint = contextlib.nullcontext()
     with declined(info.name, "the input may overlap itself"), complaint:
-        in_place(info)(LAYOUTS["expanded"](tensor), *arguments)
+        info.op_in_place(LAYOUTS["expanded"](tensor), *arguments)
 
 
 def test_a_source_that_overlaps_the_input_fails_as_in_pytorch():
@@ -95,7 +90,7 @@ def test_a_narrow_index_times_a_long_stride(info, dtype):
     if info.name != "index_copy":
         index_of(arguments).data = index_of(arguments).to(dtype)
     with accelerated(info.name):
-        result = (in_place(info) if info.in_place else info.op)(tensor, *arguments)
+        result = info.op_in_place(tensor, *arguments)
     assert_same_bits(result, info.reference(dense, *arguments))
 
 
@@ -189,10 +184,9 @@ def test_reads_and_writes_of_one_value_stay_on_in_deterministic_mode(op):
 
 
 @pytest.mark.parametrize("shared", [True, False], ids=["shared_index", "own_index"])
-def test_many_columns_from_each_row(shared, monkeypatch, request):
+@pytest.mark.usefixtures("fresh_plans")
+def test_many_columns_from_each_row(shared, monkeypatch):
     monkeypatch.setattr(gather_plans, "_ENOUGH_PROGRAMS", 2)
-    forget_plans()
-    request.addfinalizer(forget_plans)
     table = random_tensor((2, 5, 300), torch.bfloat16)
     index = torch.randint(300, (2, 1 if shared else 5, 1100), device=DEVICE).expand(2, 5, 1100)
     (launch,) = plan_for("gather", table, 2, index, False).launches
@@ -203,11 +197,10 @@ def test_many_columns_from_each_row(shared, monkeypatch, request):
 @pytest.mark.parametrize(
     ("op", "transposed"), [("index_select", False), ("index_add", False), ("index_copy", True)]
 )
-def test_a_large_table_is_visited_a_slab_of_columns_at_a_time(op, transposed, monkeypatch, request):
+@pytest.mark.usefixtures("fresh_plans")
+def test_a_large_table_is_visited_a_slab_of_columns_at_a_time(op, transposed, monkeypatch):
     """The last slab is not whole."""
     monkeypatch.setattr(packing, "_RESIDENT_BYTES", 1024)
-    forget_plans()
-    request.addfinalizer(forget_plans)
     info, sample = INDEXED[op], by_slice((2, 20, 1100), 1, 15)
     table, *arguments = info.inputs(sliced(sample, True) if info.in_place else sample)
     table = table.mT.contiguous().mT if transposed else table
@@ -216,9 +209,7 @@ def test_a_large_table_is_visited_a_slab_of_columns_at_a_time(op, transposed, mo
     assert plan.launches[0].variant.parameters[-4] is not None
     expected = info.reference(table, *arguments)
     with accelerated(op):
-        assert_same_bits(
-            (in_place(info) if info.in_place else info.op)(table, *arguments), expected
-        )
+        assert_same_bits(info.op_in_place(table, *arguments), expected)
 
 
 def test_plans_that_lean_on_a_cache_are_not_made_where_it_would_not_help():
@@ -274,7 +265,7 @@ def test_a_bad_index_raises_in_the_interpreter_before_any_write(info, ordered):
         index_of(arguments).view(-1)[3] = bad
         refusal = pytest.raises(IndexError, match="^index out of bounds$")
         with deterministic(ordered and info.name.endswith("add")), accelerated(), refusal:
-            (in_place(info) if info.in_place else info.op)(tensor, *arguments)
+            info.op_in_place(tensor, *arguments)
         assert_same_bits(tensor, before)
 
 

@@ -19,7 +19,6 @@ from .support.checks import (
     accelerated,
     check_against_reference,
     deterministic,
-    forget_plans,
     lowered_by,
     tensors_among,
 )
@@ -32,13 +31,10 @@ DTYPES = st.sampled_from([torch.bool, torch.bfloat16, torch.float32, torch.compl
 
 
 @pytest.fixture(autouse=True)
-def _gpu_tiles(monkeypatch):
+def _gpu_tiles(monkeypatch, fresh_plans):
     """The interpreter runs the GPU's own tiles here. Each test plans afresh."""
     monkeypatch.setattr(Tiling, "for_interpreter", lambda tiling: tiling)
     monkeypatch.setattr(packing, "INTERPRETER_TILE", 128)
-    forget_plans()
-    yield
-    forget_plans()
 
 
 @st.composite
@@ -175,4 +171,4 @@ def test_indexed_ops(info, shape, data):
         if info.in_place:
             expected = info.reference(*inputs)
             with accelerated(info.name):
-                assert_same_bits(getattr(torch.ops.aten, info.name + "_")(*inputs), expected)
+                assert_same_bits(info.op_in_place(*inputs), expected)

@@ -14,7 +14,6 @@ from .support.checks import (
     check_against_reference,
     declined,
     deterministic,
-    forget_plans,
 )
 from .support.indexed_opinfos import INDEXED
 from .support.planning import meta, plan_for
@@ -198,10 +197,9 @@ def test_16_bit_sums_that_do_not_pair_up_are_left_to_aten():
 
 
 @pytest.mark.parametrize("width", [4, pytest.param(200, marks=pytest.mark.gpu)])
-def test_hubs_are_summed_through_replicas(width, monkeypatch, request):
+@pytest.mark.usefixtures("fresh_plans")
+def test_hubs_are_summed_through_replicas(width, monkeypatch):
     monkeypatch.setattr(scatter_plans, "_ENTRIES_FOR_HUBS", 1024)
-    forget_plans()
-    request.addfinalizer(forget_plans)
     ids = torch.randperm(3000, device=DEVICE)[skewed(3000, 4100)].int()[::2]
     inputs = whole_numbers((3000, width)), 0, ids, whole_numbers((2050, width)), 2
     kernels = [each.variant.kernel.__name__ for each in plan_for("index_add", *inputs).launches]

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 import torch
 
 from .integers import INT32_MAX, ceil_div, next_power_of_two, previous_power_of_two
+from .layout import Layout
 
 __all__ = [
     "FastDivmod",
@@ -144,8 +145,7 @@ def size_in_bytes(tensor: torch.Tensor) -> int:
 
 def can_use_int32_index(tensor: torch.Tensor) -> bool:
     """Whether every element lies at most 2**31 - 1 elements after the first."""
-    steps = zip(tensor.shape, tensor.stride(), strict=True)
-    return not tensor.numel() or sum((size - 1) * stride for size, stride in steps) <= INT32_MAX
+    return Layout(tensor.shape, tensor.stride(), itemsize=1).span - 1 <= INT32_MAX
 
 
 class MemOverlap(enum.Enum):

@@ -6,6 +6,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from .tensors import bytes_of
+
 
 def window_index(size, kernel, dilation, padding, stride):
     """For each tap and window, the flat position that it sees. Padding is one past the last."""
@@ -59,13 +61,6 @@ def _by_subscript(tensor, indices):
     return _positions(tensor).take(indices[-1].cpu().numpy(), len(indices) - 1)
 
 
-def _elements(tensor):
-    """A row of bytes for each."""
-    dense = torch.empty(tensor.numel(), 1, dtype=tensor.dtype)
-    dense.view(tensor.shape).copy_(tensor.detach())
-    return dense.view(torch.uint8).numpy()
-
-
 def _tensor_of(elements, dtype, shape):
     dense = torch.empty(shape, dtype=dtype)
     dense.view(-1).view(torch.uint8).numpy()[:] = elements.ravel()
@@ -73,12 +68,12 @@ def _tensor_of(elements, dtype, shape):
 
 
 def _read(tensor, positions, shape):
-    return _tensor_of(_elements(tensor)[positions.ravel()], tensor.dtype, shape)
+    return _tensor_of(bytes_of(tensor).numpy()[positions.ravel()], tensor.dtype, shape)
 
 
 def _write(tensor, positions, source):
-    elements = _elements(tensor)
-    elements[positions.ravel()] = _elements(source.expand(positions.shape))
+    elements = bytes_of(tensor).numpy()
+    elements[positions.ravel()] = bytes_of(source.expand(positions.shape)).numpy()
     return _tensor_of(elements, tensor.dtype, tensor.shape)
 
 

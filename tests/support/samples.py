@@ -90,6 +90,11 @@ class OpInfo:
         return self.function or getattr(torch.ops.aten, self.name)
 
     @property
+    def op_in_place(self):
+        """The plain op, for one that has no such form."""
+        return getattr(torch.ops.aten, self.name + "_") if self.in_place else self.op
+
+    @property
     def typical(self):
         return self.samples["typical"]
 

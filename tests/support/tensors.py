@@ -61,10 +61,11 @@ def poison_free_memory(like):
 
 def assert_same_bits(result, expected):
     assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
-    torch.testing.assert_close(_bytes(result), _bytes(expected), rtol=0, atol=0)
+    torch.testing.assert_close(bytes_of(result), bytes_of(expected), rtol=0, atol=0)
 
 
-def _bytes(tensor):
-    dense = torch.empty(tensor.numel(), dtype=tensor.dtype)
+def bytes_of(tensor):
+    """A row for each element, on the CPU."""
+    dense = torch.empty(tensor.numel(), 1, dtype=tensor.dtype)
     dense.view(tensor.shape).copy_(tensor.detach())
     return dense.view(torch.uint8)

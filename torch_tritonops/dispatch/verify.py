@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from ..layout import Layout
 from ..ops.record import Op
+from ..shapes import MemOverlap, has_internal_overlapping
 
 wanted = False
 """Whether the blocks and installs that come from now on run each accelerated call twice."""
@@ -37,7 +37,8 @@ def _difference(
     op: Op, arguments: Sequence[Any], ours: torch.Tensor, native: torch.Tensor
 ) -> str | None:
     # A tensor with gaps is the caller's own, and the native kernel was given a dense copy.
-    strided_alike = ours.stride() == native.stride() or not _layout(ours).is_dense
+    has_gaps = has_internal_overlapping(ours) is not MemOverlap.NO
+    strided_alike = ours.stride() == native.stride() or has_gaps
     if (ours.dtype, ours.shape) != (native.dtype, native.shape) or not strided_alike:
         return f"the result is {_describe(ours)}, not {_describe(native)}"
     if not ours.numel():
@@ -52,10 +53,6 @@ def _difference(
             same |= ((a - b).abs() <= leeway) | (a.isnan() & b.isnan())
     wrong = ours.numel() - int(same.sum())
     return f"{wrong} of {ours.numel()} elements of {_describe(ours)}" if wrong else None
-
-
-def _layout(tensor: torch.Tensor) -> Layout:
-    return Layout(tensor.shape, tensor.stride(), tensor.itemsize)
 
 
 def _bytes(tensor: torch.Tensor) -> torch.Tensor:

@@ -3,9 +3,9 @@
 import torch
 
 from ..plans.copy import plan_copy
-from ..plans.plan import Decline, Plan, Request
+from ..plans.plan import Plan, Request
 from .dtypes import COMMON, FLOAT8
-from .record import Op, Operand
+from .record import Op, Operand, wrapped_dim
 
 # Those that ATen can copy with any strides. It stores a few more, such as the sub-byte integers.
 _COPIED_DTYPES = (
@@ -16,10 +16,8 @@ _COPIED_DTYPES = (
 
 
 def _lower_unsqueeze_copy(request: Request, tensor: Operand, dim: int) -> Plan:
-    rank = len(tensor.layout.sizes) + 1
-    if not -rank <= dim < rank:
-        raise Decline("the dim is out of range")
-    return plan_copy(tensor.layout.unsqueezed(dim % rank), request)
+    dim = wrapped_dim(dim, len(tensor.layout.sizes) + 1)
+    return plan_copy(tensor.layout.unsqueezed(dim), request)
 
 
 UNSQUEEZE_COPY = Op(

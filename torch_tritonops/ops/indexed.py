@@ -8,7 +8,7 @@ import torch
 from ..layout import Dim, Layout
 from ..plans.indexing import Indexing, Slots
 from ..plans.plan import Decline
-from .record import Operand
+from .record import Operand, wrapped_dim
 
 _INDEX_TYPES = {torch.int32: "i32", torch.int64: "i64"}
 _MOST_DIMS = 25  # ATen's limit
@@ -56,7 +56,7 @@ def with_a_dim(layout: Layout) -> Layout:
 def by_element(table: Operand, dim: int, index: Operand) -> Selection:
     """As `gather` and `scatter` do: the index has an entry for each element."""
     sizes, chosen = with_a_dim(table.layout).sizes, with_a_dim(index.layout)
-    dim = _wrapped(dim, len(sizes))
+    dim = wrapped_dim(dim, len(sizes))
     if 0 not in chosen.sizes:  # ATen asks nothing of an empty index
         _check_type(index)
         if len(chosen.sizes) != len(sizes):
@@ -71,7 +71,9 @@ def by_slice(table: Operand, dim: int, index: Operand) -> Selection:
     sizes, chosen = with_a_dim(table.layout).sizes, with_a_dim(index.layout)
     if len(chosen.sizes) > 1:
         raise Decline("the index is not a vector")
-    return _in_place_of(sizes, _wrapped(dim, len(sizes)), index, chosen)
+    if not table.layout.sizes and chosen.sizes != (1,):
+        raise Decline("a tensor with no dims takes exactly one index")
+    return _in_place_of(sizes, wrapped_dim(dim, len(sizes)), index, chosen)
 
 
 def by_subscript(table: Operand, indices: Sequence[Operand | None]) -> Selection:
@@ -97,9 +99,3 @@ def _in_place_of(sizes: tuple[int, ...], dim: int, index: Operand, chosen: Layou
 def _check_type(index: Operand) -> None:
     if index.dtype not in _INDEX_TYPES:
         raise Decline("the index is not int32 or int64")
-
-
-def _wrapped(dim: int, rank: int) -> int:
-    if not -rank <= dim < rank:
-        raise Decline("the dim is out of range")
-    return dim % rank

@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 
-import torch
-
 from ..plans.gather import launch_gather
 from ..plans.indexing import Slots
-from ..plans.plan import Decline, Destination, Plan, Request
+from ..plans.plan import Destination, Plan, Request
 from ..shapes import c_contiguous_stride
 from .dtypes import COMMON, FLOAT8
 from .indexed import Selection, by_element, by_slice, by_subscript, with_a_dim
-from .record import Op, Operand
+from .record import Op, Operand, example_index
 from .strides import subscript_strides
 
 _SLOTS = Slots(source=0, indices=1, target=2, scratch=3)
@@ -23,8 +21,6 @@ def _lower_gather(request: Request, table: Operand, dim: int, index: Operand, _:
 
 def _lower_index_select(request: Request, table: Operand, dim: int, index: Operand) -> Plan:
     selection = by_slice(table, dim, index)
-    if not table.layout.sizes and selection.sizes != (1,):
-        raise Decline("a tensor with no dims takes exactly one index")
     sizes = table.layout.sizes and selection.sizes
     return _read(request, table, selection, sizes, c_contiguous_stride(sizes))
 
@@ -70,7 +66,7 @@ INDEX_SELECT = Op(
     dtypes=(*COMMON, *FLOAT8),
     lower=_lower_index_select,
     reached_by=("`torch.index_select`", "`nn.Embedding`", "the backward of `index_add`"),
-    example=lambda x: x.index_select(1, torch.tensor([2, 0, 2], device=x.device)),
+    example=lambda x: x.index_select(1, example_index(x, 2, 0, 2)),
 )
 
 INDEX = Op(
@@ -79,5 +75,5 @@ INDEX = Op(
     dtypes=(*COMMON, *FLOAT8),
     lower=_lower_index,
     reached_by=("`x[ids]`", "`x[:, ids]`"),
-    example=lambda x: x[:, torch.tensor([-1, 0], device=x.device)],
+    example=lambda x: x[:, example_index(x, -1, 0)],
 )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 
 from ..layout import VECTOR_BYTES, Layout
-from ..plans.plan import Plan
+from ..plans.plan import Decline, Plan
 
 
 class Operand(NamedTuple):
@@ -33,7 +33,17 @@ class Operand(NamedTuple):
         return cls(Layout(tuple(sizes), strides, dtype.itemsize, alignment), dtype, device, lazy)
 
 
+def wrapped_dim(dim: int, rank: int) -> int:
+    if not -rank <= dim < rank:
+        raise Decline("the dim is out of range")
+    return dim % rank
+
+
 EXAMPLE_SHAPE = 2, 27, 20
+
+
+def example_index(like: torch.Tensor, *indices: int) -> torch.Tensor:
+    return torch.tensor(indices, device=like.device)
 
 
 @dataclass(frozen=True, eq=False)

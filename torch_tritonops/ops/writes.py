@@ -11,7 +11,7 @@ from ..shapes import broadcastable_to, broadcasted_stride
 from . import leeway
 from .dtypes import COMMON, COMPLEX, FLOAT8, FLOATS
 from .indexed import Selection, by_element, by_slice, by_subscript, with_a_dim
-from .record import Op, Operand
+from .record import Op, Operand, example_index
 from .updates import plan_fill, plan_sum, plan_write
 
 _ADDED = *FLOATS, torch.int32, torch.int64
@@ -84,15 +84,9 @@ def _covering(source: Operand, table: Operand, selection: Selection) -> Layout:
 
 
 def _matching(source: Operand, table: Operand, selection: Selection) -> Layout:
-    if _layout_of(source, table).sizes != (table.layout.sizes and selection.sizes) or (
-        not table.layout.sizes and selection.sizes != (1,)
-    ):
+    if _layout_of(source, table).sizes != (table.layout.sizes and selection.sizes):
         raise Decline("the source does not have the shape of what is indexed")
     return with_a_dim(source.layout)
-
-
-def _ids(like: torch.Tensor, *indices: int) -> torch.Tensor:
-    return torch.tensor(indices, device=like.device)
 
 
 SCATTER = Op(
@@ -124,7 +118,7 @@ INDEX_ADD = Op(
     dtypes=_ADDED,
     lower=_lower_index_add,
     reached_by=("`torch.index_add`", "the backward of `index_select`"),
-    example=lambda x: x.index_add(0, _ids(x, 1, 1), x, alpha=2),
+    example=lambda x: x.index_add(0, example_index(x, 1, 1), x, alpha=2),
     leeway=leeway.of_index_add,
 )
 
@@ -134,7 +128,7 @@ INDEX_COPY = Op(
     dtypes=COMMON,
     lower=_lower_index_copy,
     reached_by=("`torch.index_copy`",),
-    example=lambda x: x.index_copy(0, _ids(x, 1, 0), -x),
+    example=lambda x: x.index_copy(0, example_index(x, 1, 0), -x),
     leeway=leeway.of_index_copy,
 )
 
@@ -144,6 +138,6 @@ INDEX_PUT = Op(
     dtypes=(*COMMON, *FLOAT8),
     lower=_lower_index_put,
     reached_by=("`x[ids] = v`", "`torch.index_put`", "the backward of `x[ids]`"),
-    example=lambda x: x.index_put((_ids(x, -1, 1),), x, accumulate=True),
+    example=lambda x: x.index_put((example_index(x, -1, 1),), x, accumulate=True),
     leeway=leeway.of_index_put,
 )

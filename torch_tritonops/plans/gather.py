@@ -22,11 +22,12 @@ _ROWS_FOR_AN_INDEX = 4
 def launch_gather(indexing: Indexing, request: Request) -> Launch:
     dims = coalesce(sorted(indexing.dims, key=attrgetter("target")))
     indexing, vector = widened(indexing._replace(dims=dims))
-    packing = pack(indexing, vector, request, _SLABS)
     if lanes := _lanes_within_a_row(indexing):
         packing = Packing(indexing.dims, 1, lanes, lanes // 256)
         if volume(dim for dim in indexing.dims if dim.positions == SAME_INDEX) > 1:
             return _launch_columns(indexing, packing)
+    else:
+        packing = pack(indexing, vector, request, _SLABS)
     arguments = packing.arguments(indexing)
     return packing.launch(gather, indexing, arguments, *_pointers(indexing, arguments))
 
