@@ -10,6 +10,9 @@ from typing import NamedTuple
 VECTOR_BYTES = 16
 """The widest load or store. Alignment beyond it changes nothing."""
 
+WIDEST_ELEMENT = 8
+"""The widest integer that a kernel moves. A wider element moves as two."""
+
 
 class Layout(NamedTuple):
     """A tensor without its data. Strides count elements; `alignment` is its address's, in bytes."""

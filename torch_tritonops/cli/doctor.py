@@ -7,6 +7,7 @@ import torch
 import triton
 
 from ..dispatch import routes, verify
+from ..dispatch.gate import Gate
 from ..dispatch.switch import enable, is_enabled
 from ..ops import OPS
 from ..ops.record import EXAMPLE_SHAPE, Op
@@ -24,7 +25,7 @@ def doctor() -> int:
 
     route = routes.choose()
     verify.wanted = True
-    results = {name: _check(op) if can_run else "not checked" for name, op in OPS.items()}
+    results = {name: _check(op, can_run) for name, op in OPS.items()}
     _show("gate", route.description)  # only now does it know whether it can launch the kernels
     for name, result in results.items():
         _show(name, result)
@@ -47,7 +48,11 @@ def _devices() -> str:
     return ", ".join(f"{gpu.name} (sm_{gpu.major}{gpu.minor})" for gpu in gpus)
 
 
-def _check(op: Op) -> str:
+def _check(op: Op, can_run: bool) -> str:
+    if op.needs_gate and not isinstance(routes.chosen, Gate):
+        return "off, because it needs the gate"
+    if not can_run:
+        return "not checked"
     with enable(include=op.name, force=True) as report:
         if not is_enabled(op.name):
             return "off, by TORCH_TRITONOPS_EXCLUDE"

@@ -15,6 +15,8 @@ PLAN_CACHE_SIZE = 8192
 OVERLAP = "out overlaps an input"
 """The one reason to decline that no key can hold, and so the routes look for it on every call."""
 
+OTHER_DEVICE = "the tensors are on different devices"
+
 _log = logging.getLogger("torch_tritonops")
 
 
@@ -70,7 +72,7 @@ def _check_operands(op: Op, operands: Sequence[Operand], out: Operand | None) ->
         raise Decline(f"{dtype} is not supported")
     for operand in operands:
         if operand.device != device:
-            raise Decline("the tensors are on different devices")
+            raise Decline(OTHER_DEVICE)
         if operand.lazy and 0 not in operand.layout.sizes:
             raise Decline("a tensor's values are not in its memory")
     backend.check_device(device)

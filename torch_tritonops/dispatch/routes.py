@@ -4,7 +4,6 @@ import os
 from typing import Protocol
 
 from ..locks import fork_safe_lock
-from ..ops.record import Op
 from ..warn import warn_once
 from .gate import Gate
 from .python_path import PythonPath
@@ -19,8 +18,8 @@ class Route(Protocol):
 
     description: str
 
-    def register(self, op: Op) -> None:
-        """It is cheap to call again."""
+    def register(self, names: frozenset[str]) -> frozenset[str]:
+        """Returns those of the ops that it can stand in for. It is cheap to call again."""
 
     def unregister_all(self) -> None:
         """Give benchmarks PyTorch as it was. It is not safe while another thread runs ops."""

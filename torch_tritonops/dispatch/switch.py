@@ -154,10 +154,7 @@ def _make_ready(setting: Setting) -> Setting:
     ops = setting.ops and setting.ops - _excluded_by_environment()
     if not ops or not _can_run():
         return Setting()
-    route = routes.choose()
-    for name in ops:
-        route.register(OPS[name])
-    return Setting(ops, setting.force, setting.compile, verify.wanted)
+    return Setting(routes.choose().register(ops), setting.force, setting.compile, verify.wanted)
 
 
 def _excluded_by_environment() -> frozenset[str]:

@@ -40,10 +40,7 @@ class Tile(NamedTuple):
     transposed: bool  # neighbouring threads load neighbouring rows, rather than columns
     load_vector: int
     store_vector: int
-    row_loop: int  # the loop of the grid that counts tiles down the rows
-    column_loop: int
-    index_bits: int
-    offset_bits: int
+    staged: bool = False  # values pass between threads although the tile is not transposed
 
 
 class Walk(NamedTuple):
@@ -51,6 +48,10 @@ class Walk(NamedTuple):
     grid: Axis
     rows: Axis
     columns: Axis
+    row_loop: int  # the loop of the grid that counts tiles down the rows
+    column_loop: int
+    index_bits: int
+    offset_bits: int
 
 
 class Nest(NamedTuple):
@@ -128,11 +129,11 @@ def locate(walk: Walk, TRANSPOSED: tl.constexpr, CLAMPED: tl.constexpr) -> tl.tu
     The results have the shape [height, width], or [width, height] when TRANSPOSED. When CLAMPED,
     lanes past the end of an axis repeat its last element, and so all exist.
     """
-    INDEX: tl.constexpr = walk.tile.index_bits
-    OFFSET: tl.constexpr = walk.tile.offset_bits
+    INDEX: tl.constexpr = walk.index_bits
+    OFFSET: tl.constexpr = walk.offset_bits
     program = unravel(integer(tl.program_id(0), INDEX), walk.grid.divisors)
-    row = program[walk.tile.row_loop] * walk.tile.height + tl.arange(0, walk.tile.height)
-    column = program[walk.tile.column_loop] * walk.tile.width + tl.arange(0, walk.tile.width)
+    row = program[walk.row_loop] * walk.tile.height + tl.arange(0, walk.tile.height)
+    column = program[walk.column_loop] * walk.tile.width + tl.arange(0, walk.tile.width)
     row = tl.expand_dims(row, 0 if TRANSPOSED else 1)
     column = tl.expand_dims(column, 1 if TRANSPOSED else 0)
     exists = (row < walk.rows.length) & (column < walk.columns.length)

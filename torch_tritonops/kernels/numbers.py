@@ -1,4 +1,4 @@
-"""Conversions between stored elements and the type that sums them."""
+"""Conversions between the types of elements, and to and from the type that sums them."""
 
 import triton
 import triton.language as tl
@@ -46,3 +46,11 @@ def from_accumulator(total: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
     else:
         result = total.to(DTYPE)
     return result
+
+
+@triton.jit
+def converted(values: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
+    """As ATen casts: by way of float32, so that a float64 is rounded twice on its way to 16 bits."""
+    if values.dtype != DTYPE:
+        values = from_accumulator(to_accumulator(values).to(tl.float32), DTYPE)
+    return values

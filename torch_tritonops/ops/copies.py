@@ -2,17 +2,38 @@
 
 import torch
 
-from ..plans.copy import plan_copy
-from ..plans.plan import Plan, Request
-from .dtypes import COMMON, FLOAT8
+from ..plans.copy import launch_copy, plan_copy
+from ..plans.plan import Decline, Plan, Request
+from ..plans.rearrangement import Rearrangement, loops_over
+from ..shapes import broadcastable_to, broadcasted_stride
+from .dtypes import COPIED, element_name
 from .record import Op, Operand, wrapped_dim
 
-# Those that ATen can copy with any strides. It stores a few more, such as the sub-byte integers.
-_COPIED_DTYPES = (
-    *COMMON,
-    *FLOAT8,
-    *(torch.float8_e8m0fnu, torch.complex32, torch.uint16, torch.uint32, torch.uint64),
-)
+DENSE = "ATen is as fast for a dense copy"
+
+# ATen's other casts look up both dtypes for each element, and reach half the limit even when dense.
+_VECTORISED_CASTS = (torch.float32, torch.float16), (torch.float32, torch.bfloat16)
+
+
+def _lower_copy(request: Request, target: Operand, source: Operand, _non_blocking: bool) -> Plan:
+    sizes, strides, *_ = target.layout
+    if not broadcastable_to(source.layout.sizes, sizes):
+        raise Decline("the source does not broadcast to the destination")
+    cast = source.dtype, target.dtype
+    casts = source.dtype != target.dtype
+    stored, loaded = [element_name(each, target.dtype) if casts else "" for each in cast[::-1]]
+    if not target.layout.is_injective:
+        raise Decline("the destination may overlap itself")
+    if 0 in sizes:
+        return Plan(sizes, strides, ())
+    steps = broadcasted_stride(source.layout.sizes, source.layout.strides, sizes)
+    is_dense = source.layout._replace(sizes=sizes, strides=steps).steps == target.layout.steps
+    is_dense = is_dense and target.layout.is_dense
+    if is_dense and not request.force and (not casts or cast in _VECTORISED_CASTS):
+        raise Decline(DENSE)
+    buffers = target.buffer(0, stored), source.buffer(1, loaded)
+    problem = Rearrangement("copy", loops_over(sizes, (strides, steps)), buffers)
+    return Plan(sizes, strides, (launch_copy(problem, request),))
 
 
 def _lower_unsqueeze_copy(request: Request, tensor: Operand, dim: int) -> Plan:
@@ -20,10 +41,22 @@ def _lower_unsqueeze_copy(request: Request, tensor: Operand, dim: int) -> Plan:
     return plan_copy(tensor.layout.unsqueezed(dim), request)
 
 
+COPY = Op(
+    name="copy_",
+    overloads=("copy_",),
+    dtypes=COPIED,
+    lower=_lower_copy,
+    reached_by=("`contiguous`", "`reshape`", "`clone`", "`to`", "`x[a:b] = y`", "`*_copy`"),
+    example=lambda x: x.mT.contiguous(),
+    patient=True,
+    # Python gets the wrapped number in `x + 2` as a plain scalar, which ATen's kernel refuses.
+    needs_gate=True,
+)
+
 UNSQUEEZE_COPY = Op(
     name="unsqueeze_copy",
     overloads=("unsqueeze_copy", "unsqueeze_copy.out"),
-    dtypes=_COPIED_DTYPES,
+    dtypes=COPIED,
     lower=_lower_unsqueeze_copy,
     reached_by=("`torch.unsqueeze_copy`",),
     example=lambda x: torch.unsqueeze_copy(x, 1),

@@ -25,6 +25,20 @@ INTEGERS = torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64
 FLOAT8 = torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float8_e5m2fnuz
 COMMON = *FLOATS, *COMPLEX, torch.bool, *INTEGERS
 
+# Those that ATen can copy with any strides. It stores a few more, such as the sub-byte integers.
+COPIED = (
+    *COMMON,
+    *FLOAT8,
+    *(torch.float8_e8m0fnu, torch.complex32, torch.uint16, torch.uint32, torch.uint64),
+)
+
+
+def element_name(dtype: torch.dtype, cast_to: torch.dtype) -> str:
+    """Triton's name for an element of a copy that casts."""
+    if cast_to not in FLOATS or dtype not in (*FLOATS, torch.uint8):
+        raise Decline("the cast is not among floats, or from uint8 to one")
+    return "u8" if dtype == torch.uint8 else SUMMANDS[dtype].name
+
 
 def element_bytes(value: Any, dtype: torch.dtype, widened_to: torch.dtype | None = None) -> bytes:
     """`value` converted as ATen converts it, or a `Decline` where ATen would refuse."""

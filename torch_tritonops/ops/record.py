@@ -9,6 +9,7 @@ import torch
 
 from ..layout import VECTOR_BYTES, Layout
 from ..plans.plan import Decline, Plan
+from ..plans.rearrangement import Buffer
 
 
 class Operand(NamedTuple):
@@ -32,6 +33,9 @@ class Operand(NamedTuple):
         alignment = math.gcd(misalignment, VECTOR_BYTES)
         return cls(Layout(tuple(sizes), strides, dtype.itemsize, alignment), dtype, device, lazy)
 
+    def buffer(self, slot: int, element: str = "") -> Buffer:
+        return Buffer(slot, self.layout.itemsize, self.layout.alignment, element)
+
 
 def wrapped_dim(dim: int, rank: int) -> int:
     if not -rank <= dim < rank:
@@ -51,8 +55,8 @@ class Op:
     """`lower` takes a `Request` and then ATen's arguments but `out`, each tensor as an `Operand`.
 
     It returns a plan, or raises `Decline` for anything invalid, so that ATen raises its own error.
-    Arguments that a caller left out have their defaults. The output has the first tensor's dtype
-    and device.
+    Arguments that a caller left out have their defaults. The output has the first tensor's device,
+    and its dtype unless the plan names another's.
     """
 
     name: str
@@ -62,3 +66,5 @@ class Op:
     reached_by: tuple[str, ...]  # what users write, for the docs
     example: Callable[[torch.Tensor], torch.Tensor]  # for `doctor`, on a tensor of `EXAMPLE_SHAPE`
     leeway: Callable[..., torch.Tensor] | None = None  # for `--verify`, if it may not match exactly
+    patient: bool = False  # the gate plans a small call only once it has come back often
+    needs_gate: bool = False

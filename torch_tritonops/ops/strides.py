@@ -1,4 +1,4 @@
-"""The strides that ATen gives the result of `x[ids]`. They follow the order of its operands'."""
+"""The strides that ATen gives a result. They follow the order of its operands'."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,39 @@ from ..shapes import c_contiguous_stride, ordered_stride
 from .indexed import Selection, Strides
 
 
+def preserved_strides(layout: Layout) -> tuple[int, ...]:
+    """Those of `empty_like`."""
+    if 0 in layout.sizes or layout.is_dense:
+        return layout.strides
+    return ordered_stride(layout.sizes, _fastest_first(layout.sizes, [layout.strides]))
+
+
+def suggested_strides(sizes: Sequence[int], like: Sequence[Layout]) -> tuple[int, ...]:
+    """Channels last if all of `like` look so, and otherwise contiguous."""
+    if all(map(_looks_channels_last, like)):
+        return ordered_stride(sizes, _channels_last_order(len(sizes)))
+    return c_contiguous_stride(sizes)
+
+
+def _channels_last_order(rank: int) -> tuple[int, ...]:
+    return 1, *range(rank - 1, 1, -1), 0
+
+
+def _looks_channels_last(layout: Layout) -> bool:
+    """Gaps are allowed. Where dims of size 1 leave it in doubt, ATen says no."""
+    sizes, strides = layout.sizes, layout.strides
+    if len(sizes) not in (4, 5) or 0 in sizes or strides[1] == 0:
+        return False
+    reach = strides[1]
+    for dim in _channels_last_order(len(sizes)):
+        if strides[dim] < reach or (dim == 0 and reach == strides[1]):
+            return False
+        reach = strides[dim] * sizes[dim]
+    return True
+
+
 def subscript_strides(table: Layout, selection: Selection) -> tuple[int, ...]:
+    """Those of `x[ids]`."""
     sizes, index = selection.sizes, selection.chooser.layout
     if (
         0 in sizes

@@ -6,13 +6,14 @@ import math
 import torch
 
 from ..integers import INT32_MAX
-from ..layout import Layout, Window
+from ..layout import Layout, Slide, Window
 from ..plans.fold import plan_fold
+from ..plans.overlap_add import plan_overlap_add
 from ..plans.plan import Decline, Plan, Request
 from ..plans.unfold import plan_unfold
 from . import leeway
 from .dtypes import COMPLEX, FLOATS, SUMMANDS
-from .record import Op, Operand
+from .record import Op, Operand, wrapped_dim
 
 Pair = tuple[int, ...]
 
@@ -37,6 +38,25 @@ def _lower_col2im(request: Request, columns: Operand, size: Pair, *geometry: Pai
         raise Decline("the columns do not match the number of windows")
     plan = plan_fold(layout, size, window, SUMMANDS[columns.dtype], request)
     return _like_input(plan, columns, layout)
+
+
+def _lower_unfold_backward(
+    request: Request, windows: Operand, sizes: tuple[int, ...], dim: int, taps: int, step: int
+) -> Plan:
+    if not sizes:
+        raise Decline("the input has no dims")
+    dim = wrapped_dim(dim, len(sizes))
+    if (
+        min(sizes) < 0
+        or not 0 < taps <= sizes[dim]
+        or not 0 < step <= INT32_MAX
+        or taps > INT32_MAX
+    ):
+        raise Decline(_OUT_OF_RANGE)
+    count = Slide(taps, stride=step).windows(sizes[dim])
+    if windows.layout.sizes != (*sizes[:dim], count, *sizes[dim + 1 :], taps):
+        raise Decline("the gradient does not match the windows")
+    return plan_overlap_add(windows.layout, sizes, dim, step, SUMMANDS[windows.dtype], request)
 
 
 def _batched(tensor: Operand, rank: int) -> Layout:
@@ -97,4 +117,14 @@ COL2IM = Op(
     reached_by=("`F.fold`", "`nn.Fold`", "the backward of unfold"),
     example=lambda x: torch.nn.functional.fold(x, (8, 10), 3, padding=1, stride=2),
     leeway=leeway.of_fold,
+)
+
+UNFOLD_BACKWARD = Op(
+    name="unfold_backward",
+    overloads=("unfold_backward",),
+    dtypes=(*FLOATS, *COMPLEX),
+    lower=_lower_unfold_backward,
+    reached_by=("the backward of `Tensor.unfold`", "`torch.istft`"),
+    example=lambda x: torch.ops.aten.unfold_backward(x, (2, 150), 1, 20, 5),
+    patient=True,
 )

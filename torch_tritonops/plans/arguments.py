@@ -129,10 +129,12 @@ class TiledArguments(Arguments):
         loops = (first, first + 1) if tiling.rows_first else (first + 1, first)
         shape = tiling.height, tiling.width, tiling.transposed
         return Walk(
-            Tile(*shape, load_vector, store_vector, *loops, *self.bits),
+            Tile(*shape, load_vector, store_vector),
             self.axis(self._grid, coordinates, "grid"),
             self.axis(tiling.rows, coordinates),
             self.axis(tiling.columns, coordinates, "columns"),
+            *loops,
+            *self.bits,
         )
 
 

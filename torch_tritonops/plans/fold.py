@@ -33,10 +33,10 @@ def plan_fold(
     block = unrolled_block(tuple([cover.pattern.terms for cover in covers]))
     if parts == 2:
         positions = (cover.whole for cover in covers)
-        tiling = _tile_in_order((HALVES, *positions, *coalesce(in_halves(planes))), block)
+        tiling = tile_in_order((HALVES, *positions, *coalesce(in_halves(planes))), block)
     else:
         tiling = _choose_tiling(covers, coalesce(planes), block)
-    return Plan(sizes, strides, (_launch(tiling, covers, block, summand, request),))
+    return Plan(sizes, strides, (launch_fold(tiling, covers, block, summand, request),))
 
 
 def _choose_tiling(covers: list[Cover], planes: Dims, block: Block) -> Tiling:
@@ -49,10 +49,10 @@ def _choose_tiling(covers: list[Cover], planes: Dims, block: Block) -> Tiling:
             return Tiling(positions, width, planes, 32, transposed=True, store_vectors=())
     elif 1 < stride <= covers[0].size:
         return _tile_by_phase(covers, planes, block)
-    return _tile_in_order(positions + planes, block)
+    return tile_in_order(positions + planes, block)
 
 
-def _tile_in_order(dims: Dims, block: Block) -> Tiling:
+def tile_in_order(dims: Dims, block: Block) -> Tiling:
     """Neighbouring outputs read neighbouring windows. Stores are too few to be worth vectors."""
     return Tiling(dims, 128 * _outputs_per_thread(block, 8), store_vectors=())
 
@@ -87,8 +87,13 @@ def _outputs_per_thread(block: Block, most: int) -> int:
     return min(previous_power_of_two(loads // block.loops.length), most)
 
 
-def _launch(
-    tiling: Tiling, covers: list[Cover], block: Block, summand: Summand, request: Request
+def launch_fold(
+    tiling: Tiling,
+    covers: list[Cover],
+    block: Block,
+    summand: Summand,
+    request: Request,
+    rounds_each: bool = False,
 ) -> Launch:
     if request.interpreted:
         tiling = tiling.for_interpreter()
@@ -115,7 +120,8 @@ def _launch(
         for cover, unrolled in zip(covers, block.dims, strict=True)
     ]
     # The last period may pass the end of a row, and a vector may not straddle that end.
-    store_vector = tiling.store_vector(summand.itemsize, request.output_alignment, covers[0].size)
+    ends = () if covers[0].whole in tiling.columns else (covers[0].size,)
+    store_vector = tiling.store_vector(summand.itemsize, request.output_alignment, *ends)
     return arguments.launch(
         fold,
         REGISTERS_FOR_GATHERS,
@@ -125,4 +131,5 @@ def _launch(
         arguments.walk(2 * len(covers), 1, store_vector),
         block.loops,
         Loops(*arguments.axis(blocks, 0)[:2]),
+        rounds_each,
     )

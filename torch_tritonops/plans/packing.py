@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ..integers import ceil_div, next_power_of_two, previous_power_of_two
-from ..layout import VECTOR_BYTES, Dims, volume
+from ..layout import VECTOR_BYTES, WIDEST_ELEMENT, Dims, volume
 from .arguments import Arguments, integer_bits
 from .indexing import SAME_INDEX, Indexing, loops_of
-from .move import WIDEST_ELEMENT
 from .plan import Launch, Request
 from .tiling import INTERPRETER_TILE
 

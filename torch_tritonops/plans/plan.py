@@ -71,6 +71,7 @@ class Plan(NamedTuple):
     launches: tuple[Launch, ...]
     scratch: tuple[Scratch, ...] = ()
     sort_after: int = 0  # after this many launches, if any, torch sorts the first scratch stably
+    like: int = 0  # the slot whose dtype a new output takes
 
 
 class Decline(Exception):

@@ -37,7 +37,6 @@ class Tiling(NamedTuple):
     rows: Dims = ()
     height: int = 1
     warps: int = 4
-    registers: int | None = None
     transposed: bool = False
     steps: Dims = ()
     inner: Dims = ()

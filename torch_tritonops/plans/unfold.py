@@ -5,12 +5,13 @@ import math
 from typing import NamedTuple
 
 from ..integers import next_power_of_two, power_of_two_factor
-from ..kernels.move import Bound
-from ..layout import Dim, Dims, Layout, Slide, Window, coalesce, volume
+from ..kernels.unfold import Bound
+from ..layout import WIDEST_ELEMENT, Dim, Dims, Layout, Slide, Window, coalesce, volume
 from ..shapes import c_contiguous_stride
 from .copy import launch_copy
-from .move import WIDEST_ELEMENT, Source, halve_elements, launch_move
 from .plan import Launch, Plan, Request
+from .rearrangement import Buffer, Loop, Rearrangement
+from .unfold_launch import Source, halve_elements, launch_unfold
 from .tiling import REGISTERS_FOR_GATHERS, Tiling
 
 _SECTOR_BYTES = 32
@@ -50,12 +51,14 @@ def _launch(image: Layout, window: Window, counts: tuple[int, ...], request: Req
     one_large_window = volume(loops.windows) == 1 and image.span > _SMALL_BYTES
     if not source.bounds and (not loops.taps or one_large_window):
         # With one tap or one window nothing is read twice: this is a plain strided copy.
-        return launch_copy(dims, source, request)
+        plain = tuple([Loop(dim.size, (dim.target, dim.source)) for dim in dims])
+        buffers = Buffer(1, image.itemsize, request.output_alignment), Buffer(0, *image[2:])
+        return launch_copy(Rearrangement("copy", plain, buffers), request)
     if source.itemsize > WIDEST_ELEMENT:
         dims, source = halve_elements(dims, source)
-        return launch_move("unfold", Tiling(dims, 512), source, request)
+        return launch_unfold(Tiling(dims, 512), source, request)
     tiling = _choose_tiling(loops, source, request.output_alignment)
-    return launch_move("unfold", tiling, source, request, REGISTERS_FOR_GATHERS)
+    return launch_unfold(tiling, source, request, REGISTERS_FOR_GATHERS)
 
 
 def _describe(image: Layout, window: Window, counts: tuple[int, ...]) -> tuple[_Loops, Source]:

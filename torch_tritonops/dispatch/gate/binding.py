@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...locks import fork_safe_lock
+from ...ops import OPS
+from ...ops.cat import MANY
+from ...ops.copies import DENSE
 from ...ops.record import Op, Operand
 from ...plans.plan import Decline
 from ...runtime import INTERPRETED, backend
@@ -12,30 +15,35 @@ from ...runtime.launchers import DriverLauncher
 from ...runtime.loader import Kernel, load
 from ...warn import warn_once
 from .. import verify
-from ..planning import OVERLAP, PLAN_CACHE_SIZE, plan_call
+from ..planning import OTHER_DEVICE, OVERLAP, PLAN_CACHE_SIZE, plan_call
 from ..setting import Setting
 from ..untraced import untraced
 from .build import load_gate
 
 _lock = fork_safe_lock()
 
+# Those for which the gate declines by itself, in the order of its `Reason`.
+_REASONS = OVERLAP, "the call is small, and too rare to repay planning", OTHER_DEVICE, DENSE, MANY
+
 
 class Gate:
     def __init__(self) -> None:
         module = load_gate()
         self.description = f"on, loaded from {module.__file__}"
-        self._native = module.Gate(backend.DEVICE_TYPE, PLAN_CACHE_SIZE, Operand.of, OVERLAP)
-        self._registered: set[Op] = set()
+        self._native = module.Gate(backend.DEVICE_TYPE, PLAN_CACHE_SIZE, Operand.of, _REASONS)
+        self._registered: set[str] = set()
         self._kernel = functools.cache(self._hand_over)
 
-    def register(self, op: Op) -> None:
+    def register(self, names: frozenset[str]) -> frozenset[str]:
         with _lock:
-            if op not in self._registered:
+            for name in names - self._registered:
+                op = OPS[name]
                 answer = functools.partial(untraced, self._answer, op)
                 compare = functools.partial(untraced, verify.compare, op)
-                names = [f"aten::{each}".partition(".")[::2] for each in op.overloads]
-                self._native.override(op.name, names, answer, compare)
-                self._registered.add(op)
+                overloads = [f"aten::{each}".partition(".")[::2] for each in op.overloads]
+                self._native.override(name, overloads, op.patient, answer, compare)
+                self._registered.add(name)
+        return names
 
     def unregister_all(self) -> None:
         with _lock:
@@ -76,7 +84,8 @@ class Gate:
                 return str(decline)
             launches.append((self._kernel(kernel), programs, kernel.arrange(values)))
         spans = () if out is None else [operand.layout.span for operand in operands]
-        return plan.sizes, plan.strides, spans, launches, plan.scratch, plan.sort_after
+        output = plan.sizes, plan.strides, operands[plan.like].dtype
+        return *output, spans, launches, plan.scratch, plan.sort_after
 
     def _hand_over(self, kernel: Kernel) -> int:
         """The gate's number for `kernel`."""

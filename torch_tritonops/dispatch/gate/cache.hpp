@@ -58,10 +58,6 @@ class Cache {
     Value value;
   };
 
-  static std::string_view bytes_of(Words key) {
-    return {reinterpret_cast<const char*>(key.data()), key.size() * sizeof(int64_t)};
-  }
-
   static inline std::mutex mutex_;  // never held while Python runs
   const size_t capacity_;
   std::list<Entry> entries_;  // the newest first

@@ -12,15 +12,17 @@ void offer_typed_entries(Override& candidate) {
   (Typed<Overloads>::offer_to(candidate), ...);
 }
 
-void override_op(Gate& gate, const std::string& name, const Names& overloads, py::object answer,
-                 py::object compare) {
+void override_op(Gate& gate, const std::string& name, const Names& overloads, bool patient,
+                 py::object answer, py::object compare) {
   auto& op = gate.ops[name];
   if (op.overloads.empty()) {
     op.name = py::str(name);
+    op.patient = patient;
     op.answer = std::move(answer);
     op.compare = std::move(compare);
     op.accelerated = gate.counter(op.name, py::none());
-    op.overlapping = gate.counter(op.name, gate.overlap);
+    for (size_t at = 0; at < kReasons; ++at)
+      op.declined[at] = gate.counter(op.name, gate.reasons[at]);
     for (const auto& [base, form] : overloads) {
       const auto handle =
           c10::Dispatcher::singleton().findSchemaOrThrow(base.c_str(), form.c_str());
@@ -44,9 +46,16 @@ void obey(Gate& gate, const py::frozenset& names, bool force, bool compile, bool
 
 py::dict tally(Gate& gate) {
   py::dict calls;
-  for (const auto& [label, at] : gate.labels)
-    calls[label] = gate.counters[at.cast<size_t>()].load();
+  auto counter = gate.counters.begin();
+  for (const auto& [label, _] : gate.labels) {
+    if (const int64_t count = *counter++) calls[label] = count;
+  }
   return calls;
+}
+
+void forget_plans(Gate& gate) {
+  gate.cache.clear();
+  gate.patience.clear();
 }
 
 size_t add_python_kernel(Gate& gate, std::vector<int64_t> pointers, py::object launcher) {
@@ -63,7 +72,7 @@ size_t add_driver_kernel(Gate& gate, std::vector<int64_t> pointers, uintptr_t fu
 
 PYBIND11_MODULE(tritonops_gate, module) {
   py::class_<Gate, std::unique_ptr<Gate, py::nodelete>>(module, "Gate")
-      .def(py::init<std::string, size_t, py::object, py::str>())
+      .def(py::init<std::string, size_t, py::object, py::tuple>())
       .def("override", override_op)
       .def("withdraw", withdraw)
       .def("obey", obey)
@@ -71,7 +80,7 @@ PYBIND11_MODULE(tritonops_gate, module) {
       .def("add_python_kernel", add_python_kernel)
       .def("add_driver_kernel", add_driver_kernel)
       .def("cached_plans", [](Gate& gate) { return gate.cache.size(); })
-      .def("forget_plans", [](Gate& gate) { gate.cache.clear(); });
+      .def("forget_plans", forget_plans);
 }
 
 }  // namespace tritonops

@@ -3,6 +3,7 @@
 
 #include <torch/csrc/utils/pybind.h>
 
+#include <ATen/core/IListRef.h>
 #include <ATen/core/ivalue.h>
 #include <pybind11/complex.h>
 
@@ -14,6 +15,10 @@ using Words = c10::ArrayRef<int64_t>;
 using Addresses = c10::SmallVector<int64_t, 8>;
 
 constexpr int64_t kVectorBytes = 16;
+
+inline std::string_view bytes_of(Words key) {
+  return {reinterpret_cast<const char*>(key.data()), key.size() * sizeof(int64_t)};
+}
 
 // Each value starts with its kind, so 1, 1.0 and True differ, and no key is a prefix of another.
 enum Kind : int64_t { kNone, kInt, kBool, kDouble, kComplex, kString, kList, kTensor, kOpaque };
@@ -32,6 +37,7 @@ struct KeyWriter {
   c10::SmallVector<int64_t, 96> words;
   Addresses addresses;  // by slot
   const c10::TensorImpl* first = nullptr;
+  int64_t bytes = 0;  // in all the tensors
 
   template <class... Integers>
   void push(Integers... integers) {
@@ -63,7 +69,7 @@ struct KeyWriter {
     }
   }
 
-  // These three write what their boxed forms would, without allocating.
+  // These four write what their boxed forms would, without allocating.
   void write(c10::IntArrayRef integers) {
     push(kList, integers.size());
     for (const auto integer : integers) push(kInt, integer);
@@ -72,6 +78,11 @@ struct KeyWriter {
   void write(c10::SymIntArrayRef integers) {
     const auto concrete = c10::asIntArrayRefSlowOpt(integers);
     concrete ? write(*concrete) : push(kOpaque);
+  }
+
+  void write(const at::ITensorListRef& tensors) {
+    push(kList, tensors.size());
+    for (const auto& tensor : tensors) write(tensor);
   }
 
   void write(const at::Tensor& value) {
@@ -88,6 +99,7 @@ struct KeyWriter {
     push(kTensor, value.scalar_type(), device.type(), device.index(), address % kVectorBytes,
          address == 0, rank);
     if (!plain) return;
+    bytes += std::min(tensor.numel(), int64_t{1} << 40) * static_cast<int64_t>(tensor.itemsize());
     for (const auto size : tensor.sizes()) push(size);
     for (const auto stride : tensor.strides()) push(stride);
   }

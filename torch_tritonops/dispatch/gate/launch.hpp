@@ -108,6 +108,7 @@ using Scratch = std::pair<int64_t, int64_t>;  // a length, and the bytes in each
 
 struct Plan {
   std::vector<int64_t> sizes, strides;
+  at::ScalarType dtype;
   std::vector<int64_t> spans;  // the bytes that each slot reaches, if the call writes one of them
   std::vector<Launch> launches;
   std::vector<Scratch> scratch;
@@ -122,11 +123,10 @@ struct Plan {
     return false;
   }
 
-  // Writes `out`, or without one a new tensor with the dtype and device of `first`.
-  at::Tensor run(const c10::TensorImpl& first, const at::Tensor* out, Addresses& addresses) const {
-    const auto device = first.device();
+  // Writes `out`, or without one a new tensor.
+  at::Tensor run(c10::Device device, const at::Tensor* out, Addresses& addresses) const {
     const c10::DeviceGuard guard(device);
-    at::Tensor result = out ? *out : allocate(sizes, strides, first.dtype().toScalarType(), device);
+    at::Tensor result = out ? *out : allocate(sizes, strides, dtype, device);
     if (!out) addresses.push_back(reinterpret_cast<int64_t>(result.storage().data()));
 
     // The allocator reuses memory in stream order, so these need only outlive the launches.
@@ -136,8 +136,8 @@ struct Plan {
       held.push_back(std::move(tensor));
     };
     for (const auto& [length, itemsize] : scratch) {
-      const auto dtype = itemsize == 2 ? at::kShort : itemsize == 4 ? at::kInt : at::kLong;
-      hold(allocate({length}, {1}, dtype, device));
+      const auto word = itemsize == 2 ? at::kShort : itemsize == 4 ? at::kInt : at::kLong;
+      hold(allocate({length}, {1}, word, device));
     }
     size_t made = 0;
     for (const auto& launch : launches) {

@@ -63,13 +63,17 @@ class Override final : public Registration {
 
   // The same steps for a caller that has the arguments unboxed, as nearly all do. Boxing a list
   // allocates, which would add microseconds even to a call that is switched off.
-  template <class Result, class... Arguments>
+  template <class Overload, class Result, class... Arguments>
   Result call_typed(c10::DispatchKeySet keys, Arguments... arguments) {
     const auto pass_to = [&](const c10::KernelFunction& kernel) -> Result {
       return kernel.call<Result, Arguments...>(handle, keys, std::forward<Arguments>(arguments)...);
     };
     const Setting setting = op_.setting;
     if (!setting.on || Bypass::covers(op_)) return pass_to(native());
+    if (const auto reason = screen(Overload{}, arguments...); reason && !setting.force) {
+      ++*op_.declined[*reason];
+      return pass_to(native());
+    }
     if (setting.verify) return pass_to(boxed);
     Call call(*this, setting);
     (call.add(arguments), ...);
@@ -121,12 +125,14 @@ class Override final : public Registration {
   // The plan to run, or none if the call is declined, in which case it has been counted.
   std::shared_ptr<const Plan> decide(const Call& call) {
     auto answer = gate_.cache.find(call.words);
-    if (!answer || is_stale(*answer, call.setting)) {
+    if (!answer && op_.patient && !call.setting.force && !gate_.patience.is_repaid(call)) {
+      answer = Answer{op_.declined[kRare]};
+    } else if (!answer || is_stale(*answer, call.setting)) {
       if (!Py_IsInitialized()) return nullptr;  // the process is ending
       answer = ask(call);
     }
     if (answer->plan && call.out && answer->plan->overlaps(call.addresses, call.out_slot)) {
-      answer = Answer{op_.overlapping};
+      answer = Answer{op_.declined[kOverlap]};
     }
     if (!answer->plan) ++*answer->counter;
     return std::move(answer->plan);
@@ -137,6 +143,7 @@ class Override final : public Registration {
   }
 
   C10_NOINLINE Answer ask(const Call& call) {
+    const Bypass planning_copies_too;
     const py::gil_scoped_acquire gil;
     const size_t kernel_count = gate_.kernel_count;
     const auto [arguments, operands] = read(call);
@@ -164,7 +171,7 @@ class Override final : public Registration {
   }
 
   at::Tensor run(const Plan& plan, Call& call) {
-    auto result = plan.run(*call.first, call.out, call.addresses);
+    auto result = plan.run(call.first->device(), call.out, call.addresses);
     ++*op_.accelerated;
     return result;
   }
@@ -207,7 +214,8 @@ struct Typed<Overload, Result(Arguments...)> {
   }
 
   static Result call(c10::OperatorKernel*, c10::DispatchKeySet keys, Arguments... arguments) {
-    return owner->call_typed<Result, Arguments...>(keys, std::forward<Arguments>(arguments)...);
+    return owner->call_typed<Overload, Result, Arguments...>(keys,
+                                                             std::forward<Arguments>(arguments)...);
   }
 
   static inline Override* owner;

@@ -6,6 +6,7 @@
 #include "cache.hpp"
 #include "launch.hpp"
 #include "registration.hpp"
+#include "screen.hpp"
 
 namespace tritonops {
 
@@ -25,17 +26,19 @@ struct Answer {
 struct Op {
   std::atomic<Setting> setting{};
   py::object name, answer, compare;
-  Counter *accelerated, *overlapping;
+  bool patient;
+  Counter* accelerated;
+  std::array<Counter*, kReasons> declined;
   std::vector<std::unique_ptr<Registration>> overloads;
 };
 
 // Its methods need the GIL.
 struct Gate {
-  Gate(const std::string& device_type, size_t capacity, py::object make_operand, py::str overlap)
+  Gate(const std::string& device_type, size_t capacity, py::object make_operand, py::tuple reasons)
       : key(device_type == "cuda" ? c10::DispatchKey::CUDA : c10::DispatchKey::CPU),
         cache(capacity),
         make_operand(std::move(make_operand)),
-        overlap(std::move(overlap)) {}
+        reasons(std::move(reasons)) {}
 
   Counter* counter(py::handle op, py::handle reason) {
     const auto label = py::make_tuple(op, reason);
@@ -54,9 +57,9 @@ struct Gate {
   std::shared_ptr<const Plan> read_plan(py::handle reply) const {
     using Row = std::vector<int64_t>;
     using Launches = std::vector<std::tuple<size_t, unsigned, Row>>;
-    auto [sizes, strides, spans, launches, scratch, sort_after] =
-        reply.cast<std::tuple<Row, Row, Row, Launches, std::vector<Scratch>, size_t>>();
-    Plan plan{std::move(sizes),   std::move(strides), std::move(spans), {},
+    using Reply = std::tuple<Row, Row, at::ScalarType, Row, Launches, std::vector<Scratch>, size_t>;
+    auto [sizes, strides, dtype, spans, launches, scratch, sort_after] = reply.cast<Reply>();
+    Plan plan{std::move(sizes),   std::move(strides), dtype, std::move(spans), {},
               std::move(scratch), sort_after};
     for (auto& [kernel, programs, values] : launches) {
       plan.launches.push_back({&kernels.at(kernel), programs, std::move(values)});
@@ -67,7 +70,9 @@ struct Gate {
   const c10::DispatchKey key;
   const at::Context& context = at::globalContext();
   Cache<Answer> cache;
-  const py::object make_operand, overlap;
+  Patience patience;
+  const py::object make_operand;
+  const py::tuple reasons;  // in words
   std::map<std::string, Op> ops;
   std::deque<Kernel> kernels;
   std::atomic<size_t> kernel_count = 0;  // to read without the GIL

@@ -22,16 +22,16 @@ _is_deterministic = torch._C._get_deterministic_algorithms
 @dataclass
 class Prepared:
     plan: Plan
-    first: Operand
+    like: Operand  # the output's dtype and device
     spans: list[int]  # the bytes that each slot reaches, if the call writes one of them
     kernels: list[Kernel] | None = None  # None until all are loaded, so that none runs alone
 
     def run(self, addresses: list[int], out: torch.Tensor | None) -> torch.Tensor:
         assert self.kernels is not None
         if out is None:
-            out = backend.allocate(self.plan, self.first.dtype, self.first.device)
+            out = backend.allocate(self.plan, self.like.dtype, self.like.device)
             addresses.append(out.data_ptr())
-        run(self.plan, self.kernels, addresses, self.first.device)
+        run(self.plan, self.kernels, addresses, self.like.device)
         return out
 
     def overlaps(self, addresses: list[int], written: int) -> bool:
@@ -56,7 +56,7 @@ def prepare(
     if isinstance(prepared, str):
         return prepared
     if prepared.kernels is None:
-        device = prepared.first.device
+        device = prepared.like.device
         try:
             prepared.kernels = [
                 load(launch.variant, device, setting.compile, by_driver=False)
@@ -80,7 +80,7 @@ def look_up(
     if isinstance(plan, str):
         return plan
     spans = [] if out is None else [operand.layout.span for operand in operands]
-    return Prepared(plan, operands[0], spans)
+    return Prepared(plan, operands[plan.like], spans)
 
 
 def _key(argument: Any, addresses: list[int]) -> Any:

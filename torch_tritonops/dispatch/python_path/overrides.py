@@ -52,11 +52,14 @@ class PythonPath:
         self._overrides: dict[str, _Override] = {}
         self._tally: Counter[tuple[str, str | None]] = Counter()
 
-    def register(self, op: Op) -> None:
+    def register(self, names: frozenset[str]) -> frozenset[str]:
+        ops = [OPS[name] for name in names if not OPS[name].needs_gate]
         with _lock:
-            for overload in op.overloads:
-                if overload not in self._overrides:
-                    self._overrides[overload] = _Override(self, op, overload)
+            for op in ops:
+                for overload in op.overloads:
+                    if overload not in self._overrides:
+                        self._overrides[overload] = _Override(self, op, overload)
+        return frozenset([op.name for op in ops])
 
     def unregister_all(self) -> None:
         with _lock:

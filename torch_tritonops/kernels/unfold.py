@@ -1,4 +1,4 @@
-"""The kernel behind every pure move: strided copies and unfold."""
+"""Unfold: a strided copy whose source is zero outside the image."""
 
 from typing import Any, NamedTuple
 
@@ -26,19 +26,18 @@ def _advance(
     return pointers
 
 
-@triton.jit(repr=lambda variant: f"tritonops_{variant.constants['NAME']}")
-def move(
+@triton.jit(repr=lambda _: "tritonops_unfold")
+def unfold(
     source: tl.tensor,
     target: tl.tensor,
     origin: tl.tensor,
     bounds: tl.tuple,
     walk: Walk,
     steps: Axis,
-    NAME: tl.constexpr,
 ) -> None:
     """Move one tile for each turn of `steps`, a short unrolled axis that reuses its offsets."""
-    INDEX: tl.constexpr = walk.tile.index_bits
-    OFFSET: tl.constexpr = walk.tile.offset_bits
+    INDEX: tl.constexpr = walk.index_bits
+    OFFSET: tl.constexpr = walk.offset_bits
     PADDED: tl.constexpr = len(bounds) > 0
     # Reading an element twice is cheaper than giving each scalar load a predicate.
     CLAMPED: tl.constexpr = walk.tile.load_vector == 1 and not PADDED

@@ -1,18 +1,16 @@
-"""Launches of the move kernel."""
+"""Launches of the unfold kernel."""
 
 from typing import NamedTuple
 
-from ..kernels.move import Bound, move
+from ..kernels.unfold import Bound, unfold
 from ..layout import HALVES, Dims, in_halves
 from .arguments import TiledArguments
 from .plan import Launch, Request
 from .tiling import Tiling
 
-WIDEST_ELEMENT = 8
-
 
 class Source(NamedTuple):
-    """What a move knows of its source, apart from its loops."""
+    """What the kernel knows of the image, apart from its loops."""
 
     itemsize: int
     alignment: int
@@ -21,20 +19,14 @@ class Source(NamedTuple):
 
 
 def halve_elements(dims: Dims, source: Source) -> tuple[Dims, Source]:
-    """The same move for elements wider than `WIDEST_ELEMENT`, each as two."""
+    """The same loops for elements wider than `WIDEST_ELEMENT`, each as two."""
     halved = source._replace(itemsize=source.itemsize // 2, origin=2 * source.origin)
     return (HALVES, *in_halves(dims)), halved
 
 
-def launch_move(
-    name: str,
-    tiling: Tiling,
-    source: Source,
-    request: Request,
-    registers: int | None = None,
-    target: int = 1,
+def launch_unfold(
+    tiling: Tiling, source: Source, request: Request, registers: int | None = None
 ) -> Launch:
-    """`name` is the kernel's in a profile, and `target` the slot that it writes."""
     if request.interpreted:
         tiling = tiling.for_interpreter()
     coordinates = len(source.bounds)
@@ -44,15 +36,14 @@ def launch_move(
     # every dtype of that width.
     element = f"i{8 * source.itemsize}"
     return arguments.launch(
-        move,
-        registers or tiling.registers,
+        unfold,
+        registers,
         arguments.pointer(0, element),
-        arguments.pointer(target, element),
+        arguments.pointer(1, element),
         arguments.offset(source.origin),
         tuple([Bound(start, arguments.index(size)) for start, size in source.bounds]),
         arguments.walk(coordinates, _load_vector(tiling, source), store_vector),
         arguments.axis(tiling.steps, coordinates),
-        name,
     )
 
 

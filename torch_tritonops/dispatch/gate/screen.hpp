@@ -1,0 +1,53 @@
+// Which calls are worth asking Python about. Some ops lie under nearly all others, and most of
+// their calls have nothing to gain: they must cost no plan, and no wait for the GIL.
+#pragma once
+
+#include <ATen/ops/cat_ops.h>
+#include <ATen/ops/copy_ops.h>
+
+#include "key.hpp"
+
+namespace tritonops {
+
+enum Reason { kOverlap, kRare, kTransfer, kDense, kManyInputs, kReasons };
+
+// A reason to decline that shows without a key. The op's record would give the same.
+std::optional<Reason> screen(auto, const auto&...) { return std::nullopt; }
+
+inline std::optional<Reason> screen(at::_ops::copy_, const at::Tensor& self,
+                                    const at::Tensor& source, bool) {
+  const auto &to = *self.unsafeGetTensorImpl(), &from = *source.unsafeGetTensorImpl();
+  if (!is_plain(to) || !is_plain(from)) return std::nullopt;
+  if (to.device() != from.device()) return kTransfer;
+  const bool alike = to.dtype() == from.dtype() && to.sizes() == from.sizes();
+  const bool dense = (to.is_contiguous() && from.is_contiguous()) ||
+                     (to.strides() == from.strides() && to.is_non_overlapping_and_dense());
+  return alike && dense ? std::optional(kDense) : std::nullopt;
+}
+
+template <class Overload>
+  requires std::same_as<Overload, at::_ops::cat> || std::same_as<Overload, at::_ops::cat_out>
+std::optional<Reason> screen(Overload, const at::ITensorListRef& tensors, const auto&...) {
+  return tensors.size() > 16 ? std::optional(kManyInputs) : std::nullopt;
+}
+
+// A plan costs as much as some tens of small calls save, and many shapes never come back. So a
+// call waits until those with its key have moved enough bytes between them.
+class Patience {
+ public:
+  bool is_repaid(const KeyWriter& call) {
+    // Keys that share a place only shorten each other's wait.
+    auto& moved = moved_[std::hash<std::string_view>()(bytes_of(call.words)) % moved_.size()];
+    if ((moved += std::max(call.bytes, kEnough / kMostCalls)) < kEnough) return false;
+    moved = 0;
+    return true;
+  }
+
+  void clear() { std::ranges::fill(moved_, 0); }
+
+ private:
+  static constexpr int64_t kEnough = 1 << 23, kMostCalls = 256;
+  std::array<std::atomic<int64_t>, 4096> moved_{};
+};
+
+}  // namespace tritonops

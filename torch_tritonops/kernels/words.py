@@ -1,0 +1,121 @@
+"""A transpose of narrow elements whose rows start anywhere, in aligned words on both sides.
+
+Element by element such a transpose is bound by the number of its accesses. Here a thread shifts
+the words that it loads into place, transposes a square of them in its registers, and shifts each
+result by its row's distance from a word's boundary.
+"""
+
+from typing import Any, NamedTuple
+
+import triton
+import triton.language as tl
+
+from .addressing import Nest, offsets_at
+
+
+class Matrix(NamedTuple):
+    """Rows are neighbours in the source, and columns in the target."""
+
+    rows: Any
+    columns: Any
+    source_stride: Any
+    target_stride: Any
+    last_word: Any  # the last that lies wholly inside the source
+
+
+@triton.jit
+def _shifted(low: tl.tensor, high: tl.tensor, bits: tl.tensor) -> tl.tensor:
+    """The word that starts `bits` into `low` and ends in `high`."""
+    if low.dtype == tl.uint32:
+        word = (((high.to(tl.uint64) << 32) | low) >> bits.to(tl.uint32)).to(tl.uint32)
+    else:
+        word = (low >> bits.to(tl.uint64)) | ((high << 1) << (63 - bits).to(tl.uint64))
+    return word
+
+
+@triton.jit
+def _exchanged(first: tl.tensor, second: tl.tensor, BITS: tl.constexpr) -> tl.tuple:
+    """In blocks of `BITS`, the even ones of both words, and then the odd ones."""
+    WIDTH: tl.constexpr = first.dtype.primitive_bitwidth
+    even = tl.full((), ((1 << WIDTH) - 1) // ((1 << BITS) + 1), first.dtype)
+    odd = even << BITS
+    return first & even | (second << BITS) & odd, (first >> BITS) & even | second & odd
+
+
+@triton.jit
+def _transposed(words: tl.tuple, BITS: tl.constexpr) -> tl.tuple:
+    """From the words of each square's four columns to those of its four rows."""
+    a, b = _exchanged(words[0], words[1], BITS)
+    c, d = _exchanged(words[2], words[3], BITS)
+    first, third = _exchanged(a, c, 2 * BITS)
+    second, fourth = _exchanged(b, d, 2 * BITS)
+    return first, second, third, fourth
+
+
+@triton.jit
+def _copy_ends(
+    source: tl.tensor,
+    target: tl.tensor,
+    corner: tl.tuple,
+    matrix: Matrix,
+    HEIGHT: tl.constexpr,
+    WIDTH: tl.constexpr,
+) -> None:
+    """What precedes each row's first word and follows its last, one element at a time."""
+    top, left, source_at, target_at = corner
+    row = top + tl.arange(0, HEIGHT)[:, None]
+    lane = tl.arange(0, 8)[None, :]
+    start = target_at + row * matrix.target_stride
+    head = (left == 0) & (lane < (-start & 3))
+    tail = (left + WIDTH >= matrix.columns) & (7 - lane <= ((start + matrix.columns - 1) & 3))
+    column = tl.where(lane < 4, lane, matrix.columns - 8 + lane)
+    exists = (row < matrix.rows) & (head | tail)
+    values = tl.load(source + (source_at + row + column * matrix.source_stride), exists)
+    tl.store(target + (start + column), values, exists)
+
+
+@triton.jit(repr=lambda _: "tritonops_transpose_words")
+def transpose_words(
+    source: tl.tensor,
+    target: tl.tensor,
+    grid: Nest,
+    matrix: Matrix,
+    HEIGHT: tl.constexpr,
+    WORDS: tl.constexpr,
+) -> None:
+    """A word is four elements. A tile loads `WORDS` for each row, and stores one fewer."""
+    BITS: tl.constexpr = source.dtype.element_ty.primitive_bitwidth
+    POINTER: tl.constexpr = tl.pointer_type(tl.uint32 if BITS == 8 else tl.uint64)
+    SQUARES: tl.constexpr = HEIGHT // 4
+    corner = offsets_at(tl.program_id(0), grid)
+    top, left, source_at, target_at = corner
+    square = top + 4 * tl.arange(0, SQUARES)
+    lane = tl.arange(0, WORDS)
+
+    words: tl.tuple = ()
+    down = source_at + tl.minimum(square, matrix.rows - 1)
+    for column in tl.static_range(4):
+        across = tl.minimum(left + 4 * lane + column, matrix.columns - 1) * matrix.source_stride
+        # A shape of its own keeps the loads from taking the stores' order of threads.
+        offsets = tl.reshape(across[:, None] + down[None, :], [1, WORDS * SQUARES])
+        low = tl.load(source.to(POINTER) + tl.minimum(offsets >> 2, matrix.last_word))
+        high = tl.load(source.to(POINTER) + tl.minimum((offsets >> 2) + 1, matrix.last_word))
+        words += (_shifted(low, high, (offsets & 3) * BITS),)
+    words = _transposed(words, BITS)
+
+    following = tl.broadcast_to(((lane + 1) % WORDS)[None, :], [SQUARES, WORDS])
+    for at in tl.static_range(4):
+        row = square[:, None] + at
+        start = target_at + row * matrix.target_stride + left
+        skew = -start & 3
+        line = tl.trans(tl.reshape(words[at], [WORDS, SQUARES]))
+        line = _shifted(line, tl.gather(line, following, 1), skew * BITS)
+        reach = skew + 4 * lane[None, :]
+        # Never the last column, which alone can lie in the source's last, partial word.
+        exists = (row < matrix.rows) & (lane < WORDS - 1) & (left + reach + 4 < matrix.columns)
+        pointers = (target + (start + reach)).to(POINTER)
+        tl.store(tl.ravel(pointers), tl.ravel(line), tl.ravel(exists))
+
+    WIDTH: tl.constexpr = 4 * (WORDS - 1)
+    if (left == 0) | (left + WIDTH >= matrix.columns):
+        _copy_ends(source, target, corner, matrix, HEIGHT, WIDTH)

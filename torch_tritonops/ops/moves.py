@@ -1,0 +1,136 @@
+"""Copies that reverse, rotate or pad their input."""
+
+from typing import Any
+
+import torch
+
+from ..layout import Layout
+from ..plans.copy import launch_copy
+from ..plans.plan import Decline, Plan, Request
+from ..plans.rearrangement import Buffer, Cuts, Rearrangement, loops_over
+from ..shapes import c_contiguous_stride
+from .dtypes import COMMON, element_bytes
+from .record import Op, Operand, wrapped_dim
+from .strides import preserved_strides, suggested_strides
+
+# ATen's own arithmetic overflows near 2**63. Whatever it then does, it is the one to do it.
+_LARGEST_AMOUNT = 2**61
+
+
+def _lower_flip(request: Request, tensor: Operand, dims: tuple[int, ...]) -> Plan:
+    sizes, strides, *_ = tensor.layout
+    flipped = {wrapped_dim(dim, len(sizes) or 1) for dim in dims}
+    if len(flipped) != len(dims) or len(sizes) > 64:
+        raise Decline("a dim is repeated, or there are more than 64")
+    steps = tuple([-stride if dim in flipped else stride for dim, stride in enumerate(strides)])
+    output = Layout(sizes, preserved_strides(tensor.layout), tensor.layout.itemsize)
+    return _plan("flip", request, tensor.layout._replace(strides=steps), output)
+
+
+def _lower_roll(
+    request: Request, tensor: Operand, shifts: tuple[int, ...], dims: tuple[int, ...]
+) -> Plan:
+    layout = tensor.layout
+    if not shifts or len(shifts) != (len(dims) or 1):
+        raise Decline("the shifts do not match the dims")
+    if max(map(abs, shifts)) > _LARGEST_AMOUNT:
+        raise Decline("the sizes are too large")
+    if not dims:
+        if not layout.is_contiguous:
+            raise Decline("a flattened roll's input is not contiguous")
+        flat = layout._replace(sizes=(layout.span // layout.itemsize,), strides=(1,))
+        plan = _lower_roll(request, tensor._replace(layout=flat), shifts, (0,))
+        return Plan(layout.sizes, c_contiguous_stride(layout.sizes), plan.launches)
+
+    turns = [0] * len(layout.sizes)
+    output = layout._replace(strides=c_contiguous_stride(layout.sizes))
+    on_cpu = layout
+    for shift, dim in zip(shifts, dims, strict=True):
+        dim = wrapped_dim(dim, len(layout.sizes))
+        turns[dim] = (turns[dim] + shift) % (layout.sizes[dim] or 1)
+        if tensor.device.type == "cpu":
+            output = on_cpu = _rolled_on_cpu(on_cpu, dim, shift)
+    cuts = {dim: ((turn, layout.sizes[dim]),) for dim, turn in enumerate(turns) if turn}
+    return _plan("roll", request, layout, output, cuts, wraps=bool(cuts))
+
+
+def _rolled_on_cpu(layout: Layout, dim: int, shift: int) -> Layout:
+    """There ATen concatenates two slices for each dim in turn, which may keep channels last."""
+    sizes = layout.sizes
+    if 0 in sizes:
+        return layout
+    lengths = shift % sizes[dim], -shift % sizes[dim]
+    parts = [layout._replace(sizes=(*sizes[:dim], n, *sizes[dim + 1 :])) for n in lengths]
+    return layout._replace(strides=suggested_strides(sizes, parts))
+
+
+def _lower_pad(request: Request, tensor: Operand, amounts: tuple[int, ...], value: Any) -> Plan:
+    layout = tensor.layout
+    if len(amounts) % 2 or len(amounts) > 2 * len(layout.sizes):
+        raise Decline("the padding is not a pair for each of some dims")
+    if max(map(abs, amounts), default=0) > _LARGEST_AMOUNT:
+        raise Decline("the sizes are too large")
+    sizes, cuts = list(layout.sizes), {}
+    pairs = zip(amounts[::2], amounts[1::2], strict=True)
+    for dim, (before, after) in zip(reversed(range(len(sizes))), pairs, strict=False):
+        if sizes[dim] + min(before, 0) + min(after, 0) < 0:
+            raise Decline("the padding crops more than there is")
+        if before or after:
+            cuts[dim] = ((before, sizes[dim]),)
+        sizes[dim] += before + after
+    if max(amounts, default=0) <= 0:  # ATen then clones a slice, and never looks at the value
+        cropped = layout._replace(sizes=tuple(sizes))
+        strides, fill = preserved_strides(cropped), bytes(layout.itemsize)
+    elif 0 in sizes[len(sizes) - len(amounts) // 2 :]:
+        raise Decline("a padded dim is empty")
+    else:
+        strides, fill = suggested_strides(sizes, [layout]), element_bytes(value, tensor.dtype)
+    output = Layout(tuple(sizes), strides, layout.itemsize)
+    return _plan("pad", request, layout, output, cuts, fill=fill)
+
+
+def _plan(
+    name: str,
+    request: Request,
+    source: Layout,
+    output: Layout,
+    cuts: dict[int, Cuts] | None = None,
+    **options: Any,
+) -> Plan:
+    if 0 in output.sizes:
+        return Plan(output.sizes, output.strides, ())
+    loops = loops_over(output.sizes, (output.strides, source.steps), cuts)
+    buffers = Buffer(1, source.itemsize, request.output_alignment), Buffer(0, *source[2:])
+    launch = launch_copy(Rearrangement(name, loops, buffers, **options), request)
+    return Plan(output.sizes, output.strides, (launch,))
+
+
+FLIP = Op(
+    name="flip",
+    overloads=("flip",),
+    dtypes=COMMON,
+    lower=_lower_flip,
+    reached_by=("`torch.flip`", "`torch.rot90`"),
+    example=lambda x: x.flip(0, 2),
+    patient=True,
+)
+
+ROLL = Op(
+    name="roll",
+    overloads=("roll",),
+    dtypes=COMMON,
+    lower=_lower_roll,
+    reached_by=("`torch.roll`", "`torch.fft.fftshift`"),
+    example=lambda x: x.roll((3, -2), (1, 2)),
+    patient=True,
+)
+
+CONSTANT_PAD_ND = Op(
+    name="constant_pad_nd",
+    overloads=("constant_pad_nd",),
+    dtypes=COMMON,
+    lower=_lower_pad,
+    reached_by=("`F.pad` with a constant",),
+    example=lambda x: torch.nn.functional.pad(x, (1, 2, 0, 3), value=1),
+    patient=True,
+)

@@ -1,0 +1,67 @@
+"""A model of a blocking's time, to choose among them without running any.
+
+Its terms are the ways in which a tile wastes the memory system's work. Their weights were fitted to
+the times of every blocking of 300 random copies, none of them the benchmark's.
+"""
+
+import math
+
+from ..integers import ceil_div
+from .blocking import Blocking
+from .rearrangement import Loops, Rearrangement, aligned_run, turns_of
+
+_SECTOR_BYTES, _LINE_BYTES, _WARP = 32, 128, 32
+
+
+def cost_of(problem: Rearrangement, blocking: Blocking, source: int) -> float:
+    """`source` is the array whose loads count."""
+    columns, rows, ((height, width, transposed, load, store, _), *_) = blocking
+    stored, loaded = problem.buffers[0].itemsize, problem.buffers[source].itemsize
+    lanes = ceil_div(turns_of(columns), width) * width * ceil_div(turns_of(rows), height) * height
+    lanes_each = lanes / turns_of(problem.loops)
+
+    contiguous, run = 0, 1
+    while contiguous < len(columns) and columns[contiguous].strides[0] == run:
+        contiguous, run = contiguous + 1, run * columns[contiguous].size
+    starts = [loop.strides[0] for loop in rows]
+    if contiguous < len(columns):
+        starts.append(aligned_run(columns, (), 0))
+    skewed = 1 - math.gcd(stored * math.gcd(*starts), _SECTOR_BYTES) / _SECTOR_BYTES
+    row_ends, run_ends = (_SECTOR_BYTES / (each * stored) for each in (min(run, width), run))
+
+    across, down = _first_turns(columns, width, source), _first_turns(rows, height, source)
+    pieces, _ = _footprint(across + down, loaded, _SECTOR_BYTES)
+    together = min(_WARP * load, height) if transposed else _WARP * load
+    fast = (rows, together) if transposed else (columns, _WARP * store)
+    stretches, length = _footprint(_first_turns(*fast, source), loaded, _LINE_BYTES // 2)
+    lines = stretches * (1 + (length - loaded) / _LINE_BYTES)
+
+    return (
+        0.12 * lines * _SECTOR_BYTES / (together * loaded)
+        + 0.23 * pieces * _SECTOR_BYTES / (height * width * loaded)
+        + 0.4 * row_ends
+        + skewed * (1.2 * row_ends + 1.6 * run_ends)
+        + lanes_each * (0.3 / (load * loaded) + 0.125 / (store * stored) + 0.1)
+        + 0.03 * transposed
+    )
+
+
+def _first_turns(loops: Loops, count: int, array: int) -> list[tuple[int, int]]:
+    """The stride of each loop, and how many of its turns lie among the first `count` lanes."""
+    turns = []
+    for size, strides, _ in loops:
+        if count > 1:
+            turns.append((abs(strides[array]), min(size, count)))
+            count = ceil_div(count, size)
+    return turns
+
+
+def _footprint(turns: list[tuple[int, int]], itemsize: int, gap: int) -> tuple[int, int]:
+    """The stretches of memory that they reach, at least `gap` bytes apart, and each one's bytes."""
+    stretches, length = 1, itemsize
+    for stride, count in sorted(turns):
+        if stride * itemsize < length + gap:
+            length += (count - 1) * stride * itemsize
+        else:
+            stretches *= count
+    return stretches, length

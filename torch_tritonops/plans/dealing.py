@@ -1,0 +1,164 @@
+"""The ways to deal a copy's loops between the columns and the rows of a tile, and the choice.
+
+The columns take the target's fastest loops, so that stores fill their sectors. The rows take the
+rest in the source's order, so that a tile uses all that it loads.
+"""
+
+import math
+from collections.abc import Iterator
+
+from ..integers import ceil_div
+from ..layout import VECTOR_BYTES
+from .blocking import Blocking, Shape
+from .catalogue import line_shape, narrow_shape, tile_shapes
+from .cost import cost_of
+from .rearrangement import Loops, Rearrangement, aligned_run, turns_of
+
+_SECTOR_BYTES = 32
+
+# A copy this small takes as long as its launch, whatever its tiles.
+LAUNCH_BOUND_TURNS = 2**17
+
+
+class Dealer:
+    def __init__(self, problem: Rearrangement) -> None:
+        self._problem, self._loops = problem, problem.loops
+        target, *sources = problem.buffers
+        self._itemsizes = max([source.itemsize for source in sources]), target.itemsize
+        self._ends = list(map(problem.end, range(len(problem.buffers))))
+        self._longest = [
+            math.gcd(alignment // itemsize or 1, origin, end)
+            for (_, itemsize, alignment, _, origin), end in zip(
+                problem.buffers, self._ends, strict=True
+            )
+        ]
+        # Of several sources, the largest sets the order.
+        self._source = self._ends.index(max(self._ends[1:]), 1)
+
+    def best(self) -> Blocking:
+        line = self.line()
+        if line.shape.tile.load_vector > 1 or turns_of(self._loops) <= LAUNCH_BOUND_TURNS:
+            return line
+        if narrow := self.narrow():
+            return narrow
+        problem, source = self._problem, self._source
+        return min(self.tiled(), key=lambda each: cost_of(problem, each, source), default=line)
+
+    def line(self) -> Blocking:
+        """All in the target's order: at the limit where both sides allow the widest vector."""
+        load, store = self._vectors(self._loops, (), False)
+        widest = VECTOR_BYTES // max(self._itemsizes)
+        if load % widest == 0 and store % widest == 0:
+            shape = line_shape(self._itemsizes, widest, widest, 4)
+        elif len(self._loops) == 1:
+            store = min(store, 4 // self._itemsizes[1] or 1)
+            shape = line_shape(self._itemsizes, 1, store, 1)
+        else:
+            shape = line_shape(self._itemsizes, 1, 1, 4)
+        return Blocking(self._loops, (), shape)
+
+    def narrow(self) -> Blocking | None:
+        if max(self._itemsizes) > 2 or len(self._loops) < 2 or not self._problem.is_plain:
+            return None
+        first, others = self._loops[:1], self._in_source_order(self._loops[1:])
+        if first[0].size in (2, 4):
+            columns, rows, side = first, others, first[0].size
+        elif others[0].size in (2, 4):
+            columns = tuple([loop for loop in self._loops if loop is not others[0]])
+            rows, side = others[:1], others[0].size
+        else:
+            return None
+        shape = narrow_shape(self._itemsizes, side, columns is first)
+        # No lane of the short axis is spare, so a vector runs on into the other.
+        load = (
+            self._vector(1, rows, columns) if columns is first else self._vector(1, rows + columns)
+        )
+        store = (
+            self._vector(0, columns + rows) if columns is first else self._vector(0, columns, rows)
+        )
+        return Blocking(columns, rows, shape) if _allows(shape, load, store) else None
+
+    def tiled(self) -> Iterator[Blocking]:
+        for columns, rest in self._partitions():
+            rows = self._in_source_order(rest)
+            across, down = (abs(axis[0].strides[self._source]) for axis in (columns, rows))
+            if down * self._itemsizes[0] <= 64 and (down < across or across == 0 or columns[1:]):
+                yield from self._fitted(columns, rows, True)
+            if across * self._itemsizes[0] <= 64 or columns[0].size < 16 or down >= across:
+                yield from self._fitted(columns, rows, False)
+        yield from self._in_equal_shares()
+
+    def _partitions(self) -> Iterator[tuple[Loops, Loops]]:
+        """After each loop, and again with enough of the next for rows to start on sectors."""
+        sector, turns = _SECTOR_BYTES // self._itemsizes[1], 1
+        for count, (loop, following) in enumerate(zip(self._loops, self._loops[1:], strict=False)):
+            turns *= loop.size
+            columns, later = self._loops[: count + 1], self._loops[count + 2 :]
+            if count == 0 or 2 * turns >= sector:
+                yield columns, (following, *later)
+            factor = math.gcd(following.size, sector // math.gcd(turns, sector))
+            if 1 < factor < following.size and not following.cuts:
+                inner, outer = following.split(factor)
+                yield (*columns, inner), (outer, *later)
+
+    def _in_equal_shares(self) -> Iterator[Blocking]:
+        """Each row is a share of the slowest loop, and starts aligned whatever the sizes are."""
+        *inner, slowest = self._loops
+        if not inner or slowest.cuts or min(slowest.strides) < 0:
+            return
+        height = tile_shapes(self._itemsizes, False)[0].tile.height
+        sector = _SECTOR_BYTES // self._itemsizes[1]
+        multiple = sector // math.gcd(turns_of(tuple(inner)), sector)
+        while multiple:
+            share = ceil_div(slowest.size, height * multiple) * multiple
+            if slowest.size >= 0.85 * share * height:
+                first, rest = slowest.split(share)
+                yield from self._fitted((*inner, first), (rest,), False)
+                return
+            multiple //= 2
+
+    def _fitted(self, columns: Loops, rows: Loops, transposed: bool) -> Iterator[Blocking]:
+        """With the best shape that their vectors allow, if they fill half of one."""
+        vectors = self._vectors(columns, rows, transposed)
+        for shape in tile_shapes(self._itemsizes, transposed):
+            if not _allows(shape, *vectors) or 2 * turns_of(rows) <= shape.tile.height:
+                continue
+            wider, lower = self._filling(columns, rows, shape)
+            if 2 * turns_of(wider) > shape.tile.width and (
+                wider is columns or _allows(shape, *self._vectors(wider, lower, transposed))
+            ):
+                yield Blocking(wider, lower, shape)
+                return
+
+    def _filling(self, columns: Loops, rows: Loops, shape: Shape) -> tuple[Loops, Loops]:
+        """Where the last tile across would be half empty, the rows give turns to the columns."""
+        (height, width, *_), turns = shape.tile, turns_of(columns)
+        if turns >= 0.88 * ceil_div(turns, width) * width or turns_of(rows) < 8 * height:
+            return columns, rows
+        if turns_of(rows[:-1]) >= 4 * height:
+            return columns + rows[-1:], rows[:-1]
+        # Only the target's slowest loop may be split inexactly: its spare turns pass the end.
+        donor = max(rows, key=lambda loop: loop.strides[0])
+        if donor.cuts or min(donor.strides) < 0 or donor.size * donor.strides[0] < self._ends[0]:
+            return columns, rows
+        parts = min(ceil_div(16 * width, turns), turns_of(rows) // (4 * height))
+        inner, outer = donor.split(ceil_div(donor.size, 16 * parts) * 16)
+        if outer.size == 1 or donor.size < 0.9 * inner.size * outer.size:
+            return columns, rows
+        return (*columns, outer), tuple([inner if loop is donor else loop for loop in rows])
+
+    def _vectors(self, columns: Loops, rows: Loops, transposed: bool) -> tuple[int, int]:
+        """The most elements that a load and a store can take."""
+        axes = (rows, columns) if transposed else (columns, rows)
+        loads = [self._vector(source, *axes) for source in range(1, len(self._ends))]
+        return min(loads), self._vector(0, columns, rows)
+
+    def _vector(self, array: int, fast: Loops, slow: Loops = ()) -> int:
+        return math.gcd(self._longest[array], aligned_run(fast, slow, array))
+
+    def _in_source_order(self, loops: Loops) -> Loops:
+        return tuple(sorted(loops, key=lambda loop: abs(loop.strides[self._source])))
+
+
+def _allows(shape: Shape, load: int, store: int) -> bool:
+    return load >= shape.tile.load_vector and store >= shape.tile.store_vector

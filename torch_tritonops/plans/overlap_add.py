@@ -1,0 +1,46 @@
+"""Plans for the gradient of `Tensor.unfold`: a fold along one dim, which need not be the last."""
+
+from ..layout import HALVES, Dim, Dims, Layout, Slide, Window, coalesce, in_halves, volume
+from ..shapes import c_contiguous_stride
+from .cover import Block, Cover, describe_covers, unrolled_block
+from .fold import launch_fold, tile_in_order
+from .plan import Plan, Request, Summand
+from .tiling import Tiling
+
+
+def plan_overlap_add(
+    windows: Layout, sizes: tuple[int, ...], dim: int, step: int, summand: Summand, request: Request
+) -> Plan:
+    """`windows` has them along `dim`, and their taps along an extra, last dim."""
+    strides = c_contiguous_stride(sizes)
+    if 0 in sizes:
+        return Plan(sizes, strides, ())
+    parts, taps, steps = windows.itemsize // summand.itemsize, windows.sizes[-1], windows.steps
+    columns = windows._replace(
+        sizes=(1, taps, windows.sizes[dim]), strides=(0, steps[-1], steps[dim])
+    )
+    window = Window((Slide(taps, stride=step),))
+    (cover,) = covers = describe_covers(columns, (sizes[dim],), (strides[dim],), window, parts)
+    block = unrolled_block((cover.pattern.terms,))
+    dims = tuple(map(Dim, sizes, steps, strides))
+    inner, outer = coalesce(dims[:dim:-1]), coalesce(dims[:dim][::-1])
+    if parts == 2:
+        tiling = tile_in_order((HALVES, *in_halves(inner), cover.whole, *in_halves(outer)), block)
+    else:
+        tiling = _choose_tiling(inner, cover, outer, block, summand.itemsize)
+    launch = launch_fold(tiling, covers, block, summand, request, rounds_each=True)
+    return Plan(sizes, strides, (launch,))
+
+
+def _choose_tiling(inner: Dims, cover: Cover, outer: Dims, block: Block, itemsize: int) -> Tiling:
+    plane, few_terms = (*inner, cover.whole), cover.pattern.terms <= 2
+    if few_terms and volume(inner) >= 48 and inner[0].source * itemsize >= 32 > cover.tap_stride:
+        # Neighbouring outputs are a sector apart, and only a window's taps are contiguous.
+        rows = (cover.whole, *outer)
+        return Tiling(inner, 64, rows, 32, transposed=True, store_vectors=(4,))
+    if few_terms and itemsize == 2 and volume(plane) <= 4096 and outer and outer[-1].size % 8 == 0:
+        # Finding a position's terms takes longer than adding so few, so eight planes share it.
+        share, shares = outer[-1].split(outer[-1].size // 8)
+        columns = (*plane, *outer[:-1], share)
+        return Tiling(columns, 256, (shares,), 8, store_vectors=(2,))
+    return tile_in_order(plane + outer, block)
