@@ -1,4 +1,4 @@
-"""python -m benchmarks [--parts PART ...] [--filter REGEX] [--output FILE]"""
+"""python -m benchmarks [--parts PART ...] [--filter REGEX] [--output FILE] [--update]"""
 
 import argparse
 import json
@@ -14,13 +14,15 @@ import torch
 import triton
 from tqdm import tqdm
 
-from . import measure, sweep, tables
+from . import measure, models, sweep, tables
 from .case import Case
 from .cases import all_cases
 from .first_use import measure_first_use
 from .host import measure_host
 from .overheads import measure_overheads
+from .random_copies import measure_random_copies
 from .series import SERIES
+from .steps import STEPS
 
 # In the order in which they run: `host` and `overheads` need kernels that are not loaded yet.
 _TABLES = {
@@ -28,6 +30,8 @@ _TABLES = {
     "host": [tables.host],
     "overheads": [tables.overheads],
     "cases": [tables.cases, tables.summary],
+    "random": [tables.random_copies],
+    "models": [tables.models],
     "sweep": [tables.sweep],
 }
 
@@ -40,15 +44,19 @@ def main() -> None:
     parser.add_argument(
         "--filter",
         type=re.compile,
-        help="run only the cases, or with --parts the series, whose op/workload/dtype matches",
+        help="run only the cases, or with --parts the series or models, whose name matches",
     )
     parser.add_argument("--output", type=Path, default=Path("build/results.json"))
+    parser.add_argument("--update", action="store_true", help="keep the output's other results")
     options = parser.parse_args()
     parts = options.parts or (["cases"] if options.filter else list(_TABLES))
     matches = (options.filter or re.compile("")).search
     cases = [case for case in all_cases() if matches(case.name)]
     series = list(filter(matches, SERIES))
-    if ("cases" in parts and not cases) or ("sweep" in parts and not series):
+    steps = list(filter(matches, STEPS))
+    if not all(
+        {"cases": cases, "sweep": series, "models": steps}.get(part, True) for part in parts
+    ):
         parser.error("nothing matches; a name looks like im2col/resnet_56/bfloat16")
     if not torch.cuda.is_available():
         parser.error("the benchmark needs a GPU")
@@ -59,13 +67,24 @@ def main() -> None:
         "torch": torch.__version__,
         "triton": triton.__version__,
     }
+    if options.update:
+        earlier = json.loads(options.output.read_text())
+        if earlier | results != earlier:
+            parser.error(f"{options.output} is from another GPU, torch or Triton")
+        results = earlier
     for part in filter(parts.__contains__, _TABLES):
-        results[part] = _measure(part, cases, series)
+        kept = results.get(part, {}) if options.filter else {}
+        results[part] = kept | _measure(part, cases, series, steps)
         options.output.write_text(json.dumps(results, indent=1) + "\n")
         print(*(table(results) for table in _TABLES[part]), sep="\n\n", end="\n\n", flush=True)
 
 
-def _measure(part: str, cases: list[Case], series: list[str]) -> dict[str, Any]:
+def _measure(part: str, cases: list[Case], series: list[str], steps: list[str]) -> dict[str, Any]:
+    if part == "models":
+        _compile_in_parallel(models.warm_caches, steps, most=4)  # each takes up to 16 GB
+        return {name: models.measure_model(name) for name in tqdm(steps, "models")}
+    if part == "random":
+        return measure_random_copies()
     if part == "sweep":
         _compile_in_parallel(sweep.warm_caches, series)
         return {name: sweep.measure_series(name) for name in tqdm(series, "sweep")}
@@ -77,9 +96,11 @@ def _measure(part: str, cases: list[Case], series: list[str]) -> dict[str, Any]:
     return measure_host() if part == "host" else measure_first_use()
 
 
-def _compile_in_parallel(warm_caches: Callable[[str], None], names: list[str]) -> None:
+def _compile_in_parallel(
+    warm_caches: Callable[[str], None], names: list[str], most: int = 16
+) -> None:
     """One at a time, compiles would be most of the run."""
-    workers = min(len(os.sched_getaffinity(0)), len(names), 16)
+    workers = min(len(os.sched_getaffinity(0)), len(names), most)
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # or each worker starts a pool of its own
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
         list(tqdm(pool.map(warm_caches, names), "compile", total=len(names)))

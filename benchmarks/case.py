@@ -1,6 +1,7 @@
 """A call that can be timed."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,6 +9,8 @@ from typing import Any
 
 import torch
 
+import torch_tritonops as tto
+from torch_tritonops.dispatch.planning import RARE
 from torch_tritonops.dispatch.report import Report
 
 Inputs = tuple[torch.Tensor, ...]
@@ -17,6 +20,10 @@ _FUNCTIONS: dict[str, Function] = {
     "im2col": torch.nn.functional.unfold,
     "col2im": torch.nn.functional.fold,
     "unsqueeze_copy": torch.unsqueeze_copy,
+    "roll": torch.roll,
+    "flip": torch.flip,
+    "constant_pad_nd": torch.constant_pad_nd,
+    "unfold_backward": torch.ops.aten.unfold_backward.default,
 }
 
 
@@ -38,8 +45,11 @@ class Case:
         return f"{self.op}/{self.workload}/{self.dtype}"
 
     def make_inputs(self, device: str = "cuda") -> Inputs:
-        tensor = torch.empty(self.shape, dtype=getattr(torch, self.dtype), device=device)
-        return (self.view(tensor.normal_() if tensor.is_floating_point() else tensor.random_(255)),)
+        return (self.view(self.random(self.shape, device)),)
+
+    def random(self, shape: tuple[int, ...], device: str) -> torch.Tensor:
+        tensor = torch.empty(shape, dtype=getattr(torch, self.dtype), device=device)
+        return tensor.normal_() if tensor.is_floating_point() else tensor.random_(255)
 
     def aten_arguments(self, inputs: Inputs) -> tuple[Any, ...]:
         return *inputs, *self.arguments
@@ -55,7 +65,7 @@ class Case:
 
     def limits(self, inputs: Inputs, result: torch.Tensor) -> dict[str, int]:
         """The bytes that must be read and written, under the name of their contender."""
-        return {"limit": inputs[0].untyped_storage().nbytes() + result.nbytes}
+        return {"limit": sum(map(_distinct_bytes, inputs)) + result.nbytes}
 
     def expected(self, inputs: Inputs) -> tuple[torch.Tensor, float]:
         """The right result and the relative error to allow. No override may be on."""
@@ -76,3 +86,18 @@ class Case:
     def check_accelerated(self, report: Report) -> None:
         if report[self.op].declined or not report[self.op].accelerated:
             raise RuntimeError(f"{self.name} did not run our kernel:\n{report}")
+
+    def settle(self, call: Callable[[], object]) -> bool:
+        """Call until the gate has planned it. Returns whether it is then declined."""
+        for _ in range(256):
+            with tto.enable() as report:
+                call()
+            if RARE not in report[self.op].declined:
+                break
+        return bool(report[self.op].declined)
+
+
+def _distinct_bytes(tensor: torch.Tensor) -> int:
+    """Neither what a broadcast repeats nor what a slice skips, even within a sector."""
+    sizes = (size for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if stride)
+    return math.prod(sizes) * tensor.itemsize

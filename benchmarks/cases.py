@@ -12,6 +12,7 @@ from torch_tritonops.layout import Window
 
 from .case import Case
 from .indexed import indexed_cases
+from .movers import CopyCase, mover_case
 
 WORKLOADS = json.loads(Path(__file__).with_name("workloads.json").read_text())
 
@@ -31,7 +32,8 @@ def window_cases(workload: dict[str, Any], dtype: str) -> Iterator[Case]:
 
 def copy_case(workload: dict[str, Any], dtype: str) -> Case:
     view = _permuted(workload["permute"], workload.get("expand"))
-    return Case("unsqueeze_copy", workload["name"], dtype, tuple(workload["shape"]), (0,), view)
+    shape, cast_to = tuple(workload["shape"]), workload.get("to", dtype)
+    return CopyCase("copy_", workload["name"], dtype, shape, (cast_to,), view)
 
 
 def all_cases() -> Iterator[Case]:
@@ -39,8 +41,9 @@ def all_cases() -> Iterator[Case]:
         for dtype in ("float32", "bfloat16"):
             yield from window_cases(workload, dtype)
     for workload in WORKLOADS["copies"]:
-        if "to" not in workload:
-            yield from (copy_case(workload, dtype) for dtype in workload["dtypes"])
+        yield from (copy_case(workload, dtype) for dtype in workload["dtypes"])
+    for workload in WORKLOADS["movers"]:
+        yield from (mover_case(workload, dtype) for dtype in ("float32", "bfloat16"))
     for workload in WORKLOADS["indexed"]:
         for dtype in ("float32", "bfloat16"):
             yield from indexed_cases(workload, dtype)

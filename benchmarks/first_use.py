@@ -3,12 +3,14 @@
 Run as a module, this is that process.
 """
 
+import functools
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 
 import torch
 
@@ -31,7 +33,10 @@ def measure_first_use() -> dict[str, dict[str, float]]:
 
 
 def _seconds_for_each_step() -> dict[str, float]:
-    steps = {"install": tto.install} | {case.op: case.call() for case in SMALL}
+    steps: dict[str, Callable[[], object]]
+    steps = {"install": functools.partial(tto.install, force=True)} | {
+        case.op: case.call() for case in SMALL
+    }
     seconds = {}
     for name, step in steps.items():
         start = time.perf_counter()

@@ -14,8 +14,9 @@ import torch_tritonops as tto
 from torch_tritonops.dispatch import routes
 
 from .case import Case
-from .cases import WORKLOADS, copy_case, window_cases
+from .cases import WORKLOADS, window_cases
 from .indexed import READS, indexed_case
+from .movers import CopyCase, image_cases
 from .timing import Settings, in_turns, without_overrides
 
 _INDEXED = *READS, "scatter", "scatter_add", "index_add", "index_copy", "index_put"
@@ -25,7 +26,10 @@ SMALL = (
     Case("col2im", "small", "float32", (1, 27, 256), ((16, 16), *_GEOMETRY)),
     Case("unsqueeze_copy", "small", "float32", (16, 16), (0,)),
     *(indexed_case(op, "small", "float32", [16, 16], 0, 8) for op in _INDEXED),
+    *image_cases("small", "float32", [1, 3, 10, 10]),
 )
+
+_DENSE_COPY = CopyCase("copy_", "small", "float32", (16, 16), ("float32",))
 
 _TURNS = 301
 _NEW_SHAPES = 200
@@ -39,12 +43,14 @@ def measure_host() -> dict[str, Any]:
             case.op: _small_call(case) | passed_on[case.op] | {"new_shape": _new_shape(case.op)}
             for case in SMALL
         },
+        "dense_copy": _added_to_a_native_call(_DENSE_COPY)["declined"],
         "block": _block(),
     }
 
 
 def _small_call(case: Case) -> dict[str, float]:
     call = case.call()
+    case.settle(call)
     with tto.enable() as report:
         turns = in_turns(call, {"aten": without_overrides, "ours": tto.enable}, _TURNS)
     case.check_accelerated(report)
@@ -90,9 +96,9 @@ def _new_shape(op: str) -> float:
     for pixel in random.Random(0).sample(range(40 * 40), _NEW_SHAPES):
         shape = [2, 16, 16 + pixel // 40, 16 + pixel % 40]
         window = {**WORKLOADS["windows"][pixel % 6], "shape": shape}
-        copy = {"name": "permuted", "shape": shape, "permute": (0, 2, 3, 1)}
+        copy = Case("unsqueeze_copy", "", "float32", tuple(shape), (0,), lambda x: x.movedim(1, 3))
         indexed = indexed_case(op, "rows", "float32", [2000, 16], 0, 1 + pixel)
-        cases = *window_cases(window, "float32"), copy_case(copy, "float32"), indexed
+        cases = *window_cases(window, "float32"), copy, indexed, *image_cases("", "float32", shape)
         case = next(case for case in cases if case.op == op)
         calls.append(case.call())
 

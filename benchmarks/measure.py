@@ -25,7 +25,8 @@ def measure(case: Case) -> Times:
             expected, tolerance = case.expected(inputs)
             if compiled:
                 # torch.compile folds with atomic adds in the output's dtype.
-                check(case, compiled, inputs, expected, 0.02 if case.op == "col2im" else tolerance)
+                folds = case.op in ("col2im", "unfold_backward")
+                check(case, compiled, inputs, expected, 0.02 if folds else tolerance)
         with tto.enable(force=True) as report:
             check(case, function, inputs, expected, tolerance)
         case.check_accelerated(report)
@@ -33,10 +34,11 @@ def measure(case: Case) -> Times:
         rivals = {"compile": functools.partial(compiled, *inputs)} if compiled else {}
         with without_overrides():
             times = _both_clocks({"aten": call, **rivals})
-        limits = {name: _limit(size) for name, size in case.limits(inputs, expected).items()}
-        with tto.enable() as report:
+        limits = {name: limit_for(size) for name, size in case.limits(inputs, expected).items()}
+        declined = case.settle(call)
+        with tto.enable():
             times |= _both_clocks({**limits, "ours": call})
-    times["ours"]["declined"] = bool(report[case.op].declined)
+    times["ours"]["declined"] = declined
     return times
 
 
@@ -57,7 +59,7 @@ def _compile(case: Case) -> Function | None:
     return torch.compile(case.function(), dynamic=False, fullgraph=True)
 
 
-def _limit(total_bytes: int) -> Callable[[], object]:
+def limit_for(total_bytes: int) -> Callable[[], object]:
     """A plain elementwise kernel that reads half of the bytes and writes the other half."""
     source = torch.randn(total_bytes // 8, device="cuda")
     return functools.partial(torch.neg, source, out=torch.empty_like(source))
@@ -71,12 +73,12 @@ def _both_clocks(functions: Functions) -> Times:
 def check(
     case: Case, function: Function, inputs: Inputs, expected: torch.Tensor, tolerance: float
 ) -> None:
-    case.result(function, inputs)  # compiling may allocate
+    size = case.result(function, inputs).nbytes  # and compiling may allocate
     # A recycled block often holds the right answer already. With no other block cached, the
     # poisoned one is the one to be recycled.
     torch.cuda.empty_cache()
-    torch.full((expected.numel() * inputs[0].itemsize,), 0xFF, dtype=torch.uint8, device="cuda")
+    torch.full((size,), 0xFF, dtype=torch.uint8, device="cuda")
     result, exact = case.result(function, inputs), expected.to(torch.result_type(expected, 1.0))
-    error, size = (result - exact).norm(dtype=torch.float64), exact.norm(dtype=torch.float64)
-    if result.shape != expected.shape or not error <= tolerance * size:
-        raise RuntimeError(f"{case.name} is wrong: its relative error is {error / size:.3g}")
+    error, norm = (result - exact).norm(dtype=torch.float64), exact.norm(dtype=torch.float64)
+    if result.shape != expected.shape or not error <= tolerance * norm:
+        raise RuntimeError(f"{case.name} is wrong: its relative error is {error / norm:.3g}")

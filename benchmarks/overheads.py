@@ -24,7 +24,7 @@ from .timing import device_microseconds, without_overrides
 def measure_overheads(cases: list[Case]) -> dict[str, Any]:
     """Kernels that are loaded do not count as compiles, so call this before any case is run."""
     windows = (1, 1), (5, 5), (16, 16), (384, 384), (1, 2048)
-    grown = "im2col/resnet_56", "col2im/resnet_56", "unsqueeze_copy/nchw_to_nhwc"
+    grown = "im2col/resnet_56", "col2im/resnet_56", "copy_/nchw_to_nhwc"
     return {
         "compiles": {
             name: _compiles_for_many_sizes(name)

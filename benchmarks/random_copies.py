@@ -1,13 +1,23 @@
 """Copies that no rule was written for: random permutations, slices and broadcasts."""
 
+import functools
 import math
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
+from unittest import mock
 
 import torch
 
+import torch_tritonops as tto
+from torch_tritonops.dispatch import routes
+from torch_tritonops.runtime import loader
+
 from .case import Case
+from .measure import limit_for
+from .movers import CopyCase
+from .timing import device_microseconds, without_overrides
 
 _SMALLEST_BYTES = 16 * 2**20
 _DTYPES = "float32", "bfloat16", "uint8", "float64"
@@ -23,8 +33,31 @@ class _View:
         return tensor[self.slices].expand(self.expanded).permute(self.order)
 
 
+def measure_random_copies() -> dict[str, Any]:
+    routes.choose().forget_plans()
+    with mock.patch.dict(loader._loaded, clear=True):
+        cases = {case.name: _measure(case) for case in random_cases()}
+        return {"compiles": len(loader._loaded), "cases": cases}
+
+
+def _measure(case: Case) -> dict[str, float]:
+    (tensor,) = inputs = case.make_inputs()
+    call = functools.partial(case.function(), tensor)
+    with without_overrides():
+        expected = call()
+        times = device_microseconds({"aten": call}, rounds=3)
+    with tto.enable() as report:
+        torch.full_like(expected, 255)  # poisons the block that is recycled next
+        if not call().view(torch.uint8).equal(expected.view(torch.uint8)):
+            raise RuntimeError(f"{case.name} is wrong")
+        limit = limit_for(case.limits(inputs, expected)["limit"])
+        times |= device_microseconds({"limit": limit, "ours": call}, rounds=3)
+    case.check_accelerated(report)
+    return times
+
+
 def random_cases(count: int = 300, seed: int = 0) -> Iterator[Case]:
-    """A third are permuted, a third sliced and a third broadcast. Half of those are permuted too."""
+    """A third each are permuted, sliced and broadcast. Half of the last two are permuted too."""
     chance = random.Random(seed)
     for number in range(count):
         kind, rank = ("permuted", "sliced", "broadcast")[number % 3], chance.randint(2, 7)
@@ -42,7 +75,7 @@ def random_cases(count: int = 300, seed: int = 0) -> Iterator[Case]:
             while order == sorted(order):
                 chance.shuffle(order)
         view = _View(tuple(slices), tuple(sizes), tuple(order))
-        yield Case("copy_", f"{number} {kind}", dtype, tuple(stored), (), view)
+        yield CopyCase("copy_", f"{number} {kind}", dtype, tuple(stored), (dtype,), view)
 
 
 def _sizes(chance: random.Random, rank: int, fewest: int) -> list[int]:

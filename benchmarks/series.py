@@ -11,6 +11,7 @@ import torch
 from .case import Case
 from .cases import window_cases
 from .indexed import ORDERED, indexed_case
+from .movers import MOVERS, CopyCase, image_cases
 
 Series = Callable[[int], Case]
 """The case in which the larger of input and output has about this many elements."""
@@ -118,7 +119,19 @@ def _window_case(op: str, name: str, dtype: str, elements: int) -> Case:
 
 def _copy_case(op: str, name: str, dtype: str, elements: int) -> Case:
     shape, view = _COPIES[name]
+    if op == "copy_":
+        return CopyCase(op, name, dtype, tuple(shape(elements)), (dtype,), view)
     return Case(op, name, dtype, tuple(shape(elements)), (0,), view)
+
+
+def _cast_case(op: str, name: str, dtype: str, elements: int) -> Case:
+    case = _copy_case(op, name.removesuffix(", to float32"), dtype, elements)
+    return replace(case, workload=name, arguments=("float32",))
+
+
+def _image_case(op: str, name: str, dtype: str, elements: int) -> Case:
+    cases = image_cases(name, dtype, _images(elements, smallest=4), name == "channels last")
+    return next(case for case in cases if case.op == op)
 
 
 _FLOATS = "float32", "bfloat16"
@@ -128,7 +141,10 @@ SERIES: dict[str, Series] = {
     for op, make, names, dtypes in (
         ("im2col", _window_case, _WINDOWS, _FLOATS),
         ("col2im", _window_case, _WINDOWS, _FLOATS),
-        ("unsqueeze_copy", _copy_case, _COPIES, (*_FLOATS, "uint8")),
+        ("unsqueeze_copy", _copy_case, list(_COPIES)[:4], (*_FLOATS, "uint8")),
+        ("copy_", _copy_case, list(_COPIES)[4:], (*_FLOATS, "uint8")),
+        ("copy_", _cast_case, ["dense, to float32", "permuted, to float32"], ("bfloat16", "uint8")),
+        *((op, _image_case, ["images", "channels last"], _FLOATS) for op in MOVERS),
         ("gather", _indexed_case, _BY_ELEMENT, _FLOATS),
         ("index_select", _indexed_case, _BY_SLICE, _FLOATS),
         ("index", _indexed_case, _A_FEW, _FLOATS),

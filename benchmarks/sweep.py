@@ -32,9 +32,7 @@ def _measure_point(case: Case) -> dict[str, float]:
     case.check_accelerated(forced)
     enable = functools.partial(tto.enable, include=case.op)  # each turn registers it anew
     settings: Settings = {"aten": without_overrides, "ours": enable}
-    with tto.enable() as report:
-        call()
-    if report[case.op].declined:
+    if case.settle(call):
         settings["forced"] = functools.partial(enable, force=True)
 
     def ratios(count: int) -> dict[str, float]:

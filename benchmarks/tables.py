@@ -8,9 +8,14 @@ from typing import Any
 Results = dict[str, Any]
 
 CONTENDERS = {"aten": "ATen", "compile": "torch.compile", "ours": "ours"}
-OP_TITLES = {"im2col": "unfold", "col2im": "fold", "unsqueeze_copy": "strided copy"}
+OP_TITLES = {"im2col": "unfold", "col2im": "fold", "copy_": "strided copy"}
 GROUPS = {
     **{title: op for op, title in OP_TITLES.items()},
+    "cat": "cat/",
+    "roll": "roll",
+    "flip": "flip",
+    "pad": "constant_pad_nd",
+    "unfold_backward": "unfold_backward",
     "indexed read": "gather|index_select",
     "indexed sum": "(index|scatter)_add/[^,]*$",
     "ordered sum": ".*, ordered",
@@ -69,6 +74,37 @@ def cases(results: Results) -> str:
     return markdown(["case", "limit", *CONTENDERS.values(), "efficiency"], rows)
 
 
+def models(results: Results) -> str:
+    def row(name: str, figures: dict[str, dict[str, float]]) -> list[str]:
+        wall, device, memory = (figures[key] for key in ("wall", "device", "memory"))
+        return [
+            name,
+            *(f"{wall[each]:.1f}" for each in ("aten", "ours")),
+            f"**{1 / wall['ratio']:.2f}**",
+            f"{1 / device['ratio']:.2f}",
+            f"{memory['ratio']:.3f}",
+        ]
+
+    header = "model", "native, ms", "enabled, ms", "speed-up", "in device time", "peak memory"
+    return markdown(header, [row(*model) for model in results["models"].items()])
+
+
+def random_copies(results: Results) -> str:
+    cases = results["random"]["cases"]
+
+    def row(label: str, pattern: str) -> list[object]:
+        chosen = [times for name, times in cases.items() if re.search(pattern, name)]
+        aten, ours = ([t["limit"] / t[each] for t in chosen] for each in ("aten", "ours"))
+        gain = min(times["aten"] / times["ours"] for times in chosen)
+        figures = statistics.median(aten), statistics.median(ours), min(ours), gain
+        return [label, len(chosen), *(f"{each:.2f}" for each in figures)]
+
+    kinds = "permuted", "sliced", "broadcast", "float64", "float32", "bfloat16", "uint8"
+    header = "copies", "count", "ATen, median", "ours, median", "ours, worst", "least speed-up"
+    table = markdown(header, [row("all", ""), *(row(kind, kind) for kind in kinds)])
+    return f"{table}\n\nThey need {results['random']['compiles']} compiles between them."
+
+
 def overheads(results: Results) -> str:
     figures = results["overheads"]
 
@@ -107,7 +143,8 @@ def host(results: Results) -> str:
     return (
         markdown(["a small call, us", *labels.values()], rows)
         + f"\n\nThe ratios' geometric mean is {mean:.2f}. Entering and leaving `enable()` takes "
-        f"{results['host']['block']:.0f} us."
+        f"{results['host']['block']:.0f} us.\nA dense `copy_`, which the gate declines without a "
+        f"key, pays {results['host']['dense_copy']:.2f} us."
     )
 
 

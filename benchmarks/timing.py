@@ -26,7 +26,7 @@ def without_overrides() -> Iterator[None]:
     yield
 
 
-def device_microseconds(functions: Functions) -> dict[str, float]:
+def device_microseconds(functions: Functions, rounds: int = _ROUNDS) -> dict[str, float]:
     """Time on the GPU with a cold L2: a graph of flushes and calls, less one of flushes alone."""
     l2_bytes = torch.cuda.get_device_properties().L2_cache_size
     flush = torch.empty(2 * l2_bytes, dtype=torch.uint8, device="cuda")
@@ -37,13 +37,13 @@ def device_microseconds(functions: Functions) -> dict[str, float]:
     def one_round(name: str) -> float:
         return (_replay(graphs[name]) - _replay(idle[calls[name]])) / calls[name]
 
-    return _medians(functions, one_round)
+    return _medians(functions, one_round, rounds)
 
 
 def wall_microseconds(functions: Functions) -> dict[str, float]:
     """Time on the host for each of many calls in a row, until the GPU has finished them."""
     calls = {name: _calls_in_a_round(function) for name, function in functions.items()}
-    return _medians(functions, lambda name: 1e6 * _seconds_each(functions[name], calls[name]))
+    return _medians(functions, lambda name: 1e6 * seconds_each(functions[name], calls[name]))
 
 
 def in_turns(
@@ -59,7 +59,7 @@ def in_turns(
     def timed(name: str, calls: int) -> float:
         with settings[name]():
             function()
-            return 1e6 * _seconds_each(function, calls)
+            return 1e6 * seconds_each(function, calls)
 
     names = list(settings)
     timed(names[-1], 1)  # may compile
@@ -68,16 +68,18 @@ def in_turns(
     return [{name: timed(name, calls) for name in order} for order in orders]
 
 
-def _medians(functions: Functions, one_round: Callable[[str], float]) -> dict[str, float]:
+def _medians(
+    functions: Functions, one_round: Callable[[str], float], rounds: int = _ROUNDS
+) -> dict[str, float]:
     times: dict[str, list[float]] = {name: [] for name in functions}
-    for _ in range(_ROUNDS):
+    for _ in range(rounds):
         for name, so_far in times.items():
             if sum(so_far) < _ENOUGH_MICROSECONDS:
                 so_far.append(one_round(name))
     return {name: round(statistics.median(each), 2) for name, each in times.items()}
 
 
-def _seconds_each(function: Callable[[], object], calls: int) -> float:
+def seconds_each(function: Callable[[], object], calls: int) -> float:
     torch.cuda.synchronize()
     start = time.perf_counter()
     for _ in range(calls):
@@ -88,7 +90,7 @@ def _seconds_each(function: Callable[[], object], calls: int) -> float:
 
 def _calls_in_a_round(function: Callable[[], object]) -> int:
     function()
-    return max(round(_ROUND_SECONDS / _seconds_each(function, 2)), 1)
+    return max(round(_ROUND_SECONDS / seconds_each(function, 2)), 1)
 
 
 def _capture(

@@ -14,7 +14,7 @@ from torch_tritonops.plans.plan import Decline
 
 from .support import DEVICE
 from .support.checks import accelerated, finish, lowered_by, python, start_python
-from .support.opinfos import OPINFOS
+from .support.opinfos import each_op
 from .support.tensors import assert_same_bits, random_bits, random_tensor
 
 UNEDITED = f"""
@@ -119,7 +119,7 @@ def _verifying(monkeypatch):
 
 @pytest.mark.usefixtures("_verifying")
 @pytest.mark.filterwarnings("ignore:ComplexHalf")
-@pytest.mark.parametrize("info", OPINFOS.values(), ids=OPINFOS)
+@each_op
 def test_verify_accepts_every_dtype_nans_and_out(info):
     for dtype in info.dtypes:
         adds = info.sums or info.name == "col2im"
@@ -133,11 +133,11 @@ def test_verify_accepts_every_dtype_nans_and_out(info):
             out = info.op(tensor, *arguments, out=torch.empty_like(result))
         assert report[info.name].accelerated == 2
         assert_same_bits(out, result)
-    assert verify.compared == 2 * len(info.dtypes)
+    assert verify.compared >= 2 * len(info.dtypes)  # and some `out` forms end in a `copy_`
 
 
 @pytest.mark.usefixtures("_verifying")
-@pytest.mark.parametrize("info", OPINFOS.values(), ids=OPINFOS)
+@each_op
 def test_verify_sees_an_out_that_was_not_written(info):
     inputs, lower = info.inputs(info.typical), OPS[info.name].lower
     out = torch.zeros_like(info.op(*inputs))

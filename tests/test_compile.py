@@ -13,14 +13,17 @@ def test_offline_compiles(capability):
     kernels, indexed = json.loads(output)
     assert {facts["index_bits"] for facts in kernels.values()} == {32, 64}
     names = {facts["name"] for facts in kernels.values()}
-    assert names == {"tritonops_copy", "tritonops_unfold", "tritonops_fold"}
+    movers = {"cat", "roll", "flip", "pad"} if capability == 90 else set()
+    assert names == {
+        f"tritonops_{n}" for n in {"copy", "transpose_words", "unfold", "fold"} | movers
+    }
     for name, facts in kernels.items():
         assert facts["plain"], name
         assert facts["loads"] + facts["stores"] == facts["planned"], name
         assert not facts["atomics"], name
         assert not facts["divides"] or facts["index_bits"] == 64, name
-        # Elsewhere it would mean that Triton passes addresses between threads, which is slow.
-        assert not facts["shared_bytes"] or facts["transposed"], name
+        # More than a table of rows would mean that Triton passes every address between threads.
+        assert facts["shared_bytes"] <= 128 or facts["transposed"], name
         assert facts["shared_bytes"] <= 64 * 1024, name
 
     looking_up = {"gather", "scatter", "scatter_value", "scatter_add", "sort_keys", "offsets"}

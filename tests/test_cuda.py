@@ -9,15 +9,13 @@ import torch.nn.functional as F
 
 from torch_tritonops import warn
 from torch_tritonops.dispatch import planning
-from torch_tritonops.kernels.move import move
+from torch_tritonops.kernels.copy import copy
 from torch_tritonops.plans.plan import Decline, Variant, passed
 from torch_tritonops.runtime import backend, cuda, loader
 
 from .support.checks import accelerated, declined, forget_plans, run_script
-from .support.opinfos import OPINFOS
+from .support.opinfos import each_op
 from .support.tensors import assert_same_bits, random_tensor
-
-each_op = pytest.mark.parametrize("info", OPINFOS.values(), ids=OPINFOS)
 
 
 @pytest.mark.gpu
@@ -84,6 +82,8 @@ def test_cpu_tensors_are_not_touched():
 def test_compute_sanitizer_finds_nothing():
     output = run_script(
         """
+        import itertools
+
         from tests.support.opinfos import OPINFOS
         from tests.support.tensors import LAYOUTS, random_tensor
 
@@ -98,9 +98,16 @@ def test_compute_sanitizer_finds_nothing():
         table, terms = random_tensor((1000, 12)), random_tensor((len(ids), 12))
         table.index_add_(0, ids, terms).index_put_((ids,), terms, accumulate=True)
         random_tensor((701, 1001)).index_select(1, ids[:5000])
+        for dtype, shape in itertools.product(
+            (torch.uint8, torch.bfloat16, torch.float32), [(3, 513, 259), (67, 45, 61)]
+        ):
+            large = random_tensor(shape, dtype)
+            large.mT.contiguous(), large[..., 1:].clone(), large.flip(0, 2), large.roll(5, 1)
+            F.pad(large.mT, (1, 2, 3, -1)), torch.cat([large, large[..., ::2]], 2)
         tto.functional.offsets(ids[::3], (10, 20, 5), (1, 10, 200))
         torch.cuda.synchronize()
-        assert all(each.accelerated and not each.declined for each in tto.report().values())
+        counts = [each for op, each in tto.report().items() if op != "copy_"]
+        assert all(each.accelerated and not each.declined for each in counts)
         """,
         wrapper=["compute-sanitizer", "--error-exitcode=1", "--kernel-name=regex=^tritonops_"],
         PYTORCH_NO_CUDA_MEMORY_CACHING="1",  # so that each tensor's bounds are an allocation's
@@ -146,7 +153,7 @@ def test_a_kernel_that_fails_is_not_tried_again_and_spares_the_others(monkeypatc
     monkeypatch.setattr(loader, "_loaded", {})
     monkeypatch.setattr(warn, "_given", set())
     monkeypatch.setattr(backend, "load", load)
-    good, *bad = (Variant(move, warps, None, (passed("i32", 0),)) for warps in (1, 2, 4))
+    good, *bad = (Variant(copy, warps, None, (passed("i32", 0),)) for warps in (1, 2, 4))
     with pytest.warns(RuntimeWarning, match="run natively. OSError: no space left") as caught:  # noqa: PT031
         for variant in bad * 2:
             with pytest.raises(Decline, match="could not be compiled"):

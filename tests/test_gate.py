@@ -10,7 +10,7 @@ import torch_tritonops as tto
 from torch_tritonops.dispatch import routes
 
 from .support import DEVICE
-from .support.checks import accelerated, forget_plans, run_script
+from .support.checks import forget_plans, run_script
 from .support.tensors import assert_same_bits, random_tensor
 
 pytestmark = pytest.mark.gate
@@ -46,32 +46,6 @@ def test_a_new_op_needs_no_cpp():
     )
     counts = "Counts(accelerated=2, declined={'torch.float64 is not supported': 1})"
     assert output == f"True True True\nTrue {counts}\n"
-
-
-def test_an_in_place_op_gets_its_overlap_checked_and_spares_wrapped_numbers():
-    output = run_script(
-        OVERRIDE
-        + """
-        def lower(request, target, source, non_blocking):
-            plan = plan_copy(source.layout, request)
-            ((variant, programs, values),) = plan.launches
-            values = list(values)
-            for pointer, slot in zip(variant.passed, (1, 0)):
-                values[pointer.index] = slot
-            return plan._replace(launches=((variant, programs, tuple(values)),))
-
-        memory = torch.arange(16.0, device=DEVICE)
-        override("copy_", ("copy_",), lower)
-        target = memory[:8]
-        print(target.copy_(memory[8:]) is target, target.tolist() == list(range(8, 16)))
-        try:
-            memory[4:12].copy_(memory[:8])
-        except RuntimeError as error:
-            print(str(error)[:21])
-        print((memory + 2)[0].item(), tto.report()["copy_"].declined["out overlaps an input"])
-        """
-    )
-    assert output == "True True\nunsupported operation\n10.0 1\n"
 
 
 def test_the_key_tells_every_kind_of_argument_apart():
@@ -115,7 +89,7 @@ def test_the_key_tells_every_kind_of_argument_apart():
 def test_boxed_and_typed_callers_share_a_plan():
     columns = random_tensor((1, 8, 9))
     forget_plans()
-    with accelerated("col2im") as report, torch.inference_mode():
+    with tto.enable(include="col2im") as report, torch.inference_mode():
         columns = columns.clone()  # with no autograd kernel above it, `torch.ops` stays boxed
         boxed = torch.ops.aten.col2im(columns, (4, 4), 2, 1, 0, 1)
         assert_same_bits(boxed, F.fold(columns, 4, 2))

@@ -6,11 +6,11 @@ import torch.nn.functional as F
 
 from .support import DEVICE
 from .support.checks import accelerated, check_against_reference, declined
-from .support.opinfos import OPINFOS
+from .support.opinfos import OPINFOS, each_op
 from .support.tensors import assert_same_bits, random_tensor
 
 
-@pytest.mark.parametrize("info", OPINFOS.values(), ids=OPINFOS)
+@each_op
 @pytest.mark.parametrize("dim", [0, 1, -1], ids=["batch", "within_a_sample", "fastest"])
 def test_source_offsets_past_2_31(info, dim):
     """Few elements, far apart. On the CPU the pages between them are never touched."""

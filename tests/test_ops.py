@@ -11,19 +11,22 @@ from torch_tritonops.ops import OPS
 
 from .support import DEVICE
 from .support.checks import accelerated, check_against_reference, declined
-from .support.opinfos import COL2IM, IM2COL, OPINFOS, WITH_OUT
+from .support.opinfos import COL2IM, IM2COL, OPINFOS, case_of, each_op
 from .support.tensors import LAYOUTS, assert_same_bits, laid_out, random_bits, random_tensor
 
 VARIED = {"typical", "same_size", "patches", "small_odd_planes", "several_tiles", "three_colours"}
 
-each_op = pytest.mark.parametrize("info", OPINFOS.values(), ids=OPINFOS)
+# ATen's other `out` forms call the plain one, and then copy its result.
+WITH_OUT = {
+    name: OPINFOS[name] for name, op in OPS.items() if any("out" in each for each in op.overloads)
+}
 each_op_with_out = pytest.mark.parametrize("info", WITH_OUT.values(), ids=WITH_OUT)
 
 
 def each(argument, entries):
     """Parametrise over every op and each of its `entries(info)`, a dict by name."""
     cases = [
-        pytest.param(info, value, id=f"{info.name}-{name}")
+        case_of(info, value, name=name)
         for info in OPINFOS.values()
         for name, value in entries(info).items()
     ]
@@ -101,7 +104,7 @@ def test_out_that_needs_resizing_is_left_to_aten(info):
     function, tensor, expected = typical_call(info)
     native, out = (torch.empty(3, device=DEVICE) for _ in range(2))
     native_warnings = warnings_of(lambda: function(tensor, out=native))
-    with declined(info.name, "out has to be resized"):
+    with declined(info.name, "out has to be resized", force=True):
         assert warnings_of(lambda: function(tensor, out=out)) == native_warnings
     torch.testing.assert_close(out, expected)
 
@@ -111,7 +114,7 @@ def test_out_that_is_not_contiguous_is_left_to_aten(info):
     function, tensor, expected = typical_call(info)
     # ATen may write this `out` as if it were contiguous, so it has room for that.
     out, native = (laid_out(torch.zeros_like(expected), step=2, gap=99) for _ in range(2))
-    with declined(info.name, "out is not contiguous"):
+    with declined(info.name, "out is not contiguous", force=True):
         function(tensor, out=out)
     assert out.stride() == function(tensor, out=native).stride()
 
@@ -125,7 +128,10 @@ def test_overlap_is_checked_on_every_call(info):
         touching = function(source, out=memory[tensor.numel() :].view(expected.shape))
     assert_same_bits(touching, expected)
     # Some of ATen's kernels refuse it, and some go ahead.
-    with declined(info.name, "out overlaps an input"), contextlib.suppress(RuntimeError):
+    with (
+        declined(info.name, "out overlaps an input", force=True),
+        contextlib.suppress(RuntimeError),
+    ):
         function(source, out=memory[tensor.numel() - 4 : -4].view(expected.shape))
 
 
@@ -138,11 +144,11 @@ def test_overlap_is_checked_on_every_call(info):
 def test_out_of_the_wrong_kind_raises(info, kind):
     function, tensor, expected = typical_call(info)
     out = torch.full_like(expected, 7, **kind)
-    with pytest.raises(RuntimeError) as native:
+    with pytest.raises((RuntimeError, TypeError)) as native:
         function(tensor, out=out.clone())
     with (
-        declined(info.name, "out has another dtype or device"),
-        pytest.raises(RuntimeError) as ours,
+        declined(info.name, "out has another dtype or device", force=True),
+        pytest.raises(native.type) as ours,
     ):
         function(tensor, out=out)
     assert str(ours.value) == str(native.value)
@@ -184,8 +190,10 @@ def test_gradients(info):
         assert torch.autograd.gradgradcheck(function, tensor, **options)
 
 
-@each_op
-def test_lazy_negation_and_conjugation(info):
+@pytest.mark.parametrize("name", [name for name in OPINFOS if name != "copy_"])
+def test_lazy_negation_and_conjugation(name):
+    """ATen resolves them first, by a `copy_`."""
+    info = OPINFOS[name]
     tensor = random_tensor(info.typical.shape, torch.complex64)
     for lazy in (each for each in (tensor.conj(), tensor.conj().imag) if each.dtype in info.dtypes):
         assert lazy.is_conj() or lazy.is_neg()
@@ -195,7 +203,10 @@ def test_lazy_negation_and_conjugation(info):
         assert_same_bits(result, info.reference(lazy.resolve_conj().resolve_neg(), *arguments))
 
 
-@pytest.mark.parametrize("op", ["im2col", "unsqueeze_copy", "gather", "index", "index_copy"])
+@pytest.mark.parametrize(
+    "op",
+    ["im2col", "unsqueeze_copy", "gather", "index", "index_copy", "cat", "roll", "constant_pad_nd"],
+)
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.complex128], ids=str)
 def test_moves_keep_every_bit(op, dtype):
     info = OPINFOS[op]

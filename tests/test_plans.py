@@ -16,68 +16,94 @@ from torch_tritonops.plans.copy import plan_copy
 from torch_tritonops.plans.plan import Decline, Passed, Request, leaves
 
 from .support.indexed_opinfos import INDEXED
-from .support.planning import element_of, launch_of, meta, plan_for, plan_of, tile_of
+from .support.planning import bits_of, elements_of, launch_of, meta, plan_for, plan_of, tile_of
 
 
 def summary(case):
-    launch = launch_of(case)
-    tile = tile_of(launch)
-    shape = f"{tile.height}x{tile.width}" + "T" * tile.transposed
-    return (
-        f"{case.op + '/' + case.workload:<34} {element_of(launch):<4} {shape:<8} "
-        f"vectors {tile.load_vector}/{tile.store_vector}  warps {launch.variant.warps}  "
-        f"programs {launch.programs}"
-    )
+    for launch in plan_of(case).launches:
+        shape, vectors = "words", "4/4"
+        if tile := tile_of(launch):
+            shape = f"{tile.height}x{tile.width}" + "T" * tile.transposed
+            vectors = f"{tile.load_vector}/{tile.store_vector}"
+        yield (
+            f"{case.op + '/' + case.workload:<37} {elements_of(launch)[0]:<4} {shape:<8} "
+            f"vectors {vectors}  warps {launch.variant.warps}  programs {launch.programs}"
+        )
 
 
 def test_the_plans_for_the_workloads():
     cases = sorted(all_cases(), key=lambda case: case.op)
+    cases = [case for case in cases if case.dtype == "bfloat16" and case.op not in INDEXED]
     assert_expected_inline(
-        "\n".join(summary(c) for c in cases if c.dtype == "bfloat16" and c.op not in INDEXED),
+        "\n".join(line for case in cases for line in summary(case)),
         """\
-col2im/volo                        bf16 512x2T   vectors 1/2  warps 4  programs 18816
-col2im/tnt                         bf16 128x16T  vectors 1/8  warps 4  programs 9408
-col2im/t2t                         bf16 256x4T   vectors 1/4  warps 4  programs 9408
-col2im/resnet_stem                 bf16 128x2T   vectors 1/2  warps 4  programs 37632
-col2im/resnet_56                   bf16 1x256    vectors 1/1  warps 4  programs 50176
-col2im/resnet_14                   bf16 1x256    vectors 1/1  warps 4  programs 12544
-col2im/resnet_7                    bf16 1x256    vectors 1/1  warps 4  programs 25088
-col2im/dilated                     bf16 1x256    vectors 1/1  warps 4  programs 32768
-col2im/convbert                    bf16 1x256    vectors 1/1  warps 4  programs 24576
-col2im/llama4_vision               bf16 128x16T  vectors 1/2  warps 4  programs 5712
-col2im/mistral3_merger             bf16 512x2T   vectors 1/2  warps 4  programs 12100
-col2im/efficient_loftr             bf16 128x8T   vectors 1/8  warps 4  programs 19200
-col2im/hat                         bf16 64x16T   vectors 1/8  warps 4  programs 5760
-col2im/liif                        bf16 1x256    vectors 1/1  warps 4  programs 43223
-col2im/audio_frames                bf16 32x64T   vectors 1/8  warps 8  programs 628
-col2im/raft                        bf16 1x256    vectors 1/1  warps 4  programs 134
-im2col/volo                        i16  64x256T  vectors 8/4  warps 8  programs 2688
-im2col/tnt                         i16  16x256T  vectors 8/4  warps 4  programs 4704
-im2col/t2t                         i16  1x1024T  vectors 1/8  warps 4  programs 4116
-im2col/resnet_stem                 i16  1x1024T  vectors 1/8  warps 4  programs 16464
-im2col/resnet_56                   i16  1x512    vectors 1/4  warps 4  programs 25088
-im2col/resnet_14                   i16  1x512    vectors 1/4  warps 4  programs 6272
-im2col/resnet_7                    i16  8x512    vectors 1/4  warps 4  programs 14112
-im2col/dilated                     i16  1x512    vectors 1/4  warps 4  programs 16384
-im2col/convbert                    i16  1x512    vectors 1/4  warps 4  programs 12288
-im2col/llama4_vision               i16  1x512T   vectors 1/2  warps 4  programs 1428
-im2col/mistral3_merger             i16  64x256T  vectors 8/4  warps 8  programs 768
-im2col/efficient_loftr             i16  1x512T   vectors 1/2  warps 4  programs 6000
-im2col/hat                         i16  64x256T  vectors 8/8  warps 8  programs 864
-im2col/liif                        i16  1x512T   vectors 1/2  warps 4  programs 21612
-im2col/audio_frames                i16  32x128T  vectors 8/2  warps 4  programs 1248
-im2col/raft                        i16  1x512    vectors 1/4  warps 4  programs 67
-unsqueeze_copy/dense               i64  1x256    vectors 2/2  warps 4  programs 65536
-unsqueeze_copy/transpose           i16  64x128T  vectors 8/8  warps 8  programs 8192
-unsqueeze_copy/nchw_to_nhwc        i16  64x128T  vectors 8/8  warps 8  programs 6272
-unsqueeze_copy/nhwc_to_nchw        i16  64x128T  vectors 8/8  warps 8  programs 6400
-unsqueeze_copy/image_to_planes     i16  1x1024   vectors 1/4  warps 4  programs 3136
-unsqueeze_copy/columns_to_patches  i16  64x128T  vectors 8/8  warps 8  programs 15680
-unsqueeze_copy/attention_heads     i64  1x256    vectors 2/2  warps 4  programs 131072
-unsqueeze_copy/swin_windows        i64  1x256    vectors 2/2  warps 4  programs 37632
-unsqueeze_copy/pixel_shuffle       i16  4096x2T  vectors 8/8  warps 8  programs 8192
-unsqueeze_copy/odd_transpose       i16  32x256T  vectors 1/1  warps 8  programs 4736
-unsqueeze_copy/repeat_kv           i64  1x256    vectors 2/2  warps 4  programs 131072""",
+cat/vit_qkv_gradient                  u64  1x512    vectors 2/2  warps 4  programs 14184
+cat/swin_qkv_gradient                 u64  1x512    vectors 2/2  warps 4  programs 9408
+cat/swin_qkv_gradient                 u16  16x256   vectors 1/2  warps 4  programs 4704
+cat/swin_qkv_gradient                 u64  1x512    vectors 2/2  warps 4  programs 9408
+cat/tnt_qk_gradient                   u64  1x512    vectors 2/2  warps 4  programs 4704
+cat/tnt_qk_gradient                   u16  16x256   vectors 1/2  warps 4  programs 2352
+cat/vit_class_token                   u64  1x512    vectors 2/2  warps 4  programs 24
+cat/vit_class_token                   u16  64x128T  vectors 2/8  warps 8  programs 1176
+cat/halo_kv_gradient                  u16  64x128T  vectors 8/8  warps 8  programs 2304
+cat/halo_kv_gradient                  u64  1x512    vectors 2/2  warps 4  programs 9216
+cat/raft_grid                         u16  16x256   vectors 1/2  warps 4  programs 677
+cat/raft_state                        u64  1x512    vectors 2/2  warps 4  programs 3209
+cat/llama_rotary                      u64  1x512    vectors 2/2  warps 4  programs 8192
+col2im/volo                           bf16 512x2T   vectors 1/2  warps 4  programs 18816
+col2im/tnt                            bf16 128x16T  vectors 1/8  warps 4  programs 9408
+col2im/t2t                            bf16 256x4T   vectors 1/4  warps 4  programs 9408
+col2im/resnet_stem                    bf16 128x2T   vectors 1/2  warps 4  programs 37632
+col2im/resnet_56                      bf16 1x256    vectors 1/1  warps 4  programs 50176
+col2im/resnet_14                      bf16 1x256    vectors 1/1  warps 4  programs 12544
+col2im/resnet_7                       bf16 1x256    vectors 1/1  warps 4  programs 25088
+col2im/dilated                        bf16 1x256    vectors 1/1  warps 4  programs 32768
+col2im/convbert                       bf16 1x256    vectors 1/1  warps 4  programs 24576
+col2im/llama4_vision                  bf16 128x16T  vectors 1/2  warps 4  programs 5712
+col2im/mistral3_merger                bf16 512x2T   vectors 1/2  warps 4  programs 12100
+col2im/efficient_loftr                bf16 128x8T   vectors 1/8  warps 4  programs 19200
+col2im/hat                            bf16 64x16T   vectors 1/8  warps 4  programs 5760
+col2im/liif                           bf16 1x256    vectors 1/1  warps 4  programs 43223
+col2im/audio_frames                   bf16 32x64T   vectors 1/8  warps 8  programs 628
+col2im/raft                           bf16 1x256    vectors 1/1  warps 4  programs 134
+constant_pad_nd/halo                  u32  8x256    vectors 1/1  warps 4  programs 6400
+constant_pad_nd/halo_gradient         u32  8x256    vectors 1/1  warps 4  programs 4096
+constant_pad_nd/swin_to_whole_windows u64  1x512    vectors 2/2  warps 4  programs 14700
+copy_/dense                           u64  1x512    vectors 2/2  warps 4  programs 32768
+copy_/transpose                       u16  64x128T  vectors 8/8  warps 8  programs 8192
+copy_/nchw_to_nhwc                    u16  64x128T  vectors 8/8  warps 8  programs 6272
+copy_/nhwc_to_nchw                    u16  64x128T  vectors 8/8  warps 8  programs 6400
+copy_/image_to_planes                 u16  16x256   vectors 1/2  warps 4  programs 2352
+copy_/columns_to_patches              u16  64x128T  vectors 8/8  warps 8  programs 15680
+copy_/attention_heads                 u64  1x512    vectors 2/2  warps 4  programs 65536
+copy_/swin_windows                    u64  1x512    vectors 2/2  warps 4  programs 18816
+copy_/pixel_shuffle                   u16  2048x2T  vectors 8/8  warps 4  programs 16384
+copy_/odd_transpose                   u16  words    vectors 4/4  warps 8  programs 5328
+copy_/repeat_kv                       u64  1x512    vectors 2/2  warps 4  programs 65536
+flip/image_columns                    u16  16x256   vectors 1/2  warps 4  programs 4811
+flip/frame_rows                       u64  1x512    vectors 2/2  warps 4  programs 3209
+flip/tokens                           u64  1x512    vectors 2/2  warps 4  programs 4728
+im2col/volo                           i16  64x256T  vectors 8/4  warps 8  programs 2688
+im2col/tnt                            i16  16x256T  vectors 8/4  warps 4  programs 4704
+im2col/t2t                            i16  1x1024T  vectors 1/8  warps 4  programs 4116
+im2col/resnet_stem                    i16  1x1024T  vectors 1/8  warps 4  programs 16464
+im2col/resnet_56                      i16  1x512    vectors 1/4  warps 4  programs 25088
+im2col/resnet_14                      i16  1x512    vectors 1/4  warps 4  programs 6272
+im2col/resnet_7                       i16  8x512    vectors 1/4  warps 4  programs 14112
+im2col/dilated                        i16  1x512    vectors 1/4  warps 4  programs 16384
+im2col/convbert                       i16  1x512    vectors 1/4  warps 4  programs 12288
+im2col/llama4_vision                  i16  1x512T   vectors 1/2  warps 4  programs 1428
+im2col/mistral3_merger                i16  64x256T  vectors 8/4  warps 8  programs 768
+im2col/efficient_loftr                i16  1x512T   vectors 1/2  warps 4  programs 6000
+im2col/hat                            i16  64x256T  vectors 8/8  warps 8  programs 864
+im2col/liif                           i16  1x512T   vectors 1/2  warps 4  programs 21612
+im2col/audio_frames                   i16  32x128T  vectors 8/2  warps 4  programs 1248
+im2col/raft                           i16  1x512    vectors 1/4  warps 4  programs 67
+roll/swin_56                          u64  1x512    vectors 2/2  warps 4  programs 18816
+roll/swin_14                          u64  1x512    vectors 2/2  warps 4  programs 4704
+unfold_backward/halo_columns          bf16 8x256    vectors 1/2  warps 4  programs 15360
+unfold_backward/halo_rows             bf16 8x256    vectors 1/2  warps 4  programs 12800
+unfold_backward/istft                 bf16 1x1024   vectors 1/1  warps 4  programs 5024""",
     )
 
 
@@ -103,10 +129,10 @@ def test_a_launch_holds_only_data():
             assert {type(value) for value in values} == {int}
 
 
-@pytest.mark.parametrize(("stride", "bits"), [(2**31 - 3, 32), (2**31 - 1, 64)])
+@pytest.mark.parametrize(("stride", "bits"), [(2**31 - 4, 32), (2**31 - 3, 64)])
 def test_offsets_widen_by_the_largest_offset_not_the_count(stride, bits):
     (launch,) = plan_for("unsqueeze_copy", meta(2**32).as_strided((2, 3), (stride, 1)), 0).launches
-    assert (tile_of(launch).index_bits, tile_of(launch).offset_bits) == (32, bits)
+    assert bits_of(launch) == (32, bits)
 
 
 def test_every_op_is_in_the_host_benchmark_and_the_sweep():

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from torch_tritonops.layout import Window
 from torch_tritonops.plans import arguments as launch_arguments
-from torch_tritonops.plans import ordered, packing
+from torch_tritonops.plans import blocking, ordered, packing
 from torch_tritonops.plans.fold import plan_fold
 from torch_tritonops.plans.plan import Summand
 from torch_tritonops.plans.tiling import Tiling
@@ -23,7 +23,16 @@ from .support.checks import (
     tensors_among,
 )
 from .support.indexed_opinfos import INDEXED
-from .support.opinfos import COL2IM, IM2COL, OPINFOS, UNSQUEEZE_COPY, Sample, unfolded
+from .support.opinfos import (
+    COL2IM,
+    IM2COL,
+    OPINFOS,
+    UNSQUEEZE_COPY,
+    Sample,
+    case_of,
+    each_op,
+    unfolded,
+)
 from .support.tensors import LAYOUTS, assert_same_bits, laid_out, random_tensor
 
 EXAMPLES = 30
@@ -34,6 +43,7 @@ DTYPES = st.sampled_from([torch.bool, torch.bfloat16, torch.float32, torch.compl
 def _gpu_tiles(monkeypatch, fresh_plans):
     """The interpreter runs the GPU's own tiles here. Each test plans afresh."""
     monkeypatch.setattr(Tiling, "for_interpreter", lambda tiling: tiling)
+    monkeypatch.setattr(blocking.Blocking, "for_interpreter", lambda self: self)
     monkeypatch.setattr(packing, "INTERPRETER_TILE", 128)
 
 
@@ -114,22 +124,21 @@ def test_windows_of_one_and_three_dims(rank, data):
 
 @pytest.mark.interpreter
 @pytest.mark.parametrize(
-    ("op", "name"),
+    ("info", "name"),
     [
-        (op, name)
-        for op, info in OPINFOS.items()
+        case_of(info, name, name=name)
+        for info in OPINFOS.values()
         for name in info.samples
         if name not in ("huge_window", "long_window", "overlapping_patches")  # too many programs
     ],
 )
-def test_the_samples_with_gpu_tiles(op, name):
-    info, sample = OPINFOS[op], OPINFOS[op].samples[name]
-    check_against_reference(info, *info.inputs(sample, torch.float16))
+def test_the_samples_with_gpu_tiles(info, name):
+    check_against_reference(info, *info.inputs(info.samples[name], torch.float16))
 
 
-@pytest.mark.parametrize("info", OPINFOS.values(), ids=OPINFOS)
+@each_op
 def test_64_bit_indices(info, monkeypatch):
-    for planner in launch_arguments, packing, ordered:
+    for planner in launch_arguments, blocking, packing, ordered:
         monkeypatch.setattr(planner, "integer_bits", lambda *_: (64, 64))
     for name in {"typical", "many_terms", "long_runs"} & info.samples.keys():
         tensor, *arguments = info.inputs(info.samples[name])

@@ -203,7 +203,7 @@ def test_hubs_are_summed_through_replicas(width, monkeypatch):
     ids = torch.randperm(3000, device=DEVICE)[skewed(3000, 4100)].int()[::2]
     inputs = whole_numbers((3000, width)), 0, ids, whole_numbers((2050, width)), 2
     kernels = [each.variant.kernel.__name__ for each in plan_for("index_add", *inputs).launches]
-    assert kernels == ["move", "elect_hubs", "scatter_add", "merge_hubs"]
+    assert kernels == ["copy", "elect_hubs", "scatter_add", "merge_hubs"]
     check_against_reference(INDEXED["index_add"], *inputs)
 
 

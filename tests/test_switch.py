@@ -41,6 +41,7 @@ def test_supported_ops():
     assert tto.supported_ops() == (
         *("im2col", "col2im", "unsqueeze_copy", "gather", "index_select", "index"),
         *("scatter", "scatter_add", "index_add", "index_copy", "index_put"),
+        *("copy_", "cat", "roll", "flip", "constant_pad_nd", "unfold_backward"),
     )
 
 
@@ -200,19 +201,25 @@ def test_the_report():
     assert_expected_inline(
         str(report),
         """\
-op              accelerated  declined  why
-im2col                    2         2  the window is larger than the padded input
-                                    1  torch.int32 is not supported
-col2im                    0         0
-unsqueeze_copy            1         0
-gather                    0         0
-index_select              0         0
-index                     0         0
-scatter                   0         0
-scatter_add               0         0
-index_add                 0         0
-index_copy                0         0
-index_put                 0         0""",
+op               accelerated  declined  why
+im2col                     2         2  the window is larger than the padded input
+                                     1  torch.int32 is not supported
+col2im                     0         0
+unsqueeze_copy             1         0
+gather                     0         0
+index_select               0         0
+index                      0         0
+scatter                    0         0
+scatter_add                0         0
+index_add                  0         0
+index_copy                 0         0
+index_put                  0         0
+copy_                      0         1  the call is small, and too rare to repay planning
+cat                        0         0
+roll                       0         0
+flip                       0         0
+constant_pad_nd            0         0
+unfold_backward            0         0""",
     )
     with pytest.raises(KeyError, match="supported ops"):
         report["unfold"]

@@ -6,6 +6,7 @@ import warnings
 import pytest
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils._pytree import tree_map
 
 import torch_tritonops as tto
 from tests.support import DEVICE
@@ -18,9 +19,13 @@ def compare(info, entry):
     for dtype in {torch.float32, torch.float16, torch.int64} & set(info.dtypes):
         for sample in entry.sample_inputs(DEVICE, dtype):
             for function in filter(None, (entry.op, entry.inplace_variant)):
-                expected = function(sample.input.clone(), *sample.args, **sample.kwargs)
+                expected = function(
+                    tree_map(torch.clone, sample.input), *sample.args, **sample.kwargs
+                )
                 with tto.enable(include=info.name, force=True):
-                    result = function(sample.input.clone(), *sample.args, **sample.kwargs)
+                    result = function(
+                        tree_map(torch.clone, sample.input), *sample.args, **sample.kwargs
+                    )
                 # Sums are rounded after each term, in any order.
                 tolerance = {torch.float32: 1e-5, torch.float16: 0.1}.get(dtype, 0) * info.sums
                 torch.testing.assert_close(

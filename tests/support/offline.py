@@ -20,7 +20,7 @@ from torch_tritonops.runtime.compiler import compile_variant, is_launched_plainl
 
 from .indexed_opinfos import INDEXED
 from .opinfos import OPINFOS
-from .planning import element_of, launch_of, meta, plan_for, plan_of, tile_of
+from .planning import bits_of, elements_of, meta, plan_for, plan_of, tile_of
 
 
 def launches(capability):
@@ -28,8 +28,16 @@ def launches(capability):
     for case in all_cases():
         tuned = capability == 90 or case.workload in ("volo", "tnt")
         if case.dtype == "bfloat16" and case.op not in INDEXED and tuned:
-            yield case.name, launch_of(case)
-    for op in OPINFOS.keys() - INDEXED.keys():
+            yield from (
+                (f"{case.name} {at}", each) for at, each in enumerate(plan_of(case).launches)
+            )
+    for source, target in itertools.permutations((torch.float16, torch.bfloat16, torch.float64), 2):
+        plan = plan_for("copy_", meta((512, 512), target), meta((512, 512), source).T, False)
+        yield f"{source} to {target}", plan.launches[0]
+    deep = meta((4, 5, 6, 7, 8, 16)).permute(4, 3, 2, 1, 0, 5)
+    yield "many loops", plan_for("unsqueeze_copy", deep, 0).launches[0]
+    yield "words", plan_for("unsqueeze_copy", meta((999, 1001), torch.uint8).T, 0).launches[0]
+    for op in "im2col", "col2im", "unsqueeze_copy":
         info = OPINFOS[op]
         shape, arguments = info.typical.shape, info.typical.arguments
         for dtype in torch.bool, torch.float16, torch.float32, torch.complex128:
@@ -85,18 +93,24 @@ def access_bytes(ptx, instruction):
 def facts(launch, capability):
     kernel, tile = compile_variant(launch.variant, capability), tile_of(launch)
     ptx = kernel.asm["ptx"]
-    itemsize = int(re.sub(r"\D", "", element_of(launch))) // 8
+    first, *_, last = (int(re.sub(r"\D", "", each)) // 8 for each in elements_of(launch))
+    if launch.values[launch.variant.passed[0].index] == 0 and kernel.name == "tritonops_copy":
+        first, last = last, first  # `copy_` writes its first slot
+    # The transpose in words moves the ends of its rows element by element.
+    planned = (
+        [tile.load_vector * first, tile.store_vector * last] if tile else [first, 4 * first] * 2
+    )
     return {
         "name": kernel.name,
         "plain": is_launched_plainly(kernel, launch.variant),
         "loads": access_bytes(ptx, "ld"),
         "stores": access_bytes(ptx, "st"),
-        "planned": [tile.load_vector * itemsize, tile.store_vector * itemsize],
+        "planned": planned,
         "divides": bool(re.search(r"\b(div|rem)\.", ptx)),
         "atomics": bool(re.search(r"\b(atom|red)\.", ptx)),
         "shared_bytes": kernel.metadata.shared,
-        "transposed": tile.transposed,
-        "index_bits": tile.index_bits,
+        "transposed": not tile or tile.transposed,
+        "index_bits": bits_of(launch)[0],
     }
 
 

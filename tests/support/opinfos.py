@@ -1,9 +1,11 @@
 """The table of ops: samples, bad inputs, dtypes and a reference for each."""
 
+import pytest
 import torch
 
 from . import references
 from .indexed_opinfos import INDEXED
+from .mover_opinfos import MOVERS
 from .samples import OpInfo, Sample
 
 
@@ -113,13 +115,7 @@ COL2IM = OpInfo(
 UNSQUEEZE_COPY = OpInfo(
     name="unsqueeze_copy",
     reference=references.unsqueeze_copy,
-    dtypes=(
-        *WINDOW_DTYPES,
-        *(torch.complex32, torch.int8, torch.int16, torch.int32, torch.int64),
-        *(torch.uint8, torch.uint16, torch.uint32, torch.uint64),
-        *(torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float8_e5m2fnuz),
-        torch.float8_e8m0fnu,
-    ),
+    dtypes=MOVERS["copy_"].dtypes,
     samples={
         "typical": Sample((2, 16, 5, 8), (1,)),
         "last": Sample((3, 5), (2,)),
@@ -140,7 +136,13 @@ UNSQUEEZE_COPY = OpInfo(
     op_db_name="unsqueeze_copy",
 )
 
-OPINFOS = {info.name: info for info in (IM2COL, COL2IM, UNSQUEEZE_COPY)} | INDEXED
+OPINFOS = {info.name: info for info in (IM2COL, COL2IM, UNSQUEEZE_COPY)} | INDEXED | MOVERS
 
-WITH_OUT = {name: info for name, info in OPINFOS.items() if name != "index_put"}
-"""Those whose `out` reaches us. ATen's `index_put.out` copies the result to it afterwards."""
+
+def case_of(info, *values, name=None):
+    """Parameters for a test of this op, which is skipped where the op is off."""
+    marks = [pytest.mark.gate] * (info.name == "copy_")
+    return pytest.param(info, *values, id="-".join(filter(None, (info.name, name))), marks=marks)
+
+
+each_op = pytest.mark.parametrize("info", list(map(case_of, OPINFOS.values())))

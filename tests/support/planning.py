@@ -2,7 +2,7 @@
 
 import torch
 
-from torch_tritonops.kernels.addressing import Walk
+from torch_tritonops.kernels.addressing import Nest, Tile, Walk
 from torch_tritonops.ops import OPS
 from torch_tritonops.ops.record import Operand
 from torch_tritonops.plans.plan import Destination, Request
@@ -25,7 +25,7 @@ def plan_for(op, *arguments, request=FORCED):
 
 def plan_of(case, request=FORCED):
     request = request._replace(deterministic=case.deterministic)
-    if case.in_place:
+    if case.in_place or case.op == "copy_":
         request = request._replace(destination=Destination.SELF)
     return plan_for(case.op, *case.aten_arguments(case.make_inputs("meta")), request=request)
 
@@ -36,11 +36,21 @@ def launch_of(case):
 
 
 def tile_of(launch):
-    return next(each.tile for each in launch.variant.parameters if isinstance(each, Walk))
+    """None for the transpose in words."""
+    tiles = (each.tile if isinstance(each, Walk) else each for each in launch.variant.parameters)
+    return next((each for each in tiles if isinstance(each, Tile)), None)
 
 
-def element_of(launch):
-    return launch.variant.parameters[0].type.removeprefix("*")
+def bits_of(launch):
+    """Those of an index and of an offset."""
+    loops = next(each for each in launch.variant.parameters if isinstance(each, Walk | Nest))
+    return loops.index_bits, loops.offset_bits
+
+
+def elements_of(launch):
+    """The type that each pointer leads to, by slot."""
+    pointers = {launch.values[p.index]: p.type[1:] for p in launch.variant.passed if p.is_pointer}
+    return [pointers[slot] for slot in sorted(pointers)]
 
 
 def meta(shape, dtype=torch.float32):

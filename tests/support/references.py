@@ -71,6 +71,43 @@ def _read(tensor, positions, shape):
     return _tensor_of(bytes_of(tensor).numpy()[positions.ravel()], tensor.dtype, shape)
 
 
+def copy(tensor, shape):
+    return _read(tensor, np.broadcast_to(_positions(tensor).reshape(tensor.shape), shape), shape)
+
+
+def flip(tensor, dims):
+    return _read(tensor, np.flip(_positions(tensor), dims), tensor.shape)
+
+
+def roll(tensor, shifts, dims=()):
+    return _read(tensor, np.roll(_positions(tensor), shifts, dims or None), tensor.shape)
+
+
+def pad(tensor, amounts, value=0):
+    pairs = np.pad(np.reshape(amounts, (-1, 2)), [(0, tensor.ndim - len(amounts) // 2), (0, 0)])
+    pairs = pairs[::-1].astype(int)
+    padded = np.pad(_positions(tensor), pairs.clip(0), constant_values=tensor.numel())
+    crops = zip(padded.shape, (-pairs).clip(0), strict=True)
+    positions = padded[tuple(slice(first, n - last) for n, (first, last) in crops)]
+    elements = torch.cat([bytes_of(tensor), bytes_of(torch.full((1,), value, dtype=tensor.dtype))])
+    return _tensor_of(elements.numpy()[positions.ravel()], tensor.dtype, positions.shape)
+
+
+def cat(first, others, dim):
+    tensors = [each for each in (first, *others) if each.shape != (0,)]
+    blocks = [bytes_of(each).numpy().reshape(*each.shape, each.itemsize) for each in tensors]
+    joined = np.concatenate(blocks, dim % tensors[0].ndim)
+    return _tensor_of(joined, first.dtype, joined.shape[:-1])
+
+
+def unfold_backward(windows, shape, dim, taps, step):
+    """Window after window in the tensor's own dtype, as ATen adds them."""
+    totals, dim = torch.zeros(shape, dtype=windows.dtype), dim % len(shape)
+    for number, window in enumerate(windows.cpu().unbind(dim)):
+        totals.narrow(dim, number * step, taps).add_(window.movedim(-1, dim))
+    return totals
+
+
 def _write(tensor, positions, source):
     elements = bytes_of(tensor).numpy()
     elements[positions.ravel()] = bytes_of(source.expand(positions.shape)).numpy()

@@ -16,6 +16,7 @@ OVERLAP = "out overlaps an input"
 """The one reason to decline that no key can hold, and so the routes look for it on every call."""
 
 OTHER_DEVICE = "the tensors are on different devices"
+RARE = "the call is small, and too rare to repay planning"
 
 _log = logging.getLogger("torch_tritonops")
 

@@ -73,12 +73,19 @@ def _tabled(offsets: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _offsets(
-    lanes: tl.tuple, nests: tl.tuple, NUMBER: tl.constexpr, array: Array, TRANSPOSED: tl.constexpr
+    corner: tl.tuple, nests: tl.tuple, NUMBER: tl.constexpr, array: Array, tile: Tile
 ) -> tl.tensor:
     """A thread keeps its place on the faster axis, and visits many on the other."""
-    down = _part(lanes[0], nests[0], NUMBER, array, array.down)
-    across = _part(lanes[1], nests[1], NUMBER, array, array.across)
-    if TRANSPOSED:
+    # In a single row nothing shares the work. Unless it is done just once for each vector, Triton
+    # passes the results between threads to save some.
+    VECTOR: tl.constexpr = tile.load_vector if NUMBER else tile.store_vector
+    RUN: tl.constexpr = VECTOR if tile.height == 1 else 1
+    down = _part(corner[0] + tl.arange(0, tile.height), nests[0], NUMBER, array, array.down)
+    starts = corner[1] + RUN * tl.arange(0, tile.width // RUN)
+    across = _part(starts, nests[1], NUMBER, array, array.across)
+    if RUN > 1:
+        across = tl.ravel(across[:, None] + tl.arange(0, RUN)[None, :])
+    if NUMBER > 0 and tile.transposed:
         offsets = _tabled(across)[:, None] + down[None, :]
     else:
         offsets = _tabled(down)[:, None] + across[None, :]
@@ -86,9 +93,9 @@ def _offsets(
 
 
 @triton.jit
-def _filled(fill: tl.tuple, columns: tl.tensor, tile: Tile, DTYPE: tl.constexpr) -> tl.tensor:
+def _filled(fill: tl.tuple, tile: Tile, DTYPE: tl.constexpr) -> tl.tensor:
     """An element that moves as two halves has a word for each."""
-    words = tl.where(columns % 2 == 0, fill[0], fill[len(fill) - 1]).to(DTYPE)
+    words = tl.where(tl.arange(0, tile.width) % 2 == 0, fill[0], fill[len(fill) - 1]).to(DTYPE)
     return tl.expand_dims(words, 1 if tile.transposed else 0)
 
 
@@ -107,14 +114,11 @@ def copy(
     DTYPE: tl.constexpr = target.pointer.dtype.element_ty
     WHOLE: tl.constexpr = len(sources) == 1 and len(fill) == 0
     top, left = offsets_at(tl.program_id(0), grid)
-    lanes = (
-        integer(top, rows.index_bits) + tl.arange(0, tile.height),
-        integer(left, columns.index_bits) + tl.arange(0, tile.width),
-    )
+    corner = integer(top, rows.index_bits), integer(left, columns.index_bits)
 
-    values = _filled(fill, lanes[1], tile, DTYPE) if len(fill) else tl.full((), 0, DTYPE)
+    values = _filled(fill, tile, DTYPE) if len(fill) else tl.full((), 0, DTYPE)
     for at in tl.static_range(len(sources)):
-        offsets = _offsets(lanes, (rows, columns), at + 1, sources[at], tile.transposed)
+        offsets = _offsets(corner, (rows, columns), at + 1, sources[at], tile)
         if WHOLE and tile.load_vector == 1:
             # Reading the last element again is cheaper than giving each load a predicate.
             offsets = tl.minimum(unsigned(offsets), unsigned(sources[at].end - 1)).to(offsets.dtype)
@@ -124,5 +128,5 @@ def copy(
         loaded = converted(load_tile(sources[at].pointer + offsets, exists, None, tile), DTYPE)
         values = loaded if at == 0 and len(fill) == 0 else tl.where(exists, loaded, values)
 
-    offsets = _offsets(lanes, (rows, columns), 0, target, False)
+    offsets = _offsets(corner, (rows, columns), 0, target, tile)
     store_tile(target.pointer + offsets, values, within(offsets, target.end), tile)

@@ -50,7 +50,7 @@ def from_accumulator(total: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def converted(values: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
-    """As ATen casts: by way of float32, so that a float64 is rounded twice on its way to 16 bits."""
+    """As ATen casts: by way of float32, so a float64 is rounded twice on its way to 16 bits."""
     if values.dtype != DTYPE:
         values = from_accumulator(to_accumulator(values).to(tl.float32), DTYPE)
     return values

@@ -1,6 +1,7 @@
 """Concatenation."""
 
 import functools
+import math
 from collections.abc import Sequence
 
 import torch
@@ -38,8 +39,8 @@ def _lower_cat(request: Request, tensors: Sequence[Operand], dim: int) -> Plan:
 
     output = Layout(sizes, strides, dtype.itemsize, request.output_alignment)
     casts = any(tensor.dtype != dtype for tensor in tensors)
-    if not request.force and not casts and _is_vectorised_in_aten(layouts, output, dim):
-        raise Decline("ATen is as fast for aligned inputs in the output's layout")
+    if not request.force and not casts and _is_at_the_limit_in_aten(layouts, output, dim):
+        raise Decline("ATen is as fast for whole slices in the output's layout")
     pieces = [
         Piece(
             tensor.layout, tensor.buffer(slot, element_name(tensor.dtype, dtype) if casts else "")
@@ -73,19 +74,15 @@ def _promoted(tensors: Sequence[Operand]) -> int:
     return dtypes.index(dtype)
 
 
-def _is_vectorised_in_aten(layouts: Sequence[Layout], output: Layout, dim: int) -> bool:
-    """Its one fast kernel takes up to four dims, and contiguous slices of whole vectors."""
-    slice_bytes = output.strides[dim] * output.itemsize
-    return (
-        len(output.sizes) <= 4
-        and output.is_contiguous
-        and all(
-            each.is_contiguous
-            and each.alignment == VECTOR_BYTES
-            and each.sizes[dim] * slice_bytes % VECTOR_BYTES == 0
-            for each in layouts
-        )
-    )
+def _is_at_the_limit_in_aten(layouts: Sequence[Layout], output: Layout, dim: int) -> bool:
+    if not all(each.is_contiguous for each in (*layouts, output)):
+        return False
+    if len(layouts) == 1 or len(output.sizes) > 4:  # it copies one by one, if it can by memcpy
+        return len(layouts) == 1 or math.prod(output.sizes[:dim]) == 1
+    # Its one fast kernel takes slices of whole vectors.
+    step = output.strides[dim] * output.itemsize
+    multiples = [math.gcd(each.alignment, each.sizes[dim] * step) for each in layouts]
+    return min(multiples) == VECTOR_BYTES
 
 
 CAT = Op(

@@ -9,6 +9,7 @@ from ..plans.copy import launch_copy
 from ..plans.plan import Decline, Plan, Request
 from ..plans.rearrangement import Buffer, Cuts, Rearrangement, loops_over
 from ..shapes import c_contiguous_stride
+from .copies import DENSE
 from .dtypes import COMMON, element_bytes
 from .record import Op, Operand, wrapped_dim
 from .strides import preserved_strides, suggested_strides
@@ -99,6 +100,9 @@ def _plan(
 ) -> Plan:
     if 0 in output.sizes:
         return Plan(output.sizes, output.strides, ())
+    is_clone = not cuts and name != "roll" and min(source.steps, default=0) >= 0
+    if is_clone and source.is_dense and not request.force:
+        raise Decline(DENSE)
     loops = loops_over(output.sizes, (output.strides, source.steps), cuts)
     buffers = Buffer(1, source.itemsize, request.output_alignment), Buffer(0, *source[2:])
     launch = launch_copy(Rearrangement(name, loops, buffers, **options), request)

@@ -68,7 +68,7 @@ def launch_blocks(problem: Rearrangement, blocking: Blocking) -> Launch:
     loops = ceil_div(max(len(rows), len(columns)), multiple) * multiple * problem.is_plain
     return arguments.launch(
         copy,
-        registers,
+        registers and registers * min(len(arrays) - 1, 2),
         arrays[0],
         tuple(arrays[1:]),
         tuple(fill),

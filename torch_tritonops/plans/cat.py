@@ -44,7 +44,7 @@ def launch_cat(
 
 
 def _groups(pieces: Sequence[Piece], dim: int, output: Layout) -> Iterator[Sequence[Piece]]:
-    """Neighbours share a launch if they run fastest along the same dim, or are too small to care."""
+    """Neighbours share a launch if they run fastest along the same dim, or are all small."""
 
     def fastest_dim(piece: Piece) -> int | None:
         if output.span < _BYTES_FOR_A_LAUNCH:

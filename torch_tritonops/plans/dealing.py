@@ -15,6 +15,7 @@ from .cost import cost_of
 from .rearrangement import Loops, Rearrangement, aligned_run, turns_of
 
 _SECTOR_BYTES = 32
+_LONGEST_LINE = 2**30
 
 # A copy this small takes as long as its launch, whatever its tiles.
 LAUNCH_BOUND_TURNS = 2**17
@@ -55,7 +56,7 @@ class Dealer:
             shape = line_shape(self._itemsizes, 1, store, 1)
         else:
             shape = line_shape(self._itemsizes, 1, 1, 4)
-        return Blocking(self._loops, (), shape)
+        return Blocking(*_in_short_lines(self._loops), shape)
 
     def narrow(self) -> Blocking | None:
         if max(self._itemsizes) > 2 or len(self._loops) < 2 or not self._problem.is_plain:
@@ -158,6 +159,20 @@ class Dealer:
 
     def _in_source_order(self, loops: Loops) -> Loops:
         return tuple(sorted(loops, key=lambda loop: abs(loop.strides[self._source])))
+
+
+def _in_short_lines(loops: Loops) -> tuple[Loops, Loops]:
+    """Columns and rows whose indices fit 32 bits, where they can: wider ones are slow to divide."""
+    turns = 1
+    for at, loop in enumerate(loops):
+        if turns * loop.size > _LONGEST_LINE:
+            if turns >= 2**14:
+                return loops[:at], loops[at:]
+            if at == len(loops) - 1 and not loop.cuts and min(loop.strides) >= 0:
+                inner, outer = loop.split(2**16)
+                return (*loops[:at], inner), (outer,)
+        turns *= loop.size
+    return loops, ()
 
 
 def _allows(shape: Shape, load: int, store: int) -> bool:

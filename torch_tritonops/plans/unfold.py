@@ -11,8 +11,8 @@ from ..shapes import c_contiguous_stride
 from .copy import launch_copy
 from .plan import Launch, Plan, Request
 from .rearrangement import Buffer, Loop, Rearrangement
-from .unfold_launch import Source, halve_elements, launch_unfold
 from .tiling import REGISTERS_FOR_GATHERS, Tiling
+from .unfold_launch import Source, halve_elements, launch_unfold
 
 _SECTOR_BYTES = 32
 

@@ -15,7 +15,7 @@ from ...runtime.launchers import DriverLauncher
 from ...runtime.loader import Kernel, load
 from ...warn import warn_once
 from .. import verify
-from ..planning import OTHER_DEVICE, OVERLAP, PLAN_CACHE_SIZE, plan_call
+from ..planning import OTHER_DEVICE, OVERLAP, PLAN_CACHE_SIZE, RARE, plan_call
 from ..setting import Setting
 from ..untraced import untraced
 from .build import load_gate
@@ -23,7 +23,7 @@ from .build import load_gate
 _lock = fork_safe_lock()
 
 # Those for which the gate declines by itself, in the order of its `Reason`.
-_REASONS = OVERLAP, "the call is small, and too rare to repay planning", OTHER_DEVICE, DENSE, MANY
+_REASONS = OVERLAP, RARE, OTHER_DEVICE, DENSE, MANY
 
 
 class Gate:

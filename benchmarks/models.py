@@ -1,0 +1,77 @@
+"""Whole models, native and enabled in turns: wall time, device time and peak memory."""
+
+import gc
+import statistics
+from collections.abc import Callable
+
+import torch
+
+import torch_tritonops as tto
+
+from .steps import STEPS, Step
+from .timing import Settings, seconds_each, without_overrides
+
+_SETTINGS: Settings = {"aten": without_overrides, "ours": tto.enable}
+_SECONDS = 4  # for a model's wall times
+_STEPS_IN_A_TURN = 2
+
+
+def warm_caches(name: str) -> None:
+    """Leave the model's kernels in the cache on disk, for another process to find."""
+    with tto.enable():
+        STEPS[name]()()
+    _release_memory()
+
+
+def measure_model(name: str) -> dict[str, dict[str, float]]:
+    torch.manual_seed(0)
+    _release_memory()
+    step = STEPS[name]()
+    with tto.enable():
+        seconds_each(step, 3)
+        seconds = seconds_each(step, 2)
+        seconds_each(step, round(0.5 / seconds))  # so that small calls that recur are planned
+    turns = max(round(_SECONDS / seconds / (2 * _STEPS_IN_A_TURN + 2)) // 2 * 2, 6)
+    return {
+        "wall": _compared(lambda: 1000 * seconds_each(step, _STEPS_IN_A_TURN), step, turns),
+        "device": _compared(lambda: _device_milliseconds(step), step, 2),
+        "memory": _compared(lambda: _peak_bytes(step), step, 2),
+    }
+
+
+def _compared(measure: Callable[[], float], step: Step, turns: int) -> dict[str, float]:
+    """The order changes with each turn, so that drift and a growing cache touch both alike."""
+    values: dict[str, list[float]] = {name: [] for name in _SETTINGS}
+    for turn in range(turns):
+        for name in list(_SETTINGS)[:: 1 if turn % 2 else -1]:
+            with _SETTINGS[name]():
+                step()
+                values[name].append(measure())
+    ratios = [ours / aten for aten, ours in zip(*values.values(), strict=True)]
+    return {
+        name: round(statistics.median(each), 4)
+        for name, each in (values | {"ratio": ratios}).items()
+    }
+
+
+def _device_milliseconds(step: Step) -> float:
+    """The sum over every kernel and transfer."""
+    torch.cuda.synchronize()
+    activities = [torch.profiler.ProfilerActivity.CUDA]
+    with torch.profiler.profile(activities=activities, acc_events=True) as profile:
+        step()
+        torch.cuda.synchronize()
+    events = profile.events() or []
+    return float(sum(each.device_time for each in events if each.device_type.name == "CUDA")) / 1000
+
+
+def _peak_bytes(step: Step) -> float:
+    """Those that were asked for, which unlike the allocator's blocks do not depend on history."""
+    torch.cuda.reset_peak_memory_stats()
+    step()
+    return float(torch.cuda.memory_stats()["requested_bytes.all.peak"])
+
+
+def _release_memory() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()

@@ -1,0 +1,163 @@
+"""Every way to tile a copy gives the same result, and the planner's choices stay few."""
+
+import math
+import random
+
+import pytest
+import torch
+
+from benchmarks.random_copies import random_cases
+from torch_tritonops.plans import blocking, catalogue, copy
+from torch_tritonops.plans.dealing import Dealer
+
+from .support import DEVICE
+from .support.checks import accelerated, check_against_reference
+from .support.mover_opinfos import CAT, FLIP, PAD, ROLL
+from .support.opinfos import UNSQUEEZE_COPY
+from .support.planning import launch_of, meta, plan_for
+from .support.sanitizer import sanitized
+from .support.tensors import assert_same_bits, laid_out, random_bits, random_tensor
+
+WIDTHS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
+SIZES = 1, 2, 3, 4, 5, 7, 8, 12, 16, 24, 33, 48, 64, 70, 128, 131, 272, 1001
+
+
+@pytest.fixture
+def choose_by(monkeypatch, fresh_plans):
+    """Lets a test pick among a copy's blockings, in the GPU's own tiles. Returns those picked."""
+    monkeypatch.setattr(blocking.Blocking, "for_interpreter", lambda self: self)
+
+    def install(pick):
+        picked = []
+
+        def best(dealer):
+            picked.append(
+                pick([*filter(None, [dealer.narrow()]), *dealer.tiled()] or [dealer.line()])
+            )
+            return picked[-1]
+
+        monkeypatch.setattr(Dealer, "best", best)
+        return picked
+
+    return install
+
+
+def random_shape(chance, most=12_000):
+    while True:
+        shape = chance.choices(SIZES, k=chance.randint(1, 5))
+        if most // 6 < math.prod(shape) <= most:
+            return shape
+
+
+def scattered(chance, tensor, expands=True):
+    order = chance.choice([range(tensor.ndim), chance.sample(range(tensor.ndim), tensor.ndim)])
+    spacing = {"step": (1, 1, 1, 2), "gap": (0, 0, 1, 16), "offset": (0, 0, 0, 1, 4)}
+    tensor = laid_out(tensor, order, **{key: chance.choice(each) for key, each in spacing.items()})
+    if expands and chance.random() < 0.2:
+        return tensor.narrow(chance.randrange(tensor.ndim), 0, 1).expand(tensor.shape)
+    return tensor
+
+
+def random_arguments(chance, info, tensor):
+    dims = tuple(chance.sample(range(tensor.ndim), chance.randint(1, min(tensor.ndim, 2))))
+    amounts = 0, 0, 1, 2, 8, 16
+    if info is ROLL:
+        return tuple(chance.choice((*amounts, -3)) for _ in dims), dims
+    if info is PAD:
+        ends = tensor.shape[: -len(dims) - 1 : -1]
+        pairs = [(chance.choice(amounts), chance.choice((*amounts, -(n // 2)))) for n in ends]
+        return sum(pairs, ()), 3 + 4j if tensor.is_complex() else 3
+    if info is CAT:
+        lengths = chance.choices([1, 4, 16, tensor.shape[dims[0]]], k=chance.randint(1, 4))
+        shapes = [(*tensor.shape[: dims[0]], n, *tensor.shape[dims[0] + 1 :]) for n in lengths]
+        shapes = [shape for shape in shapes if math.prod(shape) <= tensor.numel()]
+        return [scattered(chance, random_bits(shape, tensor.dtype)) for shape in shapes], dims[0]
+    return (dims,) if info is FLIP else (0,)
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("info", [UNSQUEEZE_COPY, FLIP, ROLL, PAD, CAT], ids=lambda info: info.name)
+def test_any_blocking_of_any_layout(info, seed, choose_by):
+    chance = random.Random(f"{info.name} {seed}")
+    picked = choose_by(chance.choice)
+    shape = random_shape(chance, 5000 if info in (PAD, CAT) else 12_000)
+    tensor = scattered(chance, random_bits(shape, chance.choice(list(WIDTHS.values()))))
+    arguments = random_arguments(chance, info, tensor)
+    result = check_against_reference(info, tensor, *arguments)
+    assert result.stride() == info.op(tensor, *arguments).stride()
+    assert picked
+
+
+@pytest.mark.gate
+@pytest.mark.parametrize("seed", range(24))
+def test_any_blocking_into_any_destination_with_any_cast(seed, choose_by):
+    chance = random.Random(seed)
+    floats = torch.float16, torch.bfloat16, torch.float32, torch.float64
+    shape, dtype = random_shape(chance), chance.choice(floats)
+    source = scattered(chance, random_tensor(shape, chance.choice((*floats, dtype, torch.uint8))))
+    target = scattered(chance, random_tensor(shape, dtype), expands=False)
+    memory = torch.empty(0, dtype=dtype, device=DEVICE).set_(target.untyped_storage())
+    expected = memory.clone()
+    expected.as_strided(shape, target.stride(), target.storage_offset()).copy_(source)
+    choose_by(chance.choice)
+    with accelerated("copy_"), sanitized() as accesses:
+        target.copy_(source)
+    accesses.assert_within([source], target)
+    assert_same_bits(memory, expected)
+
+
+@pytest.mark.parametrize(
+    ("itemsize", "shape"),
+    [
+        pytest.param(size, shape, id="{}-{}x{}-{}-{}-{}".format(size, *shape.tile))
+        for size in (1, 2, 4, 8)
+        for transposed in (True, False)
+        for shape in catalogue.tile_shapes((size, size), transposed)
+    ],
+)
+def test_each_tile_of_the_catalogue(itemsize, shape, choose_by, monkeypatch):
+    height, width, transposed, load, store, _ = shape.tile
+    monkeypatch.setattr(copy, "rows_for_words", lambda problem: None)
+    choose_by(lambda options: next(each for each in options if each.shape == shape))
+    # Each side ends in a partial tile, and is an odd multiple of its vector.
+    rows, columns = 2 * height - load, 2 * width - store
+    tensor = random_bits((rows, columns), WIDTHS[itemsize])
+    source = laid_out(tensor, (1, 0)) if transposed else laid_out(tensor, gap=store + 1, offset=1)
+    check_against_reference(UNSQUEEZE_COPY, source, 0)
+
+
+@pytest.mark.parametrize("itemsize", [1, 2])
+@pytest.mark.parametrize("shape", [(2, 2400), (4, 1200), (2400, 2), (1200, 4)], ids=str)
+def test_interleaved_planes_move_in_whole_vectors(shape, itemsize, choose_by):
+    picked = choose_by(lambda options: options[0])
+    check_against_reference(UNSQUEEZE_COPY, random_bits((3, *shape), WIDTHS[itemsize]).mT, 0)
+    assert picked[0].shape.tile[3:5] == (16 // itemsize,) * 2
+
+
+@pytest.mark.parametrize(
+    ("itemsize", "shape"),
+    [
+        (1, (2, 249, 301)),
+        (1, (3, 373, 131)),
+        (1, (3, 250, 199)),
+        (1, (8, 99, 177)),
+        (2, (1, 513, 259)),
+    ],
+    ids=str,
+)
+def test_unaligned_transposes_in_words(itemsize, shape):
+    """The widths end on either side of a tile's, and no source ends on a whole word."""
+    tensor = random_bits(shape, WIDTHS[itemsize]).mT[:, :, : shape[1] - 1 | 1]
+    (launch,) = plan_for("unsqueeze_copy", tensor, 0).launches
+    assert launch.variant.kernel.__name__ == "transpose_words"
+    check_against_reference(UNSQUEEZE_COPY, tensor, 0)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_300_random_copies_need_at_most_60_kernels(seed):
+    assert len({launch_of(case).variant for case in random_cases(300, seed)}) <= 60
+
+
+def test_a_dense_copy_of_any_rank_is_one_line_of_whole_vectors():
+    plans = [plan_for("unsqueeze_copy", meta((4,) * rank), 0) for rank in range(1, 12)]
+    assert len({plan.launches[0].variant for plan in plans}) == 1
