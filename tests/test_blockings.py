@@ -116,7 +116,7 @@ def test_any_blocking_into_any_destination_with_any_cast(seed, choose_by):
     ],
 )
 def test_each_tile_of_the_catalogue(itemsize, shape, choose_by, monkeypatch):
-    height, width, transposed, load, store, _ = shape.tile
+    height, width, transposed, load, store = shape.tile
     monkeypatch.setattr(copy, "rows_for_words", lambda problem: None)
     choose_by(lambda options: next(each for each in options if each.shape == shape))
     # Each side ends in a partial tile, and is an odd multiple of its vector.
@@ -131,6 +131,15 @@ def test_each_tile_of_the_catalogue(itemsize, shape, choose_by, monkeypatch):
 def test_interleaved_planes_move_in_whole_vectors(shape, itemsize, choose_by):
     picked = choose_by(lambda options: options[0])
     check_against_reference(UNSQUEEZE_COPY, random_bits((3, *shape), WIDTHS[itemsize]).mT, 0)
+    assert picked[0].shape.tile[3:5] == (16 // itemsize,) * 2
+
+
+@pytest.mark.parametrize("itemsize", [1, 2, 4])
+@pytest.mark.parametrize("count", [2, 4])
+def test_a_stack_along_the_last_dim_moves_in_whole_vectors(count, itemsize, choose_by):
+    picked = choose_by(lambda options: options[0])
+    first, *others = (random_bits((5, 560, 1), WIDTHS[itemsize]) for _ in range(count))
+    check_against_reference(CAT, first, others, 2)
     assert picked[0].shape.tile[3:5] == (16 // itemsize,) * 2
 
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import torch_tritonops as tto
+from torch_tritonops.dispatch import routes
 
 from .support import DEVICE
 from .support.checks import accelerated, declined, run_script
@@ -117,7 +118,7 @@ def test_a_dense_copy_is_left_to_aten_and_takes_no_plan(view, fresh_plans):
     tensor = view(random_tensor((3, 4, 5)))
     with declined("copy_", DENSE):
         assert tensor.clone().equal(tensor)
-    assert tto.dispatch.routes.chosen.cached_plans() == 0
+    assert routes.choose().cached_plans() == 0
 
 
 def test_of_dense_casts_only_those_that_aten_vectorises_are_left_to_it():

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 
 import torch_tritonops as tto
+from torch_tritonops.dispatch import routes
 from torch_tritonops.plans.plan import Decline, Request
 
 from .support import DEVICE
@@ -193,3 +194,13 @@ def test_the_gradient_of_unfold_and_istft_reach_the_kernel():
         ours = results()
     assert (report["unfold_backward"].accelerated, report["unfold_backward"].declined) == (3, {})
     torch.testing.assert_close(ours, results(), rtol=0, atol=0)
+
+
+@pytest.mark.gate
+def test_a_growing_cache_is_declined_without_a_plan(fresh_plans):
+    cache, token = random_tensor((2, 4, 1, 8)), random_tensor((2, 1, 4, 8)).transpose(1, 2)
+    with tto.enable() as report:
+        for _ in range(20):
+            cache = torch.cat([cache, token], -2)
+    assert report["cat"].declined == {"ATen is as fast for whole slices in the output's layout": 20}
+    assert routes.choose().cached_plans() == 0

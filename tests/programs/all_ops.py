@@ -31,6 +31,8 @@ def outcome(entry, number):
     inputs = [each for each in arguments if getattr(each, "requires_grad", False)]
     try:
         results = tree_leaves(entry(sample.input, *sample.args, **sample.kwargs))
+        if entry.name.endswith("attention_forward"):  # without dropout its seeds are never written
+            results = [each for each in results if getattr(each, "dtype", None) == torch.float32]
         outputs = [each for each in results if getattr(each, "requires_grad", False)]
         if outputs and inputs:
             results += torch.autograd.grad(outputs, inputs, outputs, allow_unused=True)

@@ -44,6 +44,7 @@ def tile_of(launch):
 def bits_of(launch):
     """Those of an index and of an offset."""
     loops = next(each for each in launch.variant.parameters if isinstance(each, Walk | Nest))
+    loops = getattr(loops, "numbering", loops)
     return loops.index_bits, loops.offset_bits
 
 

@@ -21,7 +21,7 @@ def load_tile(
 ) -> tl.tensor:
     LENGTH: tl.constexpr = tile.height * tile.width
     BYTES: tl.constexpr = tile.load_vector * pointers.dtype.element_ty.primitive_bitwidth // 8
-    if tile.transposed or tile.staged:
+    if tile.transposed:
         # Accesses of one shape share their layout, and this load must not take the store's.
         line = tl.multiple_of(tl.reshape(pointers, [1, LENGTH]), [1, BYTES])
         line = tl.max_contiguous(line, [1, tile.load_vector])

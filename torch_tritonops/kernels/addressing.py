@@ -40,18 +40,23 @@ class Tile(NamedTuple):
     transposed: bool  # neighbouring threads load neighbouring rows, rather than columns
     load_vector: int
     store_vector: int
-    staged: bool = False  # values pass between threads although the tile is not transposed
 
 
-class Walk(NamedTuple):
-    tile: Tile
-    grid: Axis
-    rows: Axis
-    columns: Axis
+class Numbering(NamedTuple):
     row_loop: int  # the loop of the grid that counts tiles down the rows
     column_loop: int
     index_bits: int
     offset_bits: int
+
+
+class Walk(NamedTuple):
+    """Only records: beside a bare constant, Triton 3.6 loses theirs after a run-time loop."""
+
+    tile: Tile
+    numbering: Numbering
+    grid: Axis
+    rows: Axis
+    columns: Axis
 
 
 class Nest(NamedTuple):
@@ -129,11 +134,11 @@ def locate(walk: Walk, TRANSPOSED: tl.constexpr, CLAMPED: tl.constexpr) -> tl.tu
     The results have the shape [height, width], or [width, height] when TRANSPOSED. When CLAMPED,
     lanes past the end of an axis repeat its last element, and so all exist.
     """
-    INDEX: tl.constexpr = walk.index_bits
-    OFFSET: tl.constexpr = walk.offset_bits
+    INDEX: tl.constexpr = walk.numbering.index_bits
+    OFFSET: tl.constexpr = walk.numbering.offset_bits
     program = unravel(integer(tl.program_id(0), INDEX), walk.grid.divisors)
-    row = program[walk.row_loop] * walk.tile.height + tl.arange(0, walk.tile.height)
-    column = program[walk.column_loop] * walk.tile.width + tl.arange(0, walk.tile.width)
+    row = program[walk.numbering.row_loop] * walk.tile.height + tl.arange(0, walk.tile.height)
+    column = program[walk.numbering.column_loop] * walk.tile.width + tl.arange(0, walk.tile.width)
     row = tl.expand_dims(row, 0 if TRANSPOSED else 1)
     column = tl.expand_dims(column, 1 if TRANSPOSED else 0)
     exists = (row < walk.rows.length) & (column < walk.columns.length)

@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 
 from .access import load_tile, store_tile
-from .addressing import Divisor, Walk, integer, locate, unravel, unsigned, within
+from .addressing import Divisor, Numbering, Tile, Walk, integer, locate, unravel, unsigned, within
 from .numbers import from_accumulator, nothing_to_add, to_accumulator
 
 
@@ -86,7 +86,8 @@ def _add_block(
     covered: tl.tensor,
     overlaps: tl.tuple,
     block: Loops,
-    walk: Walk,
+    tile: Tile,
+    numbering: Numbering,
     ROUNDS_EACH: tl.constexpr,
 ) -> tl.tensor:
     """Add an unrolled block of terms, earliest window first: ATen's order, so ATen's rounding.
@@ -97,13 +98,13 @@ def _add_block(
     # the hint costs more than it saves.
     NARROW: tl.constexpr = first[0].dtype.element_ty.primitive_bitwidth == 16
     for index in tl.static_range(block.length):
-        turns = unravel(integer(tl.full((), index, tl.int32), walk.index_bits), block.divisors)
-        pointers, windows, taps = _later_term(first, turns, overlaps, walk.offset_bits, False)
+        turns = unravel(integer(tl.full((), index, tl.int32), numbering.index_bits), block.divisors)
+        pointers, windows, taps = _later_term(first, turns, overlaps, numbering.offset_bits, False)
         present = covered
         for dim in tl.static_range(len(overlaps)):
             present &= within(windows[dim], overlaps[dim].windows)
             present &= within(taps[dim], overlaps[dim].kernel)
-        total += to_accumulator(load_tile(pointers, present, 0.0, walk.tile, NARROW))
+        total += to_accumulator(load_tile(pointers, present, 0.0, tile, NARROW))
         if ROUNDS_EACH:
             total = to_accumulator(from_accumulator(total, pointers.dtype.element_ty))
     return total
@@ -124,7 +125,7 @@ def fold(
     ATen's `unfold_backward` rounds after each term, and copies a term that stands alone.
     """
     RANK: tl.constexpr = len(overlaps)
-    OFFSET: tl.constexpr = walk.offset_bits
+    OFFSET: tl.constexpr = walk.numbering.offset_bits
     DOUBLE: tl.constexpr = source.dtype.element_ty == tl.float64
 
     offsets, _, positions, covered = locate(walk, walk.tile.transposed, False)
@@ -143,10 +144,12 @@ def fold(
     if ROUNDS_EACH and overlaps[0].terms == 1:
         total = nothing_to_add(total.shape, total.dtype)
     # Where one block holds every term the length is a constant 1, and the loop is compiled away.
-    done = integer(tl.full((), 0, tl.int32), walk.index_bits)
+    done = integer(tl.full((), 0, tl.int32), walk.numbering.index_bits)
     while done < blocks.length:
         start = _later_term(first, unravel(done, blocks.divisors), overlaps, OFFSET, True)
-        total = _add_block(total, start, covered, overlaps, block, walk, ROUNDS_EACH)
+        total = _add_block(
+            total, start, covered, overlaps, block, walk.tile, walk.numbering, ROUNDS_EACH
+        )
         done += 1
 
     _, offsets, positions, exists = locate(walk, False, False)

@@ -52,5 +52,10 @@ def from_accumulator(total: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
 def converted(values: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
     """As ATen casts: by way of float32, so a float64 is rounded twice on its way to 16 bits."""
     if values.dtype != DTYPE:
-        values = from_accumulator(to_accumulator(values).to(tl.float32), DTYPE)
+        single = to_accumulator(values).to(tl.float32)
+        if values.dtype == tl.float16 and DTYPE == tl.float64:
+            # The compiler would merge the two steps into one that keeps a NaN's payload.
+            bits = tl.where(single != single, 0x7FFFFFFF, single.to(tl.int32, bitcast=True))
+            single = bits.to(tl.float32, bitcast=True)
+        values = from_accumulator(single, DTYPE)
     return values

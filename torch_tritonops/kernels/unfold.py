@@ -36,8 +36,8 @@ def unfold(
     steps: Axis,
 ) -> None:
     """Move one tile for each turn of `steps`, a short unrolled axis that reuses its offsets."""
-    INDEX: tl.constexpr = walk.index_bits
-    OFFSET: tl.constexpr = walk.offset_bits
+    INDEX: tl.constexpr = walk.numbering.index_bits
+    OFFSET: tl.constexpr = walk.numbering.offset_bits
     PADDED: tl.constexpr = len(bounds) > 0
     # Reading an element twice is cheaper than giving each scalar load a predicate.
     CLAMPED: tl.constexpr = walk.tile.load_vector == 1 and not PADDED

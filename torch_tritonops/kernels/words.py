@@ -20,7 +20,7 @@ class Matrix(NamedTuple):
     columns: Any
     source_stride: Any
     target_stride: Any
-    last_word: Any  # the last that lies wholly inside the source
+    last_pair: Any  # where the last two words start that lie wholly inside the source
 
 
 @triton.jit
@@ -89,32 +89,32 @@ def transpose_words(
     SQUARES: tl.constexpr = HEIGHT // 4
     corner = offsets_at(tl.program_id(0), grid)
     top, left, source_at, target_at = corner
-    square = top + 4 * tl.arange(0, SQUARES)
-    lane = tl.arange(0, WORDS)
+    square, lane = tl.arange(0, SQUARES), tl.arange(0, WORDS)
 
+    # Four rows or columns on, an element has the same place in its word. So shifts are scalars.
+    across = tl.minimum(lane, (matrix.columns - 1 - left) >> 2) * matrix.source_stride
+    down = tl.minimum(square, (matrix.rows - 1 - top) >> 2)
+    # A shape of its own keeps the loads from taking the stores' order of threads.
+    offsets = tl.reshape(across[:, None] + down[None, :], [1, WORDS * SQUARES])
     words: tl.tuple = ()
-    down = source_at + tl.minimum(square, matrix.rows - 1)
-    for column in tl.static_range(4):
-        across = tl.minimum(left + 4 * lane + column, matrix.columns - 1) * matrix.source_stride
-        # A shape of its own keeps the loads from taking the stores' order of threads.
-        offsets = tl.reshape(across[:, None] + down[None, :], [1, WORDS * SQUARES])
-        low = tl.load(source.to(POINTER) + tl.minimum(offsets >> 2, matrix.last_word))
-        high = tl.load(source.to(POINTER) + tl.minimum((offsets >> 2) + 1, matrix.last_word))
-        words += (_shifted(low, high, (offsets & 3) * BITS),)
+    for at in tl.static_range(4):
+        start = source_at + top + (left + at) * matrix.source_stride
+        pointers = source.to(POINTER) + tl.minimum(offsets + (start >> 2), matrix.last_pair)
+        words += (_shifted(tl.load(pointers), tl.load(pointers + 1), (start & 3) * BITS),)
     words = _transposed(words, BITS)
 
     following = tl.broadcast_to(((lane + 1) % WORDS)[None, :], [SQUARES, WORDS])
+    offsets = tl.ravel(square[:, None] * matrix.target_stride + lane[None, :])
     for at in tl.static_range(4):
-        row = square[:, None] + at
-        start = target_at + row * matrix.target_stride + left
+        start = target_at + left + (top + at) * matrix.target_stride
         skew = -start & 3
         line = tl.trans(tl.reshape(words[at], [WORDS, SQUARES]))
         line = _shifted(line, tl.gather(line, following, 1), skew * BITS)
-        reach = skew + 4 * lane[None, :]
-        # Never the last column, which alone can lie in the source's last, partial word.
-        exists = (row < matrix.rows) & (lane < WORDS - 1) & (left + reach + 4 < matrix.columns)
-        pointers = (target + (start + reach)).to(POINTER)
-        tl.store(tl.ravel(pointers), tl.ravel(line), tl.ravel(exists))
+        # Never the last column, which alone can lie beyond the source's last pair of words.
+        count = tl.minimum((matrix.columns - 1 - left - skew) >> 2, WORDS - 1)
+        exists = (4 * square < matrix.rows - top - at)[:, None] & (lane < count)[None, :]
+        pointers = target.to(POINTER) + (offsets + ((start + skew) >> 2))
+        tl.store(pointers, tl.ravel(line), tl.ravel(exists))
 
     WIDTH: tl.constexpr = 4 * (WORDS - 1)
     if (left == 0) | (left + WIDTH >= matrix.columns):

@@ -15,6 +15,7 @@ from .record import Op, Operand, wrapped_dim
 from .strides import suggested_strides
 
 MANY = "ATen is as fast for more than 16 inputs"
+WHOLE_SLICES = "ATen is as fast for whole slices in the output's layout"
 
 _DTYPES = *COMMON, *FLOAT8
 
@@ -40,7 +41,7 @@ def _lower_cat(request: Request, tensors: Sequence[Operand], dim: int) -> Plan:
     output = Layout(sizes, strides, dtype.itemsize, request.output_alignment)
     casts = any(tensor.dtype != dtype for tensor in tensors)
     if not request.force and not casts and _is_at_the_limit_in_aten(layouts, output, dim):
-        raise Decline("ATen is as fast for whole slices in the output's layout")
+        raise Decline(WHOLE_SLICES)
     pieces = [
         Piece(
             tensor.layout, tensor.buffer(slot, element_name(tensor.dtype, dtype) if casts else "")

@@ -71,23 +71,25 @@ def _lower_pad(request: Request, tensor: Operand, amounts: tuple[int, ...], valu
         raise Decline("the padding is not a pair for each of some dims")
     if max(map(abs, amounts), default=0) > _LARGEST_AMOUNT:
         raise Decline("the sizes are too large")
-    sizes, cuts = list(layout.sizes), {}
+    sizes, kept, cuts, origin = list(layout.sizes), list(layout.sizes), {}, 0
     pairs = zip(amounts[::2], amounts[1::2], strict=True)
     for dim, (before, after) in zip(reversed(range(len(sizes))), pairs, strict=False):
-        if sizes[dim] + min(before, 0) + min(after, 0) < 0:
-            raise Decline("the padding crops more than there is")
-        if before or after:
-            cuts[dim] = ((before, sizes[dim]),)
+        kept[dim] += min(before, 0) + min(after, 0)
         sizes[dim] += before + after
-    if max(amounts, default=0) <= 0:  # ATen then clones a slice, and never looks at the value
-        cropped = layout._replace(sizes=tuple(sizes))
-        strides, fill = preserved_strides(cropped), bytes(layout.itemsize)
+        origin -= min(before, 0) * layout.strides[dim]
+        if kept[dim] < 0:
+            raise Decline("the padding crops more than there is")
+        if kept[dim] < sizes[dim]:
+            cuts[dim] = ((max(before, 0), kept[dim]),)
+    cropped = layout._replace(sizes=tuple(kept))
+    if not cuts:  # ATen then clones the slice, and never looks at the value
+        strides, fill = preserved_strides(cropped), b""
     elif 0 in sizes[len(sizes) - len(amounts) // 2 :]:
         raise Decline("a padded dim is empty")
     else:
         strides, fill = suggested_strides(sizes, [layout]), element_bytes(value, tensor.dtype)
     output = Layout(tuple(sizes), strides, layout.itemsize)
-    return _plan("pad", request, layout, output, cuts, fill=fill)
+    return _plan("pad", request, cropped, output, cuts, origin * (0 not in kept), fill=fill)
 
 
 def _plan(
@@ -96,6 +98,7 @@ def _plan(
     source: Layout,
     output: Layout,
     cuts: dict[int, Cuts] | None = None,
+    origin: int = 0,
     **options: Any,
 ) -> Plan:
     if 0 in output.sizes:
@@ -104,7 +107,10 @@ def _plan(
     if is_clone and source.is_dense and not request.force:
         raise Decline(DENSE)
     loops = loops_over(output.sizes, (output.strides, source.steps), cuts)
-    buffers = Buffer(1, source.itemsize, request.output_alignment), Buffer(0, *source[2:])
+    buffers = (
+        Buffer(1, source.itemsize, request.output_alignment),
+        Buffer(0, *source[2:], "", origin),
+    )
     launch = launch_copy(Rearrangement(name, loops, buffers, **options), request)
     return Plan(output.sizes, output.strides, (launch,))
 

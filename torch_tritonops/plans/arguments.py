@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..integers import INT32_MAX
-from ..kernels.addressing import Axis, Divisor, Nest, Tile, Walk
+from ..kernels.addressing import Axis, Divisor, Nest, Numbering, Tile, Walk
 from ..layout import Dims, volume
 from ..shapes import FastDivmod
 from .plan import Decline, Launch, Passed, Variant, passed
@@ -130,11 +130,10 @@ class TiledArguments(Arguments):
         shape = tiling.height, tiling.width, tiling.transposed
         return Walk(
             Tile(*shape, load_vector, store_vector),
+            Numbering(*loops, *self.bits),
             self.axis(self._grid, coordinates, "grid"),
             self.axis(tiling.rows, coordinates),
             self.axis(tiling.columns, coordinates, "columns"),
-            *loops,
-            *self.bits,
         )
 
 

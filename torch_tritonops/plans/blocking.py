@@ -44,8 +44,7 @@ def launch_blocks(problem: Rearrangement, blocking: Blocking) -> Launch:
     across = (width - 1) // tile.width, 0, tile.width
     ends = list(map(problem.end, range(len(problem.buffers))))
     # A split loop may run past its end, but by less than its own length.
-    cuts = [size + abs(start) + count for size, _, own in problem.loops for start, count in own]
-    bits = integer_bits(max(height, width, *cuts), max(ends) * _overrun(problem, blocking))
+    bits = integer_bits(max(height, width), max(ends) * _overrun(problem, blocking))
     arguments = Arguments(bits, down[0] * across[0], warps)
 
     arrays = []

@@ -15,7 +15,7 @@ _SECTOR_BYTES, _LINE_BYTES, _WARP = 32, 128, 32
 
 def cost_of(problem: Rearrangement, blocking: Blocking, source: int) -> float:
     """`source` is the array whose loads count."""
-    columns, rows, ((height, width, transposed, load, store, _), *_) = blocking
+    columns, rows, ((height, width, transposed, load, store), *_) = blocking
     stored, loaded = problem.buffers[0].itemsize, problem.buffers[source].itemsize
     lanes = ceil_div(turns_of(columns), width) * width * ceil_div(turns_of(rows), height) * height
     lanes_each = lanes / turns_of(problem.loops)

@@ -59,24 +59,19 @@ class Dealer:
         return Blocking(*_in_short_lines(self._loops), shape)
 
     def narrow(self) -> Blocking | None:
-        if max(self._itemsizes) > 2 or len(self._loops) < 2 or not self._problem.is_plain:
+        """No lane of its short axis is spare, so a vector runs on into the other."""
+        loops, several = self._loops, len(self._ends) > 2
+        if max(self._itemsizes) > (4 if several else 2) or len(loops) < 2:
             return None
-        first, others = self._loops[:1], self._in_source_order(self._loops[1:])
-        if first[0].size in (2, 4):
-            columns, rows, side = first, others, first[0].size
-        elif others[0].size in (2, 4):
-            columns = tuple([loop for loop in self._loops if loop is not others[0]])
-            rows, side = others[:1], others[0].size
+        columns, rows = loops[:1], self._in_source_order(loops[1:])
+        if is_width := loops[0].size in (2, 4):
+            load, store = self._vectors(columns, rows, True)[0], self._vector(0, columns + rows)
+        elif rows[0].size in (2, 4) and self._problem.is_plain:
+            columns, rows = tuple([loop for loop in loops if loop is not rows[0]]), rows[:1]
+            load, store = self._vector(1, rows + columns), self._vector(0, columns, rows)
         else:
             return None
-        shape = narrow_shape(self._itemsizes, side, columns is first)
-        # No lane of the short axis is spare, so a vector runs on into the other.
-        load = (
-            self._vector(1, rows, columns) if columns is first else self._vector(1, rows + columns)
-        )
-        store = (
-            self._vector(0, columns + rows) if columns is first else self._vector(0, columns, rows)
-        )
+        shape = narrow_shape(self._itemsizes, turns_of(columns if is_width else rows), is_width)
         return Blocking(columns, rows, shape) if _allows(shape, load, store) else None
 
     def tiled(self) -> Iterator[Blocking]:
@@ -107,9 +102,13 @@ class Dealer:
         *inner, slowest = self._loops
         if not inner or slowest.cuts or min(slowest.strides) < 0:
             return
-        height = tile_shapes(self._itemsizes, False)[0].tile.height
-        sector = _SECTOR_BYTES // self._itemsizes[1]
-        multiple = sector // math.gcd(turns_of(tuple(inner)), sector)
+        height, width, *_ = tile_shapes(self._itemsizes, False)[0].tile
+        sector, turns = _SECTOR_BYTES // self._itemsizes[1], turns_of(tuple(inner))
+        multiple = sector // math.gcd(turns, sector)
+        near = (ceil_div(8 * width, turns * multiple) | 1) * multiple
+        if slowest.size >= 8 * height * near:
+            first, rest = slowest.split(near)
+            yield from self._fitted((*inner, first), (rest,), False)
         while multiple:
             share = ceil_div(slowest.size, height * multiple) * multiple
             if slowest.size >= 0.85 * share * height:
@@ -140,7 +139,8 @@ class Dealer:
             return columns + rows[-1:], rows[:-1]
         # Only the target's slowest loop may be split inexactly: its spare turns pass the end.
         donor = max(rows, key=lambda loop: loop.strides[0])
-        if donor.cuts or min(donor.strides) < 0 or donor.size * donor.strides[0] < self._ends[0]:
+        reach = self._ends[0] - self._problem.buffers[0].origin
+        if donor.cuts or min(donor.strides) < 0 or donor.size * donor.strides[0] < reach:
             return columns, rows
         parts = min(ceil_div(16 * width, turns), turns_of(rows) // (4 * height))
         inner, outer = donor.split(ceil_div(donor.size, 16 * parts) * 16)

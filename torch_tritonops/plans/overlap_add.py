@@ -1,5 +1,6 @@
 """Plans for the gradient of `Tensor.unfold`: a fold along one dim, which need not be the last."""
 
+from ..integers import ceil_div
 from ..layout import HALVES, Dim, Dims, Layout, Slide, Window, coalesce, in_halves, volume
 from ..shapes import c_contiguous_stride
 from .cover import Block, Cover, describe_covers, unrolled_block
@@ -38,9 +39,12 @@ def _choose_tiling(inner: Dims, cover: Cover, outer: Dims, block: Block, itemsiz
         # Neighbouring outputs are a sector apart, and only a window's taps are contiguous.
         rows = (cover.whole, *outer)
         return Tiling(inner, 64, rows, 32, transposed=True, store_vectors=(4,))
-    if few_terms and itemsize == 2 and volume(plane) <= 4096 and outer and outer[-1].size % 8 == 0:
-        # Finding a position's terms takes longer than adding so few, so eight planes share it.
-        share, shares = outer[-1].split(outer[-1].size // 8)
-        columns = (*plane, *outer[:-1], share)
-        return Tiling(columns, 256, (shares,), 8, store_vectors=(2,))
+    if few_terms and itemsize == 2 and volume(plane) <= 4096 and volume(outer) >= 256:
+        # Finding a position's terms takes longer than adding so few, so rows of planes share it.
+        for count in (1, 2, 4, 8, 16):
+            turns = count * volume(plane)
+            if outer[0].size % count == 0 and turns >= 0.88 * 256 * ceil_div(turns, 256):
+                group, groups = outer[0].split(count)
+                columns = plane + coalesce([group])
+                return Tiling(columns, 256, (groups, *outer[1:]), 8, store_vectors=(2,))
     return tile_in_order(plane + outer, block)

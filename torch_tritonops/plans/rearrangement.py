@@ -76,12 +76,13 @@ class Rearrangement(NamedTuple):
 
     def _moving_together(self, loops: Loops) -> int:
         """How many neighbours can be taken for one element."""
-        _, itemsize, _, casts, origin = self.buffers[0]
+        _, itemsize, _, casts, _ = self.buffers[0]
         if casts or not loops or set(loops[0].strides) != {1}:
             return 1
         most = min(WIDEST_ELEMENT, *[buffer.alignment for buffer in self.buffers]) // itemsize
         strides = [stride for loop in loops[1:] for stride in loop.strides]
-        return math.gcd(most or 1, origin, loops[0].size, *strides, *sum(loops[0].cuts, ()))
+        origins = [buffer.origin for buffer in self.buffers]
+        return math.gcd(most or 1, loops[0].size, *origins, *strides, *sum(loops[0].cuts, ()))
 
     def _with(self, loops: Loops, itemsize: int, fill: bytes) -> "Rearrangement":
         buffers = [

@@ -16,19 +16,18 @@ _TUNING = {1: (4, 96, 48), 2: (8, 512, 256)}
 
 def rows_for_words(problem: Rearrangement) -> Loop | None:
     """The loop along which the source is contiguous, if this is a transpose that words suit."""
-    (target, source, *_), (columns, *others) = problem.buffers, problem.loops
-    if not problem.is_plain or target.element or target.origin or target.itemsize not in _TUNING:
+    (_, itemsize, _, casts, _), (columns, *others) = problem.buffers[0], problem.loops
+    if not problem.is_plain or casts or itemsize not in _TUNING:
         return None
-    _, fewest_columns, fewest_rows = _TUNING[target.itemsize]
-    if min(target.alignment, source.alignment) < 4 * target.itemsize:
+    if any(buffer.origin or buffer.alignment < 4 * itemsize for buffer in problem.buffers):
         return None
-    if columns.size < fewest_columns or columns.strides[0] != 1 or columns.strides[1] < 4:
+    _, fewest_columns, fewest_rows = _TUNING[itemsize]
+    if columns.size < fewest_columns or columns.strides[0] != 1 or columns.strides[1] < 8:
         return None
     if any(loop.strides[1] < 0 for loop in others):
         return None
-    return next(
-        (loop for loop in others if loop.strides[1] == 1 and loop.size >= fewest_rows), None
-    )
+    contiguous = (loop for loop in others if loop.strides[1] == 1 and loop.size >= fewest_rows)
+    return next(contiguous, None)
 
 
 def launch_words(problem: Rearrangement, rows: Loop, request: Request) -> Launch:
@@ -41,9 +40,11 @@ def launch_words(problem: Rearrangement, rows: Loop, request: Request) -> Launch
         *[(size, 0, 0, strides[1], strides[0]) for size, strides, _ in others],
     ]
     programs, end = grid[0][0] * grid[1][0] * turns_of(tuple(others)), problem.end(1)
-    bits = integer_bits(programs, max(end, problem.end(0)) + height + 2 * _WIDTH)
+    bits = integer_bits(
+        programs, max(end, problem.end(0)) + 4 * max(*columns.strides, *rows.strides)
+    )
     arguments = Arguments(bits, programs, _TUNING[target.itemsize][0])
-    matrix = rows.size, columns.size, columns.strides[1], rows.strides[0], end // 4 - 1
+    matrix = rows.size, columns.size, columns.strides[1], rows.strides[0], end // 4 - 2
     return arguments.launch(
         transpose_words,
         64,

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...locks import fork_safe_lock
 from ...ops import OPS
-from ...ops.cat import MANY
+from ...ops.cat import MANY, WHOLE_SLICES
 from ...ops.copies import DENSE
 from ...ops.record import Op, Operand
 from ...plans.plan import Decline
@@ -23,7 +23,7 @@ from .build import load_gate
 _lock = fork_safe_lock()
 
 # Those for which the gate declines by itself, in the order of its `Reason`.
-_REASONS = OVERLAP, RARE, OTHER_DEVICE, DENSE, MANY
+_REASONS = OVERLAP, RARE, OTHER_DEVICE, DENSE, MANY, WHOLE_SLICES
 
 
 class Gate:

@@ -4,14 +4,15 @@
 
 #include <ATen/ops/cat_ops.h>
 #include <ATen/ops/copy_ops.h>
+#include <c10/util/accumulate.h>
 
 #include "key.hpp"
 
 namespace tritonops {
 
-enum Reason { kOverlap, kRare, kTransfer, kDense, kManyInputs, kReasons };
+enum Reason { kOverlap, kRare, kTransfer, kDense, kManyInputs, kWholeSlices, kReasons };
 
-// A reason to decline that shows without a key. The op's record would give the same.
+// A reason to decline that shows without a key. The op's record has the whole rule.
 std::optional<Reason> screen(auto, const auto&...) { return std::nullopt; }
 
 inline std::optional<Reason> screen(at::_ops::copy_, const at::Tensor& self,
@@ -27,8 +28,21 @@ inline std::optional<Reason> screen(at::_ops::copy_, const at::Tensor& self,
 
 template <class Overload>
   requires std::same_as<Overload, at::_ops::cat> || std::same_as<Overload, at::_ops::cat_out>
-std::optional<Reason> screen(Overload, const at::ITensorListRef& tensors, const auto&...) {
-  return tensors.size() > 16 ? std::optional(kManyInputs) : std::nullopt;
+std::optional<Reason> screen(Overload, const at::ITensorListRef& tensors, int64_t dim,
+                             const auto&...) {
+  if (tensors.size() > 16) return kManyInputs;
+  // A cache that grows by `cat` has a new shape at every step.
+  for (const auto& each : tensors) {
+    const auto& tensor = *each.unsafeGetTensorImpl();
+    if (!is_plain(tensor) || !tensor.is_contiguous()) return std::nullopt;
+    const auto rank = tensor.dim();
+    if (rank > 4 || dim < -rank || dim >= rank || each.dtype() != tensors.front().dtype()) {
+      return std::nullopt;
+    }
+    const auto slice = c10::multiply_integers(tensor.sizes().slice((dim + rank) % rank));
+    if ((slice | tensor.storage_offset()) * tensor.itemsize() % kVectorBytes) return std::nullopt;
+  }
+  return kWholeSlices;
 }
 
 // A plan costs as much as some tens of small calls save, and many shapes never come back. So a
