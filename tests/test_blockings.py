@@ -7,14 +7,14 @@ import pytest
 import torch
 
 from benchmarks.random_copies import random_cases
-from torch_tritonops.plans import blocking, catalogue, copy
+from torch_tritonops.plans import blocking, catalogue, copy, dealing
 from torch_tritonops.plans.dealing import Dealer
 
 from .support import DEVICE
 from .support.checks import accelerated, check_against_reference
 from .support.mover_opinfos import CAT, FLIP, PAD, ROLL
 from .support.opinfos import UNSQUEEZE_COPY
-from .support.planning import launch_of, meta, plan_for
+from .support.planning import bits_of, launch_of, meta, plan_for, tile_of
 from .support.sanitizer import sanitized
 from .support.tensors import assert_same_bits, laid_out, random_bits, random_tensor
 
@@ -146,19 +146,40 @@ def test_a_stack_along_the_last_dim_moves_in_whole_vectors(count, itemsize, choo
 @pytest.mark.parametrize(
     ("itemsize", "shape"),
     [
-        (1, (2, 249, 301)),
-        (1, (3, 373, 131)),
-        (1, (3, 250, 199)),
+        (1, (2, 247, 301)),
+        (1, (3, 371, 131)),
+        (1, (3, 201, 219)),
         (1, (8, 99, 177)),
         (2, (1, 513, 259)),
     ],
     ids=str,
 )
 def test_unaligned_transposes_in_words(itemsize, shape):
-    """The widths end on either side of a tile's, and no source ends on a whole word."""
-    tensor = random_bits(shape, WIDTHS[itemsize]).mT[:, :, : shape[1] - 1 | 1]
+    tensor = random_bits(shape, WIDTHS[itemsize]).mT
     (launch,) = plan_for("unsqueeze_copy", tensor, 0).launches
     assert launch.variant.kernel.__name__ == "transpose_words"
+    check_against_reference(UNSQUEEZE_COPY, tensor, 0)
+
+
+@pytest.mark.parametrize("planes", [3, 5, 8])
+@pytest.mark.parametrize("itemsize", [1, 2, 4])
+def test_a_few_interleaved_planes_are_read_by_one_tile(planes, itemsize):
+    tensor = random_bits((50_001, planes), WIDTHS[itemsize]).T
+    (launch,) = plan_for("unsqueeze_copy", tensor, 0).launches
+    assert planes <= tile_of(launch).height <= 8
+    check_against_reference(UNSQUEEZE_COPY, tensor, 0)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+def test_a_line_past_2_31_keeps_its_indices_in_32_bits(dtype):
+    for tensor in meta((2**34 + 16,), dtype), meta((2**10, 2**11, 32, 256), dtype).transpose(1, 2):
+        assert bits_of(plan_for("unsqueeze_copy", tensor, 0).launches[0]) == (32, 64)
+
+
+@pytest.mark.parametrize("shape", [(70_001,), (3, 2**14 + 8, 8)], ids=str)
+def test_a_line_that_is_broken_into_rows(shape, monkeypatch, fresh_plans):
+    monkeypatch.setattr(dealing, "_LONGEST_LINE", 2**16)
+    tensor = laid_out(random_tensor(shape), gap=4)
     check_against_reference(UNSQUEEZE_COPY, tensor, 0)
 
 

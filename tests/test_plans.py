@@ -39,15 +39,15 @@ def test_the_plans_for_the_workloads():
         """\
 cat/vit_qkv_gradient                  u64  1x512    vectors 2/2  warps 4  programs 14184
 cat/swin_qkv_gradient                 u64  1x512    vectors 2/2  warps 4  programs 9408
-cat/swin_qkv_gradient                 u16  16x256   vectors 1/2  warps 4  programs 4704
+cat/swin_qkv_gradient                 u16  32x128T  vectors 1/8  warps 4  programs 4704
 cat/swin_qkv_gradient                 u64  1x512    vectors 2/2  warps 4  programs 9408
 cat/tnt_qk_gradient                   u64  1x512    vectors 2/2  warps 4  programs 4704
-cat/tnt_qk_gradient                   u16  16x256   vectors 1/2  warps 4  programs 2352
+cat/tnt_qk_gradient                   u16  16x256   vectors 1/2  warps 4  programs 2457
 cat/vit_class_token                   u64  1x512    vectors 2/2  warps 4  programs 24
 cat/vit_class_token                   u16  64x128T  vectors 2/8  warps 8  programs 1176
 cat/halo_kv_gradient                  u16  64x128T  vectors 8/8  warps 8  programs 2304
 cat/halo_kv_gradient                  u64  1x512    vectors 2/2  warps 4  programs 9216
-cat/raft_grid                         u16  16x256   vectors 1/2  warps 4  programs 677
+cat/raft_grid                         u16  2048x2T  vectors 8/8  warps 4  programs 677
 cat/raft_state                        u64  1x512    vectors 2/2  warps 4  programs 3209
 cat/llama_rotary                      u64  1x512    vectors 2/2  warps 4  programs 8192
 col2im/volo                           bf16 512x2T   vectors 1/2  warps 4  programs 18816
@@ -66,8 +66,8 @@ col2im/hat                            bf16 64x16T   vectors 1/8  warps 4  progra
 col2im/liif                           bf16 1x256    vectors 1/1  warps 4  programs 43223
 col2im/audio_frames                   bf16 32x64T   vectors 1/8  warps 8  programs 628
 col2im/raft                           bf16 1x256    vectors 1/1  warps 4  programs 134
-constant_pad_nd/halo                  u32  8x256    vectors 1/1  warps 4  programs 6400
-constant_pad_nd/halo_gradient         u32  8x256    vectors 1/1  warps 4  programs 4096
+constant_pad_nd/halo                  u32  1x1024   vectors 1/1  warps 4  programs 12800
+constant_pad_nd/halo_gradient         u32  1x1024   vectors 1/1  warps 4  programs 8192
 constant_pad_nd/swin_to_whole_windows u64  1x512    vectors 2/2  warps 4  programs 14700
 copy_/dense                           u64  1x512    vectors 2/2  warps 4  programs 32768
 copy_/transpose                       u16  64x128T  vectors 8/8  warps 8  programs 8192
@@ -101,8 +101,8 @@ im2col/audio_frames                   i16  32x128T  vectors 8/2  warps 4  progra
 im2col/raft                           i16  1x512    vectors 1/4  warps 4  programs 67
 roll/swin_56                          u64  1x512    vectors 2/2  warps 4  programs 18816
 roll/swin_14                          u64  1x512    vectors 2/2  warps 4  programs 4704
-unfold_backward/halo_columns          bf16 8x256    vectors 1/2  warps 4  programs 15360
-unfold_backward/halo_rows             bf16 8x256    vectors 1/2  warps 4  programs 12800
+unfold_backward/halo_columns          bf16 8x256    vectors 1/2  warps 4  programs 16384
+unfold_backward/halo_rows             bf16 8x256    vectors 1/2  warps 4  programs 14336
 unfold_backward/istft                 bf16 1x1024   vectors 1/1  warps 4  programs 5024""",
     )
 

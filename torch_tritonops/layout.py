@@ -10,6 +10,9 @@ from typing import NamedTuple
 VECTOR_BYTES = 16
 """The widest load or store. Alignment beyond it changes nothing."""
 
+SECTOR_BYTES, LINE_BYTES = 32, 128
+"""What memory moves at once, and what a cache looks up at once."""
+
 WIDEST_ELEMENT = 8
 """The widest integer that a kernel moves. A wider element moves as two."""
 

@@ -18,6 +18,7 @@ class Matrix(NamedTuple):
 
     rows: Any
     columns: Any
+    width: Any  # of a tile, in whole words, and at least one word less than it can load
     source_stride: Any
     target_stride: Any
     last_pair: Any  # where the last two words start that lie wholly inside the source
@@ -53,25 +54,16 @@ def _transposed(words: tl.tuple, BITS: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
-def _copy_ends(
-    source: tl.tensor,
-    target: tl.tensor,
-    corner: tl.tuple,
-    matrix: Matrix,
-    HEIGHT: tl.constexpr,
-    WIDTH: tl.constexpr,
-) -> None:
-    """What precedes each row's first word and follows its last, one element at a time."""
+def _ends(corner: tl.tuple, matrix: Matrix, HEIGHT: tl.constexpr) -> tl.tuple:
+    """The offsets of what precedes each row's first word and follows its last, and their mask."""
     top, left, source_at, target_at = corner
-    row = top + tl.arange(0, HEIGHT)[:, None]
-    lane = tl.arange(0, 8)[None, :]
+    row, lane = top + tl.arange(0, 8 * HEIGHT) // 8, tl.arange(0, 8 * HEIGHT) % 8
     start = target_at + row * matrix.target_stride
     head = (left == 0) & (lane < (-start & 3))
-    tail = (left + WIDTH >= matrix.columns) & (7 - lane <= ((start + matrix.columns - 1) & 3))
+    tail = (left + matrix.width >= matrix.columns) & (7 - lane <= (start + matrix.columns - 1) & 3)
     column = tl.where(lane < 4, lane, matrix.columns - 8 + lane)
     exists = (row < matrix.rows) & (head | tail)
-    values = tl.load(source + (source_at + row + column * matrix.source_stride), exists)
-    tl.store(target + (start + column), values, exists)
+    return source_at + row + column * matrix.source_stride, start + column, exists
 
 
 @triton.jit(repr=lambda _: "tritonops_transpose_words")
@@ -83,7 +75,7 @@ def transpose_words(
     HEIGHT: tl.constexpr,
     WORDS: tl.constexpr,
 ) -> None:
-    """A word is four elements. A tile loads `WORDS` for each row, and stores one fewer."""
+    """A word is four elements. A tile loads up to `WORDS` for each row, and stores one fewer."""
     BITS: tl.constexpr = source.dtype.element_ty.primitive_bitwidth
     POINTER: tl.constexpr = tl.pointer_type(tl.uint32 if BITS == 8 else tl.uint64)
     SQUARES: tl.constexpr = HEIGHT // 4
@@ -91,11 +83,21 @@ def transpose_words(
     top, left, source_at, target_at = corner
     square, lane = tl.arange(0, SQUARES), tl.arange(0, WORDS)
 
+    # The ends are loaded first so that they are stored in time: a sector that stays partly written
+    # for a few microseconds costs as much as tens of whole ones.
+    has_ends = (left == 0) | (left + matrix.width >= matrix.columns)
+    ends = tl.full([8 * HEIGHT], 0, source.dtype.element_ty)
+    if has_ends:
+        from_ends, _, exists_from_ends = _ends(corner, matrix, HEIGHT)
+        ends = tl.load(source + from_ends, exists_from_ends)
+
     # Four rows or columns on, an element has the same place in its word. So shifts are scalars.
-    across = tl.minimum(lane, (matrix.columns - 1 - left) >> 2) * matrix.source_stride
+    across = tl.minimum(lane, tl.minimum(matrix.columns - 1 - left, matrix.width) >> 2)
     down = tl.minimum(square, (matrix.rows - 1 - top) >> 2)
     # A shape of its own keeps the loads from taking the stores' order of threads.
-    offsets = tl.reshape(across[:, None] + down[None, :], [1, WORDS * SQUARES])
+    offsets = tl.reshape(
+        across[:, None] * matrix.source_stride + down[None, :], [1, WORDS * SQUARES]
+    )
     words: tl.tuple = ()
     for at in tl.static_range(4):
         start = source_at + top + (left + at) * matrix.source_stride
@@ -111,11 +113,11 @@ def transpose_words(
         line = tl.trans(tl.reshape(words[at], [WORDS, SQUARES]))
         line = _shifted(line, tl.gather(line, following, 1), skew * BITS)
         # Never the last column, which alone can lie beyond the source's last pair of words.
-        count = tl.minimum((matrix.columns - 1 - left - skew) >> 2, WORDS - 1)
+        count = tl.minimum(matrix.columns - 1 - left - skew, matrix.width) >> 2
         exists = (4 * square < matrix.rows - top - at)[:, None] & (lane < count)[None, :]
         pointers = target.to(POINTER) + (offsets + ((start + skew) >> 2))
         tl.store(pointers, tl.ravel(line), tl.ravel(exists))
 
-    WIDTH: tl.constexpr = 4 * (WORDS - 1)
-    if (left == 0) | (left + WIDTH >= matrix.columns):
-        _copy_ends(source, target, corner, matrix, HEIGHT, WIDTH)
+    if has_ends:
+        _, at_ends, exists_at_ends = _ends(corner, matrix, HEIGHT)
+        tl.store(target + at_ends, ends, exists_at_ends)

@@ -1,5 +1,6 @@
 """Copies that reverse, rotate or pad their input."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -97,7 +98,7 @@ def _plan(
     request: Request,
     source: Layout,
     output: Layout,
-    cuts: dict[int, Cuts] | None = None,
+    cuts: Mapping[int, Cuts] | None = None,
     origin: int = 0,
     **options: Any,
 ) -> Plan:

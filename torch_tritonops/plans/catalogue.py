@@ -2,6 +2,7 @@
 
 import functools
 
+from ..integers import next_power_of_two
 from ..kernels.addressing import Tile
 from ..layout import VECTOR_BYTES
 from .blocking import Shape
@@ -64,6 +65,14 @@ def line_shape(itemsizes: Itemsizes, load: int, store: int, loops: int) -> Shape
     """One row. A thread loads about 32 bytes, in at most 8 accesses."""
     accesses = min(2 * VECTOR_BYTES // (load * itemsizes[0]), 8)
     return Shape(Tile(1, 128 * load * accesses, False, load, store), 4, None, loops)
+
+
+def lowered(shape: Shape, rows: int) -> Shape:
+    """For a few planes that lie interleaved in the source, as an image's colours do."""
+    height = max(next_power_of_two(rows), 4)
+    if height >= shape.tile.height:
+        return shape
+    return shape._replace(tile=shape.tile._replace(height=height))
 
 
 def _shape(

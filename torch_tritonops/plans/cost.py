@@ -7,10 +7,11 @@ the times of every blocking of 300 random copies, none of them the benchmark's.
 import math
 
 from ..integers import ceil_div
+from ..layout import LINE_BYTES, SECTOR_BYTES
 from .blocking import Blocking
 from .rearrangement import Loops, Rearrangement, aligned_run, turns_of
 
-_SECTOR_BYTES, _LINE_BYTES, _WARP = 32, 128, 32
+_WARP = 32
 
 
 def cost_of(problem: Rearrangement, blocking: Blocking, source: int) -> float:
@@ -26,23 +27,24 @@ def cost_of(problem: Rearrangement, blocking: Blocking, source: int) -> float:
     starts = [loop.strides[0] for loop in rows]
     if contiguous < len(columns):
         starts.append(aligned_run(columns, (), 0))
-    skewed = 1 - math.gcd(stored * math.gcd(*starts), _SECTOR_BYTES) / _SECTOR_BYTES
-    row_ends, run_ends = (_SECTOR_BYTES / (each * stored) for each in (min(run, width), run))
+    skewed = 1 - math.gcd(stored * math.gcd(*starts), SECTOR_BYTES) / SECTOR_BYTES
+    row_ends, run_ends = (SECTOR_BYTES / (each * stored) for each in (min(run, width), run))
 
     across, down = _first_turns(columns, width, source), _first_turns(rows, height, source)
-    pieces, _ = _footprint(across + down, loaded, _SECTOR_BYTES)
+    pieces, _ = _footprint(across + down, loaded, SECTOR_BYTES)
     together = min(_WARP * load, height) if transposed else _WARP * load
     fast = (rows, together) if transposed else (columns, _WARP * store)
-    stretches, length = _footprint(_first_turns(*fast, source), loaded, _LINE_BYTES // 2)
-    lines = stretches * (1 + (length - loaded) / _LINE_BYTES)
+    stretches, length = _footprint(_first_turns(*fast, source), loaded, LINE_BYTES // 2)
+    lines = stretches * (1 + (length - loaded) / LINE_BYTES)
 
     return (
-        0.12 * lines * _SECTOR_BYTES / (together * loaded)
-        + 0.23 * pieces * _SECTOR_BYTES / (height * width * loaded)
+        0.12 * lines * SECTOR_BYTES / (together * loaded)
+        + 0.23 * pieces * SECTOR_BYTES / (height * width * loaded)
         + 0.4 * row_ends
         + skewed * (1.2 * row_ends + 1.6 * run_ends)
         + lanes_each * (0.3 / (load * loaded) + 0.125 / (store * stored) + 0.1)
         + 0.03 * transposed
+        + 0.05 * bool(rows)
     )
 
 

@@ -8,17 +8,16 @@ import math
 from collections.abc import Iterator
 
 from ..integers import ceil_div
-from ..layout import VECTOR_BYTES
+from ..layout import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, WIDEST_ELEMENT
 from .blocking import Blocking, Shape
-from .catalogue import line_shape, narrow_shape, tile_shapes
+from .catalogue import line_shape, lowered, narrow_shape, tile_shapes
 from .cost import cost_of
 from .rearrangement import Loops, Rearrangement, aligned_run, turns_of
 
-_SECTOR_BYTES = 32
 _LONGEST_LINE = 2**30
 
 # A copy this small takes as long as its launch, whatever its tiles.
-LAUNCH_BOUND_TURNS = 2**17
+_LAUNCH_BOUND_TURNS = 2**17
 
 
 class Dealer:
@@ -38,12 +37,14 @@ class Dealer:
 
     def best(self) -> Blocking:
         line = self.line()
-        if line.shape.tile.load_vector > 1 or turns_of(self._loops) <= LAUNCH_BOUND_TURNS:
+        if turns_of(self._loops) <= _LAUNCH_BOUND_TURNS or self._suffices(line):
             return line
         if narrow := self.narrow():
             return narrow
         problem, source = self._problem, self._source
-        return min(self.tiled(), key=lambda each: cost_of(problem, each, source), default=line)
+        # The widest elements are few enough to unravel one by one, and L1 may do their transposing.
+        options = [*self.tiled(), *[line] * (self._itemsizes[0] == WIDEST_ELEMENT)]
+        return min(options, key=lambda each: cost_of(problem, each, source), default=line)
 
     def line(self) -> Blocking:
         """All in the target's order: at the limit where both sides allow the widest vector."""
@@ -57,6 +58,17 @@ class Dealer:
         else:
             shape = line_shape(self._itemsizes, 1, 1, 4)
         return Blocking(*_in_short_lines(self._loops), shape)
+
+    def _suffices(self, line: Blocking) -> bool:
+        """A line must use each cache line while it has it, and afford to unravel each access."""
+        loops, itemsize, vector = self._loops, self._itemsizes[0], line.shape.tile.load_vector
+        if len(self._ends) > 2:
+            return vector > 1
+        read = self._in_source_order(tuple([loop for loop in loops if loop.strides[1]]))
+        if loops[0].size * itemsize < LINE_BYTES and read[1:2] not in ((), loops[1:2]):
+            return False
+        in_order = read[:1] == loops[:1] and len(read) == len(loops) <= 4
+        return vector > 1 or (itemsize >= 4 and in_order)
 
     def narrow(self) -> Blocking | None:
         """No lane of its short axis is spare, so a vector runs on into the other."""
@@ -86,7 +98,7 @@ class Dealer:
 
     def _partitions(self) -> Iterator[tuple[Loops, Loops]]:
         """After each loop, and again with enough of the next for rows to start on sectors."""
-        sector, turns = _SECTOR_BYTES // self._itemsizes[1], 1
+        sector, turns = SECTOR_BYTES // self._itemsizes[1], 1
         for count, (loop, following) in enumerate(zip(self._loops, self._loops[1:], strict=False)):
             turns *= loop.size
             columns, later = self._loops[: count + 1], self._loops[count + 2 :]
@@ -103,25 +115,27 @@ class Dealer:
         if not inner or slowest.cuts or min(slowest.strides) < 0:
             return
         height, width, *_ = tile_shapes(self._itemsizes, False)[0].tile
-        sector, turns = _SECTOR_BYTES // self._itemsizes[1], turns_of(tuple(inner))
+        sector, turns = SECTOR_BYTES // self._itemsizes[1], turns_of(tuple(inner))
         multiple = sector // math.gcd(turns, sector)
-        near = (ceil_div(8 * width, turns * multiple) | 1) * multiple
-        if slowest.size >= 8 * height * near:
-            first, rest = slowest.split(near)
-            yield from self._fitted((*inner, first), (rest,), False)
+        # Short shares keep a tile's rows near one another, and an odd multiple keeps them off the
+        # same sets of L1. Where too few fit, one tile's rows span the whole loop.
+        shares = [(ceil_div(8 * width, turns * multiple) | 1) * multiple]
         while multiple:
-            share = ceil_div(slowest.size, height * multiple) * multiple
-            if slowest.size >= 0.85 * share * height:
+            shares.append(ceil_div(slowest.size, height * multiple) * multiple)
+            multiple //= 2
+        for share in shares:
+            if slowest.size >= 0.88 * share * height * ceil_div(slowest.size, share * height):
                 first, rest = slowest.split(share)
                 yield from self._fitted((*inner, first), (rest,), False)
                 return
-            multiple //= 2
 
     def _fitted(self, columns: Loops, rows: Loops, transposed: bool) -> Iterator[Blocking]:
         """With the best shape that their vectors allow, if they fill half of one."""
         vectors = self._vectors(columns, rows, transposed)
         for shape in tile_shapes(self._itemsizes, transposed):
-            if not _allows(shape, *vectors) or 2 * turns_of(rows) <= shape.tile.height:
+            if not transposed:
+                shape = lowered(shape, turns_of(rows))
+            if not _allows(shape, *vectors) or 2 * turns_of(rows) < shape.tile.height + transposed:
                 continue
             wider, lower = self._filling(columns, rows, shape)
             if 2 * turns_of(wider) > shape.tile.width and (

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ..integers import ceil_div, next_power_of_two, previous_power_of_two
-from ..layout import VECTOR_BYTES, WIDEST_ELEMENT, Dims, volume
+from ..layout import LINE_BYTES, VECTOR_BYTES, WIDEST_ELEMENT, Dims, volume
 from .arguments import Arguments, integer_bits
 from .indexing import SAME_INDEX, Indexing, loops_of
 from .plan import Launch, Request
@@ -15,7 +15,6 @@ from .tiling import INTERPRETER_TILE
 _RESIDENT_BYTES = 2**23
 _L2_BYTES = 2**25
 
-_LINE_BYTES = 128
 _WIDEST_SLAB_BYTES = 4096
 
 
@@ -73,9 +72,9 @@ def pack(indexing: Indexing, vector: int, request: Request, slabs: Slabs | None 
 
     row_bytes = dims[0].size * pack_bytes
     if max(dims[0][1:3]) > indexing.stride:
-        narrowest = _LINE_BYTES // 2  # a side is transposed, so its rows share sectors
+        narrowest = LINE_BYTES // 2  # a side is transposed, so its rows share sectors
     elif slabs:
-        narrowest = slabs.unaligned if row_bytes % _LINE_BYTES else slabs.aligned
+        narrowest = slabs.unaligned if row_bytes % LINE_BYTES else slabs.aligned
     else:
         return packing
     # A slab of the table's columns stays in L2, so each row is fetched once.

@@ -6,15 +6,23 @@ from typing import NamedTuple
 
 from ..integers import next_power_of_two, power_of_two_factor
 from ..kernels.unfold import Bound
-from ..layout import WIDEST_ELEMENT, Dim, Dims, Layout, Slide, Window, coalesce, volume
+from ..layout import (
+    SECTOR_BYTES,
+    WIDEST_ELEMENT,
+    Dim,
+    Dims,
+    Layout,
+    Slide,
+    Window,
+    coalesce,
+    volume,
+)
 from ..shapes import c_contiguous_stride
 from .copy import launch_copy
 from .plan import Launch, Plan, Request
 from .rearrangement import Buffer, Loop, Rearrangement
 from .tiling import REGISTERS_FOR_GATHERS, Tiling
 from .unfold_launch import Source, halve_elements, launch_unfold
-
-_SECTOR_BYTES = 32
 
 # An image this small is not worth a compile of its own.
 _SMALL_BYTES = 2**20
@@ -108,7 +116,7 @@ def _choose_tiling(loops: _Loops, source: Source, target_alignment: int) -> Tili
     """Tiles follow from the geometry and the layout, and as little as can be from the sizes."""
     spacing = loops.windows[0].source if loops.windows else 1
     channel_bytes = volume(loops.channels) * source.itemsize
-    if channel_bytes >= _SECTOR_BYTES and loops.channels[0].source == 1:
+    if channel_bytes >= SECTOR_BYTES and loops.channels[0].source == 1:
         return _tile_channels_last(loops, source.itemsize)
     if loops.taps and loops.taps[0].source == 1:
         # A window as wide as the image moves only downwards.

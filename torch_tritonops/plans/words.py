@@ -7,26 +7,23 @@ from .plan import Launch, Request
 from .rearrangement import Loop, Rearrangement, turns_of
 
 _WORDS = 32  # in a row of a tile: one for each thread of a warp, which trade them by shuffles
-_WIDTH, _HEIGHT = 4 * (_WORDS - 1), 64
-_LOOPS = 4
-
-# By element size: the warps, and the fewest columns and rows at which words beat single elements.
-_TUNING = {1: (4, 96, 48), 2: (8, 512, 256)}
+_HEIGHT = 64
+_WARPS = {1: 8, 2: 8}  # by element size
+_LOOPS, _REGISTERS = 4, 64
 
 
 def rows_for_words(problem: Rearrangement) -> Loop | None:
     """The loop along which the source is contiguous, if this is a transpose that words suit."""
     (_, itemsize, _, casts, _), (columns, *others) = problem.buffers[0], problem.loops
-    if not problem.is_plain or casts or itemsize not in _TUNING:
+    if not problem.is_plain or casts or itemsize not in _WARPS:
         return None
     if any(buffer.origin or buffer.alignment < 4 * itemsize for buffer in problem.buffers):
         return None
-    _, fewest_columns, fewest_rows = _TUNING[itemsize]
-    if columns.size < fewest_columns or columns.strides[0] != 1 or columns.strides[1] < 8:
+    if _width(columns.size) < 3 * _WORDS or columns.strides[0] != 1 or columns.strides[1] < 8:
         return None
     if any(loop.strides[1] < 0 for loop in others):
         return None
-    contiguous = (loop for loop in others if loop.strides[1] == 1 and loop.size >= fewest_rows)
+    contiguous = (loop for loop in others if loop.strides[1] == 1 and loop.size >= 48)
     return next(contiguous, None)
 
 
@@ -34,8 +31,9 @@ def launch_words(problem: Rearrangement, rows: Loop, request: Request) -> Launch
     (target, source), (columns, *others) = problem.buffers, problem.loops
     others.remove(rows)
     height = _HEIGHT * (16 if request.interpreted else 1)
+    width = _width(columns.size)
     grid = [
-        (ceil_div(columns.size, _WIDTH), 0, _WIDTH, 0, 0),
+        (ceil_div(columns.size, width), 0, width, 0, 0),
         (ceil_div(rows.size, height), height, 0, 0, 0),
         *[(size, 0, 0, strides[1], strides[0]) for size, strides, _ in others],
     ]
@@ -43,11 +41,11 @@ def launch_words(problem: Rearrangement, rows: Loop, request: Request) -> Launch
     bits = integer_bits(
         programs, max(end, problem.end(0)) + 4 * max(*columns.strides, *rows.strides)
     )
-    arguments = Arguments(bits, programs, _TUNING[target.itemsize][0])
-    matrix = rows.size, columns.size, columns.strides[1], rows.strides[0], end // 4 - 2
+    arguments = Arguments(bits, programs, _WARPS[target.itemsize])
+    matrix = rows.size, columns.size, width, columns.strides[1], rows.strides[0], end // 4 - 2
     return arguments.launch(
         transpose_words,
-        64,
+        _REGISTERS,
         arguments.pointer(source.slot, f"u{8 * source.itemsize}"),
         arguments.pointer(target.slot, f"u{8 * target.itemsize}"),
         arguments.nest(grid + [(1, 0, 0, 0, 0)] * (-len(grid) % _LOOPS)),
@@ -55,3 +53,8 @@ def launch_words(problem: Rearrangement, rows: Loop, request: Request) -> Launch
         height,
         _WORDS,
     )
+
+
+def _width(columns: int) -> int:
+    """Equal tiles keep in step, so the sectors that they share are soon whole."""
+    return 4 * ceil_div(columns, 4 * ceil_div(columns, 4 * (_WORDS - 1)))
