@@ -62,26 +62,21 @@ def main() -> None:
         parser.error("the benchmark needs a GPU")
     options.output.parent.mkdir(parents=True, exist_ok=True)
 
-    results: dict[str, Any] = {
-        "gpu": torch.cuda.get_device_name(),
-        "torch": torch.__version__,
-        "triton": triton.__version__,
-    }
-    if options.update:
-        earlier = json.loads(options.output.read_text())
-        if earlier | results != earlier:
-            parser.error(f"{options.output} is from another GPU, torch or Triton")
-        results = earlier
+    versions: dict[str, Any] = {"torch": torch.__version__, "triton": triton.__version__}
+    results = json.loads(options.output.read_text()) if options.update else versions | {"gpus": {}}
+    if results | versions != results:
+        parser.error(f"{options.output} is from another version of torch or Triton")
     for part in filter(parts.__contains__, _TABLES):
-        kept = results.get(part, {}) if options.filter else {}
-        results[part] = kept | _measure(part, cases, series, steps)
+        measured = _measure(part, cases, series, steps)
+        results[part] = (results.get(part, {}) if options.filter else {}) | measured
+        names = [f"{part} {name}" for name in measured] if part in ("cases", "sweep") else [part]
+        results["gpus"] |= dict.fromkeys(names, torch.cuda.get_device_name())
         options.output.write_text(json.dumps(results, indent=1) + "\n")
         print(*(table(results) for table in _TABLES[part]), sep="\n\n", end="\n\n", flush=True)
 
 
 def _measure(part: str, cases: list[Case], series: list[str], steps: list[str]) -> dict[str, Any]:
     if part == "models":
-        _compile_in_parallel(models.warm_caches, steps, most=4)  # each takes up to 16 GB
         return {name: models.measure_model(name) for name in tqdm(steps, "models")}
     if part == "random":
         return measure_random_copies()
@@ -96,11 +91,9 @@ def _measure(part: str, cases: list[Case], series: list[str], steps: list[str]) 
     return measure_host() if part == "host" else measure_first_use()
 
 
-def _compile_in_parallel(
-    warm_caches: Callable[[str], None], names: list[str], most: int = 16
-) -> None:
+def _compile_in_parallel(warm_caches: Callable[[str], None], names: list[str]) -> None:
     """One at a time, compiles would be most of the run."""
-    workers = min(len(os.sched_getaffinity(0)), len(names), most)
+    workers = min(len(os.sched_getaffinity(0)), len(names), 16)
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # or each worker starts a pool of its own
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
         list(tqdm(pool.map(warm_caches, names), "compile", total=len(names)))

@@ -27,9 +27,7 @@ def measure(case: Case) -> Times:
                 # torch.compile folds with atomic adds in the output's dtype.
                 folds = case.op in ("col2im", "unfold_backward")
                 check(case, compiled, inputs, expected, 0.02 if folds else tolerance)
-        with tto.enable(force=True) as report:
-            check(case, function, inputs, expected, tolerance)
-        case.check_accelerated(report)
+        check_ours(case, inputs, expected, tolerance)
 
         rivals = {"compile": functools.partial(compiled, *inputs)} if compiled else {}
         with without_overrides():
@@ -68,6 +66,13 @@ def limit_for(total_bytes: int) -> Callable[[], object]:
 def _both_clocks(functions: Functions) -> Times:
     device, wall = device_microseconds(functions), wall_microseconds(functions)
     return {name: {"device": device[name], "wall": wall[name]} for name in functions}
+
+
+def check_ours(case: Case, inputs: Inputs, expected: torch.Tensor, tolerance: float) -> None:
+    """Only the call itself is forced, so that no kernel of ours has a part in the comparison."""
+    with tto.disable() as report:
+        check(case, tto.enable(force=True)(case.function()), inputs, expected, tolerance)
+    case.check_accelerated(report)
 
 
 def check(

@@ -16,16 +16,10 @@ _SECONDS = 4  # for a model's wall times
 _STEPS_IN_A_TURN = 2
 
 
-def warm_caches(name: str) -> None:
-    """Leave the model's kernels in the cache on disk, for another process to find."""
-    with tto.enable():
-        STEPS[name]()()
-    _release_memory()
-
-
 def measure_model(name: str) -> dict[str, dict[str, float]]:
     torch.manual_seed(0)
-    _release_memory()
+    gc.collect()  # the last model
+    torch.cuda.empty_cache()
     step = STEPS[name]()
     with tto.enable():
         seconds_each(step, 3)
@@ -70,8 +64,3 @@ def _peak_bytes(step: Step) -> float:
     torch.cuda.reset_peak_memory_stats()
     step()
     return float(torch.cuda.memory_stats()["requested_bytes.all.peak"])
-
-
-def _release_memory() -> None:
-    gc.collect()
-    torch.cuda.empty_cache()

@@ -9,8 +9,6 @@ import torch
 
 from .case import Case, Function, Inputs
 
-MOVERS = "cat", "roll", "flip", "constant_pad_nd", "unfold_backward"
-
 
 class CopyCase(Case):
     """The tensor is made contiguous, in the dtype that is its one argument."""
@@ -75,7 +73,7 @@ def image_cases(
         return tensor.movedim(3, 1) if channels_last else tensor
 
     yield CopyCase("copy_", name, dtype, stored, (dtype,), lambda tensor: tensor.movedim(1, 3))
-    half = view(_meta(list(stored)))[:, :, : height // 2].clone()
+    half = view(_meta(list(stored)))[:, :, : height // 2]
     layouts = ((tuple(half.shape), half.stride()),) * 2
     yield CatCase("cat", name, dtype, stored, (1 if channels_last else 3,), layouts=layouts)
     yield Case("roll", name, dtype, stored, ((1, -3), (2, 3)), view)

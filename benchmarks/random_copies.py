@@ -46,14 +46,15 @@ def _measure(case: Case) -> dict[str, float]:
     with without_overrides():
         expected = call()
         times = device_microseconds({"aten": call}, rounds=3)
+    torch.full_like(expected, 255)  # poisons the block that is recycled next
     with tto.enable() as report:
-        torch.full_like(expected, 255)  # poisons the block that is recycled next
-        if not call().view(torch.uint8).equal(expected.view(torch.uint8)):
-            raise RuntimeError(f"{case.name} is wrong")
-        limit = limit_for(case.limits(inputs, expected)["limit"])
-        times |= device_microseconds({"limit": limit, "ours": call}, rounds=3)
+        result = call()
     case.check_accelerated(report)
-    return times
+    if not result.view(torch.uint8).equal(expected.view(torch.uint8)):
+        raise RuntimeError(f"{case.name} is wrong")
+    limit = limit_for(case.limits(inputs, expected)["limit"])
+    with tto.enable():
+        return times | device_microseconds({"limit": limit, "ours": call}, rounds=3)
 
 
 def random_cases(count: int = 300, seed: int = 0) -> Iterator[Case]:

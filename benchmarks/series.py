@@ -11,7 +11,8 @@ import torch
 from .case import Case
 from .cases import window_cases
 from .indexed import ORDERED, indexed_case
-from .movers import MOVERS, CopyCase, image_cases
+from .movers import CopyCase, image_cases
+from .tables import MOVERS
 
 Series = Callable[[int], Case]
 """The case in which the larger of input and output has about this many elements."""

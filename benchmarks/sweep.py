@@ -6,7 +6,7 @@ import statistics
 import torch_tritonops as tto
 
 from .case import Case
-from .measure import check
+from .measure import check_ours
 from .series import points
 from .timing import Settings, in_turns, without_overrides
 
@@ -27,9 +27,7 @@ def _measure_point(case: Case) -> dict[str, float]:
     call = functools.partial(function, *inputs)
     with without_overrides():
         expected, tolerance = case.expected(inputs)
-    with tto.enable(force=True) as forced:
-        check(case, function, inputs, expected, tolerance)
-    case.check_accelerated(forced)
+    check_ours(case, inputs, expected, tolerance)
     enable = functools.partial(tto.enable, include=case.op)  # each turn registers it anew
     settings: Settings = {"aten": without_overrides, "ours": enable}
     if case.settle(call):

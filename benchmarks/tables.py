@@ -9,13 +9,10 @@ Results = dict[str, Any]
 
 CONTENDERS = {"aten": "ATen", "compile": "torch.compile", "ours": "ours"}
 OP_TITLES = {"im2col": "unfold", "col2im": "fold", "copy_": "strided copy"}
+MOVERS = "cat", "roll", "flip", "constant_pad_nd", "unfold_backward"
 GROUPS = {
     **{title: op for op, title in OP_TITLES.items()},
-    "cat": "cat/",
-    "roll": "roll",
-    "flip": "flip",
-    "pad": "constant_pad_nd",
-    "unfold_backward": "unfold_backward",
+    **{op: op for op in MOVERS},
     "indexed read": "gather|index_select",
     "indexed sum": "(index|scatter)_add/[^,]*$",
     "ordered sum": ".*, ordered",
@@ -26,6 +23,11 @@ GROUPS = {
 def markdown(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> str:
     rule = ["---"] * text_columns + ["--:"] * (len(header) - text_columns)
     return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in [header, rule, *rows])
+
+
+def gpu_of(results: Results, *measured: str) -> str:
+    """The GPU on which these parts, cases or series were measured, by its short name."""
+    return ", ".join(sorted({results["gpus"][each].split()[1] for each in measured}))
 
 
 def group_of(case: str) -> str:
@@ -49,8 +51,10 @@ def summary(results: Results) -> str:
         values = {name: list(efficiencies(results, group, name).values()) for name in CONTENDERS}
         if values["ours"]:
             gains = [ours / aten for ours, aten in zip(values["ours"], values["aten"], strict=True)]
-            rows.append([group, *map(_mean_and_worst, [*values.values(), gains])])
-    return markdown(["op", *CONTENDERS.values(), "speed-up over ATen"], rows)
+            names = (f"cases {name}" for name in efficiencies(results, group, "ours"))
+            figures = map(_mean_and_worst, [*values.values(), gains])
+            rows.append([group, gpu_of(results, *names), *figures])
+    return markdown(["op", "GPU", *CONTENDERS.values(), "speed-up over ATen"], rows, text_columns=2)
 
 
 def by_elements(results: Results) -> str:
@@ -68,10 +72,10 @@ def cases(results: Results) -> str:
             for each in CONTENDERS
         )
         efficiency = f"{limit / ours['device']:.2f}" + " (declined)" * bool(ours.get("declined"))
-        return [name, f"{limit:.1f}", *clocks, efficiency]
+        return [name, gpu_of(results, f"cases {name}"), f"{limit:.1f}", *clocks, efficiency]
 
     rows = [row(*case) for case in sorted(results["cases"].items())]
-    return markdown(["case", "limit", *CONTENDERS.values(), "efficiency"], rows)
+    return markdown(["case", "GPU", "limit", *CONTENDERS.values(), "efficiency"], rows, 2)
 
 
 def models(results: Results) -> str:
@@ -85,7 +89,8 @@ def models(results: Results) -> str:
             f"{memory['ratio']:.3f}",
         ]
 
-    header = "model", "native, ms", "enabled, ms", "speed-up", "in device time", "peak memory"
+    title = f"model, on an {gpu_of(results, 'models')}"
+    header = title, "native, ms", "enabled, ms", "speed-up", "in device time", "peak memory"
     return markdown(header, [row(*model) for model in results["models"].items()])
 
 
@@ -100,7 +105,8 @@ def random_copies(results: Results) -> str:
         return [label, len(chosen), *(f"{each:.2f}" for each in figures)]
 
     kinds = "permuted", "sliced", "broadcast", "float64", "float32", "bfloat16", "uint8"
-    header = "copies", "count", "ATen, median", "ours, median", "ours, worst", "least speed-up"
+    title = f"copies, on an {gpu_of(results, 'random')}"
+    header = title, "count", "ATen, median", "ours, median", "ours, worst", "least speed-up"
     table = markdown(header, [row("all", ""), *(row(kind, kind) for kind in kinds)])
     return f"{table}\n\nThey need {results['random']['compiles']} compiles between them."
 
@@ -125,7 +131,11 @@ def overheads(results: Results) -> str:
             for op, seconds in by_op.items()
         ),
     ]
-    return markdown(["measure", "of", "ATen", "ours"], rows, text_columns=2)
+    return markdown(
+        [f"measure, on an {gpu_of(results, 'overheads')}", "of", "ATen", "ours"],
+        rows,
+        text_columns=2,
+    )
 
 
 def host(results: Results) -> str:
@@ -141,7 +151,7 @@ def host(results: Results) -> str:
     rows = [[f"`{op}`", *(figures[key] for key in labels)] for op, figures in by_op.items()]
     mean = statistics.geometric_mean(figures["ratio"] for figures in by_op.values())
     return (
-        markdown(["a small call, us", *labels.values()], rows)
+        markdown([f"a small call on an {gpu_of(results, 'host')}, us", *labels.values()], rows)
         + f"\n\nThe ratios' geometric mean is {mean:.2f}. Entering and leaving `enable()` takes "
         f"{results['host']['block']:.0f} us.\nA dense `copy_`, which the gate declines without a "
         f"key, pays {results['host']['dense_copy']:.2f} us."
@@ -153,7 +163,9 @@ def first_use(results: Results) -> str:
     labels = {"install": "`install()` or the first `enable()`"}
     labels |= {op: f"then the first `{op}`" for op in cold if op not in labels}
     rows = [[labels[step], f"{cold[step]:.3f}", f"{cached[step]:.3f}"] for step in cold]
-    return markdown(["step", "empty caches, s", "full caches, s"], rows)
+    return markdown(
+        [f"step, on an {gpu_of(results, 'first_use')}", "empty caches, s", "full caches, s"], rows
+    )
 
 
 def sweep(results: Results) -> str:
@@ -162,8 +174,11 @@ def sweep(results: Results) -> str:
     for name, points in results["sweep"].items():
         worst = max(points, key=lambda elements: points[elements]["ours"])
         cells = (_point(points[elements]) if elements in points else "" for elements in shown)
-        rows.append([name, *cells, _point(points[worst]), f"{int(worst):,}"])
-    return markdown(["series", *(f"{int(each):,}" for each in shown), "worst", "at"], rows)
+        gpu = gpu_of(results, f"sweep {name}")
+        rows.append([name, gpu, *cells, _point(points[worst]), f"{int(worst):,}"])
+    return markdown(
+        ["series", "GPU", *(f"{int(each):,}" for each in shown), "worst", "at"], rows, 2
+    )
 
 
 def _point(ratios: dict[str, float]) -> str:

@@ -23,8 +23,10 @@ _MARKS = {"aten": ("#999999", "s"), "compile": ("#e69f00", "^"), "ours": ("#0072
 def regenerate(page: str) -> str:
     blocks = {
         "ops": _ops_table(),
-        "machine": "Measured on an {gpu} with torch {torch} and Triton {triton}.".format(**RESULTS),
+        "machine": "Measured with torch {torch} and Triton {triton}.".format(**RESULTS),
         "summary": tables.summary(RESULTS),
+        "models": tables.models(RESULTS),
+        "random": tables.random_copies(RESULTS),
         "by_elements": tables.by_elements(RESULTS),
         "overheads": tables.overheads(RESULTS),
         "host": tables.host(RESULTS),
@@ -48,24 +50,49 @@ def _ops_table() -> str:
     return tables.markdown(["op", "reached by", "ATen overloads", "dtypes"], rows, text_columns=4)
 
 
-def _draw_chart(path: Path) -> None:
-    figure = Figure(figsize=(15, 13), layout="constrained")
-    for place, group in enumerate(tables.GROUPS, start=1):
-        axes = figure.add_subplot(2, 3, place)
+def _draw_efficiencies(path: Path) -> None:
+    figure = Figure(figsize=(21, 15), layout="constrained")
+    panels = {group: [group] for group in tables.GROUPS if group not in tables.MOVERS}
+    panels["other movers"] = list(tables.MOVERS)
+    for place, (title, groups) in enumerate(panels.items(), start=1):
+        axes = figure.add_subplot(2, 4, place)
         for contender, label in tables.CONTENDERS.items():
-            values = tables.efficiencies(RESULTS, group, contender)
+            by_group = (tables.efficiencies(RESULTS, group, contender) for group in groups)
+            values = {name: value for each in by_group for name, value in each.items()}
             names = [name.replace(", ordered", "") for name in values]
             colour, marker = _MARKS[contender]
             axes.plot(list(values.values()), names, marker, color=colour, label=label)
         axes.axvline(1, color="black", linewidth=0.8)
-        axes.set(title=group, xlabel="share of the limit", xlim=(0, 1.2))
+        axes.set(title=title, xlabel="share of the limit", xlim=(0, 1.2))
         axes.grid(axis="y", alpha=0.3)
         axes.invert_yaxis()
+
+    axes = figure.add_subplot(2, 4, len(panels) + 1)
+    for contender in "aten", "ours":
+        shares = [
+            times["limit"] / times[contender] for times in RESULTS["random"]["cases"].values()
+        ]
+        axes.ecdf(shares, color=_MARKS[contender][0])
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set(title="random copies, cumulatively", xlabel="share of the limit", xlim=(0, 1.2))
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    figure.savefig(path, dpi=80)
+
+
+def _draw_models(path: Path) -> None:
+    figure = Figure(figsize=(8, 4), layout="constrained")
+    axes, models = figure.add_subplot(), RESULTS["models"]
+    speed_ups = [1 / figures["wall"]["ratio"] for figures in models.values()]
+    bars = axes.barh(list(models), speed_ups, color=_MARKS["ours"][0])
+    axes.bar_label(bars, fmt="%.2f", padding=3)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set(xlabel="speed-up of a step in wall time; 1 is native", xlim=(0, 1.1 * max(speed_ups)))
+    axes.invert_yaxis()
     figure.savefig(path, dpi=90)
 
 
 if __name__ == "__main__":
     for path in PAGES:
         path.write_text(regenerate(path.read_text()))
-    _draw_chart(ROOT / "docs" / "efficiency.png")
+    _draw_efficiencies(ROOT / "docs" / "efficiency.png")
+    _draw_models(ROOT / "docs" / "models.png")

@@ -1,5 +1,6 @@
 """`copy_`: what reaches it, how it casts, and what it leaves to ATen."""
 
+import contextlib
 import itertools
 
 import pytest
@@ -7,10 +8,12 @@ import torch
 
 import torch_tritonops as tto
 from torch_tritonops.dispatch import routes
+from torch_tritonops.plans.plan import Decline, Request
 
 from .support import DEVICE
 from .support.checks import accelerated, declined, run_script
 from .support.mover_opinfos import FLOATING
+from .support.planning import meta, plan_for
 from .support.tensors import assert_same_bits, bytes_of, laid_out, random_bits, random_tensor
 
 pytestmark = pytest.mark.gate
@@ -128,6 +131,14 @@ def test_of_dense_casts_only_those_that_aten_vectorises_are_left_to_it():
     with accelerated("copy_", force=False):
         wide = narrow.float()
     assert_same_bits(wide, narrow.float())
+
+
+@pytest.mark.parametrize(("kept", "is_declined"), [(5, True), (8, False), (33, False)])
+def test_a_destination_with_gaps_inside_its_sectors_is_left_to_aten(kept, is_declined):
+    arguments = "copy_", meta((1000, 40))[:, :kept], meta((kept, 1000)).T, False
+    assert plan_for(*arguments).launches
+    with pytest.raises(Decline, match="gaps") if is_declined else contextlib.nullcontext():
+        plan_for(*arguments, request=Request())
 
 
 def test_a_large_call_is_planned_at_once_and_a_small_one_when_it_keeps_coming(fresh_plans):

@@ -154,8 +154,13 @@ def test_a_stack_of_differently_laid_out_gradients():
 @pytest.mark.parametrize(
     ("tensors", "dim", "reason"),
     [
-        ([meta((64, 128)), meta((64, 256))], 1, "whole slices in the output's layout"),
-        ([meta((64, 9)).T] * 5, 0, "small inputs that would take several launches"),
+        ([meta((64, 128)), meta((64, 256))], 1, "inputs in the output's layout"),
+        ([meta((64, 9)).T] * 5, 0, "small or thin inputs that would take several launches"),
+        ([meta((2**20 + 1,)), meta((2**21 + 3,))], 0, "inputs in the output's layout"),
+        ([meta((8, 9, 9, 5)).permute(0, 3, 1, 2)] * 2, 1, "inputs in the output's layout"),
+        ([meta((2**20 + 1, 1))] * 2, 1, "inputs in the output's layout"),
+        ([meta((3, 2**20)).T, meta((2**20, 5))], 1, "small or thin inputs"),
+        ([meta((2**10, 2**10), torch.float64).T] * 2, 0, "wide elements"),
         ([meta((2**12, 2**10)).T] * 17, 0, "more than 16 inputs"),
     ],
 )
@@ -182,6 +187,11 @@ def test_unfold_backward_has_atens_bits(dtype, taps, step):
     assert_same_bits(result, UNFOLD_BACKWARD.op(*arguments))
 
 
+def test_unfold_backward_of_a_gradient_that_runs_along_the_batch():
+    gradient = laid_out(random_tensor((40, 3, 9, 4)), (3, 2, 1, 0))
+    check_against_reference(UNFOLD_BACKWARD, gradient, (40, 3, 20), 2, 4, 2)
+
+
 def test_the_gradient_of_unfold_and_istft_reach_the_kernel():
     signal, window = random_tensor((2, 640)).requires_grad_(), torch.hann_window(64, device=DEVICE)
     spectrum = torch.stft(signal.detach(), 64, 16, window=window, return_complex=True)
@@ -202,5 +212,5 @@ def test_a_growing_cache_is_declined_without_a_plan(fresh_plans):
     with tto.enable() as report:
         for _ in range(20):
             cache = torch.cat([cache, token], -2)
-    assert report["cat"].declined == {"ATen is as fast for whole slices in the output's layout": 20}
+    assert report["cat"].declined == {"ATen is as fast for inputs in the output's layout": 20}
     assert routes.choose().cached_plans() == 0

@@ -43,7 +43,7 @@ cat/swin_qkv_gradient                 u16  32x128T  vectors 1/8  warps 4  progra
 cat/swin_qkv_gradient                 u64  1x512    vectors 2/2  warps 4  programs 9408
 cat/tnt_qk_gradient                   u64  1x512    vectors 2/2  warps 4  programs 4704
 cat/tnt_qk_gradient                   u16  16x256   vectors 1/2  warps 4  programs 2457
-cat/vit_class_token                   u64  1x512    vectors 2/2  warps 4  programs 24
+cat/vit_class_token                   u64  1x256    vectors 2/2  warps 4  programs 48
 cat/vit_class_token                   u16  64x128T  vectors 2/8  warps 8  programs 1176
 cat/halo_kv_gradient                  u16  64x128T  vectors 8/8  warps 8  programs 2304
 cat/halo_kv_gradient                  u64  1x512    vectors 2/2  warps 4  programs 9216

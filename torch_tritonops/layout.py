@@ -65,6 +65,14 @@ class Layout(NamedTuple):
         """Whether it is contiguous in some order of its dims."""
         return self.span == math.prod(self.sizes) * self.itemsize and self.is_injective
 
+    @property
+    def run(self) -> int:
+        """The bytes that lie side by side before the first gap, in any order of its dims."""
+        elements = 1
+        for stride, size in sorted(zip(self.strides, self.sizes, strict=True)):
+            elements *= size if stride == elements else 1
+        return elements * self.itemsize
+
     def unsqueezed(self, dim: int) -> "Layout":
         sizes, strides, itemsize, alignment = self
         sizes, strides = (*sizes[:dim], 1, *sizes[dim:]), (*strides[:dim], 0, *strides[dim:])

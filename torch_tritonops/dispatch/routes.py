@@ -52,7 +52,8 @@ def choose() -> Route:
                 warn_once(
                     "gate",
                     "torch_tritonops could not build or load its native gate, so calls pass "
-                    "through Python, with the same results but some microseconds slower. "
+                    "through Python, with the same results but some microseconds slower, and "
+                    "copy_ stays native. "
                     f"TORCH_TRITONOPS_GATE=0 silences this. {error}",
                 )
         return chosen

@@ -83,8 +83,8 @@ def transpose_words(
     top, left, source_at, target_at = corner
     square, lane = tl.arange(0, SQUARES), tl.arange(0, WORDS)
 
-    # The ends are loaded first so that they are stored in time: a sector that stays partly written
-    # for a few microseconds costs as much as tens of whole ones.
+    # The ends are loaded first so that they are stored soon after the words. A sector that stays
+    # partly written costs as much as many whole ones.
     has_ends = (left == 0) | (left + matrix.width >= matrix.columns)
     ends = tl.full([8 * HEIGHT], 0, source.dtype.element_ty)
     if has_ends:

@@ -9,13 +9,13 @@ import torch
 from ..layout import VECTOR_BYTES, Layout
 from ..plans.cat import Piece, launch_cat
 from ..plans.plan import Decline, Destination, Plan, Request
-from ..shapes import c_contiguous_stride
+from ..shapes import c_contiguous_stride, ordered_stride, stride_order
 from .dtypes import COMMON, FLOAT8, element_name
 from .record import Op, Operand, wrapped_dim
 from .strides import suggested_strides
 
 MANY = "ATen is as fast for more than 16 inputs"
-WHOLE_SLICES = "ATen is as fast for whole slices in the output's layout"
+LAID_OUT_ALIKE = "ATen is as fast for inputs in the output's layout"
 
 _DTYPES = *COMMON, *FLOAT8
 
@@ -40,8 +40,8 @@ def _lower_cat(request: Request, tensors: Sequence[Operand], dim: int) -> Plan:
 
     output = Layout(sizes, strides, dtype.itemsize, request.output_alignment)
     casts = any(tensor.dtype != dtype for tensor in tensors)
-    if not request.force and not casts and _is_at_the_limit_in_aten(layouts, output, dim):
-        raise Decline(WHOLE_SLICES)
+    if not request.force and not casts and _is_fast_in_aten(layouts, output, dim):
+        raise Decline(LAID_OUT_ALIKE)
     pieces = [
         Piece(
             tensor.layout, tensor.buffer(slot, element_name(tensor.dtype, dtype) if casts else "")
@@ -75,15 +75,21 @@ def _promoted(tensors: Sequence[Operand]) -> int:
     return dtypes.index(dtype)
 
 
-def _is_at_the_limit_in_aten(layouts: Sequence[Layout], output: Layout, dim: int) -> bool:
-    if not all(each.is_contiguous for each in (*layouts, output)):
+def _is_fast_in_aten(layouts: Sequence[Layout], output: Layout, dim: int) -> bool:
+    """It is slow for inputs in another layout than the output's, and for a long interleaving."""
+    order = stride_order(output.strides)
+    if any(
+        each.steps != each._replace(strides=ordered_stride(each.sizes, order)).steps
+        for each in layouts
+    ):
         return False
     if len(layouts) == 1 or len(output.sizes) > 4:  # it copies one by one, if it can by memcpy
-        return len(layouts) == 1 or math.prod(output.sizes[:dim]) == 1
-    # Its one fast kernel takes slices of whole vectors.
-    step = output.strides[dim] * output.itemsize
-    multiples = [math.gcd(each.alignment, each.sizes[dim] * step) for each in layouts]
-    return min(multiples) == VECTOR_BYTES
+        return len(layouts) == 1 or output.sizes[dim] * output.strides[dim] == math.prod(
+            output.sizes
+        )
+    interleaves = output.strides[dim] == 1 and output.sizes[dim] == len(layouts) in (2, 4)
+    in_vectors = all(math.gcd(each.span, each.alignment) == VECTOR_BYTES for each in layouts)
+    return not (interleaves and in_vectors and output.itemsize <= 4 and output.span >= 2**22)
 
 
 CAT = Op(

@@ -2,6 +2,7 @@
 
 import torch
 
+from ..layout import LINE_BYTES, SECTOR_BYTES
 from ..plans.copy import launch_copy, plan_copy
 from ..plans.plan import Decline, Plan, Request
 from ..plans.rearrangement import Rearrangement, loops_over
@@ -31,6 +32,9 @@ def _lower_copy(request: Request, target: Operand, source: Operand, _non_blockin
     is_dense = is_dense and target.layout.is_dense
     if is_dense and not request.force and (not casts or cast in _VECTORISED_CASTS):
         raise Decline(DENSE)
+    run = target.layout.run
+    if run < min(LINE_BYTES, target.layout.span) and run % SECTOR_BYTES and not request.force:
+        raise Decline("ATen is as fast where the destination has gaps inside its sectors")
     buffers = target.buffer(0, stored), source.buffer(1, loaded)
     problem = Rearrangement("copy", loops_over(sizes, (strides, steps)), buffers)
     return Plan(sizes, strides, (launch_copy(problem, request),))

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ..layout import Layout
+from ..layout import LINE_BYTES, WIDEST_ELEMENT, Layout
 from .copy import launch_copy
 from .dealing import Dealer
 from .plan import Decline, Launch, Request
@@ -15,7 +15,7 @@ from .rearrangement import Buffer, Rearrangement, loops_over
 _MOST_SOURCES = 4
 
 # From these sizes a piece hides the cost of its own launch, and writes whole pages by itself.
-_BYTES_FOR_A_LAUNCH, _BYTES_IN_A_RUN = 2**21, 1024
+_ELEMENTS_FOR_A_LAUNCH, _BYTES_IN_A_RUN = 2**20, 1024
 
 
 class Piece(NamedTuple):
@@ -37,17 +37,34 @@ def launch_cat(
             length = sum([piece.layout.sizes[dim] for piece in sources])
             target = target._replace(origin=target.origin + length * output.strides[dim])
     # Beyond four dims, or with a cast, ATen too makes a launch for each input.
-    batched = len(output.sizes) <= 4 and not element
-    if batched and not request.force and (len(problems) - 1) * _BYTES_FOR_A_LAUNCH > output.span:
-        raise Decline("ATen is as fast for small inputs that would take several launches")
+    if len(output.sizes) <= 4 and not element and not request.force:
+        _check_gain(problems, pieces, dim, output)
     return tuple([launch_copy(problem, request) for problem in problems])
+
+
+def _check_gain(
+    problems: Sequence[Rearrangement], pieces: Sequence[Piece], dim: int, output: Layout
+) -> None:
+    """Against ATen's one launch, which is bound by the number of elements and not their size."""
+    if output.itemsize >= WIDEST_ELEMENT and not all(map(_moves_in_vectors, problems)):
+        raise Decline("ATen is as fast for wide elements that move one at a time")
+    shortest = min([piece.layout.sizes[dim] for piece in pieces]) * output.strides[dim]
+    if len(problems) > 1 and (
+        math.prod(output.sizes) < (len(problems) - 1) * _ELEMENTS_FOR_A_LAUNCH
+        or shortest * output.itemsize < LINE_BYTES
+    ):
+        raise Decline("ATen is as fast for small or thin inputs that would take several launches")
+
+
+def _moves_in_vectors(problem: Rearrangement) -> bool:
+    return Dealer(problem.simplified()).line().shape.tile.load_vector > 1
 
 
 def _groups(pieces: Sequence[Piece], dim: int, output: Layout) -> Iterator[Sequence[Piece]]:
     """Neighbours share a launch if they run fastest along the same dim, or are all small."""
 
     def fastest_dim(piece: Piece) -> int | None:
-        if output.span < _BYTES_FOR_A_LAUNCH:
+        if math.prod(output.sizes) < _ELEMENTS_FOR_A_LAUNCH:
             return None
         steps = [(step, at) for at, step in enumerate(piece.layout.steps) if step]
         return min(steps, default=(0, dim))[1]
@@ -63,10 +80,10 @@ def _are_better_apart(
     """Masked loads are free only when they are as wide as can be."""
     turns = sum([piece.layout.sizes[dim] for piece in group]) / len(group)
     run = turns * output.strides[dim] * output.itemsize
-    each = turns / output.sizes[dim] * math.prod(output.sizes) * output.itemsize
-    if run < _BYTES_IN_A_RUN or each < _BYTES_FOR_A_LAUNCH:
+    each = turns / output.sizes[dim] * math.prod(output.sizes)
+    if run < _BYTES_IN_A_RUN or each < _ELEMENTS_FOR_A_LAUNCH:
         return False
-    return Dealer(joint.simplified()).line().shape.tile.load_vector == 1
+    return not _moves_in_vectors(joint)
 
 
 def _problem(group: Sequence[Piece], dim: int, output: Layout, target: Buffer) -> Rearrangement:

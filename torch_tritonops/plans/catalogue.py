@@ -61,9 +61,9 @@ def narrow_shape(itemsizes: Itemsizes, side: int, is_width: bool) -> Shape:
 
 
 @functools.cache
-def line_shape(itemsizes: Itemsizes, load: int, store: int, loops: int) -> Shape:
-    """One row. A thread loads about 32 bytes, in at most 8 accesses."""
-    accesses = min(2 * VECTOR_BYTES // (load * itemsizes[0]), 8)
+def line_shape(itemsizes: Itemsizes, load: int, store: int, loops: int, small: bool) -> Shape:
+    """One row. A thread loads about 32 bytes. In a small copy it loads once, and ends sooner."""
+    accesses = 1 if small else min(2 * VECTOR_BYTES // (load * itemsizes[0]), 8)
     return Shape(Tile(1, 128 * load * accesses, False, load, store), 4, None, loops)
 
 

@@ -32,12 +32,13 @@ class Dealer:
                 problem.buffers, self._ends, strict=True
             )
         ]
+        self._is_small = turns_of(self._loops) <= _LAUNCH_BOUND_TURNS
         # Of several sources, the largest sets the order.
         self._source = self._ends.index(max(self._ends[1:]), 1)
 
     def best(self) -> Blocking:
         line = self.line()
-        if turns_of(self._loops) <= _LAUNCH_BOUND_TURNS or self._suffices(line):
+        if self._is_small or self._suffices(line):
             return line
         if narrow := self.narrow():
             return narrow
@@ -51,12 +52,12 @@ class Dealer:
         load, store = self._vectors(self._loops, (), False)
         widest = VECTOR_BYTES // max(self._itemsizes)
         if load % widest == 0 and store % widest == 0:
-            shape = line_shape(self._itemsizes, widest, widest, 4)
-        elif len(self._loops) == 1:
-            store = min(store, 4 // self._itemsizes[1] or 1)
-            shape = line_shape(self._itemsizes, 1, store, 1)
+            load, store, loops = widest, widest, 4
+        elif len(self._loops) == 1 and not self._is_small:
+            load, store, loops = 1, min(store, 4 // self._itemsizes[1] or 1), 1
         else:
-            shape = line_shape(self._itemsizes, 1, 1, 4)
+            load, store, loops = 1, 1, 4
+        shape = line_shape(self._itemsizes, load, store, loops, self._is_small)
         return Blocking(*_in_short_lines(self._loops), shape)
 
     def _suffices(self, line: Blocking) -> bool:

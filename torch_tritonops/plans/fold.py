@@ -45,7 +45,7 @@ def _choose_tiling(covers: list[Cover], planes: Dims, block: Block) -> Tiling:
     if 0 < covers[0].tap_stride < covers[0].window_stride:
         # The columns are stored window by window, so a plane's few taps are all that is contiguous.
         if stride < 8 and volume(planes[:1]) >= 16:
-            width = 4 * _outputs_per_thread(block, 8)
+            width = 4 * outputs_per_thread(block, 8)
             return Tiling(positions, width, planes, 32, transposed=True, store_vectors=())
     elif 1 < stride <= covers[0].size:
         return _tile_by_phase(covers, planes, block)
@@ -54,7 +54,7 @@ def _choose_tiling(covers: list[Cover], planes: Dims, block: Block) -> Tiling:
 
 def tile_in_order(dims: Dims, block: Block) -> Tiling:
     """Neighbouring outputs read neighbouring windows. Stores are too few to be worth vectors."""
-    return Tiling(dims, 128 * _outputs_per_thread(block, 8), store_vectors=())
+    return Tiling(dims, 128 * outputs_per_thread(block, 8), store_vectors=())
 
 
 def _tile_by_phase(covers: list[Cover], planes: Dims, block: Block) -> Tiling:
@@ -63,7 +63,7 @@ def _tile_by_phase(covers: list[Cover], planes: Dims, block: Block) -> Tiling:
     The phase is a constant of each column, so the compiler drops the terms that it cannot have.
     """
     phases, periods = zip(*map(Cover.phases_and_periods, covers), strict=True)
-    outputs = max(_outputs_per_thread(block, min(4 * next_power_of_two(phases[0].size), 16)), 2)
+    outputs = max(outputs_per_thread(block, min(4 * next_power_of_two(phases[0].size), 16)), 2)
     width = min(next_power_of_two(phases[0].size), 8 * outputs, 64)
     warps = 8 if width > 4 * outputs else 4
     rows, inner = periods + planes, coalesce(phases[1:])
@@ -82,7 +82,7 @@ def _tile_by_phase(covers: list[Cover], planes: Dims, block: Block) -> Tiling:
     )
 
 
-def _outputs_per_thread(block: Block, most: int) -> int:
+def outputs_per_thread(block: Block, most: int) -> int:
     loads = _LOADS_IN_A_LOOP if block.looped else _LOADS_IN_FLIGHT
     return min(previous_power_of_two(loads // block.loops.length), most)
 

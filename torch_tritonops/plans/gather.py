@@ -4,7 +4,7 @@ from operator import attrgetter
 
 from ..integers import ceil_div
 from ..kernels.indexed import gather, gather_columns
-from ..layout import coalesce, volume
+from ..layout import SECTOR_BYTES, coalesce, volume
 from .arguments import Arguments, integer_bits
 from .indexing import SAME_INDEX, Indexing, loops_of
 from .packing import Packing, Slabs, pack, widened
@@ -13,7 +13,7 @@ from .plan import Launch, Request
 # Narrower stores, a row apart, cost more than the reads that they save.
 _SLABS = Slabs(aligned=256, unaligned=2048)
 
-_SECTOR_BYTES = 32
+
 _L1_BYTES = 2**18
 _ENOUGH_PROGRAMS = 256
 _ROWS_FOR_AN_INDEX = 4
@@ -38,7 +38,7 @@ def _lanes_within_a_row(indexing: Indexing) -> int:
     if (
         len(dims) < 2
         or dims[0].source
-        or step >= _SECTOR_BYTES
+        or step >= SECTOR_BYTES
         or step * indexing.extent > _L1_BYTES
     ):
         return 0

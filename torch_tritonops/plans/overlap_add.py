@@ -1,10 +1,12 @@
 """Plans for the gradient of `Tensor.unfold`: a fold along one dim, which need not be the last."""
 
+from operator import attrgetter
+
 from ..integers import ceil_div
 from ..layout import HALVES, Dim, Dims, Layout, Slide, Window, coalesce, in_halves, volume
 from ..shapes import c_contiguous_stride
 from .cover import Block, Cover, describe_covers, unrolled_block
-from .fold import launch_fold, tile_in_order
+from .fold import launch_fold, outputs_per_thread, tile_in_order
 from .plan import Plan, Request, Summand
 from .tiling import Tiling
 
@@ -35,6 +37,12 @@ def plan_overlap_add(
 
 def _choose_tiling(inner: Dims, cover: Cover, outer: Dims, block: Block, itemsize: int) -> Tiling:
     plane, few_terms = (*inner, cover.whole), cover.pattern.terms <= 2
+    nearest = min(outer, key=attrgetter("source"), default=None)
+    if nearest and nearest.source == 1 and nearest.size >= 16 and cover.tap_stride > 1:
+        # Only neighbouring planes are contiguous.
+        columns = plane + tuple([dim for dim in outer if dim is not nearest])
+        width = 4 * outputs_per_thread(block, 8)
+        return Tiling(columns, width, (nearest,), 32, transposed=True, store_vectors=())
     if few_terms and volume(inner) >= 48 and inner[0].source * itemsize >= 32 > cover.tap_stride:
         # Neighbouring outputs are a sector apart, and only a window's taps are contiguous.
         rows = (cover.whole, *outer)

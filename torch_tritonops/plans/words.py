@@ -7,15 +7,16 @@ from .plan import Launch, Request
 from .rearrangement import Loop, Rearrangement, turns_of
 
 _WORDS = 32  # in a row of a tile: one for each thread of a warp, which trade them by shuffles
-_HEIGHT = 64
-_WARPS = {1: 8, 2: 8}  # by element size
-_LOOPS, _REGISTERS = 4, 64
+_HEIGHT, _LOOPS = 64, 4
+
+# Few words to a thread, and a low occupancy: with more bytes in flight it is slower.
+_WARPS, _REGISTERS = 8, 64
 
 
 def rows_for_words(problem: Rearrangement) -> Loop | None:
     """The loop along which the source is contiguous, if this is a transpose that words suit."""
     (_, itemsize, _, casts, _), (columns, *others) = problem.buffers[0], problem.loops
-    if not problem.is_plain or casts or itemsize not in _WARPS:
+    if not problem.is_plain or casts or itemsize > 2:
         return None
     if any(buffer.origin or buffer.alignment < 4 * itemsize for buffer in problem.buffers):
         return None
@@ -41,7 +42,7 @@ def launch_words(problem: Rearrangement, rows: Loop, request: Request) -> Launch
     bits = integer_bits(
         programs, max(end, problem.end(0)) + 4 * max(*columns.strides, *rows.strides)
     )
-    arguments = Arguments(bits, programs, _WARPS[target.itemsize])
+    arguments = Arguments(bits, programs, _WARPS)
     matrix = rows.size, columns.size, width, columns.strides[1], rows.strides[0], end // 4 - 2
     return arguments.launch(
         transpose_words,

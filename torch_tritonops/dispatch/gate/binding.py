@@ -6,7 +6,7 @@ from typing import Any
 
 from ...locks import fork_safe_lock
 from ...ops import OPS
-from ...ops.cat import MANY, WHOLE_SLICES
+from ...ops.cat import LAID_OUT_ALIKE, MANY
 from ...ops.copies import DENSE
 from ...ops.record import Op, Operand
 from ...plans.plan import Decline
@@ -23,7 +23,7 @@ from .build import load_gate
 _lock = fork_safe_lock()
 
 # Those for which the gate declines by itself, in the order of its `Reason`.
-_REASONS = OVERLAP, RARE, OTHER_DEVICE, DENSE, MANY, WHOLE_SLICES
+_REASONS = OVERLAP, RARE, OTHER_DEVICE, DENSE, MANY, LAID_OUT_ALIKE
 
 
 class Gate:

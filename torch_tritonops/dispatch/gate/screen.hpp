@@ -10,7 +10,7 @@
 
 namespace tritonops {
 
-enum Reason { kOverlap, kRare, kTransfer, kDense, kManyInputs, kWholeSlices, kReasons };
+enum Reason { kOverlap, kRare, kTransfer, kDense, kManyInputs, kLaidOutAlike, kReasons };
 
 // A reason to decline that shows without a key. The op's record has the whole rule.
 std::optional<Reason> screen(auto, const auto&...) { return std::nullopt; }
@@ -40,9 +40,9 @@ std::optional<Reason> screen(Overload, const at::ITensorListRef& tensors, int64_
       return std::nullopt;
     }
     const auto slice = c10::multiply_integers(tensor.sizes().slice((dim + rank) % rank));
-    if ((slice | tensor.storage_offset()) * tensor.itemsize() % kVectorBytes) return std::nullopt;
+    if (slice == 1 && tensor.numel() > 1) return std::nullopt;  // an interleaving
   }
-  return kWholeSlices;
+  return kLaidOutAlike;
 }
 
 // A plan costs as much as some tens of small calls save, and many shapes never come back. So a
