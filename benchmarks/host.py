@@ -98,7 +98,7 @@ def _new_shape(op: str) -> float:
         window = {**WORKLOADS["windows"][pixel % 6], "shape": shape}
         copy = Case("unsqueeze_copy", "", "float32", tuple(shape), (0,), lambda x: x.movedim(1, 3))
         indexed = indexed_case(op, "rows", "float32", [2000, 16], 0, 1 + pixel)
-        cases = *window_cases(window, "float32"), copy, indexed, *image_cases("", "float32", shape)
+        cases = *window_cases(window, "float32"), copy, *image_cases("", "float32", shape), indexed
         case = next(case for case in cases if case.op == op)
         calls.append(case.call())
 
