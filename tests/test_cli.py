@@ -172,6 +172,9 @@ def test_verify_lets_a_graph_be_captured():
     assert_same_bits(result, tensor[None])
 
 
+NEEDS_GATE = "off, because it needs the gate"
+
+
 def test_doctor(run):
     output, _ = run("", "doctor", TORCH_TRITONOPS_EXCLUDE="col2im")
     lines = dict(line.split(maxsplit=1) for line in output.splitlines())
@@ -180,14 +183,15 @@ def test_doctor(run):
     assert ("sm_" if DEVICE == "cuda" else "interpreter") in lines["device"]
     assert lines["gate"] == routes.choose().description
     assert lines.pop("col2im") == "off, by TORCH_TRITONOPS_EXCLUDE"
-    assert {lines[op] for op in OPS if op != "col2im"} == {"ok"}
+    assert lines.pop("copy_") == ("ok" if lines["gate"].startswith("on") else NEEDS_GATE)
+    assert {lines[op] for op in OPS if op in lines} == {"ok"}
 
 
 def test_doctor_without_a_gpu_still_readies_the_gate(run):
     output, _ = run("", "doctor", TRITON_INTERPRET=None, CUDA_VISIBLE_DEVICES="")
     assert "no GPU" in output
     assert routes.choose().description in output
-    assert output.count("not checked") == len(OPS)
+    assert output.count("not checked") + output.count(NEEDS_GATE) == len(OPS)
 
 
 @pytest.mark.usefixtures("_verifying")

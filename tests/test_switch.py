@@ -184,10 +184,10 @@ def test_an_unknown_name_in_the_environment_is_an_error(monkeypatch):
 
 def test_the_report():
     image = random_tensor((1, 2, 4, 4))
-    with tto.enable() as report:
+    with tto.enable(exclude="copy_") as report:
         F.unfold(image, 2)
         assert report["im2col"].accelerated == 1
-        with tto.enable() as inner:
+        with tto.enable(include="im2col") as inner:
             torch.ops.aten.im2col(image, 2, 1, 0, 1, out=image.new_empty(1, 8, 9))
         for tensor, kernel in (image, 5), (image, 6), (image.int(), 2):
             with contextlib.suppress(RuntimeError):
@@ -214,7 +214,7 @@ scatter_add                0         0
 index_add                  0         0
 index_copy                 0         0
 index_put                  0         0
-copy_                      0         1  the call is small, and too rare to repay planning
+copy_                      0         0
 cat                        0         0
 roll                       0         0
 flip                       0         0
