@@ -60,3 +60,11 @@ def test_the_window_count_rounds_down():
 def test_a_window_has_one_to_three_dims(rank):
     with pytest.raises(ValueError, match="1 to 3"):
         Window((Slide(2),) * rank)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "strides", "run"),
+    [((3, 5), (8, 1), 10), ((5, 3), (1, 5), 30), ((4, 1, 2), (2, 9, 1), 16), ((3,), (2,), 2)],
+)
+def test_a_run_ends_at_the_first_gap(sizes, strides, run):
+    assert Layout(sizes, strides, 2).run == run
