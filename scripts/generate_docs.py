@@ -74,7 +74,7 @@ def _draw_efficiencies(path: Path) -> None:
         ]
         axes.ecdf(shares, color=_MARKS[contender][0])
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(title="random copies, cumulatively", xlabel="share of the limit", xlim=(0, 1.2))
+    axes.set(title="random copies", xlabel="share of the limit", xlim=(0, 1.2))
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
     figure.savefig(path, dpi=80)
 

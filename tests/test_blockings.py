@@ -9,6 +9,7 @@ import torch
 from benchmarks.random_copies import random_cases
 from torch_tritonops.plans import blocking, catalogue, copy, dealing
 from torch_tritonops.plans.dealing import Dealer
+from torch_tritonops.plans.rearrangement import Buffer, Loop, Rearrangement
 
 from .support import DEVICE
 from .support.checks import accelerated, check_against_reference
@@ -168,6 +169,16 @@ def test_a_few_interleaved_planes_are_read_by_one_tile(planes, itemsize):
     (launch,) = plan_for("unsqueeze_copy", tensor, 0).launches
     assert planes <= tile_of(launch).height <= 8
     check_against_reference(UNSQUEEZE_COPY, tensor, 0)
+
+
+def test_a_tile_uses_the_sectors_that_it_loads():
+    """Lending part of the source's fastest loop to the columns would leave each tile a sliver."""
+    problem = Rearrangement(
+        "copy",
+        (Loop(85, (1, 200_000)), Loop(200_000, (85, 1))),
+        (Buffer(1, 2, 16), Buffer(0, 2, 16)),
+    )
+    assert Dealer(problem).best().rows[0].strides[1] == 1
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)

@@ -133,9 +133,9 @@ def test_of_dense_casts_only_those_that_aten_vectorises_are_left_to_it():
     assert_same_bits(wide, narrow.float())
 
 
-@pytest.mark.parametrize(("kept", "is_declined"), [(5, True), (8, False), (33, False)])
+@pytest.mark.parametrize(("kept", "is_declined"), [(5, True), (8, False), (43, True), (129, False)])
 def test_a_destination_with_gaps_inside_its_sectors_is_left_to_aten(kept, is_declined):
-    arguments = "copy_", meta((1000, 40))[:, :kept], meta((kept, 1000)).T, False
+    arguments = "copy_", meta((1000, 160))[:, :kept], meta((kept, 1000)).T, False
     assert plan_for(*arguments).launches
     with pytest.raises(Decline, match="gaps") if is_declined else contextlib.nullcontext():
         plan_for(*arguments, request=Request())

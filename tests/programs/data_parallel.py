@@ -1,5 +1,6 @@
 """Trains under torchrun, with no word of the plugin. Usage: data_parallel.py BACKEND ddp|fsdp"""
 
+import atexit
 import os
 import sys
 
@@ -34,6 +35,10 @@ def main(backend, strategy):
         losses.append(loss.item())
     sys.stdout.write(f"rank {rank} losses {losses}\n")
     dist.destroy_process_group()
+    # With or without the plugin, one of gloo's threads now and then aborts the interpreter's end.
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -170,6 +170,7 @@ UNFOLD_BACKWARD = OpInfo(
         "typical": windows((2, 16, 21), 2, 6, 4),
         "same_size": windows((8, 2, 20, 12), 2, 12, 8),
         "patches": windows((2, 32, 48), 1, 16, 16),
+        "overlapping_patches": windows((24, 52), 0, 12, 4),
         "first_dim": windows((11, 3), 0, 3, 1),
         "by_a_negative_dim": windows((3, 10, 2), -2, 4, 3),
         "gaps": windows((2, 17), 1, 2, 5),

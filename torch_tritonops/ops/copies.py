@@ -33,7 +33,7 @@ def _lower_copy(request: Request, target: Operand, source: Operand, _non_blockin
     if is_dense and not request.force and (not casts or cast in _VECTORISED_CASTS):
         raise Decline(DENSE)
     run = target.layout.run
-    if run < min(LINE_BYTES, target.layout.span) and run % SECTOR_BYTES and not request.force:
+    if run < min(4 * LINE_BYTES, target.layout.span) and run % SECTOR_BYTES and not request.force:
         raise Decline("ATen is as fast where the destination has gaps inside its sectors")
     buffers = target.buffer(0, stored), source.buffer(1, loaded)
     problem = Rearrangement("copy", loops_over(sizes, (strides, steps)), buffers)

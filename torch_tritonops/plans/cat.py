@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..layout import LINE_BYTES, WIDEST_ELEMENT, Layout
 from .copy import launch_copy
-from .dealing import Dealer
+from .dealing import LAUNCH_BOUND_TURNS, Dealer
 from .plan import Decline, Launch, Request
 from .rearrangement import Buffer, Rearrangement, loops_over
 
@@ -46,11 +46,13 @@ def _check_gain(
     problems: Sequence[Rearrangement], pieces: Sequence[Piece], dim: int, output: Layout
 ) -> None:
     """Against ATen's one launch, which is bound by the number of elements and not their size."""
-    if output.itemsize >= WIDEST_ELEMENT and not all(map(_moves_in_vectors, problems)):
-        raise Decline("ATen is as fast for wide elements that move one at a time")
+    elements = math.prod(output.sizes)
+    few = LAUNCH_BOUND_TURNS < elements < 2 * len(problems) * _ELEMENTS_FOR_A_LAUNCH
+    if (few or output.itemsize >= WIDEST_ELEMENT) and not all(map(_moves_in_vectors, problems)):
+        raise Decline("ATen is as fast for few or wide elements that move one at a time")
     shortest = min([piece.layout.sizes[dim] for piece in pieces]) * output.strides[dim]
     if len(problems) > 1 and (
-        math.prod(output.sizes) < (len(problems) - 1) * _ELEMENTS_FOR_A_LAUNCH
+        elements < (len(problems) - 1) * _ELEMENTS_FOR_A_LAUNCH
         or shortest * output.itemsize < LINE_BYTES
     ):
         raise Decline("ATen is as fast for small or thin inputs that would take several launches")

@@ -1,7 +1,7 @@
 """A model of a blocking's time, to choose among them without running any.
 
 Its terms are the ways in which a tile wastes the memory system's work. Their weights were fitted to
-the times of every blocking of 300 random copies, none of them the benchmark's.
+the times of every blocking of random copies on an H200, from other seeds than the benchmark's.
 """
 
 import math
@@ -31,7 +31,8 @@ def cost_of(problem: Rearrangement, blocking: Blocking, source: int) -> float:
     row_ends, run_ends = (SECTOR_BYTES / (each * stored) for each in (min(run, width), run))
 
     across, down = _first_turns(columns, width, source), _first_turns(rows, height, source)
-    pieces, _ = _footprint(across + down, loaded, SECTOR_BYTES)
+    pieces, piece_bytes = _footprint(across + down, loaded, SECTOR_BYTES)
+    tile_bytes = height * width * loaded
     together = min(_WARP * load, height) if transposed else _WARP * load
     fast = (rows, together) if transposed else (columns, _WARP * store)
     stretches, length = _footprint(_first_turns(*fast, source), loaded, LINE_BYTES // 2)
@@ -39,7 +40,8 @@ def cost_of(problem: Rearrangement, blocking: Blocking, source: int) -> float:
 
     return (
         0.12 * lines * SECTOR_BYTES / (together * loaded)
-        + 0.23 * pieces * SECTOR_BYTES / (height * width * loaded)
+        + 0.23 * pieces * SECTOR_BYTES / tile_bytes
+        + 0.1 * max(pieces * piece_bytes / tile_bytes, 1)
         + 0.4 * row_ends
         + skewed * (1.2 * row_ends + 1.6 * run_ends)
         + lanes_each * (0.3 / (load * loaded) + 0.125 / (store * stored) + 0.1)

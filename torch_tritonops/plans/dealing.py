@@ -17,7 +17,7 @@ from .rearrangement import Loops, Rearrangement, aligned_run, turns_of
 _LONGEST_LINE = 2**30
 
 # A copy this small takes as long as its launch, whatever its tiles.
-_LAUNCH_BOUND_TURNS = 2**17
+LAUNCH_BOUND_TURNS = 2**17
 
 
 class Dealer:
@@ -32,7 +32,7 @@ class Dealer:
                 problem.buffers, self._ends, strict=True
             )
         ]
-        self._is_small = turns_of(self._loops) <= _LAUNCH_BOUND_TURNS
+        self._is_small = turns_of(self._loops) <= LAUNCH_BOUND_TURNS
         # Of several sources, the largest sets the order.
         self._source = self._ends.index(max(self._ends[1:]), 1)
 
@@ -52,7 +52,7 @@ class Dealer:
         load, store = self._vectors(self._loops, (), False)
         widest = VECTOR_BYTES // max(self._itemsizes)
         if load % widest == 0 and store % widest == 0:
-            load, store, loops = widest, widest, 4
+            load, store, loops = widest, widest, 4 if len(self._loops) > 1 else 1
         elif len(self._loops) == 1 and not self._is_small:
             load, store, loops = 1, min(store, 4 // self._itemsizes[1] or 1), 1
         else:

@@ -36,18 +36,24 @@ def plan_overlap_add(
 
 
 def _choose_tiling(inner: Dims, cover: Cover, outer: Dims, block: Block, itemsize: int) -> Tiling:
-    plane, few_terms = (*inner, cover.whole), cover.pattern.terms <= 2
+    plane = (*inner, cover.whole)
     nearest = min(outer, key=attrgetter("source"), default=None)
     if nearest and nearest.source == 1 and nearest.size >= 16 and cover.tap_stride > 1:
         # Only neighbouring planes are contiguous.
         columns = plane + tuple([dim for dim in outer if dim is not nearest])
         width = 4 * outputs_per_thread(block, 8)
         return Tiling(columns, width, (nearest,), 32, transposed=True, store_vectors=())
-    if few_terms and volume(inner) >= 48 and inner[0].source * itemsize >= 32 > cover.tap_stride:
+    if volume(inner) >= 48 and inner[0].source * itemsize >= 32 > cover.tap_stride:
         # Neighbouring outputs are a sector apart, and only a window's taps are contiguous.
         rows = (cover.whole, *outer)
-        return Tiling(inner, 64, rows, 32, transposed=True, store_vectors=(4,))
-    if few_terms and itemsize == 2 and volume(plane) <= 4096 and volume(outer) >= 256:
+        width = 4 * outputs_per_thread(block, 16)
+        return Tiling(inner, width, rows, 32, transposed=True, store_vectors=(4,))
+    if (
+        cover.pattern.terms <= 2
+        and itemsize == 2
+        and volume(plane) <= 4096
+        and volume(outer) >= 256
+    ):
         # Finding a position's terms takes longer than adding so few, so rows of planes share it.
         for count in (1, 2, 4, 8, 16):
             turns = count * volume(plane)
