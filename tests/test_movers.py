@@ -145,8 +145,8 @@ def test_a_stack_of_differently_laid_out_gradients():
     """As in attention's backward. They are large enough to be copied one by one."""
     q, k, v = (random_tensor((4, 4, 49, 1024)) for _ in range(3))
     k = laid_out(k, (0, 1, 3, 2))
-    assert len(plan_for("cat", [q[None], k[None], v[None]], 0).launches) == 3
-    with accelerated("cat", force=False):
+    assert len(plan_for("cat", [q, k, v], 0).launches) == 3
+    with accelerated("cat"):
         result = torch.stack([q, k, v])
     assert result.equal(torch.stack([q, k, v]))
 
