@@ -5,7 +5,7 @@ import math
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 VECTOR_BYTES = 16
 """The widest load or store. Alignment beyond it changes nothing."""
@@ -98,7 +98,7 @@ class Dim(NamedTuple):
     def split(self, inner: int) -> tuple["Dim", "Dim"]:
         """Two loops that do this one's work. `inner` must divide its size."""
         size, source, target, positions, fixed = self
-        outer = Dim(size // inner, source * inner, target * inner, _scaled(positions, inner))
+        outer = Dim(size // inner, source * inner, target * inner, scaled(positions, inner))
         return self.resized(inner, fixed), outer
 
     def continues(self, inner: "Dim") -> bool:
@@ -106,7 +106,7 @@ class Dim(NamedTuple):
         return (
             self.source == inner.source * inner.size
             and self.target == inner.target * inner.size
-            and self.positions == _scaled(inner.positions, inner.size)
+            and self.positions == scaled(inner.positions, inner.size)
         )
 
 
@@ -114,11 +114,16 @@ Dims = tuple[Dim, ...]
 """Nested loops, the fastest first."""
 
 
-def _scaled(positions: tuple[int, ...], factor: int) -> tuple[int, ...]:
-    return positions and tuple([step * factor for step in positions])
+def scaled(steps: tuple[int, ...], factor: int) -> tuple[int, ...]:
+    return steps and tuple([step * factor for step in steps])
 
 
-def volume(dims: Iterable[Dim]) -> int:
+class _Counted(Protocol):
+    @property
+    def size(self) -> int: ...
+
+
+def volume(dims: Iterable[_Counted]) -> int:
     turns = 1
     for dim in dims:
         turns *= dim.size

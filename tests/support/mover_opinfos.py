@@ -3,19 +3,12 @@
 import torch
 
 from . import references
+from .indexed_opinfos import COMPLEX, FLOAT8, MOVED
 from .samples import OpInfo, Sample, Values
 
 SHAPE = 2, 16, 5, 8
-NEAR_2_63 = 2**63 - 1
 
 FLOATING = torch.float16, torch.bfloat16, torch.float32, torch.float64
-COMPLEX = torch.complex64, torch.complex128
-COMMON = (
-    *FLOATING,
-    *COMPLEX,
-    *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
-)
-FLOAT8 = torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float8_e5m2fnuz
 RARE = torch.float8_e8m0fnu, torch.complex32, torch.uint16, torch.uint32, torch.uint64
 
 
@@ -31,7 +24,7 @@ COPY = OpInfo(
     name="copy_",
     function=copied,
     reference=references.copy,
-    dtypes=(*COMMON, *FLOAT8, *RARE),
+    dtypes=(*MOVED, *FLOAT8, *RARE),
     samples={
         "typical": Sample(SHAPE, (SHAPE,)),
         "new_dims": Sample((5, 8), (SHAPE,)),
@@ -58,7 +51,7 @@ CAT = OpInfo(
     name="cat",
     function=joined,
     reference=references.cat,
-    dtypes=(*COMMON, *FLOAT8),
+    dtypes=(*MOVED, *FLOAT8),
     samples={
         "typical": pieces(1, SHAPE, (2, 3, 5, 8)),
         "first_dim": pieces(0, (3, 7), (1, 7), (2, 7)),
@@ -87,7 +80,7 @@ CAT = OpInfo(
 ROLL = OpInfo(
     name="roll",
     reference=references.roll,
-    dtypes=COMMON,
+    dtypes=MOVED,
     samples={
         "typical": Sample(SHAPE, ((3, -2), (1, 2))),
         "last": Sample((3, 16), ((4,), (-1,))),
@@ -111,7 +104,7 @@ ROLL = OpInfo(
 FLIP = OpInfo(
     name="flip",
     reference=references.flip,
-    dtypes=COMMON,
+    dtypes=MOVED,
     samples={
         "typical": Sample(SHAPE, ((1, 3),)),
         "first": Sample((5, 16), ((0,),)),
@@ -132,7 +125,7 @@ FLIP = OpInfo(
 PAD = OpInfo(
     name="constant_pad_nd",
     reference=references.pad,
-    dtypes=COMMON,
+    dtypes=MOVED,
     samples={
         "typical": Sample(SHAPE, ((1, 2, 0, 3), 1)),
         "whole_vectors": Sample((3, 16), ((4, 8), -0.0)),

@@ -9,6 +9,7 @@ import torch
 from ..layout import VECTOR_BYTES, Layout
 from ..plans.cat import Piece, launch_cat
 from ..plans.plan import Decline, Destination, Plan, Request
+from ..plans.rearrangement import Buffer
 from ..shapes import c_contiguous_stride, ordered_stride, stride_order
 from .dtypes import COMMON, FLOAT8, element_name
 from .record import Op, Operand, wrapped_dim
@@ -43,11 +44,9 @@ def _lower_cat(request: Request, tensors: Sequence[Operand], dim: int) -> Plan:
     if not request.force and not casts and _is_fast_in_aten(layouts, output, dim):
         raise Decline(LAID_OUT_ALIKE)
     pieces = [
-        Piece(
-            tensor.layout, tensor.buffer(slot, element_name(tensor.dtype, dtype) if casts else "")
-        )
-        for slot, tensor in enumerate(tensors)
-        if 0 not in tensor.layout.sizes
+        Piece(layout, Buffer.of(slot, layout, element_name(own, dtype) if casts else ""))
+        for slot, (layout, own, _, _) in enumerate(tensors)
+        if 0 not in layout.sizes
     ]
     element = element_name(dtype, dtype) if casts else ""
     launches = launch_cat(pieces, dim, output, len(tensors), element, request)
@@ -83,10 +82,10 @@ def _is_fast_in_aten(layouts: Sequence[Layout], output: Layout, dim: int) -> boo
         for each in layouts
     ):
         return False
-    if len(layouts) == 1 or len(output.sizes) > 4:  # it copies one by one, if it can by memcpy
-        return len(layouts) == 1 or output.sizes[dim] * output.strides[dim] == math.prod(
-            output.sizes
-        )
+    if len(layouts) == 1:
+        return True
+    if len(output.sizes) > 4:  # it copies one by one, and by memcpy along the slowest dim
+        return output.sizes[dim] * output.strides[dim] == math.prod(output.sizes)
     interleaves = output.strides[dim] == 1 and output.sizes[dim] == len(layouts) in (2, 4)
     in_vectors = all(math.gcd(each.span, each.alignment) == VECTOR_BYTES for each in layouts)
     return not (interleaves and in_vectors and output.itemsize <= 4 and output.span >= 2**22)

@@ -5,7 +5,7 @@ import torch
 from ..layout import LINE_BYTES, SECTOR_BYTES
 from ..plans.copy import launch_copy, plan_copy
 from ..plans.plan import Decline, Plan, Request
-from ..plans.rearrangement import Rearrangement, loops_over
+from ..plans.rearrangement import Buffer, Rearrangement, loops_over
 from ..shapes import broadcastable_to, broadcasted_stride
 from .dtypes import COPIED, element_name
 from .record import Op, Operand, wrapped_dim
@@ -35,7 +35,7 @@ def _lower_copy(request: Request, target: Operand, source: Operand, _non_blockin
     run = target.layout.run
     if run < min(4 * LINE_BYTES, target.layout.span) and run % SECTOR_BYTES and not request.force:
         raise Decline("ATen is as fast where the destination has gaps inside its sectors")
-    buffers = target.buffer(0, stored), source.buffer(1, loaded)
+    buffers = Buffer.of(0, target.layout, stored), Buffer.of(1, source.layout, loaded)
     problem = Rearrangement("copy", loops_over(sizes, (strides, steps)), buffers)
     return Plan(sizes, strides, (launch_copy(problem, request),))
 

@@ -45,13 +45,13 @@ def _lower_roll(
         return Plan(layout.sizes, c_contiguous_stride(layout.sizes), plan.launches)
 
     turns = [0] * len(layout.sizes)
-    output = layout._replace(strides=c_contiguous_stride(layout.sizes))
-    on_cpu = layout
+    on_cpu = tensor.device.type == "cpu"
+    output = layout if on_cpu else layout._replace(strides=c_contiguous_stride(layout.sizes))
     for shift, dim in zip(shifts, dims, strict=True):
         dim = wrapped_dim(dim, len(layout.sizes))
         turns[dim] = (turns[dim] + shift) % (layout.sizes[dim] or 1)
-        if tensor.device.type == "cpu":
-            output = on_cpu = _rolled_on_cpu(on_cpu, dim, shift)
+        if on_cpu:
+            output = _rolled_on_cpu(output, dim, shift)
     cuts = {dim: ((turn, layout.sizes[dim]),) for dim, turn in enumerate(turns) if turn}
     return _plan("roll", request, layout, output, cuts, wraps=bool(cuts))
 
@@ -110,7 +110,7 @@ def _plan(
     loops = loops_over(output.sizes, (output.strides, source.steps), cuts)
     buffers = (
         Buffer(1, source.itemsize, request.output_alignment),
-        Buffer(0, *source[2:], "", origin),
+        Buffer.of(0, source, origin=origin),
     )
     launch = launch_copy(Rearrangement(name, loops, buffers, **options), request)
     return Plan(output.sizes, output.strides, (launch,))

@@ -9,7 +9,6 @@ import torch
 
 from ..layout import VECTOR_BYTES, Layout
 from ..plans.plan import Decline, Plan
-from ..plans.rearrangement import Buffer
 
 
 class Operand(NamedTuple):
@@ -32,9 +31,6 @@ class Operand(NamedTuple):
     ) -> "Operand":
         alignment = math.gcd(misalignment, VECTOR_BYTES)
         return cls(Layout(tuple(sizes), strides, dtype.itemsize, alignment), dtype, device, lazy)
-
-    def buffer(self, slot: int, element: str = "") -> Buffer:
-        return Buffer(slot, self.layout.itemsize, self.layout.alignment, element)
 
 
 def wrapped_dim(dim: int, rank: int) -> int:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 from ..integers import ceil_div
 from ..kernels.addressing import Nest, Tile
 from ..kernels.copy import Array, Cut, Part, copy
-from ..layout import WIDEST_ELEMENT
+from ..layout import WIDEST_ELEMENT, volume
 from ..shapes import tile_sizes
 from .arguments import Arguments, integer_bits
 from .plan import Launch
-from .rearrangement import Loops, Rearrangement, turns_of
+from .rearrangement import Loops, Rearrangement
 from .tiling import INTERPRETER_TILE
 
 
@@ -32,14 +32,14 @@ class Blocking(NamedTuple):
     def for_interpreter(self) -> "Blocking":
         """The same work in as few programs as can be."""
         tile = self.shape.tile
-        height, width = tile_sizes(INTERPRETER_TILE, turns_of(self.rows), turns_of(self.columns))
+        height, width = tile_sizes(INTERPRETER_TILE, volume(self.rows), volume(self.columns))
         tile = tile._replace(height=max(height, min(tile.height, tile.load_vector)), width=width)
         return self._replace(shape=self.shape._replace(tile=tile))
 
 
 def launch_blocks(problem: Rearrangement, blocking: Blocking) -> Launch:
     columns, rows, (tile, warps, registers, multiple) = blocking
-    height, width = turns_of(rows) + tile.height, turns_of(columns) + tile.width
+    height, width = volume(rows) + tile.height, volume(columns) + tile.width
     down = (height - 1) // tile.height, tile.height, 0
     across = (width - 1) // tile.width, 0, tile.width
     ends = list(map(problem.end, range(len(problem.buffers))))
@@ -81,7 +81,7 @@ def launch_blocks(problem: Rearrangement, blocking: Blocking) -> Launch:
 
 def _overrun(problem: Rearrangement, blocking: Blocking) -> int:
     """At least how many times as far the blocking reaches as its arrays, by an inexact split."""
-    return ceil_div(turns_of(blocking.rows + blocking.columns), turns_of(problem.loops))
+    return ceil_div(volume(blocking.rows + blocking.columns), volume(problem.loops))
 
 
 def _part(arguments: Arguments, loops: Loops, array: int, origin: int) -> Part:

@@ -27,7 +27,7 @@ def launch_cat(
     pieces: Sequence[Piece], dim: int, output: Layout, slot: int, element: str, request: Request
 ) -> tuple[Launch, ...]:
     """No piece is empty. `slot` and `element` are the output's."""
-    target = Buffer(slot, output.itemsize, output.alignment, element)
+    target = Buffer.of(slot, output, element)
     problems: list[Rearrangement] = []
     for group in _groups(pieces, dim, output):
         joint = _problem(group, dim, output, target)

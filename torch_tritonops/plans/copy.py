@@ -22,7 +22,7 @@ def plan_copy(layout: Layout, request: Request, target: int = 1) -> Plan:
     if not request.force and _loses_to_memcpy(layout, request.output_alignment):
         raise Decline("ATen is faster for a large dense copy that is not in whole 4-byte words")
     loops = loops_over(sizes, (strides, layout.strides))
-    buffers = Buffer(target, layout.itemsize, request.output_alignment), Buffer(0, *layout[2:])
+    buffers = Buffer(target, layout.itemsize, request.output_alignment), Buffer.of(0, layout)
     return Plan(sizes, strides, (launch_copy(Rearrangement("copy", loops, buffers), request),))
 
 

@@ -7,9 +7,9 @@ the times of every blocking of random copies on an H200, from other seeds than t
 import math
 
 from ..integers import ceil_div
-from ..layout import LINE_BYTES, SECTOR_BYTES
+from ..layout import LINE_BYTES, SECTOR_BYTES, volume
 from .blocking import Blocking
-from .rearrangement import Loops, Rearrangement, aligned_run, turns_of
+from .rearrangement import Loops, Rearrangement, aligned_run
 
 _WARP = 32
 
@@ -18,8 +18,8 @@ def cost_of(problem: Rearrangement, blocking: Blocking, source: int) -> float:
     """`source` is the array whose loads count."""
     columns, rows, ((height, width, transposed, load, store), *_) = blocking
     stored, loaded = problem.buffers[0].itemsize, problem.buffers[source].itemsize
-    lanes = ceil_div(turns_of(columns), width) * width * ceil_div(turns_of(rows), height) * height
-    lanes_each = lanes / turns_of(problem.loops)
+    lanes = ceil_div(volume(columns), width) * width * ceil_div(volume(rows), height) * height
+    lanes_each = lanes / volume(problem.loops)
 
     contiguous, run = 0, 1
     while contiguous < len(columns) and columns[contiguous].strides[0] == run:

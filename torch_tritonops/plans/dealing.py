@@ -8,11 +8,12 @@ import math
 from collections.abc import Iterator
 
 from ..integers import ceil_div
-from ..layout import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, WIDEST_ELEMENT
+from ..layout import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, WIDEST_ELEMENT, volume
 from .blocking import Blocking, Shape
 from .catalogue import line_shape, lowered, narrow_shape, tile_shapes
 from .cost import cost_of
-from .rearrangement import Loops, Rearrangement, aligned_run, turns_of
+from .rearrangement import Loops, Rearrangement, aligned_run
+from .tiling import mostly_fills
 
 _LONGEST_LINE = 2**30
 
@@ -32,7 +33,7 @@ class Dealer:
                 problem.buffers, self._ends, strict=True
             )
         ]
-        self._is_small = turns_of(self._loops) <= LAUNCH_BOUND_TURNS
+        self._is_small = volume(self._loops) <= LAUNCH_BOUND_TURNS
         # Of several sources, the largest sets the order.
         self._source = self._ends.index(max(self._ends[1:]), 1)
 
@@ -84,7 +85,7 @@ class Dealer:
             load, store = self._vector(1, rows + columns), self._vector(0, columns, rows)
         else:
             return None
-        shape = narrow_shape(self._itemsizes, turns_of(columns if is_width else rows), is_width)
+        shape = narrow_shape(self._itemsizes, volume(columns if is_width else rows), is_width)
         return Blocking(columns, rows, shape) if _allows(shape, load, store) else None
 
     def tiled(self) -> Iterator[Blocking]:
@@ -116,7 +117,7 @@ class Dealer:
         if not inner or slowest.cuts or min(slowest.strides) < 0:
             return
         height, width, *_ = tile_shapes(self._itemsizes, False)[0].tile
-        sector, turns = SECTOR_BYTES // self._itemsizes[1], turns_of(tuple(inner))
+        sector, turns = SECTOR_BYTES // self._itemsizes[1], volume(inner)
         multiple = sector // math.gcd(turns, sector)
         # Short shares keep a tile's rows near one another, and an odd multiple keeps them off the
         # same sets of L1. Where too few fit, one tile's rows span the whole loop.
@@ -125,7 +126,7 @@ class Dealer:
             shares.append(ceil_div(slowest.size, height * multiple) * multiple)
             multiple //= 2
         for share in shares:
-            if slowest.size >= 0.88 * share * height * ceil_div(slowest.size, share * height):
+            if mostly_fills(slowest.size, share * height):
                 first, rest = slowest.split(share)
                 yield from self._fitted((*inner, first), (rest,), False)
                 return
@@ -135,11 +136,11 @@ class Dealer:
         vectors = self._vectors(columns, rows, transposed)
         for shape in tile_shapes(self._itemsizes, transposed):
             if not transposed:
-                shape = lowered(shape, turns_of(rows))
-            if not _allows(shape, *vectors) or 2 * turns_of(rows) < shape.tile.height + transposed:
+                shape = lowered(shape, volume(rows))
+            if not _allows(shape, *vectors) or 2 * volume(rows) < shape.tile.height + transposed:
                 continue
             wider, lower = self._filling(columns, rows, shape)
-            if 2 * turns_of(wider) > shape.tile.width and (
+            if 2 * volume(wider) > shape.tile.width and (
                 wider is columns or _allows(shape, *self._vectors(wider, lower, transposed))
             ):
                 yield Blocking(wider, lower, shape)
@@ -147,17 +148,17 @@ class Dealer:
 
     def _filling(self, columns: Loops, rows: Loops, shape: Shape) -> tuple[Loops, Loops]:
         """Where the last tile across would be half empty, the rows give turns to the columns."""
-        (height, width, *_), turns = shape.tile, turns_of(columns)
-        if turns >= 0.88 * ceil_div(turns, width) * width or turns_of(rows) < 8 * height:
+        (height, width, *_), turns = shape.tile, volume(columns)
+        if mostly_fills(turns, width) or volume(rows) < 8 * height:
             return columns, rows
-        if turns_of(rows[:-1]) >= 4 * height:
+        if volume(rows[:-1]) >= 4 * height:
             return columns + rows[-1:], rows[:-1]
         # Only the target's slowest loop may be split inexactly: its spare turns pass the end.
         donor = max(rows, key=lambda loop: loop.strides[0])
         reach = self._ends[0] - self._problem.buffers[0].origin
         if donor.cuts or min(donor.strides) < 0 or donor.size * donor.strides[0] < reach:
             return columns, rows
-        parts = min(ceil_div(16 * width, turns), turns_of(rows) // (4 * height))
+        parts = min(ceil_div(16 * width, turns), volume(rows) // (4 * height))
         inner, outer = donor.split(ceil_div(donor.size, 16 * parts) * 16)
         if outer.size == 1 or donor.size < 0.9 * inner.size * outer.size:
             return columns, rows

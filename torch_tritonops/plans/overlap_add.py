@@ -2,13 +2,12 @@
 
 from operator import attrgetter
 
-from ..integers import ceil_div
 from ..layout import HALVES, Dim, Dims, Layout, Slide, Window, coalesce, in_halves, volume
 from ..shapes import c_contiguous_stride
 from .cover import Block, Cover, describe_covers, unrolled_block
 from .fold import launch_fold, outputs_per_thread, tile_in_order
 from .plan import Plan, Request, Summand
-from .tiling import Tiling
+from .tiling import Tiling, mostly_fills
 
 
 def plan_overlap_add(
@@ -56,8 +55,7 @@ def _choose_tiling(inner: Dims, cover: Cover, outer: Dims, block: Block, itemsiz
     ):
         # Finding a position's terms takes longer than adding so few, so rows of planes share it.
         for count in (1, 2, 4, 8, 16):
-            turns = count * volume(plane)
-            if outer[0].size % count == 0 and turns >= 0.88 * 256 * ceil_div(turns, 256):
+            if outer[0].size % count == 0 and mostly_fills(count * volume(plane), 256):
                 group, groups = outer[0].split(count)
                 columns = plane + coalesce([group])
                 return Tiling(columns, 256, (groups, *outer[1:]), 8, store_vectors=(2,))

@@ -5,7 +5,8 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from ..layout import WIDEST_ELEMENT
+from ..integers import ceil_div
+from ..layout import WIDEST_ELEMENT, Layout, scaled
 
 Cuts = tuple[tuple[int, int], ...]
 """For each source, the first turn of a loop that it has, and how many."""
@@ -20,8 +21,8 @@ class Loop(NamedTuple):
 
     def split(self, inner: int) -> tuple["Loop", "Loop"]:
         """Unless `inner` divides the size, the two run past the end of this loop."""
-        outer = tuple([stride * inner for stride in self.strides])
-        return Loop(inner, self.strides), Loop(-(-self.size // inner), outer)
+        outer = Loop(ceil_div(self.size, inner), scaled(self.strides, inner))
+        return Loop(inner, self.strides), outer
 
 
 Loops = tuple[Loop, ...]
@@ -34,6 +35,10 @@ class Buffer(NamedTuple):
     alignment: int
     element: str = ""  # Triton's name for it, in a copy that casts
     origin: int = 0
+
+    @classmethod
+    def of(cls, slot: int, layout: Layout, element: str = "", origin: int = 0) -> "Buffer":
+        return cls(slot, layout.itemsize, layout.alignment, element, origin)
 
 
 class Rearrangement(NamedTuple):
@@ -62,7 +67,7 @@ class Rearrangement(NamedTuple):
         """The same copy in the fewest loops, and the widest elements that a kernel can move."""
         loops, target = _merged(self.loops), self.buffers[0]
         if target.itemsize > WIDEST_ELEMENT:
-            doubled = (Loop(n, _scaled(strides, 2), cuts) for n, strides, cuts in loops)
+            doubled = (Loop(n, scaled(strides, 2), cuts) for n, strides, cuts in loops)
             loops = _merged([Loop(2, (1,) * len(self.buffers)), *doubled])
             return self._with(loops, target.itemsize // 2, self.fill)
         factor = self._moving_together(loops)
@@ -103,13 +108,6 @@ def loops_over(
     )
 
 
-def turns_of(loops: Loops) -> int:
-    turns = 1
-    for loop in loops:
-        turns *= loop.size
-    return turns
-
-
 def aligned_run(fast: Loops, slow: Loops, array: int) -> int:
     """The largest n such that `fast` reaches an array's elements n at a time, side by side.
 
@@ -122,7 +120,7 @@ def aligned_run(fast: Loops, slow: Loops, array: int) -> int:
             multiples.append(strides[array])
             continue
         if cuts and array:
-            multiples += _scaled((size, *cuts[array - 1]), run)
+            multiples += scaled((size, *cuts[array - 1]), run)
         run *= size
     return math.gcd(run, *multiples, *[loop.strides[array] for loop in slow])
 
@@ -134,13 +132,9 @@ def _merged(loops: Sequence[Loop]) -> Loops:
             continue
         if merged and not merged[-1].cuts:
             turns, strides, _ = merged[-1]
-            if loop.strides == _scaled(strides, turns):
+            if loop.strides == scaled(strides, turns):
                 cuts = tuple([(start * turns, length * turns) for start, length in loop.cuts])
                 merged[-1] = Loop(turns * loop.size, strides, cuts)
                 continue
         merged.append(loop)
     return tuple(merged)
-
-
-def _scaled(values: tuple[int, ...], factor: int) -> tuple[int, ...]:
-    return tuple([value * factor for value in values])

@@ -87,6 +87,11 @@ class Tiling(NamedTuple):
         return math.gcd(side, per_thread, run, *map(stride, others))
 
 
+def mostly_fills(turns: int, side: int) -> bool:
+    """Whether tiles of this side cover so many turns with few lanes to spare."""
+    return turns >= 0.88 * ceil_div(turns, side) * side
+
+
 def _tiles(dims: Dims, side: int) -> Dim:
     turns, fixed = 1, True
     for dim in dims:

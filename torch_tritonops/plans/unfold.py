@@ -60,7 +60,7 @@ def _launch(image: Layout, window: Window, counts: tuple[int, ...], request: Req
     if not source.bounds and (not loops.taps or one_large_window):
         # With one tap or one window nothing is read twice: this is a plain strided copy.
         plain = tuple([Loop(dim.size, (dim.target, dim.source)) for dim in dims])
-        buffers = Buffer(1, image.itemsize, request.output_alignment), Buffer(0, *image[2:])
+        buffers = Buffer(1, image.itemsize, request.output_alignment), Buffer.of(0, image)
         return launch_copy(Rearrangement("copy", plain, buffers), request)
     if source.itemsize > WIDEST_ELEMENT:
         dims, source = halve_elements(dims, source)

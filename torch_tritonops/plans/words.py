@@ -2,9 +2,10 @@
 
 from ..integers import ceil_div
 from ..kernels.words import Matrix, transpose_words
+from ..layout import volume
 from .arguments import Arguments, integer_bits
 from .plan import Launch, Request
-from .rearrangement import Loop, Rearrangement, turns_of
+from .rearrangement import Loop, Rearrangement
 
 _WORDS = 32  # in a row of a tile: one for each thread of a warp, which trade them by shuffles
 _HEIGHT, _LOOPS = 64, 4
@@ -38,7 +39,7 @@ def launch_words(problem: Rearrangement, rows: Loop, request: Request) -> Launch
         (ceil_div(rows.size, height), height, 0, 0, 0),
         *[(size, 0, 0, strides[1], strides[0]) for size, strides, _ in others],
     ]
-    programs, end = grid[0][0] * grid[1][0] * turns_of(tuple(others)), problem.end(1)
+    programs, end = grid[0][0] * grid[1][0] * volume(others), problem.end(1)
     bits = integer_bits(
         programs, max(end, problem.end(0)) + 4 * max(*columns.strides, *rows.strides)
     )
