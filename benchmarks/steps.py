@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .cases import WORKLOADS
 
@@ -69,7 +70,13 @@ def _llama(decodes: bool) -> Step:
         return lambda: run(prompts)
     # The cache grows by a token with each step, so its shapes never repeat.
     cache, tokens = run(prompts).past_key_values, prompts[:, :1].contiguous()
-    return lambda: run(tokens, past_key_values=cache).logits.argmax(-1)
+
+    def step() -> object:
+        # cuDNN's attention plans each new length for tens of milliseconds, which would hide us.
+        with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]):
+            return run(tokens, past_key_values=cache).logits.argmax(-1)
+
+    return step
 
 
 _BY_SOURCE = {"timm": _timm, "torchvision": _optical_flow}
