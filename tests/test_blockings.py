@@ -171,14 +171,29 @@ def test_a_few_interleaved_planes_are_read_by_one_tile(planes, itemsize):
     check_against_reference(UNSQUEEZE_COPY, tensor, 0)
 
 
-def test_a_tile_uses_the_sectors_that_it_loads():
-    """Lending part of the source's fastest loop to the columns would leave each tile a sliver."""
+def test_a_tile_of_short_odd_rows_writes_one_block_of_the_target():
+    """Lending turns of the source's fastest loop to the columns would split sectors."""
     problem = Rearrangement(
         "copy",
         (Loop(85, (1, 200_000)), Loop(200_000, (85, 1))),
         (Buffer(1, 2, 16), Buffer(0, 2, 16)),
     )
-    assert Dealer(problem).best().rows[0].strides[1] == 1
+    assert Dealer(problem).best()[:2] == (problem.loops[:1], problem.loops[1:])
+
+
+@pytest.mark.parametrize(
+    ("tensor", "reads_once"),
+    [
+        (meta((9999, 8, 64)).transpose(0, 1), True),
+        (meta((9999, 1, 64)).expand(-1, 8, -1), False),
+        (meta((9999, 128, 4))[:, ::2], False),
+        (meta((1024, 512)).T, False),
+    ],
+    ids=["long rows", "broadcast", "short rows", "transposed"],
+)
+def test_only_what_is_read_once_is_evicted_early(tensor, reads_once):
+    (launch,) = plan_for("unsqueeze_copy", tensor, 0).launches
+    assert launch.variant.parameters[-2] is reads_once
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)

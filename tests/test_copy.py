@@ -133,6 +133,15 @@ def test_of_dense_casts_only_those_that_aten_vectorises_are_left_to_it():
     assert_same_bits(wide, narrow.float())
 
 
+@pytest.mark.parametrize(
+    ("length", "is_declined"), [(2**22, True), (2**23, False), (2**23 + 1, True)]
+)
+def test_a_vectorised_cast_is_taken_once_it_outgrows_l2(length, is_declined):
+    arguments = "copy_", meta((length,), torch.bfloat16), meta((length,)), False
+    with pytest.raises(Decline, match=DENSE) if is_declined else contextlib.nullcontext():
+        assert plan_for(*arguments, request=Request()).launches
+
+
 @pytest.mark.parametrize(("kept", "is_declined"), [(5, True), (8, False), (43, True), (129, False)])
 def test_a_destination_with_gaps_inside_its_sectors_is_left_to_aten(kept, is_declined):
     arguments = "copy_", meta((1000, 160))[:, :kept], meta((kept, 1000)).T, False

@@ -108,12 +108,14 @@ def copy(
     rows: Nest,
     columns: Nest,
     tile: Tile,
+    READ_ONCE: tl.constexpr,
     NAME: tl.constexpr,
 ) -> None:
     """Write one tile from the sources, and from `fill` where none of them has an element."""
     DTYPE: tl.constexpr = target.pointer.dtype.element_ty
     WHOLE: tl.constexpr = len(sources) == 1 and len(fill) == 0
-    top, left = offsets_at(tl.program_id(0), grid)
+    # Last tile first. The op before left the source's end in L2, and the next wants the start.
+    top, left = offsets_at(tl.num_programs(0) - 1 - tl.program_id(0), grid)
     corner = integer(top, rows.index_bits), integer(left, columns.index_bits)
 
     values = _filled(fill, tile, DTYPE) if len(fill) else tl.full((), 0, DTYPE)
@@ -125,7 +127,8 @@ def copy(
             exists = tl.full(offsets.shape, True, tl.int1)
         else:
             exists = within(offsets, sources[at].end)
-        loaded = converted(load_tile(sources[at].pointer + offsets, exists, None, tile), DTYPE)
+        loaded = load_tile(sources[at].pointer + offsets, exists, None, tile, READ_ONCE)
+        loaded = converted(loaded, DTYPE)
         values = loaded if at == 0 and len(fill) == 0 else tl.where(exists, loaded, values)
 
     offsets = _offsets(corner, (rows, columns), 0, target, tile)

@@ -1,8 +1,10 @@
 """Ops that are one strided copy."""
 
+import math
+
 import torch
 
-from ..layout import LINE_BYTES, SECTOR_BYTES
+from ..layout import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES
 from ..plans.copy import launch_copy, plan_copy
 from ..plans.plan import Decline, Plan, Request
 from ..plans.rearrangement import Buffer, Rearrangement, loops_over
@@ -14,15 +16,16 @@ DENSE = "ATen is as fast for a dense copy"
 
 # ATen's other casts look up both dtypes for each element, and reach half the limit even when dense.
 _VECTORISED_CASTS = (torch.float32, torch.float16), (torch.float32, torch.bfloat16)
+# Even those gain from our order of tiles, once both tensors no longer fit in L2.
+_CACHED_BYTES = 40 * 2**20
 
 
 def _lower_copy(request: Request, target: Operand, source: Operand, _non_blocking: bool) -> Plan:
     sizes, strides, *_ = target.layout
     if not broadcastable_to(source.layout.sizes, sizes):
         raise Decline("the source does not broadcast to the destination")
-    cast = source.dtype, target.dtype
-    casts = source.dtype != target.dtype
-    stored, loaded = [element_name(each, target.dtype) if casts else "" for each in cast[::-1]]
+    dtypes, casts = (target.dtype, source.dtype), target.dtype != source.dtype
+    stored, loaded = [element_name(each, target.dtype) if casts else "" for each in dtypes]
     if not target.layout.is_injective:
         raise Decline("the destination may overlap itself")
     if 0 in sizes:
@@ -30,7 +33,7 @@ def _lower_copy(request: Request, target: Operand, source: Operand, _non_blockin
     steps = broadcasted_stride(source.layout.sizes, source.layout.strides, sizes)
     is_dense = source.layout._replace(sizes=sizes, strides=steps).steps == target.layout.steps
     is_dense = is_dense and target.layout.is_dense
-    if is_dense and not request.force and (not casts or cast in _VECTORISED_CASTS):
+    if is_dense and not request.force and _is_fast_when_dense(target, source):
         raise Decline(DENSE)
     run = target.layout.run
     if run < min(4 * LINE_BYTES, target.layout.span) and run % SECTOR_BYTES and not request.force:
@@ -38,6 +41,14 @@ def _lower_copy(request: Request, target: Operand, source: Operand, _non_blockin
     buffers = Buffer.of(0, target.layout, stored), Buffer.of(1, source.layout, loaded)
     problem = Rearrangement("copy", loops_over(sizes, (strides, steps)), buffers)
     return Plan(sizes, strides, (launch_copy(problem, request),))
+
+
+def _is_fast_when_dense(target: Operand, source: Operand) -> bool:
+    if (source.dtype, target.dtype) not in _VECTORISED_CASTS:
+        return source.dtype == target.dtype
+    stored, loaded = target.layout, source.layout
+    in_vectors = math.gcd(loaded.span, loaded.alignment, 2 * stored.alignment) == VECTOR_BYTES
+    return not in_vectors or loaded.span + stored.span <= _CACHED_BYTES
 
 
 def _lower_unsqueeze_copy(request: Request, tensor: Operand, dim: int) -> Plan:

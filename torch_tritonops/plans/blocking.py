@@ -5,12 +5,15 @@ from typing import NamedTuple
 from ..integers import ceil_div
 from ..kernels.addressing import Nest, Tile
 from ..kernels.copy import Array, Cut, Part, copy
-from ..layout import WIDEST_ELEMENT, volume
+from ..layout import LINE_BYTES, WIDEST_ELEMENT, volume
 from ..shapes import tile_sizes
 from .arguments import Arguments, integer_bits
 from .plan import Launch
 from .rearrangement import Loops, Rearrangement
 from .tiling import INTERPRETER_TILE
+
+# Fewer bytes crowd nothing out of L2, and do not deserve another variant.
+_WORTH_EVICTING = 2**22
 
 
 class Shape(NamedTuple):
@@ -75,8 +78,19 @@ def launch_blocks(problem: Rearrangement, blocking: Blocking) -> Launch:
         _nest(arguments, rows, len(arrays), loops if rows else 1),
         _nest(arguments, columns, len(arrays), loops),
         tile,
+        _reads_once(problem, blocking),
         problem.name,
     )
+
+
+def _reads_once(problem: Rearrangement, blocking: Blocking) -> bool:
+    """Whether no other load needs a load's cache lines, which may then make room for the result."""
+    tile, loops = blocking.shape.tile, problem.loops
+    if not problem.is_plain or tile.height > 1 or tile.load_vector == 1:
+        return False
+    itemsize = problem.buffers[1].itemsize
+    is_long = loops[0].size * itemsize >= LINE_BYTES and volume(loops) * itemsize >= _WORTH_EVICTING
+    return is_long and all(loop.strides[1] for loop in loops)
 
 
 def _overrun(problem: Rearrangement, blocking: Blocking) -> int:

@@ -29,6 +29,8 @@ def cost_of(problem: Rearrangement, blocking: Blocking, source: int) -> float:
         starts.append(aligned_run(columns, (), 0))
     skewed = 1 - math.gcd(stored * math.gcd(*starts), SECTOR_BYTES) / SECTOR_BYTES
     row_ends, run_ends = (SECTOR_BYTES / (each * stored) for each in (min(run, width), run))
+    if transposed and shares_sectors(columns, rows, stored):
+        skewed *= 0.25
 
     across, down = _first_turns(columns, width, source), _first_turns(rows, height, source)
     pieces, piece_bytes = _footprint(across + down, loaded, SECTOR_BYTES)
@@ -48,6 +50,12 @@ def cost_of(problem: Rearrangement, blocking: Blocking, source: int) -> float:
         + 0.03 * transposed
         + 0.05 * bool(rows)
     )
+
+
+def shares_sectors(columns: Loops, rows: Loops, itemsize: int) -> bool:
+    """Whether each row ends inside a sector of the target, which the tile's next row completes."""
+    turns = volume(columns)
+    return bool(rows) and rows[0].strides[0] == turns and turns * itemsize % SECTOR_BYTES != 0
 
 
 def _first_turns(loops: Loops, count: int, array: int) -> list[tuple[int, int]]:

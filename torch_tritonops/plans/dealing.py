@@ -11,7 +11,7 @@ from ..integers import ceil_div
 from ..layout import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, WIDEST_ELEMENT, volume
 from .blocking import Blocking, Shape
 from .catalogue import line_shape, lowered, narrow_shape, tile_shapes
-from .cost import cost_of
+from .cost import cost_of, shares_sectors
 from .rearrangement import Loops, Rearrangement, aligned_run
 from .tiling import mostly_fills
 
@@ -148,8 +148,10 @@ class Dealer:
 
     def _filling(self, columns: Loops, rows: Loops, shape: Shape) -> tuple[Loops, Loops]:
         """Where the last tile across would be half empty, the rows give turns to the columns."""
-        (height, width, *_), turns = shape.tile, volume(columns)
+        (height, width, transposed, *_), turns = shape.tile, volume(columns)
         if mostly_fills(turns, width) or volume(rows) < 8 * height:
+            return columns, rows
+        if transposed and 2 * turns > width and shares_sectors(columns, rows, self._itemsizes[1]):
             return columns, rows
         if volume(rows[:-1]) >= 4 * height:
             return columns + rows[-1:], rows[:-1]
