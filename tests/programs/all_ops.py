@@ -16,6 +16,7 @@ import torch_tritonops as tto
 from tests.support import DEVICE
 
 SAMPLES = 3
+RERUNS = 100  # ATen's own atomics often land in the same order twice
 
 
 def outcome(entry, number):
@@ -63,17 +64,22 @@ def difference(results, expected, has_values, tolerance):
 def compare(entry, number):
     """What differs, if anything. A sum may differ by rounding, if its order is not fixed."""
     with tto.disable():
-        expected, again = outcome(entry, number), outcome(entry, number)
+        expected = outcome(entry, number)
     if expected is None:
         return None, 0
     with tto.enable(force=True) as report:
         results = outcome(entry, number)
     with tto.disable():
         has_values = "empty" not in entry.name and not entry.name.startswith("resize")
+        found = difference(results, expected, has_values, 0)
         sums = "scatter_add", "index_add", "index_put", "col2im"
-        reordered = any(report[op].accelerated for op in sums)
-        inexact = reordered or difference(again, expected, has_values, 0)
-        return difference(results, expected, has_values, 1e-4 if inexact else 0), 1
+        reruns = (outcome(entry, number) for _ in range(RERUNS))
+        if found and (
+            any(report[op].accelerated for op in sums)
+            or any(difference(again, expected, has_values, 0) for again in reruns)
+        ):
+            found = difference(results, expected, has_values, 1e-4)
+        return found, 1
 
 
 if __name__ == "__main__":
