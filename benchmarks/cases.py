@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from torch_tritonops.layout import Window
+from torch_tritonops.window import Window
 
 from .case import Case
 from .indexed import indexed_cases

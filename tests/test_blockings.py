@@ -193,7 +193,7 @@ def test_a_tile_of_short_odd_rows_writes_one_block_of_the_target():
 )
 def test_only_what_is_read_once_is_evicted_early(tensor, reads_once):
     (launch,) = plan_for("unsqueeze_copy", tensor, 0).launches
-    assert launch.variant.parameters[-2] is reads_once
+    assert tile_of(launch).read_once is reads_once
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)

@@ -7,7 +7,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torch_tritonops.layout import Dim, Layout, Slide, Window, coalesce
+from torch_tritonops.layout import Dim, Layout, coalesce
+from torch_tritonops.window import Slide, Window
 
 SHAPES = st.lists(st.integers(0, 4), max_size=5).map(tuple)
 

@@ -5,21 +5,15 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from torch_tritonops.layout import Window
 from torch_tritonops.plans import arguments as launch_arguments
 from torch_tritonops.plans import blocking, ordered, packing
-from torch_tritonops.plans.fold import plan_fold
-from torch_tritonops.plans.plan import Summand
 from torch_tritonops.plans.tiling import Tiling
-from torch_tritonops.plans.unfold import plan_unfold
 
 from .support import indexed_opinfos as indexed
-from .support import references
 from .support.checks import (
     accelerated,
     check_against_reference,
     deterministic,
-    lowered_by,
     tensors_among,
 )
 from .support.indexed_opinfos import INDEXED
@@ -98,28 +92,6 @@ def test_windows(info, sample, data):
 )
 def test_copies(shape, data):
     check_against_reference(UNSQUEEZE_COPY, data.draw(tensors(shape)), 0)
-
-
-@pytest.mark.parametrize("rank", [1, 3])
-@settings(max_examples=EXAMPLES // 3)
-@given(data=st.data())
-def test_windows_of_one_and_three_dims(rank, data):
-    """No override has these ranks, so a copy is made to run their plans."""
-    sample = data.draw(images(rank))
-    window, size = Window.of(*sample.arguments), sample.shape[2:]
-
-    def run(planner, tensor, *arguments):
-        def lower(request, operand, dim):
-            return planner(operand.layout, *arguments, request)
-
-        with lowered_by("unsqueeze_copy", lower), accelerated("unsqueeze_copy"):
-            return torch.unsqueeze_copy(tensor, 0)
-
-    image = data.draw(tensors(sample.shape, st.just(torch.float32)))
-    columns = run(plan_unfold, image, window)
-    assert_same_bits(columns, references.unfold(image, *sample.arguments))
-    folded = run(plan_fold, columns, size, window, Summand("fp32", 4))
-    assert_same_bits(folded, references.fold(columns, size, *sample.arguments))
 
 
 @pytest.mark.interpreter

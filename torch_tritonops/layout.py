@@ -1,10 +1,8 @@
-"""Where elements lie in memory, and which of them a sliding window sees."""
+"""Where elements lie in memory, and the loops that visit them."""
 
-import functools
 import math
 import operator
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
 VECTOR_BYTES = 16
@@ -149,54 +147,3 @@ def in_halves(dims: Iterable[Dim]) -> Dims:
 
 
 HALVES = Dim(2, 1, 1, fixed=True)
-
-
-class Slide(NamedTuple):
-    """How a window slides along one spatial dim."""
-
-    kernel: int
-    dilation: int = 1
-    padding: int = 0
-    stride: int = 1
-
-    @property
-    def is_valid(self) -> bool:
-        return min(self.kernel, self.dilation, self.stride) > 0 and self.padding >= 0
-
-    def is_trivial(self, size: int) -> bool:
-        """The dim exists only to give a signal the rank of an image."""
-        return size == 1 and self.kernel == 1 and self.padding == 0
-
-    def windows(self, size: int) -> int:
-        """How many fit `size` positions and their padding: zero or less when none does."""
-        kernel, dilation, padding, stride = self
-        return (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
-
-
-@dataclass(frozen=True)
-class Window:
-    """A sliding window over one to three spatial dims, outermost first as in a tensor's shape."""
-
-    slides: tuple[Slide, ...]
-
-    def __post_init__(self) -> None:
-        if not 1 <= len(self.slides) <= 3:
-            raise ValueError(f"a window has 1 to 3 spatial dims, got {len(self.slides)}")
-
-    @classmethod
-    def of(
-        cls,
-        kernel: Sequence[int],
-        dilation: Sequence[int],
-        padding: Sequence[int],
-        stride: Sequence[int],
-    ) -> "Window":
-        per_dim = zip(kernel, dilation, padding, stride, strict=True)
-        return cls(tuple(Slide(*values) for values in per_dim))
-
-    @functools.cached_property
-    def taps(self) -> int:
-        return math.prod(slide.kernel for slide in self.slides)
-
-    def counts(self, sizes: Sequence[int]) -> tuple[int, ...]:
-        return tuple(map(Slide.windows, self.slides, sizes))

@@ -12,13 +12,7 @@ from .addressing import Tile
 
 
 @triton.jit
-def load_tile(
-    pointers: tl.tensor,
-    mask: tl.tensor,
-    OTHER: tl.constexpr,
-    tile: Tile,
-    READ_ONCE: tl.constexpr = False,
-) -> tl.tensor:
+def load_tile(pointers: tl.tensor, mask: tl.tensor, OTHER: tl.constexpr, tile: Tile) -> tl.tensor:
     LENGTH: tl.constexpr = tile.height * tile.width
     BYTES: tl.constexpr = tile.load_vector * pointers.dtype.element_ty.primitive_bitwidth // 8
     if tile.transposed:
@@ -31,7 +25,7 @@ def load_tile(
         line = tl.max_contiguous(line, [tile.load_vector])
         mask = tl.max_constancy(tl.reshape(mask, [LENGTH]), [tile.load_vector])
     return tl.reshape(
-        tl.load(line, mask, OTHER, eviction_policy="evict_first" if READ_ONCE else ""),
+        tl.load(line, mask, OTHER, eviction_policy="evict_first" if tile.read_once else ""),
         pointers.shape,
     )
 

@@ -40,6 +40,7 @@ class Tile(NamedTuple):
     transposed: bool  # neighbouring threads load neighbouring rows, rather than columns
     load_vector: int
     store_vector: int
+    read_once: bool = False  # so what it loads need not push other data out of L2
 
 
 class Numbering(NamedTuple):

@@ -108,7 +108,6 @@ def copy(
     rows: Nest,
     columns: Nest,
     tile: Tile,
-    READ_ONCE: tl.constexpr,
     NAME: tl.constexpr,
 ) -> None:
     """Write one tile from the sources, and from `fill` where none of them has an element."""
@@ -127,8 +126,7 @@ def copy(
             exists = tl.full(offsets.shape, True, tl.int1)
         else:
             exists = within(offsets, sources[at].end)
-        loaded = load_tile(sources[at].pointer + offsets, exists, None, tile, READ_ONCE)
-        loaded = converted(loaded, DTYPE)
+        loaded = converted(load_tile(sources[at].pointer + offsets, exists, None, tile), DTYPE)
         values = loaded if at == 0 and len(fill) == 0 else tl.where(exists, loaded, values)
 
     offsets = _offsets(corner, (rows, columns), 0, target, tile)

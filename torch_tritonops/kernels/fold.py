@@ -3,6 +3,8 @@
 An output's position along a spatial dim comes in two parts, fine + coarse * stride. Only the fine
 part needs dividing to find its taps; the coarse part just shifts the window. The walk's positions
 are the fine parts of all dims, then the coarse parts, and its source offsets lead to the plane.
+
+Where the padding repeats the image, an output near an edge also sums the terms of its echoes.
 """
 
 from typing import Any, NamedTuple
@@ -12,7 +14,8 @@ import triton.language as tl
 
 from .access import load_tile, store_tile
 from .addressing import Divisor, Numbering, Tile, Walk, integer, locate, unravel, unsigned, within
-from .numbers import from_accumulator, nothing_to_add, to_accumulator
+from .numbers import divided, from_accumulator, nothing_to_add, to_accumulator
+from .padding import echo
 
 
 class Overlap(NamedTuple):
@@ -42,6 +45,30 @@ class Loops(NamedTuple):
 
     length: Any
     divisors: tuple[Divisor, ...]
+
+
+class Terms(NamedTuple):
+    """A position's terms, as `blocks` turns of an unrolled `block`."""
+
+    overlaps: tuple[Overlap, ...]
+    block: Loops
+    blocks: Loops
+    tile: Tile
+    weight_tile: Tile
+
+
+class Edge(NamedTuple):
+    mode: str  # of the padding, or "" in a dim whose positions stay as they are
+    reach: Any  # no position further from an edge has an echo
+    depth: Any
+
+
+class Border(NamedTuple):
+    """The terms that lie in the padding of some dims, and inside the image in the others."""
+
+    terms: Terms
+    edges: tuple[Edge, ...]
+    echoes: Loops
 
 
 @triton.jit
@@ -80,81 +107,176 @@ def _later_term(
 
 
 @triton.jit
+def _weight(taps: tl.tuple, present: tl.tensor, terms: Terms, weights: tl.tensor) -> tl.tensor:
+    offsets = taps[len(taps) - 1]
+    for dim in tl.static_range(len(taps) - 2, -1, -1):
+        offsets = offsets * terms.overlaps[dim].kernel + taps[dim]
+    return load_tile(weights + offsets, present, 0.0, terms.weight_tile)
+
+
+@triton.jit
 def _add_block(
-    total: tl.tensor,
+    sums: tl.tuple,
     first: tl.tuple,
     covered: tl.tensor,
-    overlaps: tl.tuple,
-    block: Loops,
-    tile: Tile,
+    terms: Terms,
+    weights: tl.tensor,
     numbering: Numbering,
-    ROUNDS_EACH: tl.constexpr,
-) -> tl.tensor:
+    RULE: tl.constexpr,
+) -> tl.tuple:
     """Add an unrolled block of terms, earliest window first: ATen's order, so ATen's rounding.
 
     Past a dim's last term the window or the tap is out of range, so no block is a special case.
     """
-    # Each element is read once, so it need not push other data out of L2. For wider elements
-    # the hint costs more than it saves.
-    NARROW: tl.constexpr = first[0].dtype.element_ty.primitive_bitwidth == 16
-    for index in tl.static_range(block.length):
-        turns = unravel(integer(tl.full((), index, tl.int32), numbering.index_bits), block.divisors)
-        pointers, windows, taps = _later_term(first, turns, overlaps, numbering.offset_bits, False)
+    ELEMENT: tl.constexpr = first[0].dtype.element_ty
+    ZERO: tl.constexpr = 0 if ELEMENT.is_int() else 0.0
+    total, count = sums
+    for index in tl.static_range(terms.block.length):
+        turn = integer(tl.full((), index, tl.int32), numbering.index_bits)
+        turns = unravel(turn, terms.block.divisors)
+        pointers, windows, taps = _later_term(
+            first, turns, terms.overlaps, numbering.offset_bits, False
+        )
         present = covered
-        for dim in tl.static_range(len(overlaps)):
-            present &= within(windows[dim], overlaps[dim].windows)
-            present &= within(taps[dim], overlaps[dim].kernel)
-        total += to_accumulator(load_tile(pointers, present, 0.0, tile, NARROW))
-        if ROUNDS_EACH:
-            total = to_accumulator(from_accumulator(total, pointers.dtype.element_ty))
-    return total
+        for dim in tl.static_range(len(taps)):
+            present &= within(windows[dim], terms.overlaps[dim].windows)
+            present &= within(taps[dim], terms.overlaps[dim].kernel)
+        values = load_tile(pointers, present, ZERO, terms.tile)
+        values = values.to(tl.int64) if total.dtype == tl.int64 else to_accumulator(values)
+        if weights is None:
+            total += values
+            count += present.to(count.dtype)
+        else:
+            weight = _weight(taps, present, terms, weights)
+            total += weight * values
+            count += weight
+        if RULE == "rounded":
+            total = to_accumulator(from_accumulator(total, ELEMENT))
+    return total, count
+
+
+@triton.jit
+def _add_terms(
+    sums: tl.tuple,
+    planes: tl.tuple,
+    positions: tl.tuple,
+    covered: tl.tensor,
+    terms: Terms,
+    weights: tl.tensor,
+    numbering: Numbering,
+    RULE: tl.constexpr,
+) -> tl.tuple:
+    RANK: tl.constexpr = len(terms.overlaps)
+    OFFSET: tl.constexpr = numbering.offset_bits
+    source, offsets = planes
+    windows: tl.tuple = ()
+    taps: tl.tuple = ()
+    for dim in tl.static_range(RANK):
+        fine, coarse = positions[dim], positions[RANK + dim]
+        window, tap, reachable = _first_term(fine, coarse, terms.overlaps[dim])
+        offsets += integer(window, OFFSET) * terms.overlaps[dim].window_stride
+        offsets += integer(tap, OFFSET) * terms.overlaps[dim].tap_stride
+        covered &= reachable
+        windows += (window,)
+        taps += (tap,)
+
+    first = source + offsets, windows, taps
+    total, count = sums
+    # Where one block holds every term the length is a constant 1, and the loop is compiled away.
+    done = integer(tl.full((), 0, tl.int32), numbering.index_bits)
+    while done < terms.blocks.length:
+        turns = unravel(done, terms.blocks.divisors)
+        start = _later_term(first, turns, terms.overlaps, OFFSET, True)
+        total, count = _add_block((total, count), start, covered, terms, weights, numbering, RULE)
+        done += 1
+    return total, count
+
+
+@triton.jit
+def _whole(positions: tl.tuple, overlaps: tl.tuple) -> tl.tuple:
+    """Each dim's position, from its two parts."""
+    whole: tl.tuple = ()
+    for dim in tl.static_range(len(overlaps)):
+        coarse = positions[len(overlaps) + dim] * (overlaps[dim].fall * overlaps[dim].gcd)
+        whole += (positions[dim] + coarse,)
+    return whole
+
+
+@triton.jit
+def _echoed(whole: tl.tuple, covered: tl.tensor, turn: tl.tensor, border: Border) -> tl.tuple:
+    """The two parts of each position's echo, and which positions have that echo."""
+    numbers = unravel(turn, border.echoes.divisors)
+    fine: tl.tuple = ()
+    coarse: tl.tuple = ()
+    for dim in tl.static_range(len(whole)):
+        position = whole[dim]
+        if border.edges[dim].mode != "":
+            size, depth = border.terms.overlaps[dim].size, border.edges[dim].depth
+            position, exists = echo(position, size, numbers[dim], depth, border.edges[dim].mode)
+            covered &= exists & (position >= -border.terms.overlaps[dim].padding)
+        fine += (position,)
+        coarse += (tl.zeros_like(position),)
+    return fine + coarse, covered
+
+
+@triton.jit
+def _add_border(
+    sums: tl.tuple,
+    planes: tl.tuple,
+    whole: tl.tuple,
+    covered: tl.tensor,
+    border: Border,
+    weights: tl.tensor,
+    numbering: Numbering,
+) -> tl.tuple:
+    for dim in tl.static_range(len(whole)):
+        if border.edges[dim].mode != "":
+            distance = tl.minimum(whole[dim], border.terms.overlaps[dim].size - 1 - whole[dim])
+            covered &= distance <= border.edges[dim].reach
+    total, count = sums
+    # Most tiles touch no such edge, and skip the loop.
+    turns = integer(tl.max(covered.to(tl.int32)), numbering.index_bits) * border.echoes.length
+    done = integer(tl.full((), 0, tl.int32), numbering.index_bits)
+    while done < turns:
+        positions, exists = _echoed(whole, covered, done, border)
+        total, count = _add_terms(
+            (total, count), planes, positions, exists, border.terms, weights, numbering, "sum"
+        )
+        done += 1
+    return total, count
 
 
 @triton.jit(repr=lambda _: "tritonops_fold")
 def fold(
     source: tl.tensor,
     target: tl.tensor,
-    overlaps: tl.tuple,
+    weights: tl.tensor,
     walk: Walk,
-    block: Loops,
-    blocks: Loops,
-    ROUNDS_EACH: tl.constexpr,
+    terms: Terms,
+    borders: tl.tuple,
+    RULE: tl.constexpr,
 ) -> None:
-    """Sum one tile of outputs: `blocks` turns of an unrolled `block` of terms.
+    """Reduce one tile of outputs by `RULE`: "sum", "mean" or "rounded".
 
-    ATen's `unfold_backward` rounds after each term, and copies a term that stands alone.
+    The last is ATen's `unfold_backward`, which rounds after each term and copies a lone one.
+    `weights` is None, or has one for each tap, contiguous and in the accumulator's type.
     """
-    RANK: tl.constexpr = len(overlaps)
-    OFFSET: tl.constexpr = walk.numbering.offset_bits
-    DOUBLE: tl.constexpr = source.dtype.element_ty == tl.float64
+    STORED: tl.constexpr = target.dtype.element_ty
+    WIDE: tl.constexpr = tl.float64 if STORED == tl.float64 else tl.float32
 
     offsets, _, positions, covered = locate(walk, walk.tile.transposed, False)
-    windows: tl.tuple = ()
-    taps: tl.tuple = ()
-    for dim in tl.static_range(RANK):
-        window, tap, reachable = _first_term(positions[dim], positions[RANK + dim], overlaps[dim])
-        offsets += integer(window, OFFSET) * overlaps[dim].window_stride
-        offsets += integer(tap, OFFSET) * overlaps[dim].tap_stride
-        covered &= reachable
-        windows += (window,)
-        taps += (tap,)
-
-    first = source + offsets, windows, taps
-    total = tl.full(offsets.shape, 0, tl.float64 if DOUBLE else tl.float32)
-    if ROUNDS_EACH and overlaps[0].terms == 1:
-        total = nothing_to_add(total.shape, total.dtype)
-    # Where one block holds every term the length is a constant 1, and the loop is compiled away.
-    done = integer(tl.full((), 0, tl.int32), walk.numbering.index_bits)
-    while done < blocks.length:
-        start = _later_term(first, unravel(done, blocks.divisors), overlaps, OFFSET, True)
-        total = _add_block(
-            total, start, covered, overlaps, block, walk.tile, walk.numbering, ROUNDS_EACH
-        )
-        done += 1
+    zeros = tl.full(offsets.shape, 0, tl.int64 if STORED.is_int_signed() else WIDE)
+    sums = zeros, zeros
+    if RULE == "rounded" and terms.overlaps[0].terms == 1:
+        sums = nothing_to_add(zeros.shape, zeros.dtype), zeros
+    planes, whole = (source, offsets), _whole(positions, terms.overlaps)
+    sums = _add_terms(sums, planes, positions, covered, terms, weights, walk.numbering, RULE)
+    for at in tl.static_range(len(borders)):
+        sums = _add_border(sums, planes, whole, covered, borders[at], weights, walk.numbering)
 
     _, offsets, positions, exists = locate(walk, False, False)
-    for dim in tl.static_range(RANK):
-        coarse = positions[RANK + dim] * (overlaps[dim].fall * overlaps[dim].gcd)
-        exists &= positions[dim] + coarse < overlaps[dim].size
-    sums = from_accumulator(total, target.dtype.element_ty)
-    store_tile(target + offsets, sums, exists, walk.tile)
+    whole = _whole(positions, terms.overlaps)
+    for dim in tl.static_range(len(whole)):
+        exists &= whole[dim] < terms.overlaps[dim].size
+    results = divided(sums[0], sums[1]) if RULE == "mean" else sums[0]
+    store_tile(target + offsets, from_accumulator(results, STORED), exists, walk.tile)

@@ -29,6 +29,20 @@ def nothing_to_add(SHAPE: tl.constexpr, DTYPE: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def divided(total: tl.tensor, count: tl.tensor) -> tl.tensor:
+    """Correctly rounded, or for integers rounded down. It is 0 where the count is."""
+    divisor = tl.where(count == 0, 1, count)
+    if total.dtype == tl.int64:
+        quotient = total // divisor
+        quotient -= (quotient * divisor > total).to(tl.int64)
+    elif total.dtype == tl.float32:
+        quotient = tl.div_rn(total, divisor)
+    else:
+        quotient = total / divisor
+    return tl.where(count == 0, 0, quotient)
+
+
+@triton.jit
 def from_word(word: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
     """A number of 32 or 64 bits, from the low end of an int64."""
     return integer(word, DTYPE.primitive_bitwidth).to(DTYPE, bitcast=True)

@@ -1,4 +1,4 @@
-"""Unfold: a strided copy whose source is zero outside the image."""
+"""Unfold: a strided copy whose source is padded."""
 
 from typing import Any, NamedTuple
 
@@ -7,13 +7,15 @@ import triton.language as tl
 
 from .access import load_tile, store_tile
 from .addressing import Axis, Walk, dot, integer, locate, unravel, within
+from .padding import original
 
 
 class Bound(NamedTuple):
-    """An element is read where 0 <= start + its position < size, and is zero elsewhere."""
+    """An element lies in the image where 0 <= start + its position < size."""
 
     start: int
     size: Any
+    stride: Any  # the image's, if the padding repeats it
 
 
 @triton.jit
@@ -34,13 +36,14 @@ def unfold(
     bounds: tl.tuple,
     walk: Walk,
     steps: Axis,
+    MODE: tl.constexpr,
 ) -> None:
     """Move one tile for each turn of `steps`, a short unrolled axis that reuses its offsets."""
     INDEX: tl.constexpr = walk.numbering.index_bits
     OFFSET: tl.constexpr = walk.numbering.offset_bits
-    PADDED: tl.constexpr = len(bounds) > 0
+    ZEROS: tl.constexpr = len(bounds) > 0 and MODE == "zeros"
     # Reading an element twice is cheaper than giving each scalar load a predicate.
-    CLAMPED: tl.constexpr = walk.tile.load_vector == 1 and not PADDED
+    CLAMPED: tl.constexpr = walk.tile.load_vector == 1 and not ZEROS
 
     # Every load precedes the first store: the compiler may not hoist a load above a store, and
     # only loads in flight together hide the latency of memory.
@@ -49,12 +52,17 @@ def unfold(
     tiles: tl.tuple = ()
     for step in tl.static_range(steps.length):
         turns = unravel(tl.full((), step, tl.int32), steps.divisors)
-        readable = exists
+        pointers, readable = sources, exists
         for coordinate in tl.static_range(len(bounds)):
             shift = dot(turns, steps.positions[coordinate], INDEX) + bounds[coordinate].start
-            readable &= within(positions[coordinate] + shift, bounds[coordinate].size)
-        pointers = _advance(sources, turns, steps.source, OFFSET)
-        tiles += (load_tile(pointers, readable, 0 if PADDED else None, walk.tile),)
+            position, size = positions[coordinate] + shift, bounds[coordinate].size
+            if ZEROS:
+                readable &= within(position, size)
+            else:
+                moved = original(position, size, MODE) - position
+                pointers += integer(moved, OFFSET) * bounds[coordinate].stride
+        pointers = _advance(pointers, turns, steps.source, OFFSET)
+        tiles += (load_tile(pointers, readable, 0 if ZEROS else None, walk.tile),)
 
     _, offsets, _, exists = locate(walk, False, False)
     targets = target + offsets

@@ -25,12 +25,25 @@ INTEGERS = torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64
 FLOAT8 = torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float8_e5m2fnuz
 COMMON = *FLOATS, *COMPLEX, torch.bool, *INTEGERS
 
+FOLDED = {
+    **{dtype: SUMMANDS[dtype] for dtype in (*FLOATS, *COMPLEX, torch.int32, torch.int64)},
+    torch.int8: Summand("i8", 1),
+    torch.int16: Summand("i16", 2),
+    torch.uint8: Summand("u8", 1, stored_as="i8"),  # a kernel takes a result of "u8" for a bool
+}
+"""What `functional`'s folds sum."""
+
 # Those that ATen can copy with any strides. It stores a few more, such as the sub-byte integers.
 COPIED = (
     *COMMON,
     *FLOAT8,
     *(torch.float8_e8m0fnu, torch.complex32, torch.uint16, torch.uint32, torch.uint64),
 )
+
+
+def accumulator_of(dtype: torch.dtype) -> torch.dtype:
+    """The dtype in which a fold sums."""
+    return torch.int64 if dtype in INTEGERS else torch.promote_types(dtype, torch.float32)
 
 
 def element_name(dtype: torch.dtype, cast_to: torch.dtype) -> str:

@@ -6,11 +6,13 @@ import math
 import torch
 
 from ..integers import INT32_MAX
-from ..layout import Layout, Slide, Window
+from ..layout import Layout
 from ..plans.fold import plan_fold
+from ..plans.fold_launch import Reduction
 from ..plans.overlap_add import plan_overlap_add
 from ..plans.plan import Decline, Plan, Request
 from ..plans.unfold import plan_unfold
+from ..window import Slide, Window
 from . import leeway
 from .dtypes import COMPLEX, FLOATS, SUMMANDS
 from .record import Op, Operand, wrapped_dim
@@ -36,7 +38,7 @@ def _lower_col2im(request: Request, columns: Operand, size: Pair, *geometry: Pai
         raise Decline("the rows are not a multiple of the window's size")
     if layout.sizes[2] != math.prod(counts):
         raise Decline("the columns do not match the number of windows")
-    plan = plan_fold(layout, size, window, SUMMANDS[columns.dtype], request)
+    plan = plan_fold(layout, size, window, Reduction(SUMMANDS[columns.dtype]), request)
     return _like_input(plan, columns, layout)
 
 

@@ -77,8 +77,7 @@ def launch_blocks(problem: Rearrangement, blocking: Blocking) -> Launch:
         arguments.nest((down, across) if rows_first else (across, down)),
         _nest(arguments, rows, len(arrays), loops if rows else 1),
         _nest(arguments, columns, len(arrays), loops),
-        tile,
-        _reads_once(problem, blocking),
+        tile._replace(read_once=_reads_once(problem, blocking)),
         problem.name,
     )
 
@@ -90,7 +89,7 @@ def _reads_once(problem: Rearrangement, blocking: Blocking) -> bool:
         return False
     itemsize = problem.buffers[1].itemsize
     is_long = loops[0].size * itemsize >= LINE_BYTES and volume(loops) * itemsize >= _WORTH_EVICTING
-    return is_long and all(loop.strides[1] for loop in loops)
+    return is_long and volume(loops) <= problem.end(1) and all(loop.strides[1] for loop in loops)
 
 
 def _overrun(problem: Rearrangement, blocking: Blocking) -> int:

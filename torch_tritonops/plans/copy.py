@@ -2,12 +2,12 @@
 
 import math
 
-from ..layout import Layout
+from ..layout import Dims, Layout
 from ..shapes import c_contiguous_stride
 from .blocking import launch_blocks
 from .dealing import Dealer
 from .plan import Decline, Launch, Plan, Request
-from .rearrangement import Buffer, Rearrangement, loops_over
+from .rearrangement import Buffer, Loop, Rearrangement, loops_over
 from .words import launch_words, rows_for_words
 
 # Up to here even the narrowest dense copy beats ATen's memcpy, by its quicker launch.
@@ -32,6 +32,13 @@ def _loses_to_memcpy(layout: Layout, target_alignment: int) -> bool:
     if elements <= _LAUNCH_BOUND_ELEMENTS or not layout.is_contiguous:
         return False
     return target_alignment < 4 or (elements * layout.itemsize % 4 != 0 and layout.alignment >= 4)
+
+
+def launch_dims(dims: Dims, source: Layout, request: Request) -> Launch:
+    """From the first slot to the second, by loops in the target's order."""
+    loops = tuple([Loop(dim.size, (dim.target, dim.source)) for dim in dims])
+    buffers = Buffer(1, source.itemsize, request.output_alignment), Buffer.of(0, source)
+    return launch_copy(Rearrangement("copy", loops, buffers), request)
 
 
 def launch_copy(problem: Rearrangement, request: Request) -> Launch:

@@ -16,7 +16,7 @@ _WARP = 32
 
 def cost_of(problem: Rearrangement, blocking: Blocking, source: int) -> float:
     """`source` is the array whose loads count."""
-    columns, rows, ((height, width, transposed, load, store), *_) = blocking
+    columns, rows, ((height, width, transposed, load, store, _), *_) = blocking
     stored, loaded = problem.buffers[0].itemsize, problem.buffers[source].itemsize
     lanes = ceil_div(volume(columns), width) * width * ceil_div(volume(rows), height) * height
     lanes_each = lanes / volume(problem.loops)

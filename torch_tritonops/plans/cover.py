@@ -7,7 +7,8 @@ from typing import NamedTuple
 from ..integers import ceil_div, previous_power_of_two
 from ..kernels.addressing import Divisor
 from ..kernels.fold import Loops
-from ..layout import Dim, Dims, Layout, Slide, Window
+from ..layout import Dim, Dims, Layout
+from ..window import Slide, Window
 
 _UNROLLED_TERMS = 27
 _ONE_BLOCK = Dim(1, 0, 0, fixed=True)
@@ -37,19 +38,28 @@ class Cover(NamedTuple):
     tap_stride: int
     whole: Dim
     coarse: tuple[int, ...]
+    terms: int  # the most that a position has
 
     def largest_position(self) -> int:
         """A bound on all that the kernel computes from a position, products included."""
         _, rise, fall, inverse, terms = self.pattern
         beyond = (terms + _UNROLLED_TERMS) * max(rise, fall)
-        padded = self.size + 2 * self.slide.padding + self.slide.stride
+        padded = self.size + self.slide.padding + self.slide.widest_padding + self.slide.stride
         return max(padded + beyond, fall * rise, fall * inverse)
 
     def largest_offset(self) -> int:
         """A bound on the offset of a first term, which may lie outside, plus a later one's."""
         _, rise, fall, _, terms = self.pattern
-        windows = (self.size + self.slide.padding) // self.slide.stride + terms * rise + 2
+        padded = self.size + self.slide.padding + self.slide.widest_padding
+        windows = padded // self.slide.stride + terms * rise + 2
         return windows * self.window_stride + (terms + 1) * fall * self.tap_stride
+
+    def in_padding(self) -> "Cover":
+        """Only a window's outer taps fall there. A first term may be a spare, past the last tap."""
+        kernel, dilation, *_ = self.slide
+        fall = self.pattern.fall
+        terms = (self.slide.widest_padding - 1) // dilation // fall + 1 + (kernel % fall != 0)
+        return self._replace(terms=min(terms, self.terms))
 
     def phases_and_periods(self) -> tuple[Dim, Dim]:
         """The positions within one stride, and the strides that cover the dim."""
@@ -69,18 +79,22 @@ class Block(NamedTuple):
 def describe_covers(
     columns: Layout, size: tuple[int, ...], targets: tuple[int, ...], window: Window, parts: int
 ) -> list[Cover]:
-    """The spatial dims that are not trivial, fastest first, with strides that count summands."""
+    """The spatial dims that are not trivial, fastest first, with strides that count summands.
+
+    The last two dims of `columns` are the taps and the windows.
+    """
     kept = [dim for dim, slide in enumerate(window.slides) if not slide.is_trivial(size[dim])]
     rank, covers = len(kept) or 1, []
-    tap_stride = parts * columns.steps[1]
-    window_stride = parts * (columns.strides[2] if columns.sizes[2] > 1 else 1)
+    tap_stride = parts * columns.strides[-2]
+    window_stride = parts * (columns.strides[-1] if columns.sizes[-1] > 1 else 1)
     for index, dim in enumerate(reversed(kept or [0])):
         slide, length = window.slides[dim], size[dim]
         windows = slide.windows(length)
         whole = Dim(length, 0, parts * targets[dim], _unit(index, 2 * rank))
         coarse = _unit(rank + index, 2 * rank)
+        pattern, strides = _pattern(slide), (window_stride, tap_stride)
         covers.append(
-            Cover(slide, _pattern(slide), length, windows, window_stride, tap_stride, whole, coarse)
+            Cover(slide, pattern, length, windows, *strides, whole, coarse, pattern.terms)
         )
         window_stride *= windows
         tap_stride *= slide.kernel
@@ -104,9 +118,9 @@ def unrolled_block(terms: tuple[int, ...]) -> Block:
 
 
 def block_loop(cover: Cover, unrolled: Dim) -> Dim:
-    if unrolled.size == cover.pattern.terms:
+    if unrolled.size == cover.terms:
         return _ONE_BLOCK
-    terms = min(cover.pattern.terms, ceil_div(cover.windows, cover.pattern.rise))
+    terms = min(cover.terms, ceil_div(cover.windows, cover.pattern.rise))
     return Dim(ceil_div(terms, unrolled.size), 0, 0)
 
 

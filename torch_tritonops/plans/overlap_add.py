@@ -2,10 +2,12 @@
 
 from operator import attrgetter
 
-from ..layout import HALVES, Dim, Dims, Layout, Slide, Window, coalesce, in_halves, volume
+from ..layout import HALVES, Dim, Dims, Layout, coalesce, in_halves, volume
 from ..shapes import c_contiguous_stride
+from ..window import Slide, Window
 from .cover import Block, Cover, describe_covers, unrolled_block
-from .fold import launch_fold, outputs_per_thread, tile_in_order
+from .fold_launch import Reduction, launch_fold
+from .fold_tiles import outputs_per_thread, tile_in_order
 from .plan import Plan, Request, Summand
 from .tiling import Tiling, mostly_fills
 
@@ -30,7 +32,7 @@ def plan_overlap_add(
         tiling = tile_in_order((HALVES, *in_halves(inner), cover.whole, *in_halves(outer)), block)
     else:
         tiling = _choose_tiling(inner, cover, outer, block, summand.itemsize)
-    launch = launch_fold(tiling, covers, block, summand, request, rounds_each=True)
+    launch = launch_fold(tiling, covers, Reduction(summand, "rounded"), request)
     return Plan(sizes, strides, (launch,))
 
 

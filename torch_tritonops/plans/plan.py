@@ -6,6 +6,7 @@ dataclasses. A new shape waits for its plan.
 
 import enum
 import functools
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -39,6 +40,11 @@ class Variant(NamedTuple):
     warps: int
     registers: int | None  # a thread's allowance; None leaves it to the assembler
     parameters: tuple[Any, ...]
+
+    @property
+    def name(self) -> str:
+        """The kernel's, and a digest of all that is compiled in."""
+        return f"{self.kernel.__name__}_{zlib.crc32(repr(self[1:]).encode()):08x}"
 
     @property
     def passed(self) -> list[Passed]:
@@ -102,6 +108,7 @@ class Summand(NamedTuple):
 
     name: str  # Triton's
     itemsize: int
+    stored_as: str = ""  # if not as `name`
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:

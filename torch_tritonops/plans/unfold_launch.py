@@ -9,6 +9,16 @@ from .plan import Launch, Request
 from .tiling import Tiling
 
 
+class UnfoldLoops(NamedTuple):
+    """Each group of loops, fastest first."""
+
+    windows: Dims
+    taps: Dims
+    channels: Dims
+    batch: Dims
+    planes: Dims  # the channels and the batch, merged where they can be
+
+
 class Source(NamedTuple):
     """What the kernel knows of the image, apart from its loops."""
 
@@ -16,11 +26,13 @@ class Source(NamedTuple):
     alignment: int
     origin: int = 0  # the offset of the first turn; negative when that is padding
     bounds: tuple[Bound, ...] = ()
+    mode: str = "zeros"
 
 
 def halve_elements(dims: Dims, source: Source) -> tuple[Dims, Source]:
     """The same loops for elements wider than `WIDEST_ELEMENT`, each as two."""
-    halved = source._replace(itemsize=source.itemsize // 2, origin=2 * source.origin)
+    bounds = tuple([bound._replace(stride=2 * bound.stride) for bound in source.bounds])
+    halved = source._replace(itemsize=source.itemsize // 2, origin=2 * source.origin, bounds=bounds)
     return (HALVES, *in_halves(dims)), halved
 
 
@@ -30,7 +42,8 @@ def launch_unfold(
     if request.interpreted:
         tiling = tiling.for_interpreter()
     coordinates = len(source.bounds)
-    arguments = TiledArguments(tiling, _largest_position(tiling, source), abs(source.origin))
+    further = abs(source.origin) + sum([size * stride for _, size, stride in source.bounds])
+    arguments = TiledArguments(tiling, _largest_position(tiling, source), further)
     store_vector = tiling.store_vector(source.itemsize, request.output_alignment)
     # Elements move as integers of their width: exact for any bit pattern, and one compile serves
     # every dtype of that width.
@@ -41,27 +54,31 @@ def launch_unfold(
         arguments.pointer(0, element),
         arguments.pointer(1, element),
         arguments.offset(source.origin),
-        tuple([Bound(start, arguments.index(size)) for start, size in source.bounds]),
-        arguments.walk(coordinates, _load_vector(tiling, source), store_vector),
+        tuple(
+            Bound(start, arguments.index(size), stride and arguments.offset(stride))
+            for start, size, stride in source.bounds
+        ),
+        arguments.walk(coordinates, load_vector(tiling, source), store_vector),
         arguments.axis(tiling.steps, coordinates),
+        source.mode,
     )
 
 
-def _load_vector(tiling: Tiling, source: Source) -> int:
+def load_vector(tiling: Tiling, source: Source) -> int:
     if not tiling.load_vectors:
         return 1
     # One mask covers a whole vector, so a vector may not span positions that a bound tells apart.
-    unbounded, turns = [], 1
+    multiples, turns = [bound.stride for bound in source.bounds], 1
     for dim in tiling.rows + tiling.columns if tiling.transposed else tiling.columns + tiling.rows:
         if any(dim.positions):
-            unbounded.append(turns)
+            multiples.append(turns)
         turns *= dim.size
-    return tiling.load_vector(source.itemsize, source.alignment, source.origin, *unbounded)
+    return tiling.load_vector(source.itemsize, source.alignment, source.origin, *multiples)
 
 
 def _largest_position(tiling: Tiling, source: Source) -> int:
     largest = 0
-    for coordinate, (start, size) in enumerate(source.bounds):
+    for coordinate, (start, size, _) in enumerate(source.bounds):
         reach = size + abs(start)
         for dim in tiling.dims:
             if dim.positions:
