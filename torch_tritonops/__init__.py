@@ -3,16 +3,24 @@
 The names below are the whole public API. Every other submodule is private.
 """
 
-from . import functional, shapes
+from . import functional, nn, shapes
 from .dispatch.report import report
 from .dispatch.switch import disable, enable, install, is_enabled, supported_ops, uninstall
+from .errors import InvalidProblemError, UnsupportedError
+from .window_plans import Col2ImPlan, Im2ColDescriptor, Im2ColPlan
 
 __all__ = [
+    "Col2ImPlan",
+    "Im2ColDescriptor",
+    "Im2ColPlan",
+    "InvalidProblemError",
+    "UnsupportedError",
     "disable",
     "enable",
     "functional",
     "install",
     "is_enabled",
+    "nn",
     "report",
     "shapes",
     "supported_ops",

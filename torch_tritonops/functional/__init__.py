@@ -1,5 +1,6 @@
 """Kernels that are called by name. They need no `enable()`."""
 
 from .offset_calculator import offsets
+from .windows import fold1d, fold2d, fold3d, unfold1d, unfold2d, unfold3d
 
-__all__ = ["offsets"]
+__all__ = ["fold1d", "fold2d", "fold3d", "offsets", "unfold1d", "unfold2d", "unfold3d"]

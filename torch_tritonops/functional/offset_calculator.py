@@ -1,13 +1,11 @@
 """Linear indices to memory offsets."""
 
 import contextlib
-import functools
 import operator
 from collections.abc import Sequence
 
 import torch
 
-from ..dispatch.untraced import untraced
 from ..kernels.lookup import OutOfBoundsError
 from ..layout import Layout
 from ..plans.offsets import launch_offsets
@@ -16,6 +14,7 @@ from ..runtime import INTERPRETED, backend
 from ..runtime.loader import load
 from ..runtime.runner import address_of, run
 from ..shapes import volume
+from .library import define
 
 _INT64_MAX = 2**63 - 1
 
@@ -100,8 +99,4 @@ def _by_torch(
     return result
 
 
-# An op of its own, so that torch.compile and torch.export keep it as one call.
-_library = torch.library.Library("torch_tritonops", "FRAGMENT")
-_library.define("offsets(Tensor index, SymInt[] sizes, SymInt[] steps) -> Tensor")
-_library.impl("offsets", functools.partial(untraced, _offsets), "CompositeExplicitAutograd")
-_library.impl("offsets", _allocate, "Meta")
+define("offsets(Tensor index, SymInt[] sizes, SymInt[] steps) -> Tensor", _offsets, _allocate)

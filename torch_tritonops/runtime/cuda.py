@@ -26,6 +26,16 @@ def check_device(device: torch.device) -> None:
         raise Decline("the GPU is older than sm_80")
 
 
+def default_device() -> torch.device:
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    return torch.device(DEVICE_TYPE, torch.cuda.current_device())
+
+
+def architecture(device: torch.device) -> str:
+    return f"sm_{_capability(device.index)}"
+
+
 def has_vector_atomics(device: torch.device) -> bool:
     return _capability(device.index) >= 90
 

@@ -25,6 +25,14 @@ def check_device(device: torch.device) -> None:
     """Any CPU will do."""
 
 
+def default_device() -> torch.device:
+    return torch.device(DEVICE_TYPE)
+
+
+def architecture(device: torch.device) -> str:
+    return "interpreter"
+
+
 def has_vector_atomics(device: torch.device) -> bool:
     return True
 

@@ -1,0 +1,136 @@
+"""A window's arguments, as users write them and in the one form that the ops take.
+
+torch.compile traces this module, so it is plain Python without caches.
+"""
+
+import operator
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple, SupportsIndex
+
+import torch
+
+from ..errors import InvalidProblemError
+from ..integers import INT32_MAX
+from ..window import ORDERS, PADDING_MODES
+
+PerDim = SupportsIndex | Sequence[SupportsIndex]
+Padding = str | SupportsIndex | Sequence[SupportsIndex | Sequence[SupportsIndex]]
+
+REDUCTIONS = "sum", "mean"
+
+_RULES = "valid", "same", "cover"
+_INT64_MAX = 2**63 - 1
+
+
+class Geometry(NamedTuple):
+    kernel_size: Sequence[int]
+    dilation: Sequence[int]
+    before: Sequence[int]
+    after: Sequence[int]
+    stride: Sequence[int]
+    rule: str  # "same" or "cover" replace the padding, once the size is known
+    padding_mode: str
+    layout: str
+
+
+GEOMETRY_SCHEMA = (
+    "int[] kernel_size, int[] dilation, int[] before, int[] after, int[] stride, str rule, "
+    "str padding_mode, str layout"
+)
+
+
+def parse_geometry(
+    rank: int,
+    kernel_size: PerDim,
+    dilation: PerDim,
+    padding: Padding,
+    stride: PerDim,
+    padding_mode: str,
+    layout: str,
+) -> Geometry:
+    rule = one_of("padding", padding, _RULES) if isinstance(padding, str) else "valid"
+    pairs = _padding_pairs(0 if isinstance(padding, str) else padding, rank)
+    return Geometry(
+        _positive("kernel_size", kernel_size, rank),
+        _positive("dilation", dilation, rank),
+        tuple([pair[0] for pair in pairs]),
+        tuple([pair[1] for pair in pairs]),
+        _positive("stride", stride, rank),
+        rule,
+        one_of("padding_mode", padding_mode, PADDING_MODES),
+        one_of("layout", layout, ORDERS),
+    )
+
+
+def parse_size(name: str, size: PerDim, rank: int) -> tuple[int, ...]:
+    """Its entries may be symbolic, and stay so."""
+    return tuple([parse_integer(name, size, each, 1) for each in _per_dim(name, size, rank)])
+
+
+def parse_integer(name: str, given: object, entry: Any, least: int) -> int:
+    """`entry` is all or part of the argument `given`."""
+    is_plain = isinstance(entry, (int, torch.SymInt))
+    if isinstance(entry, bool) or not (is_plain or hasattr(entry, "__index__")):
+        raise InvalidProblemError(f"{name} must hold integers, got {given!r}")
+    value: Any = entry if is_plain else operator.index(entry)
+    if value < least:
+        rule = "must be positive" if least else "must not be negative"
+        raise InvalidProblemError(f"{name} {rule}, got {given!r}")
+    # A guard on a symbolic size would be one more constraint for torch.export's users to state.
+    if not torch.compiler.is_compiling() and value > _INT64_MAX:
+        raise InvalidProblemError(f"{name} overflows int64, got {given!r}")
+    result: int = value
+    return result
+
+
+def plain(given: Any) -> Any:
+    """An argument in tuples and Python's own integers, which hash and which Dynamo can read."""
+    if _is_sequence(given):
+        return tuple(map(plain, given))
+    return given.item() if hasattr(given, "item") else given
+
+
+def one_of(name: str, given: object, choices: Collection[str]) -> str:
+    if not isinstance(given, str) or given not in choices:
+        raise InvalidProblemError(f"{name} must be one of {tuple(choices)}, got {given!r}")
+    return given
+
+
+def _positive(name: str, given: PerDim, rank: int) -> tuple[int, ...]:
+    return tuple([_compiled_in(name, given, each, 1) for each in _per_dim(name, given, rank)])
+
+
+def _padding_pairs(padding: Any, rank: int) -> list[list[int]]:
+    is_lone_pair = rank == 1 and _is_sequence(padding) and len(padding) == 2
+    pairs = []
+    for entry in _per_dim("padding", [padding] if is_lone_pair else padding, rank):
+        pair = entry if _is_sequence(entry) else (entry, entry)
+        if len(pair) != 2:
+            raise InvalidProblemError(f"padding's pairs must be (before, after), got {padding!r}")
+        pairs.append([_compiled_in("padding", padding, each, 0) for each in pair])
+    return pairs
+
+
+def _compiled_in(name: str, given: object, entry: Any, least: int) -> int:
+    if type(entry) is int and least <= entry <= INT32_MAX:
+        return entry
+    value = operator.index(parse_integer(name, given, entry, least))
+    if value > INT32_MAX:
+        raise InvalidProblemError(f"{name} overflows int32, got {given!r}")
+    return value
+
+
+def _per_dim(name: str, given: Any, rank: int) -> Sequence[Any]:
+    entries: Sequence[Any] = given if _is_sequence(given) else (given,) * rank
+    if len(entries) != rank:
+        raise InvalidProblemError(
+            f"{name} must be an integer or have one entry for each of {rank} dims, got {given!r}"
+        )
+    return entries
+
+
+def _is_sequence(given: object) -> bool:
+    """A NumPy array of one dim or more is one too."""
+    if isinstance(given, (tuple, list, int)):
+        return not isinstance(given, int)
+    return getattr(given, "ndim", 0) > 0

@@ -1,0 +1,207 @@
+"""Unfold and fold for callers that validate once and run many times."""
+
+import contextlib
+import dataclasses
+from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar, NamedTuple, TypeVar
+
+import torch
+
+from .dispatch.untraced import untraced
+from .errors import InvalidProblemError
+from .functional import windows
+from .functional.execution import Task, has_kernels
+from .functional.geometry import (
+    REDUCTIONS,
+    Padding,
+    PerDim,
+    one_of,
+    parse_geometry,
+    parse_integer,
+    parse_size,
+    plain,
+)
+from .functional.problem import check_foldable, unfold_problem
+from .layout import VECTOR_BYTES, Layout
+from .ops.dtypes import INTEGERS, accumulator_of
+from .ops.record import Operand
+from .runtime import backend
+from .runtime.runner import address_of
+from .shapes import c_contiguous_stride
+
+_Self = TypeVar("_Self", bound="_WindowPlan")
+
+
+@dataclass(frozen=True)
+class Im2ColDescriptor:
+    """An image batch and its windows. `size` has 1 to 3 entries; `reduce` matters to a fold."""
+
+    batch: int
+    channels: int
+    size: PerDim
+    kernel_size: PerDim
+    dilation: PerDim = 1
+    padding: Padding = 0
+    stride: PerDim = 1
+    dtype: torch.dtype = torch.float32
+    _: KW_ONLY
+    padding_mode: str = "zeros"
+    layout: str = "columns"
+    reduce: str = "sum"
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            object.__setattr__(self, field.name, plain(getattr(self, field.name)))
+
+
+class PrecisionGuarantee(NamedTuple):
+    deterministic: bool  # the same input gives the same bits on every run
+    bit_exact: bool  # no float is ever rounded
+    accumulator: torch.dtype | None  # None where nothing is summed
+
+
+class Sku(NamedTuple):
+    """What runs for a contiguous input on the default device."""
+
+    op: str
+    dtype: torch.dtype
+    variant: str
+    architecture: str
+
+
+class _WindowPlan:
+    _op: ClassVar[str]
+
+    def __init__(self, descriptor: Im2ColDescriptor) -> None:
+        if not isinstance(descriptor, Im2ColDescriptor):
+            raise InvalidProblemError(f"descriptor must be an Im2ColDescriptor, got {descriptor!r}")
+        batch, channels, size, *window, dtype, mode, layout, reduce = vars(descriptor).values()
+        rank = len(size) if isinstance(size, tuple) else 1
+        if not 1 <= rank <= 3:
+            raise InvalidProblemError(f"size must have 1 to 3 entries, got {size!r}")
+        if not isinstance(dtype, torch.dtype):
+            raise InvalidProblemError(f"dtype must be a torch.dtype, got {dtype!r}")
+        shape = (
+            parse_integer("batch", batch, batch, 0),
+            parse_integer("channels", channels, channels, 1),
+            *parse_size("size", size, rank),
+        )
+        self._descriptor, folds = descriptor, self._op == "col2im"
+        self._geometry = parse_geometry(rank, *window, mode, layout)  # type: ignore[call-arg]
+        problem = unfold_problem(shape, self._geometry, "the descriptor")
+        one_of("reduce", reduce, REDUCTIONS)
+        if folds:
+            check_foldable(dtype)
+        self._task = Task(problem, reduce if folds else None)
+        self._input_shape = problem.matrix_shape if folds else problem.image_shape
+        self._sku = self._choose_kernel()
+
+    @classmethod
+    def select(cls: type[_Self], descriptor: Im2ColDescriptor) -> _Self:
+        """Validate the descriptor and choose the kernel, which compiles at its first run."""
+        return cls(descriptor)
+
+    @property
+    def descriptor(self) -> Im2ColDescriptor:
+        return self._descriptor
+
+    @property
+    def output_dims(self) -> tuple[int, ...]:
+        """The windows along each spatial dim."""
+        return self._task.problem.counts
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return self._task.shape
+
+    @property
+    def workspace_size(self) -> int:
+        """The bytes that a kernel needs besides its input and its output."""
+        return 0
+
+    @property
+    def precision_guarantee(self) -> PrecisionGuarantee:
+        if self._task.reduce is None:
+            return PrecisionGuarantee(True, True, None)
+        dtype = self._descriptor.dtype
+        return PrecisionGuarantee(True, dtype in INTEGERS, accumulator_of(dtype))
+
+    @property
+    def sku(self) -> Sku:
+        return self._sku
+
+    def run(
+        self,
+        input: torch.Tensor,
+        out: torch.Tensor | None = None,
+        *,
+        stream: torch.cuda.Stream | None = None,
+    ) -> torch.Tensor:
+        """`input` may have any strides. Without `out`, the result is differentiable."""
+        self._check_matches("input", input, self._input_shape)
+        if stream is not None and getattr(stream, "device", None) != input.device:
+            raise InvalidProblemError(f"stream must be one of {input.device}, got {stream!r}")
+        with contextlib.nullcontext() if stream is None else torch.cuda.stream(stream):
+            if out is not None:
+                return untraced(self._run_into, input, out)
+            if reduce := self._task.reduce:
+                return windows.fold(input, self._task.problem.size, self._geometry, reduce, None)
+            return windows.unfold(input, self._geometry)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}.select({self._descriptor!r})"
+
+    def _run_into(self, input: torch.Tensor, out: torch.Tensor) -> torch.Tensor:
+        self._check_matches("out", out, self.output_shape)
+        _check_writable(out, input)
+        self._task.run(input.resolve_conj().resolve_neg(), out)
+        torch.autograd.graph.increment_version(out)
+        return out
+
+    def _check_matches(self, name: str, tensor: torch.Tensor, shape: tuple[int, ...]) -> None:
+        windows.check_tensor(name, tensor)
+        if tensor.shape != shape or tensor.dtype != self._descriptor.dtype:
+            raise InvalidProblemError(
+                f"{name} must match its plan, with shape {shape} and dtype "
+                f"{self._descriptor.dtype}, got {tuple(tensor.shape)} and {tensor.dtype}"
+            )
+
+    def _choose_kernel(self) -> Sku:
+        dtype, shape = self._descriptor.dtype, self._input_shape
+        device = backend.default_device()
+        if not has_kernels(device):
+            return Sku(self._op, dtype, "pytorch", device.type)
+        source = Operand.of(shape, c_contiguous_stride(shape), dtype, device, 0, lazy=False)
+        launches = self._task.plan(source, False, VECTOR_BYTES).launches
+        variant = launches[0].variant.name if launches else "none"
+        return Sku(self._op, dtype, variant, backend.architecture(device))
+
+
+class Im2ColPlan(_WindowPlan):
+    """An unfold of the descriptor's images."""
+
+    _op = "im2col"
+
+
+class Col2ImPlan(_WindowPlan):
+    """A fold back to the descriptor's images."""
+
+    _op = "col2im"
+
+
+def _check_writable(out: torch.Tensor, source: torch.Tensor) -> None:
+    if out.device != source.device:
+        raise InvalidProblemError(f"out must be on {source.device} as input is, got {out.device}")
+    if not out.is_contiguous() or out.is_conj() or out.is_neg():
+        raise InvalidProblemError(
+            f"out must be contiguous, and no lazy conjugate or negation, got strides {out.stride()}"
+        )
+    if torch.is_grad_enabled() and (source.requires_grad or out.requires_grad):
+        raise InvalidProblemError("with out, neither input nor out may require grad")
+    if out.is_inference() and not torch.is_inference_mode_enabled():
+        raise InvalidProblemError("out is an inference tensor, so it needs inference mode")
+    # `data_ptr` first gives a copy-on-write tensor memory of its own.
+    start, other = out.data_ptr(), address_of(source)
+    span = Layout(source.shape, source.stride(), source.itemsize).span
+    if start and max(start, other) < min(start + out.nbytes, other + span):
+        raise InvalidProblemError("out must not overlap input in memory")
