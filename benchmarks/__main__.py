@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from . import measure, models, sweep, tables
 from .case import Case
-from .cases import all_cases
+from .cases import all_cases, all_function_cases
 from .first_use import measure_first_use
 from .host import measure_host
 from .overheads import measure_overheads
@@ -30,6 +30,7 @@ _TABLES = {
     "host": [tables.host],
     "overheads": [tables.overheads],
     "cases": [tables.cases, tables.summary],
+    "functions": [tables.functions, tables.functions_summary],
     "random": [tables.random_copies],
     "models": [tables.models],
     "sweep": [tables.sweep],
@@ -44,7 +45,7 @@ def main() -> None:
     parser.add_argument(
         "--filter",
         type=re.compile,
-        help="run only the cases, or with --parts the series or models, whose name matches",
+        help="run only the cases, or with --parts whatever else, whose name matches",
     )
     parser.add_argument("--output", type=Path, default=Path("build/results.json"))
     parser.add_argument("--update", action="store_true", help="keep the output's other results")
@@ -52,11 +53,11 @@ def main() -> None:
     parts = options.parts or (["cases"] if options.filter else list(_TABLES))
     matches = (options.filter or re.compile("")).search
     cases = [case for case in all_cases() if matches(case.name)]
+    functions = [case for case in all_function_cases() if matches(case.name)]
     series = list(filter(matches, SERIES))
     steps = list(filter(matches, STEPS))
-    if not all(
-        {"cases": cases, "sweep": series, "models": steps}.get(part, True) for part in parts
-    ):
+    chosen = {"cases": cases, "functions": functions, "sweep": series, "models": steps}
+    if not all(chosen.get(part, True) for part in parts):
         parser.error("nothing matches; a name looks like im2col/resnet_56/bfloat16")
     if not torch.cuda.is_available():
         parser.error("the benchmark needs a GPU")
@@ -67,7 +68,7 @@ def main() -> None:
     if results | versions != results:
         parser.error(f"{options.output} is from another version of torch or Triton")
     for part in filter(parts.__contains__, _TABLES):
-        measured = _measure(part, cases, series, steps)
+        measured = _measure(part, functions if part == "functions" else cases, series, steps)
         results[part] = (results.get(part, {}) if options.filter else {}) | measured
         names = [f"{part} {name}" for name in measured] if part in ("cases", "sweep") else [part]
         results["gpus"] |= dict.fromkeys(names, torch.cuda.get_device_name())
@@ -83,7 +84,7 @@ def _measure(part: str, cases: list[Case], series: list[str], steps: list[str]) 
     if part == "sweep":
         _compile_in_parallel(sweep.warm_caches, series)
         return {name: sweep.measure_series(name) for name in tqdm(series, "sweep")}
-    if part == "cases":
+    if part in ("cases", "functions"):
         _compile_in_parallel(measure.warm_caches, [case.name for case in cases])
         return {case.name: measure.measure(case) for case in tqdm(cases, "measure")}
     if part == "overheads":

@@ -59,6 +59,10 @@ class Case:
         function, arguments = _FUNCTIONS[self.op], self.arguments
         return lambda tensor: function(tensor, *arguments)
 
+    def rival(self) -> Function:
+        """The same without this package."""
+        return self.function()
+
     def call(self) -> Callable[[], torch.Tensor]:
         """The function, on inputs that are made now."""
         return functools.partial(self.function(), *self.make_inputs())

@@ -11,6 +11,7 @@ import torch
 from torch_tritonops.window import Window
 
 from .case import Case
+from .functions import function_cases
 from .indexed import indexed_cases
 from .movers import CopyCase, mover_case
 
@@ -49,8 +50,14 @@ def all_cases() -> Iterator[Case]:
             yield from indexed_cases(workload, dtype)
 
 
+def all_function_cases() -> Iterator[Case]:
+    for workload in WORKLOADS["functions"]:
+        for dtype in ("float32", "bfloat16"):
+            yield from function_cases(workload, dtype)
+
+
 def case_named(name: str) -> Case:
-    return next(case for case in all_cases() if case.name == name)
+    return next(case for case in (*all_cases(), *all_function_cases()) if case.name == name)
 
 
 def _permuted(

@@ -25,13 +25,13 @@ def measure(case: Case) -> Times:
             expected, tolerance = case.expected(inputs)
             if compiled:
                 # torch.compile folds with atomic adds in the output's dtype.
-                folds = case.op in ("col2im", "unfold_backward")
+                folds = case.op in ("col2im", "unfold_backward", "fold")
                 check(case, compiled, inputs, expected, 0.02 if folds else tolerance)
         check_ours(case, inputs, expected, tolerance)
 
         rivals = {"compile": functools.partial(compiled, *inputs)} if compiled else {}
         with without_overrides():
-            times = _both_clocks({"aten": call, **rivals})
+            times = _both_clocks({"aten": functools.partial(case.rival(), *inputs), **rivals})
         limits = {name: limit_for(size) for name, size in case.limits(inputs, expected).items()}
         declined = case.settle(call)
         with tto.enable():
@@ -54,7 +54,8 @@ def _compile(case: Case) -> Function | None:
     if case.workload.endswith(ORDERED):
         return None  # it would use atomics, or else call ATen
     torch.compiler.reset()  # or the shapes of earlier cases would count as recompiles
-    return torch.compile(case.function(), dynamic=False, fullgraph=True)
+    rival = case.rival()
+    return torch.compile(lambda *inputs: rival(*inputs), dynamic=False, fullgraph=True)
 
 
 def limit_for(total_bytes: int) -> Callable[[], object]:

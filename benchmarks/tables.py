@@ -8,6 +8,7 @@ from typing import Any
 Results = dict[str, Any]
 
 CONTENDERS = {"aten": "ATen", "compile": "torch.compile", "ours": "ours"}
+_RECIPES = "recipe", "recipe, compiled", "ours"
 OP_TITLES = {"im2col": "unfold", "col2im": "fold", "copy_": "strided copy"}
 MOVERS = "cat", "roll", "flip", "constant_pad_nd", "unfold_backward"
 GROUPS = {
@@ -65,17 +66,40 @@ def by_elements(results: Results) -> str:
 
 
 def cases(results: Results) -> str:
-    def row(name: str, times: dict[str, dict[str, float]]) -> list[str]:
-        limit, ours = times["limit"]["device"], times["ours"]
-        clocks = (
-            "{device:.1f} / {wall:.0f}".format(**times[each]) if each in times else ""
-            for each in CONTENDERS
-        )
-        efficiency = f"{limit / ours['device']:.2f}" + " (declined)" * bool(ours.get("declined"))
-        return [name, gpu_of(results, f"cases {name}"), f"{limit:.1f}", *clocks, efficiency]
-
-    rows = [row(*case) for case in sorted(results["cases"].items())]
+    rows = [
+        [name, gpu_of(results, f"cases {name}"), *_figures(times)]
+        for name, times in sorted(results["cases"].items())
+    ]
     return markdown(["case", "GPU", "limit", *CONTENDERS.values(), "efficiency"], rows, 2)
+
+
+def functions(results: Results) -> str:
+    rows = [[name, *_figures(times)] for name, times in sorted(results["functions"].items())]
+    title = f"case, on an {gpu_of(results, 'functions')}"
+    return markdown([title, "limit", *_RECIPES, "efficiency"], rows)
+
+
+def functions_summary(results: Results) -> str:
+    rows = []
+    for label, prefix in {"unfold": "unfold/", "fold": "fold/", "both": ""}.items():
+        chosen = [times for name, times in results["functions"].items() if name.startswith(prefix)]
+        ratios = [*(("limit", each) for each in CONTENDERS), ("aten", "ours")]
+        columns = (
+            [t[over]["device"] / t[under]["device"] for t in chosen] for over, under in ratios
+        )
+        rows.append([label, *map(_mean_and_worst, columns)])
+    title = f"function, on an {gpu_of(results, 'functions')}"
+    return markdown([title, *_RECIPES, "speed-up over the recipe"], rows)
+
+
+def _figures(times: dict[str, dict[str, float]]) -> list[str]:
+    limit, ours = times["limit"]["device"], times["ours"]
+    clocks = (
+        "{device:.1f} / {wall:.0f}".format(**times[each]) if each in times else ""
+        for each in CONTENDERS
+    )
+    efficiency = f"{limit / ours['device']:.2f}" + " (declined)" * bool(ours.get("declined"))
+    return [f"{limit:.1f}", *clocks, efficiency]
 
 
 def models(results: Results) -> str:

@@ -50,8 +50,8 @@ def slides(draw, most):
 
 
 @st.composite
-def images(draw, rank=2):
-    size, *geometry = zip(*(draw(slides(4 if rank < 3 else 2)) for _ in range(rank)), strict=True)
+def images(draw):
+    size, *geometry = zip(*(draw(slides(4)) for _ in range(2)), strict=True)
     planes = draw(st.sampled_from([(1, 1), (2, 3), (3, 1), (1, 16), (2, 16)]))
     return Sample((*planes, *size), tuple(geometry))
 

@@ -2,6 +2,7 @@
 
 import torch
 
+from torch_tritonops.functional.execution import Task
 from torch_tritonops.kernels.addressing import Nest, Tile, Walk
 from torch_tritonops.ops import OPS
 from torch_tritonops.ops.record import Operand
@@ -28,6 +29,16 @@ def plan_of(case, request=FORCED):
     if case.in_place or case.op == "copy_":
         request = request._replace(destination=Destination.SELF)
     return plan_for(case.op, *case.aten_arguments(case.make_inputs("meta")), request=request)
+
+
+def function_launch(case):
+    """For a case of the benchmark's functions."""
+    (tensor,) = case.make_inputs("meta")
+    source = Operand.of(tensor.shape, tensor.stride(), tensor.dtype, tensor.device, 0, lazy=False)
+    stitched = getattr(case, "stitched", False)
+    task = Task(case.problem, {"unfold": None, "fold": "mean" if stitched else "sum"}[case.op])
+    (launch,) = task.plan(source, stitched, 16).launches
+    return launch
 
 
 def launch_of(case):

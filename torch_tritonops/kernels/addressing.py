@@ -48,6 +48,7 @@ class Numbering(NamedTuple):
     column_loop: int
     index_bits: int
     offset_bits: int
+    rows_move: bool  # the positions, which otherwise all rows share
 
 
 class Walk(NamedTuple):
@@ -133,7 +134,8 @@ def locate(walk: Walk, TRANSPOSED: tl.constexpr, CLAMPED: tl.constexpr) -> tl.tu
     """This program's source offsets, target offsets, positions, and which elements exist.
 
     The results have the shape [height, width], or [width, height] when TRANSPOSED. When CLAMPED,
-    lanes past the end of an axis repeat its last element, and so all exist.
+    lanes past the end of an axis repeat its last element, and so all exist. Positions that
+    all rows share have a height of 1.
     """
     INDEX: tl.constexpr = walk.numbering.index_bits
     OFFSET: tl.constexpr = walk.numbering.offset_bits
@@ -162,9 +164,8 @@ def locate(walk: Walk, TRANSPOSED: tl.constexpr, CLAMPED: tl.constexpr) -> tl.tu
     )
     positions: tl.tuple = ()
     for coordinate in tl.static_range(len(walk.grid.positions)):
-        positions += (
-            dot(program, walk.grid.positions[coordinate], INDEX)
-            + dot(down, walk.rows.positions[coordinate], INDEX)
-            + dot(across, walk.columns.positions[coordinate], INDEX),
-        )
+        position = dot(program, walk.grid.positions[coordinate], INDEX)
+        if walk.numbering.rows_move:
+            position += dot(down, walk.rows.positions[coordinate], INDEX)
+        positions += (position + dot(across, walk.columns.positions[coordinate], INDEX),)
     return source, target, positions, exists

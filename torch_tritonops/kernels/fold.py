@@ -57,9 +57,15 @@ class Terms(NamedTuple):
     weight_tile: Tile
 
 
+class Interior(NamedTuple):
+    """The positions of a dim that have no echo."""
+
+    start: Any
+    size: Any
+
+
 class Edge(NamedTuple):
-    mode: str  # of the padding, or "" in a dim whose positions stay as they are
-    reach: Any  # no position further from an edge has an echo
+    is_crossed: bool  # or else the dim's positions stay as they are
     depth: Any
 
 
@@ -119,6 +125,7 @@ def _add_block(
     sums: tl.tuple,
     first: tl.tuple,
     covered: tl.tensor,
+    exists: tl.tensor,
     terms: Terms,
     weights: tl.tensor,
     numbering: Numbering,
@@ -141,7 +148,7 @@ def _add_block(
         for dim in tl.static_range(len(taps)):
             present &= within(windows[dim], terms.overlaps[dim].windows)
             present &= within(taps[dim], terms.overlaps[dim].kernel)
-        values = load_tile(pointers, present, ZERO, terms.tile)
+        values = load_tile(pointers, present & exists, ZERO, terms.tile)
         values = values.to(tl.int64) if total.dtype == tl.int64 else to_accumulator(values)
         if weights is None:
             total += values
@@ -168,7 +175,7 @@ def _add_terms(
 ) -> tl.tuple:
     RANK: tl.constexpr = len(terms.overlaps)
     OFFSET: tl.constexpr = numbering.offset_bits
-    source, offsets = planes
+    source, offsets, exists = planes
     windows: tl.tuple = ()
     taps: tl.tuple = ()
     for dim in tl.static_range(RANK):
@@ -187,7 +194,9 @@ def _add_terms(
     while done < terms.blocks.length:
         turns = unravel(done, terms.blocks.divisors)
         start = _later_term(first, turns, terms.overlaps, OFFSET, True)
-        total, count = _add_block((total, count), start, covered, terms, weights, numbering, RULE)
+        total, count = _add_block(
+            (total, count), start, covered, exists, terms, weights, numbering, RULE
+        )
         done += 1
     return total, count
 
@@ -203,17 +212,18 @@ def _whole(positions: tl.tuple, overlaps: tl.tuple) -> tl.tuple:
 
 
 @triton.jit
-def _echoed(whole: tl.tuple, covered: tl.tensor, turn: tl.tensor, border: Border) -> tl.tuple:
+def _echoed(whole: tl.tuple, turn: tl.tensor, border: Border, MODE: tl.constexpr) -> tl.tuple:
     """The two parts of each position's echo, and which positions have that echo."""
     numbers = unravel(turn, border.echoes.divisors)
+    covered = tl.full(whole[0].shape, True, tl.int1)
     fine: tl.tuple = ()
     coarse: tl.tuple = ()
     for dim in tl.static_range(len(whole)):
         position = whole[dim]
-        if border.edges[dim].mode != "":
+        if border.edges[dim].is_crossed:
             size, depth = border.terms.overlaps[dim].size, border.edges[dim].depth
-            position, exists = echo(position, size, numbers[dim], depth, border.edges[dim].mode)
-            covered &= exists & (position >= -border.terms.overlaps[dim].padding)
+            position, echoes = echo(position, size, numbers[dim], depth, MODE)
+            covered &= echoes & (position >= -border.terms.overlaps[dim].padding)
         fine += (position,)
         coarse += (tl.zeros_like(position),)
     return fine + coarse, covered
@@ -224,23 +234,23 @@ def _add_border(
     sums: tl.tuple,
     planes: tl.tuple,
     whole: tl.tuple,
-    covered: tl.tensor,
+    touched: tl.tuple,
     border: Border,
     weights: tl.tensor,
     numbering: Numbering,
+    MODE: tl.constexpr,
 ) -> tl.tuple:
+    """`touched` is 1 for each dim in which the tile has an echo. Most tiles skip the loop."""
+    turns = integer(tl.full((), 1, tl.int32), numbering.index_bits) * border.echoes.length
     for dim in tl.static_range(len(whole)):
-        if border.edges[dim].mode != "":
-            distance = tl.minimum(whole[dim], border.terms.overlaps[dim].size - 1 - whole[dim])
-            covered &= distance <= border.edges[dim].reach
+        if border.edges[dim].is_crossed:
+            turns *= touched[dim]
     total, count = sums
-    # Most tiles touch no such edge, and skip the loop.
-    turns = integer(tl.max(covered.to(tl.int32)), numbering.index_bits) * border.echoes.length
     done = integer(tl.full((), 0, tl.int32), numbering.index_bits)
     while done < turns:
-        positions, exists = _echoed(whole, covered, done, border)
+        positions, covered = _echoed(whole, done, border, MODE)
         total, count = _add_terms(
-            (total, count), planes, positions, exists, border.terms, weights, numbering, "sum"
+            (total, count), planes, positions, covered, border.terms, weights, numbering, "sum"
         )
         done += 1
     return total, count
@@ -253,7 +263,9 @@ def fold(
     weights: tl.tensor,
     walk: Walk,
     terms: Terms,
+    interiors: tl.tuple,
     borders: tl.tuple,
+    MODE: tl.constexpr,
     RULE: tl.constexpr,
 ) -> None:
     """Reduce one tile of outputs by `RULE`: "sum", "mean" or "rounded".
@@ -263,16 +275,23 @@ def fold(
     """
     STORED: tl.constexpr = target.dtype.element_ty
     WIDE: tl.constexpr = tl.float64 if STORED == tl.float64 else tl.float32
+    ACCUMULATOR: tl.constexpr = tl.int64 if STORED.is_int_signed() else WIDE
 
-    offsets, _, positions, covered = locate(walk, walk.tile.transposed, False)
-    zeros = tl.full(offsets.shape, 0, tl.int64 if STORED.is_int_signed() else WIDE)
-    sums = zeros, zeros
+    offsets, _, positions, exists = locate(walk, walk.tile.transposed, False)
+    total = tl.full(offsets.shape, 0, ACCUMULATOR)
     if RULE == "rounded" and terms.overlaps[0].terms == 1:
-        sums = nothing_to_add(zeros.shape, zeros.dtype), zeros
-    planes, whole = (source, offsets), _whole(positions, terms.overlaps)
+        total = nothing_to_add(total.shape, total.dtype)
+    sums = total, tl.full(positions[0].shape, 0, ACCUMULATOR)
+    planes, whole = (source, offsets, exists), _whole(positions, terms.overlaps)
+    touched: tl.tuple = ()
+    for dim in tl.static_range(len(interiors)):
+        is_outer = ~within(whole[dim] - interiors[dim].start, interiors[dim].size)
+        touched += (tl.max(is_outer.to(tl.int32)),)
+
+    covered = tl.full(positions[0].shape, True, tl.int1)
     sums = _add_terms(sums, planes, positions, covered, terms, weights, walk.numbering, RULE)
     for at in tl.static_range(len(borders)):
-        sums = _add_border(sums, planes, whole, covered, borders[at], weights, walk.numbering)
+        sums = _add_border(sums, planes, whole, touched, borders[at], weights, walk.numbering, MODE)
 
     _, offsets, positions, exists = locate(walk, False, False)
     whole = _whole(positions, terms.overlaps)

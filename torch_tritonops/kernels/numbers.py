@@ -31,7 +31,7 @@ def nothing_to_add(SHAPE: tl.constexpr, DTYPE: tl.constexpr) -> tl.tensor:
 @triton.jit
 def divided(total: tl.tensor, count: tl.tensor) -> tl.tensor:
     """Correctly rounded, or for integers rounded down. It is 0 where the count is."""
-    divisor = tl.where(count == 0, 1, count)
+    divisor = tl.broadcast_to(tl.where(count == 0, 1, count), total.shape)
     if total.dtype == tl.int64:
         quotient = total // divisor
         quotient -= (quotient * divisor > total).to(tl.int64)

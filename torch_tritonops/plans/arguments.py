@@ -130,7 +130,7 @@ class TiledArguments(Arguments):
         shape = tiling.height, tiling.width, tiling.transposed
         return Walk(
             Tile(*shape, load_vector, store_vector),
-            Numbering(*loops, *self.bits),
+            Numbering(*loops, *self.bits, tiling.rows_move),
             self.axis(self._grid, coordinates, "grid"),
             self.axis(tiling.rows, coordinates),
             self.axis(tiling.columns, coordinates, "columns"),

@@ -102,11 +102,11 @@ def describe_covers(
 
 
 @functools.lru_cache(256)
-def unrolled_block(terms: tuple[int, ...]) -> Block:
+def unrolled_block(terms: tuple[int, ...], most: int = _UNROLLED_TERMS) -> Block:
     """Whole dims while they fit, which keeps the order of the sum."""
     sizes = [1] * len(terms)
     for dim, count in enumerate(terms):
-        room = _UNROLLED_TERMS // math.prod(sizes)
+        room = min(most, _UNROLLED_TERMS) // math.prod(sizes)
         if count > room:
             # Part of a dim wastes loads at its end, which is worth it only to fill a small block.
             sizes[dim] = previous_power_of_two(room) if room >= 8 else 1

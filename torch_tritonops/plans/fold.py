@@ -40,7 +40,7 @@ def plan_fold(
     elif order == "columns":
         tiling = tile_of_columns(covers, coalesce(planes), block)
     else:
-        tiling, reading = tile_of_patches(covers, planes, block, matrix)
+        tiling, reading = tile_of_patches(covers, planes, block, matrix, reduction.weighted)
     launch = launch_fold(tiling, covers, reduction, request, window.mode, reading)
     return Plan(sizes, strides, (launch,))
 

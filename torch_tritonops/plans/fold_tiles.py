@@ -62,7 +62,7 @@ def outputs_per_thread(block: Block, most: int) -> int:
 
 
 def tile_of_patches(
-    covers: list[Cover], planes: Dims, block: Block, matrix: Layout
+    covers: list[Cover], planes: Dims, block: Block, matrix: Layout, weighted: bool
 ) -> tuple[Tiling, Reading]:
     """`planes` are the channels and the batch."""
     positions, (channels, batch) = tuple([cover.whole for cover in covers]), planes
@@ -78,9 +78,13 @@ def tile_of_patches(
     vector = 1
     if covers[0].tap_stride == dilation == 1:
         shared = kernel, padding, stride, covers[0].size, channels.source, steps[0], *steps[2:]
-        vector = math.gcd(most, *shared)
+        # A thread's taps must be those of one vector of weights.
+        vector = math.gcd(most, *shared, 4 * weighted)
     rows = coalesce(planes)
     height = min(
-        outputs_per_thread(block, max(8 // vector, 2)), previous_power_of_two(volume(rows))
+        outputs_per_thread(block, 8 if vector == 1 else 16 // vector),
+        previous_power_of_two(volume(rows)),
     )
-    return Tiling(positions, 128 * vector, rows, height), Reading(vector, once=vector > 1)
+    return Tiling(positions, 128 * vector, rows, height, store_vectors=(vector,)), Reading(
+        vector, once=vector > 1
+    )

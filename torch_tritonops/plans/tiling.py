@@ -50,6 +50,11 @@ class Tiling(NamedTuple):
         return self.columns + self.rows + self.steps + self.inner + self.outer
 
     @property
+    def rows_move(self) -> bool:
+        """Whether the rows differ in their positions."""
+        return any(any(dim.positions) for dim in self.rows)
+
+    @property
     def grid(self) -> Dims:
         across, down = _tiles(self.columns, self.width), _tiles(self.rows, self.height)
         return self.inner + ((down, across) if self.rows_first else (across, down)) + self.outer

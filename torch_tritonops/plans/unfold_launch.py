@@ -67,13 +67,32 @@ def launch_unfold(
 def load_vector(tiling: Tiling, source: Source) -> int:
     if not tiling.load_vectors:
         return 1
-    # One mask covers a whole vector, so a vector may not span positions that a bound tells apart.
+    fast = tiling.rows + tiling.columns if tiling.transposed else tiling.columns + tiling.rows
+    multiples = _across_edges(tiling, source) or _between_edges(fast, source)
+    return tiling.load_vector(source.itemsize, source.alignment, source.origin, *multiples)
+
+
+def _between_edges(fast: Dims, source: Source) -> list[int]:
+    """One mask covers a whole vector, so it may not span positions that a bound tells apart."""
     multiples, turns = [bound.stride for bound in source.bounds], 1
-    for dim in tiling.rows + tiling.columns if tiling.transposed else tiling.columns + tiling.rows:
+    for dim in fast:
         if any(dim.positions):
             multiples.append(turns)
         turns *= dim.size
-    return tiling.load_vector(source.itemsize, source.alignment, source.origin, *multiples)
+    return multiples
+
+
+def _across_edges(tiling: Tiling, source: Source) -> list[int]:
+    """But it may run along a padded dim, if the edges fall between vectors and do not turn it."""
+    if tiling.transposed or source.mode not in ("zeros", "circular") or not tiling.columns:
+        return []
+    first, *others = tiling.dims
+    if sum(first.positions) != 1:
+        return []
+    at = first.positions.index(1)
+    strides = [bound.stride for number, bound in enumerate(source.bounds) if number != at]
+    steps = [dim.positions[at] for dim in others if dim.positions]
+    return [*source.bounds[at][:2], first.size, *strides, *steps]
 
 
 def _largest_position(tiling: Tiling, source: Source) -> int:
