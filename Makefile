@@ -1,11 +1,14 @@
 # Each target uses the active Python if that has what it needs, and otherwise sets up .venv.
-.PHONY: demo demo-indexed test test-gate test-python lint bench docs
+.PHONY: demo demo-indexed demo-tiles test test-gate test-python lint bench docs
 
 demo:
 	@scripts/python-with demo "timm matplotlib" examples/quickstart.py
 
 demo-indexed:
 	@scripts/python-with demo numpy examples/graph_and_experts.py
+
+demo-tiles:
+	@scripts/python-with demo matplotlib examples/tiles.py
 
 PYTEST = scripts/python-with test "pytest xdist expecttest hypothesis numpy matplotlib setuptools" \
 	-m pytest -n auto --maxprocesses 16 $(ARGS)
@@ -15,8 +18,10 @@ test: test-gate test-python
 test-gate:
 	@TORCH_TRITONOPS_GATE=1 $(PYTEST)
 
+# The files that it leaves out use no override, so the route makes no difference to them.
 test-python:
-	@TORCH_TRITONOPS_GATE=0 $(PYTEST)
+	@TORCH_TRITONOPS_GATE=0 $(PYTEST) --ignore-glob 'tests/test_window*' \
+		--ignore tests/test_compile.py --ignore tests/test_plans.py
 
 lint:
 	@scripts/python-with lint ruff -m ruff check

@@ -1,6 +1,7 @@
 """Whole models, native and enabled in turns: wall time, device time and peak memory."""
 
 import gc
+import math
 import statistics
 from collections.abc import Callable
 
@@ -12,7 +13,8 @@ from .steps import STEPS, Step
 from .timing import Settings, seconds_each, without_overrides
 
 _SETTINGS: Settings = {"aten": without_overrides, "ours": tto.enable}
-_SECONDS = 4  # for a model's wall times
+# For a model's wall times: a quiet host needs few turns, and a busy one gets more.
+_SECONDS, _MOST_SECONDS, _STANDARD_ERROR = 4, 14, 0.003
 _STEPS_IN_A_TURN = 2
 
 
@@ -26,22 +28,29 @@ def measure_model(name: str) -> dict[str, dict[str, float]]:
         seconds = seconds_each(step, 2)
         seconds_each(step, round(0.5 / seconds))  # so that small calls that recur are planned
     turns = max(round(_SECONDS / seconds / (2 * _STEPS_IN_A_TURN + 2)) // 2 * 2, 6)
+    most = round(_MOST_SECONDS / seconds / (2 * _STEPS_IN_A_TURN + 2))
     return {
-        "wall": _compared(lambda: 1000 * seconds_each(step, _STEPS_IN_A_TURN), step, turns),
+        "wall": _compared(lambda: 1000 * seconds_each(step, _STEPS_IN_A_TURN), step, turns, most),
         "device": _compared(lambda: _device_milliseconds(step), step, 2),
         "memory": _compared(lambda: _peak_bytes(step), step, 2),
     }
 
 
-def _compared(measure: Callable[[], float], step: Step, turns: int) -> dict[str, float]:
+def _compared(
+    measure: Callable[[], float], step: Step, turns: int, most_turns: int = 0
+) -> dict[str, float]:
     """The order changes with each turn, so that drift and a growing cache touch both alike."""
     values: dict[str, list[float]] = {name: [] for name in _SETTINGS}
-    for turn in range(turns):
+    ratios: list[float] = []
+    for turn in range(max(turns, most_turns)):
+        is_enough = turn >= turns and turn % 2 == 0
+        if is_enough and statistics.stdev(ratios) < _STANDARD_ERROR * math.sqrt(turn):
+            break
         for name in list(_SETTINGS)[:: 1 if turn % 2 else -1]:
             with _SETTINGS[name]():
                 step()
                 values[name].append(measure())
-    ratios = [ours / aten for aten, ours in zip(*values.values(), strict=True)]
+        ratios.append(values["ours"][-1] / values["aten"][-1])
     return {
         name: round(statistics.median(each), 4)
         for name, each in (values | {"ratio": ratios}).items()

@@ -10,7 +10,7 @@ from .support.checks import python, run_script
 @pytest.mark.parametrize("capability", [80, 90, 100])
 def test_offline_compiles(capability):
     output = python("-m", "tests.support.offline", capability, TRITON_INTERPRET=None)
-    kernels, indexed = json.loads(output)
+    kernels, indexed, functions = json.loads(output)
     assert {facts["index_bits"] for facts in kernels.values()} == {32, 64}
     names = {facts["name"] for facts in kernels.values()}
     movers = {"cat", "roll", "flip", "pad"} if capability == 90 else set()
@@ -25,6 +25,13 @@ def test_offline_compiles(capability):
         # More than a table of rows would mean that Triton passes every address between threads.
         assert facts["shared_bytes"] <= 128 or facts["transposed"], name
         assert facts["shared_bytes"] <= 64 * 1024, name
+
+    for name, facts in functions.items():
+        assert facts["plain"], name
+        assert facts["planned"][0] in facts["loads"], name
+        assert facts["stores"] == facts["planned"][1:], name
+        assert not facts["atomics"], name
+        assert facts["shared_bytes"] <= 16 * 1024, name
 
     looking_up = {"gather", "scatter", "scatter_value", "scatter_add", "sort_keys", "offsets"}
     looking_up |= {"gather_columns"} if capability == 90 else set()

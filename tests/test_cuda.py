@@ -86,6 +86,7 @@ def test_compute_sanitizer_finds_nothing():
 
         from tests.support.opinfos import OPINFOS
         from tests.support.tensors import LAYOUTS, random_tensor
+        from tests.support.windows import MODES, ORDERS, Windows
 
         tto.install(force=True)
         for info in OPINFOS.values():
@@ -104,6 +105,10 @@ def test_compute_sanitizer_finds_nothing():
             large = random_tensor(shape, dtype)
             large.mT.contiguous(), large[..., 1:].clone(), large.flip(0, 2), large.roll(5, 1)
             F.pad(large.mT, (1, 2, 3, -1)), torch.cat([large, large[..., ::2]], 2)
+        for mode, layout in zip(MODES, ORDERS + ORDERS[1:2]):
+            windows = Windows.of((12, 16), (3, 8), 1, (2, 8), (1, 8), mode=mode, layout=layout)
+            matrix = windows.unfold(random_tensor((2, 16, 12, 16), torch.bfloat16))
+            windows.fold(matrix, reduce="mean", weight=random_tensor((3, 8)))
         tto.functional.offsets(ids[::3], (10, 20, 5), (1, 10, 200))
         torch.cuda.synchronize()
         counts = [each for op, each in tto.report().items() if op != "copy_"]

@@ -8,8 +8,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from torch_tritonops.functional import fold1d, fold2d, unfold1d, unfold2d, unfold3d
+from benchmarks.cases import WORKLOADS
+from benchmarks.functions import function_cases
+from torch_tritonops.functional import execution, fold1d, fold2d, unfold1d, unfold2d, unfold3d
 from torch_tritonops.ops.dtypes import COPIED, FOLDED
+from torch_tritonops.plans.tiling import Tiling
 
 from .support import DEVICE
 from .support.checks import run_script
@@ -67,7 +70,7 @@ SHAPED = {
     "tiles": (Windows.of((32, 48), 16, padding=8, stride=8), 3),
     "exact tiles": (Windows.of((16, 24), 8, stride=8), 3),
     "frames": (Windows.of((512,), 64, padding=32, stride=16), 1),
-    "small window": (Windows.of((12, 10), 3, padding=1), 32),
+    "small window": (Windows.of((12, 10), 3, padding=1), 64),
     "strided": (Windows.of((12, 16), 3, padding=1, stride=2), 16),
     "volume": (Windows.of((4, 6, 8), 3, padding=1), 8),
 }
@@ -87,6 +90,64 @@ def test_the_shapes_that_have_tiles_of_their_own(name, mode, layout):
         check_fold(windows, matrix, "mean", whole_weights(windows, torch.bfloat16))
     else:
         check_fold(windows, matrix)
+
+
+@pytest.mark.interpreter
+@pytest.mark.parametrize(
+    ("name", "layout", "channels"),
+    [
+        ("tiles", "patches", 2),
+        ("small window", "columns", 4),
+        ("small window", "patches", 2),
+        ("small window", "patches_channels_last", 60),
+        ("strided", "patches", 8),
+    ],
+)
+def test_the_gpus_own_tiles(name, layout, channels, monkeypatch):
+    """Its many tiles skip the borders that they do not touch."""
+    monkeypatch.setattr(Tiling, "for_interpreter", lambda tiling: tiling)
+    monkeypatch.setattr(execution, "_prepared", execution._prepared.__wrapped__)
+    size = (16, 24) if name == "tiles" else (8, 8) if channels > 4 else (8, 24)
+    windows = SHAPED[name][0].but(size=size, mode="reflect", layout=layout)
+    check_unfold(windows, random_tensor((1, channels, *size)))
+    check_fold(windows, whole_numbers(windows.matrix_shape(1, channels)), "mean")
+
+
+@pytest.mark.parametrize("layout", ORDERS)
+@pytest.mark.parametrize("mode", ["zeros", "circular"])
+@pytest.mark.parametrize("dim", [0, -1], ids=["batch", "fastest"])
+def test_offsets_past_2_31(dim, mode, layout):
+    """Few elements, far apart. On the CPU the pages between them are never touched."""
+
+    def spread(shape):
+        dense = random_bits(shape, torch.int8)
+        strides = list(dense.stride())
+        strides[dim] = 2**31 // (shape[dim] - 1) + dense.numel()
+        return torch.empty_strided(shape, strides, dtype=torch.int8, device=DEVICE).copy_(dense)
+
+    windows = Windows.of((9,), 2, 1, ((1, 0),), 5, mode=mode, layout=layout)
+    check_unfold(windows, spread((2, 3, 9)))
+    check_fold(windows, spread(windows.matrix_shape(2, 3)))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("layout", ORDERS)
+def test_a_matrix_of_more_than_2_31_elements(layout):
+    image = random_bits((1, 64, 2000, 2000), torch.uint8)
+    windows = Windows.of((2000, 2000), 3, padding=1, mode="reflect", layout=layout)
+    with by_kernels():
+        assert windows.fold(windows.unfold(image), reduce="mean").equal(image)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("workload", WORKLOADS["functions"], ids=lambda each: each["name"])
+def test_the_benchmarks_cases_match_their_recipes(workload):
+    for case in function_cases(workload, "bfloat16"):
+        inputs = case.make_inputs()
+        expected, tolerance = case.expected(inputs)
+        with by_kernels():
+            result = case.function()(*inputs)
+        torch.testing.assert_close(result, expected, rtol=tolerance, atol=tolerance / 64)
 
 
 @pytest.mark.parametrize("mode", MODES[1:])

@@ -11,7 +11,8 @@ from dataclasses import replace
 
 import torch
 
-from benchmarks.cases import all_cases
+from benchmarks.cases import WORKLOADS, all_cases, all_function_cases
+from benchmarks.functions import function_cases
 from benchmarks.indexed import READS
 from torch_tritonops.layout import Layout
 from torch_tritonops.plans.offsets import launch_offsets
@@ -20,7 +21,7 @@ from torch_tritonops.runtime.compiler import compile_variant, is_launched_plainl
 
 from .indexed_opinfos import INDEXED
 from .opinfos import OPINFOS
-from .planning import bits_of, elements_of, meta, plan_for, plan_of, tile_of
+from .planning import bits_of, elements_of, function_launch, meta, plan_for, plan_of, tile_of
 
 
 def launches(capability):
@@ -46,6 +47,17 @@ def launches(capability):
         for name in {"huge_window", "long_window"} & info.samples.keys():
             sample = info.samples[name]
             yield f"{op}/{name}", plan_for(op, meta(sample.shape), *sample.arguments).launches[0]
+
+
+def function_launches(capability):
+    """Every padding mode, layout and reduction. A border's loads may be narrower than planned."""
+    for case in all_function_cases():
+        if case.dtype == "bfloat16" and (capability == 90 or case.workload == "spectrogram"):
+            yield case.name, function_launch(case)
+    (workload,) = [each for each in WORKLOADS["functions"] if each["name"] == "whisper_frames"]
+    for dtype in "uint8", "int64", "complex128":
+        for case in function_cases(workload | {"shape": [2**14, 1, 2**18]}, dtype):
+            yield case.name, function_launch(case, "mean")
 
 
 def indexed_variants(capability):
@@ -118,4 +130,6 @@ if __name__ == "__main__":
     capability = int(sys.argv[1])
     tiled = {name: facts(launch, capability) for name, launch in launches(capability)}
     variants = dict(indexed_variants(capability))
-    print(json.dumps([tiled, [indexed_facts(*each, capability) for each in variants.items()]]))
+    indexed = [indexed_facts(*each, capability) for each in variants.items()]
+    functions = {name: facts(each, capability) for name, each in function_launches(capability)}
+    print(json.dumps([tiled, indexed, functions]))

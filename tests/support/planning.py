@@ -31,12 +31,12 @@ def plan_of(case, request=FORCED):
     return plan_for(case.op, *case.aten_arguments(case.make_inputs("meta")), request=request)
 
 
-def function_launch(case):
+def function_launch(case, reduce="sum"):
     """For a case of the benchmark's functions."""
     (tensor,) = case.make_inputs("meta")
     source = Operand.of(tensor.shape, tensor.stride(), tensor.dtype, tensor.device, 0, lazy=False)
     stitched = getattr(case, "stitched", False)
-    task = Task(case.problem, {"unfold": None, "fold": "mean" if stitched else "sum"}[case.op])
+    task = Task(case.problem, {"unfold": None, "fold": "mean" if stitched else reduce}[case.op])
     (launch,) = task.plan(source, stitched, 16).launches
     return launch
 

@@ -297,5 +297,5 @@ def fold(
     whole = _whole(positions, terms.overlaps)
     for dim in tl.static_range(len(whole)):
         exists &= whole[dim] < terms.overlaps[dim].size
-    results = divided(sums[0], sums[1]) if RULE == "mean" else sums[0]
+    results = divided(sums[0], sums[1], STORED) if RULE == "mean" else sums[0]
     store_tile(target + offsets, from_accumulator(results, STORED), exists, walk.tile)

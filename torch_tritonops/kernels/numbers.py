@@ -29,13 +29,16 @@ def nothing_to_add(SHAPE: tl.constexpr, DTYPE: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def divided(total: tl.tensor, count: tl.tensor) -> tl.tensor:
-    """Correctly rounded, or for integers rounded down. It is 0 where the count is."""
+def divided(total: tl.tensor, count: tl.tensor, STORED: tl.constexpr) -> tl.tensor:
+    """Integers are rounded down, and the quotient is 0 where the count is.
+
+    The quick division of float32 may be two units off, which only a narrower result can afford.
+    """
     divisor = tl.broadcast_to(tl.where(count == 0, 1, count), total.shape)
     if total.dtype == tl.int64:
         quotient = total // divisor
         quotient -= (quotient * divisor > total).to(tl.int64)
-    elif total.dtype == tl.float32:
+    elif STORED == tl.float32:
         quotient = tl.div_rn(total, divisor)
     else:
         quotient = total / divisor

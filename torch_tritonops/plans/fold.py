@@ -8,7 +8,8 @@ from ..window import Window, unpacked
 from .copy import launch_dims
 from .cover import Cover, describe_covers, unrolled_block
 from .fold_launch import IN_ORDER, Reduction, launch_fold
-from .fold_tiles import tile_in_order, tile_of_columns, tile_of_patches
+from .fold_patches import tile_of_patches
+from .fold_tiles import tile_in_order, tile_of_columns
 from .plan import Plan, Request
 
 
@@ -38,7 +39,8 @@ def plan_fold(
         positions = (cover.whole for cover in covers)
         tiling = tile_in_order((HALVES, *positions, *coalesce(in_halves(planes))), block)
     elif order == "columns":
-        tiling = tile_of_columns(covers, coalesce(planes), block)
+        is_plain = window.mode == "zeros" and reduction == Reduction(reduction.summand)
+        tiling = tile_of_columns(covers, coalesce(planes), block, is_plain)
     else:
         tiling, reading = tile_of_patches(covers, planes, block, matrix, reduction.weighted)
     launch = launch_fold(tiling, covers, reduction, request, window.mode, reading)

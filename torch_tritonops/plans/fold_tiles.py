@@ -1,19 +1,17 @@
-"""Tiles for a fold."""
-
-import math
+"""Tiles for a fold of columns."""
 
 from ..integers import next_power_of_two, power_of_two_factor, previous_power_of_two
-from ..layout import SECTOR_BYTES, Dims, Layout, coalesce, volume
+from ..layout import Dims, coalesce, volume
 from .cover import Block, Cover
-from .fold_launch import Reading
-from .tiling import Tiling
+from .tiling import Tiling, mostly_fills
 
 # For each thread. A loop keeps its addresses in registers, and so has room for fewer.
 _LOADS_IN_FLIGHT = 32
 _LOADS_IN_A_LOOP = 16
 
 
-def tile_of_columns(covers: list[Cover], planes: Dims, block: Block) -> Tiling:
+def tile_of_columns(covers: list[Cover], planes: Dims, block: Block, is_plain: bool) -> Tiling:
+    """A plain fold has no echoes, weights or counts."""
     positions = tuple([cover.whole for cover in covers])
     stride = covers[0].slide.stride
     if 0 < covers[0].tap_stride < covers[0].window_stride:
@@ -23,6 +21,10 @@ def tile_of_columns(covers: list[Cover], planes: Dims, block: Block) -> Tiling:
             return Tiling(positions, width, planes, 32, transposed=True, store_vectors=())
     elif 1 < stride <= covers[0].size:
         return _tile_by_phase(covers, planes, block)
+    elif not is_plain and volume(planes) >= 4 and mostly_fills(volume(positions), 64):
+        # Rows of planes share those, and a narrow tile touches an edge less often.
+        height = 2 * outputs_per_thread(block, 2)
+        return Tiling(positions, 64, planes, height, warps=2, store_vectors=())
     return tile_in_order(positions + planes, block)
 
 
@@ -59,32 +61,3 @@ def _tile_by_phase(covers: list[Cover], planes: Dims, block: Block) -> Tiling:
 def outputs_per_thread(block: Block, most: int) -> int:
     loads = _LOADS_IN_A_LOOP if block.looped else _LOADS_IN_FLIGHT
     return min(previous_power_of_two(loads // block.loops.length), most)
-
-
-def tile_of_patches(
-    covers: list[Cover], planes: Dims, block: Block, matrix: Layout, weighted: bool
-) -> tuple[Tiling, Reading]:
-    """`planes` are the channels and the batch."""
-    positions, (channels, batch) = tuple([cover.whole for cover in covers]), planes
-    most = math.gcd(matrix.alignment // matrix.itemsize or 1, batch.source)
-    steps = [step for cover in covers for step in (cover.window_stride, cover.tap_stride)]
-    if channels.source == 1 and channels.size * matrix.itemsize >= SECTOR_BYTES:
-        vector = math.gcd(most, channels.size, *steps)
-        height = min(next_power_of_two(channels.size), 32)
-        width = 128 * vector * outputs_per_thread(block, 16 // vector) // height
-        tiling = Tiling(positions, width, (channels,), height, transposed=True, outer=(batch,))
-        return tiling, Reading(vector)
-    kernel, dilation, padding, stride, _ = covers[0].slide
-    vector = 1
-    if covers[0].tap_stride == dilation == 1:
-        shared = kernel, padding, stride, covers[0].size, channels.source, steps[0], *steps[2:]
-        # A thread's taps must be those of one vector of weights.
-        vector = math.gcd(most, *shared, 4 * weighted)
-    rows = coalesce(planes)
-    height = min(
-        outputs_per_thread(block, 8 if vector == 1 else 16 // vector),
-        previous_power_of_two(volume(rows)),
-    )
-    return Tiling(positions, 128 * vector, rows, height, store_vectors=(vector,)), Reading(
-        vector, once=vector > 1
-    )

@@ -2,9 +2,9 @@
 
 from operator import attrgetter
 
-from ..integers import next_power_of_two, power_of_two_factor
+from ..integers import power_of_two_factor
 from ..layout import Dims, volume
-from .tiling import Tiling
+from .tiling import Tiling, mostly_fills
 from .unfold_launch import Source, UnfoldLoops, load_vector
 
 
@@ -12,7 +12,7 @@ def in_target_order(loops: UnfoldLoops) -> Dims:
     return _patch(loops) + loops.windows + loops.batch
 
 
-def tile_patches(loops: UnfoldLoops, source: Source, target_alignment: int) -> Tiling:
+def tile_patches(loops: UnfoldLoops, source: Source) -> Tiling:
     patch, itemsize = _patch(loops), source.itemsize
     line = Tiling(in_target_order(loops), 4096 // itemsize)
     if load_vector(line, source) * itemsize >= 8:
@@ -22,8 +22,15 @@ def tile_patches(loops: UnfoldLoops, source: Source, target_alignment: int) -> T
     neighbours = bool(loops.windows) and loops.windows[0].source <= 4
     if neighbours and run < 7 and volume(patch) >= 48:
         # Only neighbouring windows lie together in the image: a transpose.
-        width = min(next_power_of_two(volume(patch)), 64)
-        return Tiling(patch, width, rest, 32, 8, True, steps, load_vectors=())
+        few_taps = volume(loops.taps[:1]) <= 4
+        if patch[:1] == loops.channels and mostly_fills(patch[0].size, 64) and few_taps:
+            # With one tap in a tile, a window's padding is worked out once for all its channels.
+            steps, rest = loops.taps[:1], loops.windows + loops.batch
+            return Tiling(patch[:1], 64, rest, 32, 8, True, steps, loops.taps[1:], load_vectors=())
+        return Tiling(patch, 64, rest, 32, 8, True, steps, load_vectors=())
+    if len(loops.windows) == 3:
+        # With so many loops to unravel, Triton would pass addresses through shared memory too.
+        return Tiling(patch + rest, 512, steps=steps, load_vectors=(), store_vectors=(4, 2))
     # As in the tiles for columns, one transposed row loads neighbours and stores wide vectors.
     return Tiling(patch + rest, 1024, transposed=True, steps=steps, load_vectors=())
 

@@ -45,8 +45,10 @@ def _launch(
     if source.itemsize > WIDEST_ELEMENT:
         dims, source = halve_elements(dims, source)
         return launch_unfold(Tiling(dims, 512), source, request)
-    tile = tile_columns if order == "columns" else tile_patches
-    tiling = tile(loops, source, request.output_alignment)
+    if order == "columns":
+        tiling = tile_columns(loops, source, request.output_alignment)
+    else:
+        tiling = tile_patches(loops, source)
     return launch_unfold(tiling, source, request, REGISTERS_FOR_GATHERS)
 
 
