@@ -10,8 +10,8 @@ from .rearrangement import Loop, Rearrangement
 _WORDS = 32  # in a row of a tile: one for each thread of a warp, which trade them by shuffles
 _HEIGHT, _LOOPS = 64, 4
 
-# Few words to a thread, and a low occupancy: with more bytes in flight it is slower.
-_WARPS, _REGISTERS = 8, 64
+# 64 bytes to a thread, and a low occupancy: with more bytes in flight it is slower.
+_WARPS_BY_ITEMSIZE, _REGISTERS = {1: 4, 2: 8}, 64
 
 
 def rows_for_words(problem: Rearrangement) -> Loop | None:
@@ -43,7 +43,7 @@ def launch_words(problem: Rearrangement, rows: Loop, request: Request) -> Launch
     bits = integer_bits(
         programs, max(end, problem.end(0)) + 4 * max(*columns.strides, *rows.strides)
     )
-    arguments = Arguments(bits, programs, _WARPS)
+    arguments = Arguments(bits, programs, _WARPS_BY_ITEMSIZE[source.itemsize])
     matrix = rows.size, columns.size, width, columns.strides[1], rows.strides[0], end // 4 - 2
     return arguments.launch(
         transpose_words,
