@@ -2,14 +2,16 @@
 
 import functools
 import itertools
+from unittest import mock
 
 import pytest
 import torch
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 import torch_tritonops as tto
-from torch_tritonops.functional import fold2d, unfold1d, unfold2d
+from torch_tritonops.functional import derivatives, fold2d, unfold1d, unfold2d
 from torch_tritonops.functional.geometry import parse_geometry
 
 from .support import DEVICE
@@ -132,6 +134,35 @@ def test_a_weight_cannot_be_differentiated():
         SMALL.fold(matrix, weight=forward_ad.make_dual(weight, weight))
     with pytest.raises(tto.UnsupportedError, match="constant"):
         SMALL.fold(matrix, weight=weight.requires_grad_())
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+def test_a_tracer_sees_the_op():
+    image = random_tensor((1, 2, 4, 5))
+
+    def round_trip(x):
+        return SMALL.fold(SMALL.unfold(x))
+
+    with by_kernels():
+        traced, jitted = make_fx(round_trip)(image), torch.jit.trace(round_trip, image)
+        expected = round_trip(image + 1)
+        assert traced(image + 1).equal(expected)
+        assert jitted(image + 1).equal(expected)
+    assert "torch_tritonops.unfold" in traced.code
+
+
+def test_a_plain_call_skips_the_dispatcher():
+    image = random_tensor((1, 2, 4, 5))
+    with by_kernels(), mock.patch.multiple(derivatives, UNFOLD=None, FOLD=None):
+        assert SMALL.fold(SMALL.unfold(image), reduce="mean").allclose(image)
+
+
+def test_a_subclass_is_kept():
+    class Tagged(torch.Tensor):
+        pass
+
+    with by_kernels():
+        assert type(SMALL.unfold(random_tensor((1, 2, 4, 5)).as_subclass(Tagged))) is Tagged
 
 
 @pytest.mark.parametrize("padding", [((1, 0), (1, 2)), "same", "cover"], ids=str)

@@ -10,14 +10,16 @@ from torch.autograd import forward_ad
 from ..dispatch.untraced import untraced
 from ..ops.dtypes import accumulator_of
 from .geometry import Geometry
-from .library import LIBRARY
+from .library import LIBRARY, is_unobserved
 from .problem import unfold_problem
-from .window_ops import FOLD, UNFOLD
+from .window_ops import FOLD, UNFOLD, run_fold, run_unfold
 
 
 def unfold(image: torch.Tensor, geometry: Geometry) -> torch.Tensor:
     if _is_transformed(image):
         return untraced(_apply, image, None, _Map(geometry, image.shape))
+    if is_unobserved(image):
+        return untraced(run_unfold, image, *geometry)
     return UNFOLD(image, *geometry)
 
 
@@ -30,6 +32,8 @@ def fold(
 ) -> torch.Tensor:
     if _is_transformed(matrix):
         return untraced(_apply, matrix, weight, _Map(geometry, size, reduce))
+    if is_unobserved(matrix) and (weight is None or is_unobserved(weight)):
+        return untraced(run_fold, matrix, weight, size, reduce, *geometry)
     return FOLD(matrix, weight, size, reduce, *geometry)
 
 

@@ -13,7 +13,7 @@ from .library import LIBRARY, define
 from .problem import check_foldable, check_weight, fold_problem, unfold_problem
 
 
-def _unfold(image: torch.Tensor, *fields: Any) -> torch.Tensor:
+def run_unfold(image: torch.Tensor, *fields: Any) -> torch.Tensor:
     task = _unfold_task(image.shape, _frozen(fields))
     return task.run(image, image.new_empty(task.shape))
 
@@ -22,8 +22,12 @@ def _fake_unfold(image: torch.Tensor, *fields: Any) -> torch.Tensor:
     return image.new_empty(unfold_problem(image.shape, _frozen(fields)).matrix_shape)
 
 
-def _fold(
-    matrix: torch.Tensor, weight: torch.Tensor | None, size: list[int], reduce: str, *fields: Any
+def run_fold(
+    matrix: torch.Tensor,
+    weight: torch.Tensor | None,
+    size: Sequence[int],
+    reduce: str,
+    *fields: Any,
 ) -> torch.Tensor:
     geometry = _checked(matrix, weight, fields)
     task = _fold_task(matrix.shape, tuple(size), reduce, geometry)
@@ -31,7 +35,11 @@ def _fold(
 
 
 def _fake_fold(
-    matrix: torch.Tensor, weight: torch.Tensor | None, size: list[int], reduce: str, *fields: Any
+    matrix: torch.Tensor,
+    weight: torch.Tensor | None,
+    size: Sequence[int],
+    reduce: str,
+    *fields: Any,
 ) -> torch.Tensor:
     geometry = _checked(matrix, weight, fields)
     return matrix.new_empty(fold_problem(matrix.shape, size, geometry).image_shape)
@@ -82,10 +90,10 @@ def _vmap_fold(info: Any, mapped: Any, matrix: torch.Tensor, weight: Any, *rest:
     return torch.stack([FOLD(*pair, *rest) for pair in pairs]), 0
 
 
-UNFOLD = define(f"unfold(Tensor input, {GEOMETRY_SCHEMA}) -> Tensor", _unfold, _fake_unfold)
+UNFOLD = define(f"unfold(Tensor input, {GEOMETRY_SCHEMA}) -> Tensor", run_unfold, _fake_unfold)
 FOLD = define(
     f"fold(Tensor input, Tensor? weight, SymInt[] size, str reduce, {GEOMETRY_SCHEMA}) -> Tensor",
-    _fold,
+    run_fold,
     _fake_fold,
 )
 torch.library.register_vmap(UNFOLD, _vmap_unfold, lib=LIBRARY)
