@@ -12,6 +12,8 @@ from matplotlib.figure import Figure
 from benchmarks import tables
 from torch_tritonops.ops import OPS
 
+from .draw_layouts import draw_layouts
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RESULTS = json.loads((ROOT / "benchmarks" / "results.json").read_text())
@@ -26,6 +28,8 @@ def regenerate(page: str) -> str:
         "machine": "Measured with torch {torch} and Triton {triton}.".format(**RESULTS),
         "summary": tables.summary(RESULTS),
         "models": tables.models(RESULTS),
+        "functions_summary": tables.functions_summary(RESULTS),
+        "functions": tables.functions(RESULTS),
         "random": tables.random_copies(RESULTS),
         "by_elements": tables.by_elements(RESULTS),
         "overheads": tables.overheads(RESULTS),
@@ -96,3 +100,4 @@ if __name__ == "__main__":
         path.write_text(regenerate(path.read_text()))
     _draw_efficiencies(ROOT / "docs" / "efficiency.png")
     _draw_models(ROOT / "docs" / "models.png")
+    draw_layouts(ROOT / "docs" / "layouts.png")

@@ -3,6 +3,7 @@
 import itertools
 import math
 import random
+import re
 
 import pytest
 import torch
@@ -14,7 +15,7 @@ from torch_tritonops.functional import execution, fold1d, fold2d, unfold1d, unfo
 from torch_tritonops.ops.dtypes import COPIED, FOLDED
 from torch_tritonops.plans.tiling import Tiling
 
-from .support import DEVICE
+from .support import DEVICE, ROOT
 from .support.checks import run_script
 from .support.tensors import (
     LAYOUTS,
@@ -271,6 +272,14 @@ def test_lazy_values_are_read_as_they_seem():
         assert unfold1d(signal.conj(), 3).equal(unfold1d(signal, 3).conj())
         assert unfold1d(signal.conj().imag, 3).equal(-unfold1d(signal.imag, 3))
     assert not unfold1d(torch._efficientzerotensor((2, 9), device=DEVICE), 3).any()
+
+
+def test_the_examples_in_the_docs():
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/windows.md").read_text(), re.DOTALL)
+    assert len(examples) == 2
+    for example in examples:
+        with torch.device(DEVICE), by_kernels():
+            exec(example, {})
 
 
 def test_meta_tensors_get_shapes():
