@@ -117,7 +117,7 @@ def test_any_blocking_into_any_destination_with_any_cast(seed, choose_by):
     ],
 )
 def test_each_tile_of_the_catalogue(itemsize, shape, choose_by, monkeypatch):
-    height, width, transposed, load, store = shape.tile
+    height, width, transposed, load, store, *_ = shape.tile
     monkeypatch.setattr(copy, "rows_for_words", lambda problem: None)
     choose_by(lambda options: next(each for each in options if each.shape == shape))
     # Each side ends in a partial tile, and is an odd multiple of its vector.
