@@ -18,10 +18,12 @@ test: test-gate test-python
 test-gate:
 	@TORCH_TRITONOPS_GATE=1 $(PYTEST)
 
-# The files that it leaves out use no override, so the route makes no difference to them.
+# The files that it leaves out use no override, or search the planners and kernels, which both
+# routes share.
 test-python:
 	@TORCH_TRITONOPS_GATE=0 $(PYTEST) --ignore-glob 'tests/test_window*' \
-		--ignore tests/test_compile.py --ignore tests/test_plans.py
+		--ignore tests/test_compile.py --ignore tests/test_plans.py \
+		--ignore tests/test_blockings.py --ignore tests/test_properties.py
 
 lint:
 	@scripts/python-with lint ruff -m ruff check
