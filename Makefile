@@ -18,12 +18,10 @@ test: test-gate test-python
 test-gate:
 	@TORCH_TRITONOPS_GATE=1 $(PYTEST)
 
-# The files that it leaves out use no override, or search the planners and kernels, which both
-# routes share.
+# The files that it leaves out use no override, so the route makes no difference to them.
 test-python:
 	@TORCH_TRITONOPS_GATE=0 $(PYTEST) --ignore-glob 'tests/test_window*' \
-		--ignore tests/test_compile.py --ignore tests/test_plans.py \
-		--ignore tests/test_blockings.py --ignore tests/test_properties.py
+		--ignore tests/test_compile.py --ignore tests/test_plans.py
 
 lint:
 	@scripts/python-with lint ruff -m ruff check
