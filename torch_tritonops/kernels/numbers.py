@@ -32,17 +32,21 @@ def nothing_to_add(SHAPE: tl.constexpr, DTYPE: tl.constexpr) -> tl.tensor:
 def divided(total: tl.tensor, count: tl.tensor, STORED: tl.constexpr) -> tl.tensor:
     """Integers are rounded down, and the quotient is 0 where the count is.
 
-    The quick division of float32 may be two units off, which only a narrower result can afford.
+    A product with a reciprocal may be two units off, which only a 16-bit result can afford. The
+    rows of a tile share their counts, and so that reciprocal.
     """
-    divisor = tl.broadcast_to(tl.where(count == 0, 1, count), total.shape)
+    total, divisor = tl.where(count == 0, 0, total), tl.where(count == 0, 1, count)
     if total.dtype == tl.int64:
         quotient = total // divisor
         quotient -= (quotient * divisor > total).to(tl.int64)
     elif STORED == tl.float32:
-        quotient = tl.div_rn(total, divisor)
-    else:
+        quotient = tl.div_rn(total, tl.broadcast_to(divisor, total.shape))
+    elif STORED == tl.float64:
         quotient = total / divisor
-    return tl.where(count == 0, 0, quotient)
+    else:
+        scale = tl.where(tl.abs(divisor) < 2.0**-64, 2.0**64, 1.0)  # or the reciprocal overflows
+        quotient = total * scale * (1 / (divisor * scale))
+    return quotient
 
 
 @triton.jit
