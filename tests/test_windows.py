@@ -93,6 +93,23 @@ def test_the_shapes_that_have_tiles_of_their_own(name, mode, layout):
         check_fold(windows, matrix)
 
 
+def test_a_narrow_mean_survives_weights_too_small_for_a_reciprocal():
+    matrix = torch.full((1, 4, 1), 3, dtype=torch.bfloat16, device=DEVICE)
+    with by_kernels():
+        image = fold2d(matrix, 2, 2, reduce="mean", weight=torch.full((2, 2), 2**-130).to(DEVICE))
+    assert image.flatten().tolist() == [3] * 4
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate"])
+def test_an_echo_in_the_middle_of_a_tiles_last_vector(mode, monkeypatch):
+    """No other position of that tile has one."""
+    monkeypatch.setattr(Tiling, "for_interpreter", lambda tiling: tiling)
+    monkeypatch.setattr(execution, "_prepared", execution._prepared.__wrapped__)
+    size = 1028 if mode == "reflect" else 1024
+    windows = Windows.of((size,), 32, padding=((0, 4),), stride=4, mode=mode, layout="patches")
+    check_fold(windows, whole_numbers(windows.matrix_shape(1, 1), torch.bfloat16))
+
+
 @pytest.mark.interpreter
 @pytest.mark.parametrize(
     ("name", "layout", "channels"),

@@ -73,7 +73,7 @@ class Nest(NamedTuple):
 
 @triton.jit
 def integer(value: tl.tensor, BITS: tl.constexpr) -> tl.tensor:
-    return value.to(tl.int64 if BITS == 64 else tl.int32)
+    return tl.cast(value, tl.int64 if BITS == 64 else tl.int32)
 
 
 @triton.jit
@@ -97,7 +97,7 @@ def unravel(index: tl.tensor, divisors: tl.tuple) -> tl.tuple:
         elif divisors[loop].constant:
             quotient = (unsigned(index) // divisors[loop].size).to(tl.int32)
         else:
-            high = tl.umulhi(unsigned(index + index), divisors[loop].multiplier)
+            high = tl.umulhi(unsigned(index + index), tl.cast(divisors[loop].multiplier, tl.uint32))
             quotient = (high >> divisors[loop].shift).to(tl.int32)
         turns += (index - quotient * divisors[loop].size,)
         index = quotient
@@ -130,23 +130,28 @@ def lanes(nest: Nest, COUNT: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
-def locate(walk: Walk, TRANSPOSED: tl.constexpr, CLAMPED: tl.constexpr) -> tl.tuple:
+def locate(
+    walk: Walk, TRANSPOSED: tl.constexpr, CLAMPED: tl.constexpr = 0, EVERY: tl.constexpr = 1
+) -> tl.tuple:
     """This program's source offsets, target offsets, positions, and which elements exist.
 
-    The results have the shape [height, width], or [width, height] when TRANSPOSED. When CLAMPED,
-    lanes past the end of an axis repeat its last element, and so all exist. Positions that
-    all rows share have a height of 1.
+    The results have the shape [height, width], or [width, height] when TRANSPOSED, but for only
+    one column in EVERY. Positions that all rows share have a height of 1. CLAMPED counts axes,
+    the rows first, whose lanes past the end repeat its last element, and so exist.
     """
     INDEX: tl.constexpr = walk.numbering.index_bits
     OFFSET: tl.constexpr = walk.numbering.offset_bits
     program = unravel(integer(tl.program_id(0), INDEX), walk.grid.divisors)
     row = program[walk.numbering.row_loop] * walk.tile.height + tl.arange(0, walk.tile.height)
-    column = program[walk.numbering.column_loop] * walk.tile.width + tl.arange(0, walk.tile.width)
+    column = program[walk.numbering.column_loop] * walk.tile.width
+    column += tl.arange(0, walk.tile.width // EVERY) * EVERY
     row = tl.expand_dims(row, 0 if TRANSPOSED else 1)
     column = tl.expand_dims(column, 1 if TRANSPOSED else 0)
     exists = (row < walk.rows.length) & (column < walk.columns.length)
-    if CLAMPED:
+    if CLAMPED >= 1:
         row = tl.minimum(row, walk.rows.length - 1)
+        exists = tl.broadcast_to(column < walk.columns.length, exists.shape)
+    if CLAMPED == 2:
         column = tl.minimum(column, walk.columns.length - 1)
         exists = tl.full(exists.shape, True, tl.int1)
     down = unravel(row, walk.rows.divisors)

@@ -58,7 +58,7 @@ class Terms(NamedTuple):
 
 
 class Interior(NamedTuple):
-    """The positions of a dim that have no echo."""
+    """The positions of a dim at which a vector without an echo may start."""
 
     start: Any
     size: Any
@@ -137,6 +137,7 @@ def _add_block(
     """
     ELEMENT: tl.constexpr = first[0].dtype.element_ty
     ZERO: tl.constexpr = 0 if ELEMENT.is_int() else 0.0
+    PAIRED: tl.constexpr = terms.tile.load_vector > 1
     total, count = sums
     for index in tl.static_range(terms.block.length):
         turn = integer(tl.full((), index, tl.int32), numbering.index_bits)
@@ -149,7 +150,7 @@ def _add_block(
             present &= within(windows[dim], terms.overlaps[dim].windows)
             present &= within(taps[dim], terms.overlaps[dim].kernel)
         values = load_tile(pointers, present & exists, ZERO, terms.tile)
-        values = values.to(tl.int64) if total.dtype == tl.int64 else to_accumulator(values)
+        values = values.to(tl.int64) if total.dtype == tl.int64 else to_accumulator(values, PAIRED)
         if weights is None:
             total += values
             count += present.to(count.dtype)
@@ -212,6 +213,17 @@ def _whole(positions: tl.tuple, overlaps: tl.tuple) -> tl.tuple:
 
 
 @triton.jit
+def _touched(walk: Walk, terms: Terms, interiors: tl.tuple, VECTOR: tl.constexpr) -> tl.tuple:
+    """1 for each dim in which the tile has an echo. A vector's first position speaks for it."""
+    whole = _whole(locate(walk, walk.tile.transposed, 0, VECTOR)[2], terms.overlaps)
+    touched: tl.tuple = ()
+    for dim in tl.static_range(len(interiors)):
+        is_outer = ~within(whole[dim] - interiors[dim].start, interiors[dim].size)
+        touched += (tl.max(is_outer.to(tl.int32)),)
+    return touched
+
+
+@triton.jit
 def _echoed(whole: tl.tuple, turn: tl.tensor, border: Border, MODE: tl.constexpr) -> tl.tuple:
     """The two parts of each position's echo, and which positions have that echo."""
     numbers = unravel(turn, border.echoes.divisors)
@@ -240,7 +252,7 @@ def _add_border(
     numbering: Numbering,
     MODE: tl.constexpr,
 ) -> tl.tuple:
-    """`touched` is 1 for each dim in which the tile has an echo. Most tiles skip the loop."""
+    """Most tiles have no echo, and skip the loop."""
     turns = integer(tl.full((), 1, tl.int32), numbering.index_bits) * border.echoes.length
     for dim in tl.static_range(len(whole)):
         if border.edges[dim].is_crossed:
@@ -276,24 +288,23 @@ def fold(
     STORED: tl.constexpr = target.dtype.element_ty
     WIDE: tl.constexpr = tl.float64 if STORED == tl.float64 else tl.float32
     ACCUMULATOR: tl.constexpr = tl.int64 if STORED.is_int_signed() else WIDE
+    ALONG_ROWS: tl.constexpr = not walk.tile.transposed and walk.tile.load_vector > 1
 
-    offsets, _, positions, exists = locate(walk, walk.tile.transposed, False)
+    # Reading a plane twice is cheaper than giving each row of vectors a predicate.
+    offsets, _, positions, exists = locate(walk, walk.tile.transposed, 1 if ALONG_ROWS else 0)
     total = tl.full(offsets.shape, 0, ACCUMULATOR)
     if RULE == "rounded" and terms.overlaps[0].terms == 1:
         total = nothing_to_add(total.shape, total.dtype)
     sums = total, tl.full(positions[0].shape, 0, ACCUMULATOR)
     planes, whole = (source, offsets, exists), _whole(positions, terms.overlaps)
-    touched: tl.tuple = ()
-    for dim in tl.static_range(len(interiors)):
-        is_outer = ~within(whole[dim] - interiors[dim].start, interiors[dim].size)
-        touched += (tl.max(is_outer.to(tl.int32)),)
+    touched = _touched(walk, terms, interiors, walk.tile.load_vector if ALONG_ROWS else 1)
 
     covered = tl.full(positions[0].shape, True, tl.int1)
     sums = _add_terms(sums, planes, positions, covered, terms, weights, walk.numbering, RULE)
     for at in tl.static_range(len(borders)):
         sums = _add_border(sums, planes, whole, touched, borders[at], weights, walk.numbering, MODE)
 
-    _, offsets, positions, exists = locate(walk, False, False)
+    _, offsets, positions, exists = locate(walk, False)
     whole = _whole(positions, terms.overlaps)
     for dim in tl.static_range(len(whole)):
         exists &= whole[dim] < terms.overlaps[dim].size

@@ -10,16 +10,26 @@ _INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 
 
 @triton.jit
-def to_accumulator(values: tl.tensor) -> tl.tensor:
-    """Narrow types become float32."""
+def to_accumulator(values: tl.tensor, PAIRED: tl.constexpr = False) -> tl.tensor:
+    """Narrow types become float32.
+
+    PAIRED ones were loaded two to a word. A mask widens the upper, where a conversion takes two
+    instructions.
+    """
     if values.dtype.primitive_bitwidth >= 32:
         result = values
-    elif _INTERPRETED and values.dtype == tl.bfloat16:
+    elif (_INTERPRETED or PAIRED) and values.dtype == tl.bfloat16:
         bits = values.to(tl.uint16, bitcast=True).to(tl.uint32)
         result = (bits << 16).to(tl.float32, bitcast=True)
     else:
         result = values.to(tl.float32)
     return result
+
+
+@triton.jit
+def to_factor(values: tl.tensor) -> tl.tensor:
+    """For `tl.dot`. The interpreter's cannot multiply bfloat16."""
+    return to_accumulator(values) if _INTERPRETED else values
 
 
 @triton.jit

@@ -1,7 +1,19 @@
-"""Padding that repeats the image: from a padded position to the one that it repeats, and back."""
+"""Padding: from a padded position to the one that it repeats, if any, and back."""
+
+from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
+
+from .addressing import integer, within
+
+
+class Bound(NamedTuple):
+    """An element lies in the image where 0 <= start + its position < size."""
+
+    start: int
+    size: Any
+    stride: Any  # the image's, if the padding repeats it
 
 
 @triton.jit
@@ -15,6 +27,23 @@ def original(position: tl.tensor, size: tl.tensor, MODE: tl.constexpr) -> tl.ten
     else:
         inside = position + tl.where(position < 0, size, tl.where(position > last, -size, 0))
     return inside
+
+
+@triton.jit
+def confined(
+    places: tl.tensor,
+    mask: tl.tensor,
+    position: tl.tensor,
+    bound: Bound,
+    MODE: tl.constexpr,
+    BITS: tl.constexpr,
+) -> tl.tuple:
+    """Pointers or offsets and their mask, with those in the padding masked or moved inside."""
+    if MODE == "zeros":
+        mask &= within(position, bound.size)
+    else:
+        places += integer(original(position, bound.size, MODE) - position, BITS) * bound.stride
+    return places, mask
 
 
 @triton.jit

@@ -1,21 +1,11 @@
 """Unfold: a strided copy whose source is padded."""
 
-from typing import Any, NamedTuple
-
 import triton
 import triton.language as tl
 
 from .access import load_tile, store_tile
-from .addressing import Axis, Walk, dot, integer, locate, unravel, within
-from .padding import original
-
-
-class Bound(NamedTuple):
-    """An element lies in the image where 0 <= start + its position < size."""
-
-    start: int
-    size: Any
-    stride: Any  # the image's, if the padding repeats it
+from .addressing import Axis, Walk, dot, integer, locate, unravel
+from .padding import confined
 
 
 @triton.jit
@@ -43,7 +33,7 @@ def unfold(
     OFFSET: tl.constexpr = walk.numbering.offset_bits
     ZEROS: tl.constexpr = len(bounds) > 0 and MODE == "zeros"
     # Reading an element twice is cheaper than giving each scalar load a predicate.
-    CLAMPED: tl.constexpr = walk.tile.load_vector == 1 and not ZEROS
+    CLAMPED: tl.constexpr = 2 if walk.tile.load_vector == 1 and not ZEROS else 0
 
     # Every load precedes the first store: the compiler may not hoist a load above a store, and
     # only loads in flight together hide the latency of memory.
@@ -55,16 +45,13 @@ def unfold(
         pointers, readable = sources, exists
         for coordinate in tl.static_range(len(bounds)):
             shift = dot(turns, steps.positions[coordinate], INDEX) + bounds[coordinate].start
-            position, size = positions[coordinate] + shift, bounds[coordinate].size
-            if ZEROS:
-                readable &= within(position, size)
-            else:
-                moved = original(position, size, MODE) - position
-                pointers += integer(moved, OFFSET) * bounds[coordinate].stride
+            pointers, readable = confined(
+                pointers, readable, positions[coordinate] + shift, bounds[coordinate], MODE, OFFSET
+            )
         pointers = _advance(pointers, turns, steps.source, OFFSET)
         tiles += (load_tile(pointers, readable, 0 if ZEROS else None, walk.tile),)
 
-    _, offsets, _, exists = locate(walk, False, False)
+    _, offsets, _, exists = locate(walk, False)
     targets = target + offsets
     for step in tl.static_range(steps.length):
         turns = unravel(tl.full((), step, tl.int32), steps.divisors)

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..integers import INT32_MAX
 from ..kernels.addressing import Axis, Divisor, Nest, Numbering, Tile, Walk
+from ..kernels.padding import Bound
 from ..layout import Dims, volume
 from ..shapes import FastDivmod
 from .plan import Decline, Launch, Passed, Variant, passed
@@ -28,8 +29,8 @@ def integer_bits(largest_index: int, largest_offset: int) -> tuple[int, int]:
 
 @functools.lru_cache(1024)
 def _reciprocal(size: int) -> tuple[int, int]:
-    """None is needed for a 64-bit size."""
-    if size > INT32_MAX:
+    """None is needed for a 64-bit size, or for an empty loop."""
+    if not 0 < size <= INT32_MAX:
         return 0, 0
     divisor = FastDivmod(size)
     return divisor.multiplier, divisor.shift
@@ -42,11 +43,11 @@ class Arguments:
         if programs > INT32_MAX:
             raise Decline("the sizes are too large")
         self.bits, self._programs, self._warps = bits, programs, warps
-        self._values: list[int] = []
+        self.values: list[int] = []
 
     def launch(self, kernel: Any, registers: int | None, *parameters: Any) -> Launch:
         variant = Variant(kernel, self._warps, registers, parameters)
-        return Launch(variant, self._programs, tuple(self._values))
+        return Launch(variant, self._programs, tuple(self.values))
 
     def pointer(self, slot: int, element: str) -> Passed:
         return self._pass(slot, "*" + element)
@@ -62,7 +63,7 @@ class Arguments:
 
     def nest(self, loops: Sequence[Sequence[int]]) -> Nest:
         """Each loop is a size and then a stride for each array. Only their count is compiled in."""
-        values, start, length = self._values, len(self._values), 1
+        values, start, length = self.values, len(self.values), 1
         for loop in loops:
             values += _reciprocal(loop[0])
             values += loop
@@ -70,9 +71,29 @@ class Arguments:
         values.append(length)
         return _nest(self.bits, start, len(loops), len(loops[0]) - 1)
 
+    def axis(self, dims: Dims, coordinates: int, role: str = "") -> Axis:
+        """Few values decide what is compiled in, so the `Axis` itself is nearly always cached."""
+        values, start = self.values, len(self.values)
+        forms, length = [], 1
+        for size, source, target, positions, fixed in dims:
+            values += size, source, target
+            values += _reciprocal(size)
+            source_form = source if 0 <= source <= 1 else None
+            target_form = target if 0 <= target <= 1 else None
+            forms.append((size if fixed else None, source_form, target_form, positions))
+            length *= size
+        values.append(length)
+        return _axis(self.bits, start, coordinates, role, *forms)
+
+    def bounds(self, bounds: Sequence[Bound]) -> tuple[Bound, ...]:
+        return tuple(
+            Bound(start, self.index(size), stride and self.offset(stride))
+            for start, size, stride in bounds
+        )
+
     def _pass(self, value: int, type: str) -> Passed:
-        self._values.append(value)
-        return passed(type, len(self._values) - 1)
+        self.values.append(value)
+        return passed(type, len(self.values) - 1)
 
 
 def _divisor(index: str, size: int, reciprocal: int) -> Divisor:
@@ -109,20 +130,6 @@ class TiledArguments(Arguments):
             target_reach += turns * abs(target)
         bits = integer_bits(max(across, down, largest_position), max(source_reach, target_reach))
         super().__init__(bits, volume(self._grid), tiling.warps)
-
-    def axis(self, dims: Dims, coordinates: int, role: str = "") -> Axis:
-        """Few values decide what is compiled in, so the `Axis` itself is nearly always cached."""
-        values, start = self._values, len(self._values)
-        forms, length = [], 1
-        for size, source, target, positions, fixed in dims:
-            values += size, source, target
-            values += _reciprocal(size)
-            source_form = source if 0 <= source <= 1 else None
-            target_form = target if 0 <= target <= 1 else None
-            forms.append((size if fixed else None, source_form, target_form, positions))
-            length *= size
-        values.append(length)
-        return _axis(self.bits, start, coordinates, role, *forms)
 
     def walk(self, coordinates: int, load_vector: int, store_vector: int) -> Walk:
         tiling, first = self._tiling, len(self._tiling.inner)

@@ -71,6 +71,10 @@ def launch_fold(
             walk.tile._replace(load_vector=of_weights, height=height),
         )
 
+    def interior(cover: Cover) -> Interior:
+        along = reading.vector if cover is covers[0] and not tiling.transposed else 1
+        return _interior(arguments, cover, mode, along)
+
     def border(crossed: tuple[bool, ...]) -> Border:
         # Along the fastest dim, echoes do not keep the order of a vector's taps.
         vector = 1 if crossed[0] and not tiling.transposed else reading.vector
@@ -88,7 +92,7 @@ def launch_fold(
         _terms(
             arguments, covers, block, tiles(reading.vector, reading.once and summand.itemsize == 2)
         ),
-        tuple([_interior(arguments, cover, mode) for cover in covers if any(echoing)]),
+        tuple(map(interior, covers)) if any(echoing) else (),
         tuple(map(border, _subsets(echoing))),
         mode if any(echoing) else "zeros",
         rule,
@@ -126,14 +130,15 @@ def _subsets(echoing: list[bool]) -> Iterator[tuple[bool, ...]]:
     return filter(any, itertools.product(*[(False, True)[: 1 + each] for each in echoing]))
 
 
-def _interior(arguments: TiledArguments, cover: Cover, mode: str) -> Interior:
+def _interior(arguments: TiledArguments, cover: Cover, mode: str, vector: int) -> Interior:
     before, after = cover.slide.padding, cover.slide.padding + cover.slide.surplus
     start, end = {
         "reflect": (before and before + 1, after and after + 1),
         "replicate": (min(before, 1), min(after, 1)),
         "circular": (after, before),
     }[mode]
-    return Interior(arguments.index(start), arguments.index(max(cover.size - start - end, 0)))
+    size = max(cover.size - start - end - (vector - 1), 0)
+    return Interior(arguments.index(start), arguments.index(size))
 
 
 def _border(

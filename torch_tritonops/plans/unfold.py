@@ -3,7 +3,7 @@
 import functools
 import math
 
-from ..kernels.unfold import Bound
+from ..kernels.padding import Bound
 from ..layout import WIDEST_ELEMENT, Dim, Dims, Layout, coalesce, volume
 from ..shapes import c_contiguous_stride
 from ..window import Slide, Window, in_order, unpacked

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from ..kernels.unfold import Bound, unfold
+from ..kernels.padding import Bound
+from ..kernels.unfold import unfold
 from ..layout import HALVES, Dims, in_halves
 from .arguments import TiledArguments
 from .plan import Launch, Request
@@ -54,10 +55,7 @@ def launch_unfold(
         arguments.pointer(0, element),
         arguments.pointer(1, element),
         arguments.offset(source.origin),
-        tuple(
-            Bound(start, arguments.index(size), stride and arguments.offset(stride))
-            for start, size, stride in source.bounds
-        ),
+        arguments.bounds(source.bounds),
         arguments.walk(coordinates, load_vector(tiling, source), store_vector),
         arguments.axis(tiling.steps, coordinates),
         source.mode,
