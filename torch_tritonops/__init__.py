@@ -7,12 +7,15 @@ from . import functional, nn, shapes
 from .dispatch.report import report
 from .dispatch.switch import disable, enable, install, is_enabled, supported_ops, uninstall
 from .errors import InvalidProblemError, UnsupportedError
+from .im2col_layout import Im2colLayout
+from .kernels.matrix import load_im2col
 from .window_plans import Col2ImPlan, Im2ColDescriptor, Im2ColPlan
 
 __all__ = [
     "Col2ImPlan",
     "Im2ColDescriptor",
     "Im2ColPlan",
+    "Im2colLayout",
     "InvalidProblemError",
     "UnsupportedError",
     "disable",
@@ -20,6 +23,7 @@ __all__ = [
     "functional",
     "install",
     "is_enabled",
+    "load_im2col",
     "nn",
     "report",
     "shapes",

@@ -13,6 +13,7 @@ from .functional import windows
 from .functional.execution import Task, has_kernels
 from .functional.geometry import (
     REDUCTIONS,
+    Geometry,
     Padding,
     PerDim,
     one_of,
@@ -21,7 +22,7 @@ from .functional.geometry import (
     parse_size,
     plain,
 )
-from .functional.problem import check_foldable, unfold_problem
+from .functional.problem import Problem, check_foldable, unfold_problem
 from .layout import VECTOR_BYTES, Layout
 from .ops.dtypes import INTEGERS, accumulator_of
 from .ops.record import Operand
@@ -54,6 +55,37 @@ class Im2ColDescriptor:
             object.__setattr__(self, field.name, plain(getattr(self, field.name)))
 
 
+def describe(descriptor: Im2ColDescriptor) -> tuple[Geometry, Problem]:
+    if not isinstance(descriptor, Im2ColDescriptor):
+        raise InvalidProblemError(f"descriptor must be an Im2ColDescriptor, got {descriptor!r}")
+    batch, channels, size, *window, dtype, mode, layout, reduce = vars(descriptor).values()
+    rank = len(size) if isinstance(size, tuple) else 1
+    if not 1 <= rank <= 3:
+        raise InvalidProblemError(f"size must have 1 to 3 entries, got {size!r}")
+    if not isinstance(dtype, torch.dtype):
+        raise InvalidProblemError(f"dtype must be a torch.dtype, got {dtype!r}")
+    shape = (
+        parse_integer("batch", batch, batch, 0),
+        parse_integer("channels", channels, channels, 1),
+        *parse_size("size", size, rank),
+    )
+    geometry = parse_geometry(rank, *window, mode, layout)  # type: ignore[call-arg]
+    problem = unfold_problem(shape, geometry, "the descriptor")
+    one_of("reduce", reduce, REDUCTIONS)
+    return geometry, problem
+
+
+def check_matches(
+    name: str, tensor: torch.Tensor, shape: tuple[int, ...], dtype: torch.dtype
+) -> None:
+    windows.check_tensor(name, tensor)
+    if tensor.shape != shape or tensor.dtype != dtype:
+        raise InvalidProblemError(
+            f"{name} must match its plan, with shape {shape} and dtype {dtype}, "
+            f"got {tuple(tensor.shape)} and {tensor.dtype}"
+        )
+
+
 class PrecisionGuarantee(NamedTuple):
     deterministic: bool  # the same input gives the same bits on every run
     bit_exact: bool  # no float is ever rounded
@@ -73,26 +105,11 @@ class _WindowPlan:
     _op: ClassVar[str]
 
     def __init__(self, descriptor: Im2ColDescriptor) -> None:
-        if not isinstance(descriptor, Im2ColDescriptor):
-            raise InvalidProblemError(f"descriptor must be an Im2ColDescriptor, got {descriptor!r}")
-        batch, channels, size, *window, dtype, mode, layout, reduce = vars(descriptor).values()
-        rank = len(size) if isinstance(size, tuple) else 1
-        if not 1 <= rank <= 3:
-            raise InvalidProblemError(f"size must have 1 to 3 entries, got {size!r}")
-        if not isinstance(dtype, torch.dtype):
-            raise InvalidProblemError(f"dtype must be a torch.dtype, got {dtype!r}")
-        shape = (
-            parse_integer("batch", batch, batch, 0),
-            parse_integer("channels", channels, channels, 1),
-            *parse_size("size", size, rank),
-        )
+        self._geometry, problem = describe(descriptor)
         self._descriptor, folds = descriptor, self._op == "col2im"
-        self._geometry = parse_geometry(rank, *window, mode, layout)  # type: ignore[call-arg]
-        problem = unfold_problem(shape, self._geometry, "the descriptor")
-        one_of("reduce", reduce, REDUCTIONS)
         if folds:
-            check_foldable(dtype)
-        self._task = Task(problem, reduce if folds else None)
+            check_foldable(descriptor.dtype)
+        self._task = Task(problem, descriptor.reduce if folds else None)
         self._input_shape = problem.matrix_shape if folds else problem.image_shape
         self._sku = self._choose_kernel()
 
@@ -138,7 +155,7 @@ class _WindowPlan:
         stream: torch.cuda.Stream | None = None,
     ) -> torch.Tensor:
         """`input` may have any strides. Without `out`, the result is differentiable."""
-        self._check_matches("input", input, self._input_shape)
+        check_matches("input", input, self._input_shape, self._descriptor.dtype)
         if stream is not None and getattr(stream, "device", None) != input.device:
             raise InvalidProblemError(f"stream must be one of {input.device}, got {stream!r}")
         with contextlib.nullcontext() if stream is None else torch.cuda.stream(stream):
@@ -152,19 +169,11 @@ class _WindowPlan:
         return f"{type(self).__name__}.select({self._descriptor!r})"
 
     def _run_into(self, input: torch.Tensor, out: torch.Tensor) -> torch.Tensor:
-        self._check_matches("out", out, self.output_shape)
+        check_matches("out", out, self.output_shape, self._descriptor.dtype)
         _check_writable(out, input)
         self._task.run(input.resolve_conj().resolve_neg(), out)
         torch.autograd.graph.increment_version(out)
         return out
-
-    def _check_matches(self, name: str, tensor: torch.Tensor, shape: tuple[int, ...]) -> None:
-        windows.check_tensor(name, tensor)
-        if tensor.shape != shape or tensor.dtype != self._descriptor.dtype:
-            raise InvalidProblemError(
-                f"{name} must match its plan, with shape {shape} and dtype "
-                f"{self._descriptor.dtype}, got {tuple(tensor.shape)} and {tensor.dtype}"
-            )
 
     def _choose_kernel(self) -> Sku:
         dtype, shape = self._descriptor.dtype, self._input_shape

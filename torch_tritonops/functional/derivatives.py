@@ -16,7 +16,7 @@ from .window_ops import FOLD, UNFOLD, run_fold, run_unfold
 
 
 def unfold(image: torch.Tensor, geometry: Geometry) -> torch.Tensor:
-    if _is_transformed(image):
+    if is_transformed(image):
         return untraced(_apply, image, None, _Map(geometry, image.shape))
     if is_unobserved(image):
         return untraced(run_unfold, image, *geometry)
@@ -30,7 +30,7 @@ def fold(
     reduce: str,
     geometry: Geometry,
 ) -> torch.Tensor:
-    if _is_transformed(matrix):
+    if is_transformed(matrix):
         return untraced(_apply, matrix, weight, _Map(geometry, size, reduce))
     if is_unobserved(matrix) and (weight is None or is_unobserved(weight)):
         return untraced(run_fold, matrix, weight, size, reduce, *geometry)
@@ -47,7 +47,7 @@ def is_differentiated(tensor: torch.Tensor) -> bool:
     )
 
 
-def _is_transformed(tensor: torch.Tensor) -> bool:
+def is_transformed(*tensors: torch.Tensor) -> bool:
     """A custom op's own formula fails under `torch.func.grad`, and drops forward mode's tangents.
 
     Dynamo would drop them too, so such calls stay out of its graphs. Those under vmap may enter.
@@ -55,7 +55,8 @@ def _is_transformed(tensor: torch.Tensor) -> bool:
     if forward_ad._current_level >= 0:
         return True
     return torch._C._are_functorch_transforms_active() and not (
-        torch.compiler.is_compiling() and torch._C._functorch.is_batchedtensor(tensor)
+        torch.compiler.is_compiling()
+        and any(torch._C._functorch.is_batchedtensor(tensor) for tensor in tensors)
     )
 
 

@@ -32,6 +32,11 @@ class Geometry(NamedTuple):
     padding_mode: str
     layout: str
 
+    @classmethod
+    def of(cls, fields: Sequence[Any]) -> "Geometry":
+        """From an op's arguments, whose lists do not hash."""
+        return cls._make([*map(tuple, fields[:5]), *fields[5:]])
+
 
 GEOMETRY_SCHEMA = (
     "int[] kernel_size, int[] dilation, int[] before, int[] after, int[] stride, str rule, "
@@ -97,7 +102,7 @@ def one_of(name: str, given: object, choices: Collection[str]) -> str:
 
 
 def _positive(name: str, given: PerDim, rank: int) -> tuple[int, ...]:
-    return tuple([_compiled_in(name, given, each, 1) for each in _per_dim(name, given, rank)])
+    return tuple([parse_constant(name, given, each, 1) for each in _per_dim(name, given, rank)])
 
 
 def _padding_pairs(padding: Any, rank: int) -> list[list[int]]:
@@ -107,11 +112,12 @@ def _padding_pairs(padding: Any, rank: int) -> list[list[int]]:
         pair = entry if _is_sequence(entry) else (entry, entry)
         if len(pair) != 2:
             raise InvalidProblemError(f"padding's pairs must be (before, after), got {padding!r}")
-        pairs.append([_compiled_in("padding", padding, each, 0) for each in pair])
+        pairs.append([parse_constant("padding", padding, each, 0) for each in pair])
     return pairs
 
 
-def _compiled_in(name: str, given: object, entry: Any, least: int) -> int:
+def parse_constant(name: str, given: object, entry: Any, least: int) -> int:
+    """An integer that kernels compile in, so that it may not stay symbolic."""
     if type(entry) is int and least <= entry <= INT32_MAX:
         return entry
     value = operator.index(parse_integer(name, given, entry, least))

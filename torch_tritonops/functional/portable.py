@@ -17,7 +17,7 @@ def unfold_into(matrix: torch.Tensor, image: torch.Tensor, problem: Problem) -> 
     word = _WORDS[image.itemsize]
     windows = image.view(word)
     for dim, slide in enumerate(problem.window.slides, start=len(problem.batch) + 1):
-        padded = _padded(windows, dim, slide, problem.window.mode)
+        padded = with_padding(windows, dim, slide, problem.window.mode)
         windows = padded.unfold(dim, slide.span, slide.stride)[..., :: slide.dilation]
     _by_window(matrix.view(word), problem).copy_(windows)
 
@@ -54,7 +54,7 @@ def _by_window(matrix: torch.Tensor, problem: Problem) -> torch.Tensor:
     return split.permute(*range(len(problem.batch)), *dims)
 
 
-def _padded(image: torch.Tensor, dim: int, slide: Slide, mode: str) -> torch.Tensor:
+def with_padding(image: torch.Tensor, dim: int, slide: Slide, mode: str) -> torch.Tensor:
     size, before, after = image.size(dim), slide.padding, slide.padding + slide.surplus
     if not before and not after:
         return image
@@ -74,7 +74,7 @@ def _summed(windows: torch.Tensor, problem: Problem) -> torch.Tensor:
     for slide, size in zip(problem.window.slides[::-1], problem.size[::-1], strict=True):
         # This dim's windows and taps become the last two, and the slower dims' follow suit.
         pairs = windows.movedim(-rank - 1, -2)
-        inside = _without_padding(_overlapped(pairs, slide, size), slide, size, problem.window.mode)
+        inside = without_padding(_overlapped(pairs, slide, size), slide, size, problem.window.mode)
         windows = inside.movedim(-1, -rank)
     return windows
 
@@ -89,7 +89,7 @@ def _overlapped(pairs: torch.Tensor, slide: Slide, size: int) -> torch.Tensor:
     return padded
 
 
-def _without_padding(padded: torch.Tensor, slide: Slide, size: int, mode: str) -> torch.Tensor:
+def without_padding(padded: torch.Tensor, slide: Slide, size: int, mode: str) -> torch.Tensor:
     """What lies in the padding is added to the positions that it repeats."""
     before, after = slide.padding, slide.padding + slide.surplus
     head, inside, tail = torch.split(padded, [before, size, after], -1)

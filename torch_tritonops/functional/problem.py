@@ -53,13 +53,13 @@ def fold_problem(shape: Sequence[int], size: Sequence[int], geometry: Geometry) 
     layout, taps = geometry.layout, math.prod(geometry.kernel_size)
     _check_shape(shape, 2, "({}, {})".format(*in_order(layout, "channels * taps", "windows")))
     rows, windows = in_order(layout, *shape[-2:])
-    if _surely(rows % taps != 0):
+    if surely(rows % taps != 0):
         raise InvalidProblemError(
             f"input of shape {tuple(shape)} in layout {layout!r} has {rows} values in a window, "
             f"which must be a multiple of the {taps} taps of kernel_size {geometry.kernel_size}"
         )
     problem = _problem(tuple(shape[:-2]), rows // taps, tuple(size), geometry, "output_size")
-    if _surely(windows != math.prod(problem.counts)):
+    if surely(windows != math.prod(problem.counts)):
         raise InvalidProblemError(
             f"input of shape {tuple(shape)} in layout {layout!r} has {windows} windows, but "
             f"output_size {problem.size} has room for {' x '.join(map(str, problem.counts))}"
@@ -97,7 +97,7 @@ def _check_shape(shape: Sequence[int], dims: int, names: str) -> None:
         raise InvalidProblemError(
             f"input must be {names}, with or without a batch before it, got shape {tuple(shape)}"
         )
-    if any(_surely(size == 0) for size in shape[-dims:]):
+    if any(surely(size == 0) for size in shape[-dims:]):
         raise InvalidProblemError(
             f"input's dims must be positive, apart from the batch, got shape {tuple(shape)}"
         )
@@ -111,7 +111,7 @@ def _problem(
     window, mode = Window(slides, geometry.padding_mode), geometry.padding_mode
     for slide, count, length in zip(slides, counts, size, strict=True):
         pair = slide.padding, slide.padding + slide.surplus
-        if _surely(count < 1):
+        if surely(count < 1):
             raise InvalidProblemError(
                 f"no window fits: kernel_size {geometry.kernel_size} with dilation "
                 f"{geometry.dilation} spans {slide.span}, but {name} has size {size}, and "
@@ -119,7 +119,7 @@ def _problem(
             )
         if mode in ("reflect", "circular"):
             most, rule = (length - 1, "less than") if mode == "reflect" else (length, "at most")
-            if any(_surely(each > most) for each in pair):
+            if any(surely(each > most) for each in pair):
                 raise InvalidProblemError(
                     f"with padding_mode {mode!r}, padding must be {rule} the size, but got "
                     f"{pair} for {length} in {name} of size {size}"
@@ -131,7 +131,7 @@ def _problem(
         )
     problem = Problem(batch, channels, size, window, counts, geometry.layout)
     for shape in problem.image_shape, problem.matrix_shape:
-        if _surely(math.prod([torch.sym_max(each, 1) for each in shape]) > _MOST_ELEMENTS):
+        if surely(math.prod([torch.sym_max(each, 1) for each in shape]) > _MOST_ELEMENTS):
             raise InvalidProblemError(
                 f"the sizes overflow: {name} of size {size} with kernel_size "
                 f"{geometry.kernel_size} needs shape {shape}, of more than 2**58 elements"
@@ -155,5 +155,6 @@ def _fit(geometry: Geometry, dim: int, size: int) -> tuple[Slide, int]:
     return slide._replace(padding=before, surplus=total - 2 * before), count
 
 
-def _surely(condition: Any) -> bool:
+def surely(condition: Any) -> bool:
+    """False for a symbolic condition, which asking would turn into a guard."""
     return condition is True

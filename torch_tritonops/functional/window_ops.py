@@ -14,12 +14,12 @@ from .problem import check_foldable, check_weight, fold_problem, unfold_problem
 
 
 def run_unfold(image: torch.Tensor, *fields: Any) -> torch.Tensor:
-    task = _unfold_task(image.shape, _frozen(fields))
+    task = _unfold_task(image.shape, Geometry.of(fields))
     return task.run(image, image.new_empty(task.shape))
 
 
 def _fake_unfold(image: torch.Tensor, *fields: Any) -> torch.Tensor:
-    return image.new_empty(unfold_problem(image.shape, _frozen(fields)).matrix_shape)
+    return image.new_empty(unfold_problem(image.shape, Geometry.of(fields)).matrix_shape)
 
 
 def run_fold(
@@ -46,15 +46,11 @@ def _fake_fold(
 
 
 def _checked(matrix: torch.Tensor, weight: torch.Tensor | None, fields: Sequence[Any]) -> Geometry:
-    geometry = _frozen(fields)
+    geometry = Geometry.of(fields)
     check_foldable(matrix.dtype)
     if weight is not None:
         check_weight(weight, matrix, geometry)
     return geometry
-
-
-def _frozen(fields: Sequence[Any]) -> Geometry:
-    return Geometry._make([*map(tuple, fields[:5]), *fields[5:]])
 
 
 @functools.lru_cache(PLAN_CACHE_SIZE)

@@ -2,12 +2,14 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import triton
 from triton.compiler import ASTSource, CompiledKernel
 
 from ..plans.plan import Decline, Plan, Variant
+from ..plans.product_tiles import Gpu
 from .compiler import compile_variant, is_launched_plainly
 from .launchers import DriverLauncher, Launcher, PythonLauncher
 
@@ -38,6 +40,11 @@ def architecture(device: torch.device) -> str:
 
 def has_vector_atomics(device: torch.device) -> bool:
     return _capability(device.index) >= 90
+
+
+def resources(device: torch.device) -> Gpu:
+    properties: Any = torch.cuda.get_device_properties(device)
+    return Gpu(properties.multi_processor_count, properties.shared_memory_per_block_optin)
 
 
 def load(variant: Variant, device: torch.device, by_driver: bool) -> Launcher:

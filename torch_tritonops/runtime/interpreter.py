@@ -11,6 +11,7 @@ from triton.runtime.errors import InterpreterError
 from ..kernels.lookup import OutOfBoundsError
 from ..locks import fork_safe_lock
 from ..plans.plan import Passed, Plan, Variant, map_leaves
+from ..plans.product_tiles import Gpu
 from .launchers import Launcher
 
 DEVICE_TYPE = "cpu"
@@ -35,6 +36,11 @@ def architecture(device: torch.device) -> str:
 
 def has_vector_atomics(device: torch.device) -> bool:
     return True
+
+
+def resources(device: torch.device) -> Gpu:
+    """An H100's."""
+    return Gpu(132, 227 * 1024)
 
 
 def load(variant: Variant, device: torch.device, by_driver: bool) -> Launcher:

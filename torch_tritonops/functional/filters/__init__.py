@@ -1,0 +1,1 @@
+"""Convolutions and the dynamic filter: weighted sums over windows that are never written out."""

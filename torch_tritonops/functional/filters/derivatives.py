@@ -1,0 +1,87 @@
+"""A filter is linear in each operand, and each of its gradients is another call of the same op."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ...dispatch.untraced import untraced
+from ..derivatives import is_transformed
+from ..library import LIBRARY, is_unobserved
+from .calls import CONVOLUTION, DYNAMIC_FILTER, Call, Family, is_channels_last
+from .execution import execute
+from .ops import OPS
+
+
+def apply(
+    first: torch.Tensor, second: torch.Tensor, bias: torch.Tensor | None, call: Call
+) -> torch.Tensor:
+    if is_transformed(first, second):
+        return untraced(_apply_transformed, first, second, bias, _Opaque(call))
+    if is_unobserved(first) and is_unobserved(second) and (bias is None or is_unobserved(bias)):
+        return untraced(execute, first, second, bias, call)
+    return OPS[call.family.name](first, second, bias, *call.fields())
+
+
+def _gradients(ctx: Any, gradient: torch.Tensor) -> list[torch.Tensor | None]:
+    """Those of the two operands and the bias."""
+    call, gradients = ctx.call, []
+    operands = call.by_role(*ctx.saved_tensors, gradient)
+    roles = [role for role in range(3) if role != call.wanted]
+    for role, is_needed in zip(roles, ctx.needs_input_grad, strict=False):
+        like, (first, second) = operands[role], operands[:role] + operands[role + 1 :]
+        channels_last = call.family is CONVOLUTION and is_channels_last(like)
+        other = call._replace(wanted=role, shape=like.shape, channels_last=channels_last)
+        gradients.append(apply(first, second, None, other) if is_needed else None)
+    summed = 0, *range(2, gradient.ndim)
+    return [*gradients, gradient.sum(summed) if ctx.needs_input_grad[2] else None]
+
+
+@dataclass(frozen=True)
+class _Opaque:
+    """`torch.func` would take a tuple apart."""
+
+    call: Call
+
+
+class _Transformed(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(first: Any, second: Any, bias: Any, opaque: _Opaque) -> torch.Tensor:
+        return OPS[opaque.call.family.name](first, second, bias, *opaque.call.fields())
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        ctx.call = inputs[3].call
+        ctx.save_for_backward(*inputs[:2])
+        ctx.save_for_forward(*inputs[:2])
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
+        return *_gradients(ctx, gradient), None
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> torch.Tensor:
+        (first, second), call = ctx.saved_tensors, ctx.call
+        return apply(tangents[0], second, tangents[2], call) + apply(first, tangents[1], None, call)
+
+
+_apply_transformed: Callable[..., torch.Tensor] = _Transformed.apply
+
+
+def _save(family: Family, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+    ctx.call = Call.of(family, inputs[3:])
+    ctx.save_for_backward(*inputs[:2])
+
+
+def _backward(ctx: Any, gradient: torch.Tensor) -> Any:
+    return *_gradients(ctx, gradient), *[None] * (len(ctx.needs_input_grad) - 3)
+
+
+for _family in CONVOLUTION, DYNAMIC_FILTER:
+    torch.library.register_autograd(
+        OPS[_family.name], _backward, setup_context=functools.partial(_save, _family), lib=LIBRARY
+    )
