@@ -1,5 +1,5 @@
 # Each target uses the active Python if that has what it needs, and otherwise sets up .venv.
-.PHONY: demo demo-indexed demo-tiles test test-gate test-python lint bench docs
+.PHONY: demo demo-indexed demo-tiles demo-resnet test test-gate test-python lint bench docs
 
 demo:
 	@scripts/python-with demo "timm matplotlib" examples/quickstart.py
@@ -9,6 +9,9 @@ demo-indexed:
 
 demo-tiles:
 	@scripts/python-with demo matplotlib examples/tiles.py
+
+demo-resnet:
+	@scripts/python-with demo "timm matplotlib" examples/resnet.py
 
 PYTEST = scripts/python-with test "pytest xdist expecttest hypothesis numpy matplotlib setuptools" \
 	-m pytest -n auto --maxprocesses 16 $(ARGS)
@@ -21,6 +24,7 @@ test-gate:
 # The files that it leaves out use no override, so the route makes no difference to them.
 test-python:
 	@TORCH_TRITONOPS_GATE=0 $(PYTEST) --ignore-glob 'tests/test_window*' \
+		--ignore-glob 'tests/test_filter*' --ignore tests/test_im2col_layout.py \
 		--ignore tests/test_compile.py --ignore tests/test_plans.py
 
 lint:

@@ -10,7 +10,7 @@ from .support.checks import python, run_script
 @pytest.mark.parametrize("capability", [80, 90, 100])
 def test_offline_compiles(capability):
     output = python("-m", "tests.support.offline", capability, TRITON_INTERPRET=None)
-    kernels, indexed, functions = json.loads(output)
+    kernels, indexed, functions, filters = json.loads(output)
     assert {facts["index_bits"] for facts in kernels.values()} == {32, 64}
     names = {facts["name"] for facts in kernels.values()}
     movers = {"cat", "roll", "flip", "pad"} if capability == 90 else set()
@@ -32,6 +32,17 @@ def test_offline_compiles(capability):
         assert facts["stores"] == facts["planned"][1:], name
         assert not facts["atomics"], name
         assert facts["shared_bytes"] <= 16 * 1024, name
+
+    for facts in filters:
+        assert not facts["atomics"], facts
+        assert not facts["divides"], facts
+        if facts["name"] == "multiply" and facts["case"] != "one element":
+            if (facts["case"], capability) != ("float64", 100):  # which Triton 3.6 leaves out
+                assert facts["tensor_cores"] == (facts["case"] != "float32"), facts
+            assert facts["copies"] == ["0x10"], facts  # asynchronous, and of 16 bytes
+        elif facts["case"] == "dynamic":
+            assert not facts["shared_bytes"], facts  # each thread has all of its channels
+    assert {"multiply", "sum_parts"} <= {facts["name"] for facts in filters}
 
     looking_up = {"gather", "scatter", "scatter_value", "scatter_add", "sort_keys", "offsets"}
     looking_up |= {"gather_columns"} if capability == 90 else set()

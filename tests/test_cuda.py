@@ -84,6 +84,7 @@ def test_compute_sanitizer_finds_nothing():
         """
         import itertools
 
+        from tests.support.filters import Convolution, DynamicFilter, operands_for, with_gradients
         from tests.support.opinfos import OPINFOS
         from tests.support.tensors import LAYOUTS, random_tensor
         from tests.support.windows import MODES, ORDERS, Windows
@@ -109,6 +110,10 @@ def test_compute_sanitizer_finds_nothing():
             windows = Windows.of((12, 16), (3, 8), 1, (2, 8), (1, 8), mode=mode, layout=layout)
             matrix = windows.unfold(random_tensor((2, 16, 12, 16), torch.bfloat16))
             windows.fold(matrix, reduce="mean", weight=random_tensor((3, 8)))
+        strided = Windows.of((9, 11), 3, padding=1, stride=2)
+        for filter in Convolution(strided, 24, 40), DynamicFilter(strided, 20, 2):
+            operands = operands_for(filter, 7, torch.bfloat16)
+            with_gradients(filter, operands, filter(*operands))
         tto.functional.offsets(ids[::3], (10, 20, 5), (1, 10, 200))
         torch.cuda.synchronize()
         counts = [each for op, each in tto.report().items() if op != "copy_"]

@@ -14,6 +14,8 @@ import torch
 from benchmarks.cases import WORKLOADS, all_cases, all_function_cases
 from benchmarks.functions import function_cases
 from benchmarks.indexed import READS
+from torch_tritonops.functional.filters.calls import DYNAMIC_FILTER, Call
+from torch_tritonops.functional.geometry import parse_geometry
 from torch_tritonops.layout import Layout
 from torch_tritonops.plans.offsets import launch_offsets
 from torch_tritonops.plans.plan import Request
@@ -21,7 +23,17 @@ from torch_tritonops.runtime.compiler import compile_variant, is_launched_plainl
 
 from .indexed_opinfos import INDEXED
 from .opinfos import OPINFOS
-from .planning import bits_of, elements_of, function_launch, meta, plan_for, plan_of, tile_of
+from .planning import (
+    bits_of,
+    convolution_plans,
+    elements_of,
+    filter_plans,
+    function_launch,
+    meta,
+    plan_for,
+    plan_of,
+    tile_of,
+)
 
 
 def launches(capability):
@@ -58,6 +70,39 @@ def function_launches(capability):
     for dtype in "uint8", "int64", "complex128":
         for case in function_cases(workload | {"shape": [2**14, 1, 2**18]}, dtype):
             yield case.name, function_launch(case, "mean")
+
+
+def filter_facts(capability):
+    """Each pass of a convolution, and for the GPU that it was tuned on, each kind of tile."""
+    workloads = {each["name"]: each for each in WORKLOADS["convolutions"]}
+    layer, wide = workloads["resnet_14"], workloads["cyclegan"] | {"shape": [4096, 256, 64, 64]}
+    plans = {
+        "bfloat16": convolution_plans(layer),
+        "tf32": convolution_plans(layer, torch.float32, tf32=True)[2:],
+        "float64": convolution_plans(layer, torch.float64)[2:],
+    }
+    if capability == 90:
+        geometry = parse_geometry(2, 3, 1, 1, 1, "zeros", "columns")
+        shapes = [(2, 40, 9, 9), (2, 1, 9, 9, 9), (2, 40, 9, 9)]
+        call = Call(DYNAMIC_FILTER, 2, (), False, 1, geometry)
+        plans["wide"] = convolution_plans(wide)[2:]
+        plans["float32"] = convolution_plans(layer, torch.float32)[2:]
+        single = {"shape": [1, 1, 1], "out_channels": 1, "kernel": 1, "padding": 0, "stride": 1}
+        plans["one element"] = convolution_plans(single)[2:]
+        plans["dynamic"] = filter_plans(call, shapes, torch.bfloat16)
+    for case, each in plans.items():
+        for launch in itertools.chain.from_iterable(plan.launches for plan in each):
+            kernel = compile_variant(launch.variant, capability)
+            ptx = kernel.asm["ptx"]
+            yield {
+                "case": case,
+                "name": kernel.name.removeprefix("tritonops_"),
+                "tensor_cores": "mma" in ptx,
+                "copies": sorted(set(re.findall(r"cp\.async\.c[ag].*\], (0x\w+)", ptx))),
+                "divides": bool(re.search(r"\b(div|rem)\.", ptx)),
+                "atomics": bool(re.search(r"\b(atom|red)\.global", ptx)),
+                "shared_bytes": kernel.metadata.shared,
+            }
 
 
 def indexed_variants(capability):
@@ -132,4 +177,4 @@ if __name__ == "__main__":
     variants = dict(indexed_variants(capability))
     indexed = [indexed_facts(*each, capability) for each in variants.items()]
     functions = {name: facts(each, capability) for name, each in function_launches(capability)}
-    print(json.dumps([tiled, indexed, functions]))
+    print(json.dumps([tiled, indexed, functions, list(filter_facts(capability))]))

@@ -19,9 +19,10 @@ class Accesses:
     def __init__(self):
         self.read, self.written = [np.empty(0, int)], [np.empty(0, int)]
 
-    def assert_within(self, inputs, result):
+    def assert_within(self, inputs, result, scratch=()):
         assert _inside(np.concatenate(self.read), inputs).all(), "a load outside the inputs"
-        assert _inside(np.concatenate(self.written), [result]).all(), "a store outside the result"
+        written = np.concatenate(self.written)
+        assert _inside(written, [result, *scratch]).all(), "a store outside the result"
 
     def assert_wrote_once(self, result):
         if INTERPRETED and result.numel():
@@ -62,10 +63,12 @@ def _inside(addresses, tensors):
 def _checked_vectors(pointers, mask):
     """The bytes that are accessed."""
     itemsize = pointers.get_element_ty().primitive_bitwidth // 8
-    length = pointers.attr.get("tt.contiguity", [1])[-1]
-    masks = mask.data.astype(bool).reshape(-1, length)
+    alignments = pointers.attr.get("tt.divisibility", [itemsize])
+    dim = alignments.index(max(alignments)) - len(alignments)
+    length = min(pointers.attr.get("tt.contiguity", [1])[dim], alignments[dim] // itemsize)
+    masks = np.moveaxis(mask.data.astype(bool), dim, -1).reshape(-1, length)
     assert (masks == masks[:, :1]).all(), "a vector with a mixed mask"
-    vectors = pointers.data.astype(np.int64).reshape(-1, length)[masks[:, 0]]
+    vectors = np.moveaxis(pointers.data.astype(np.int64), dim, -1).reshape(-1, length)[masks[:, 0]]
     # No instruction moves more than 16 bytes, so a longer vector is several.
     assert (vectors[:, 0] % min(length * itemsize, 16) == 0).all(), "a misaligned vector"
     assert (np.diff(vectors) == itemsize).all(), "a vector that is not contiguous"
