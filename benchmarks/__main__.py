@@ -5,7 +5,7 @@ import json
 import multiprocessing
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,8 @@ import torch
 import triton
 from tqdm import tqdm
 
-from . import measure, models, sweep, tables
-from .case import Case
-from .cases import all_cases, all_function_cases
+from . import filter_tables, filters, measure, models, sweep, tables
+from .cases import all_cases, all_function_cases, case_named
 from .first_use import measure_first_use
 from .host import measure_host
 from .overheads import measure_overheads
@@ -31,6 +30,11 @@ _TABLES = {
     "overheads": [tables.overheads],
     "cases": [tables.cases, tables.summary],
     "functions": [tables.functions, tables.functions_summary],
+    "filters": [
+        filter_tables.convolutions,
+        filter_tables.convolutions_summary,
+        filter_tables.dynamic_filters,
+    ],
     "random": [tables.random_copies],
     "models": [tables.models],
     "sweep": [tables.sweep],
@@ -52,11 +56,14 @@ def main() -> None:
     options = parser.parse_args()
     parts = options.parts or (["cases"] if options.filter else list(_TABLES))
     matches = (options.filter or re.compile("")).search
-    cases = [case for case in all_cases() if matches(case.name)]
-    functions = [case for case in all_function_cases() if matches(case.name)]
-    series = list(filter(matches, SERIES))
-    steps = list(filter(matches, STEPS))
-    chosen = {"cases": cases, "functions": functions, "sweep": series, "models": steps}
+    every: dict[str, Iterable[str]] = {
+        "cases": (case.name for case in all_cases()),
+        "functions": (case.name for case in all_function_cases()),
+        "filters": [*filters.CONVOLUTIONS, *filters.DYNAMIC_FILTERS],
+        "sweep": SERIES,
+        "models": STEPS,
+    }
+    chosen = {part: list(filter(matches, names)) for part, names in every.items()}
     if not all(chosen.get(part, True) for part in parts):
         parser.error("nothing matches; a name looks like im2col/resnet_56/bfloat16")
     if not torch.cuda.is_available():
@@ -68,7 +75,7 @@ def main() -> None:
     if results | versions != results:
         parser.error(f"{options.output} is from another version of torch or Triton")
     for part in filter(parts.__contains__, _TABLES):
-        measured = _measure(part, functions if part == "functions" else cases, series, steps)
+        measured = _measure(part, chosen.get(part, chosen["cases"]))
         results[part] = (results.get(part, {}) if options.filter else {}) | measured
         names = [f"{part} {name}" for name in measured] if part in ("cases", "sweep") else [part]
         results["gpus"] |= dict.fromkeys(names, torch.cuda.get_device_name())
@@ -76,19 +83,22 @@ def main() -> None:
         print(*(table(results) for table in _TABLES[part]), sep="\n\n", end="\n\n", flush=True)
 
 
-def _measure(part: str, cases: list[Case], series: list[str], steps: list[str]) -> dict[str, Any]:
+def _measure(part: str, names: list[str]) -> dict[str, Any]:
     if part == "models":
-        return {name: models.measure_model(name) for name in tqdm(steps, "models")}
+        return {name: models.measure_model(name) for name in tqdm(names, "models")}
     if part == "random":
         return measure_random_copies()
     if part == "sweep":
-        _compile_in_parallel(sweep.warm_caches, series)
-        return {name: sweep.measure_series(name) for name in tqdm(series, "sweep")}
+        _compile_in_parallel(sweep.warm_caches, names)
+        return {name: sweep.measure_series(name) for name in tqdm(names, "sweep")}
+    if part == "filters":
+        _compile_in_parallel(filters.warm_caches, names)
+        return {name: filters.measure_filter(name) for name in tqdm(names, "filters")}
     if part in ("cases", "functions"):
-        _compile_in_parallel(measure.warm_caches, [case.name for case in cases])
-        return {case.name: measure.measure(case) for case in tqdm(cases, "measure")}
+        _compile_in_parallel(measure.warm_caches, names)
+        return {name: measure.measure(case_named(name)) for name in tqdm(names, "measure")}
     if part == "overheads":
-        return measure_overheads(cases)
+        return measure_overheads(list(map(case_named, names)))
     return measure_host() if part == "host" else measure_first_use()
 
 

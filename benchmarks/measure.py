@@ -10,7 +10,7 @@ import torch_tritonops as tto
 from .case import Case, Function, Inputs
 from .cases import case_named
 from .indexed import ORDERED
-from .timing import Functions, device_microseconds, wall_microseconds, without_overrides
+from .timing import both_clocks, without_overrides
 
 Times = dict[str, dict[str, float]]
 """Microseconds by contender and by clock."""
@@ -31,11 +31,11 @@ def measure(case: Case) -> Times:
 
         rivals = {"compile": functools.partial(compiled, *inputs)} if compiled else {}
         with without_overrides():
-            times = _both_clocks({"aten": functools.partial(case.rival(), *inputs), **rivals})
+            times = both_clocks({"aten": functools.partial(case.rival(), *inputs), **rivals})
         limits = {name: limit_for(size) for name, size in case.limits(inputs, expected).items()}
         declined = case.settle(call)
         with tto.enable():
-            times |= _both_clocks({**limits, "ours": call})
+            times |= both_clocks({**limits, "ours": call})
     times["ours"]["declined"] = declined
     return times
 
@@ -62,11 +62,6 @@ def limit_for(total_bytes: int) -> Callable[[], object]:
     """A plain elementwise kernel that reads half of the bytes and writes the other half."""
     source = torch.randn(total_bytes // 8, device="cuda")
     return functools.partial(torch.neg, source, out=torch.empty_like(source))
-
-
-def _both_clocks(functions: Functions) -> Times:
-    device, wall = device_microseconds(functions), wall_microseconds(functions)
-    return {name: {"device": device[name], "wall": wall[name]} for name in functions}
 
 
 def check_ours(case: Case, inputs: Inputs, expected: torch.Tensor, tolerance: float) -> None:

@@ -46,6 +46,11 @@ def wall_microseconds(functions: Functions) -> dict[str, float]:
     return _medians(functions, lambda name: 1e6 * seconds_each(functions[name], calls[name]))
 
 
+def both_clocks(functions: Functions) -> dict[str, dict[str, float]]:
+    device, wall = device_microseconds(functions), wall_microseconds(functions)
+    return {name: {"device": device[name], "wall": wall[name]} for name in functions}
+
+
 def in_turns(
     function: Callable[[], object],
     settings: Settings,
