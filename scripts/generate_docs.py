@@ -9,7 +9,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks import tables
+from benchmarks import filter_tables, tables
 from torch_tritonops.ops import OPS
 
 from .draw_layouts import draw_layouts
@@ -30,6 +30,9 @@ def regenerate(page: str) -> str:
         "models": tables.models(RESULTS),
         "functions_summary": tables.functions_summary(RESULTS),
         "functions": tables.functions(RESULTS),
+        "convolutions_summary": filter_tables.convolutions_summary(RESULTS),
+        "convolutions": filter_tables.convolutions(RESULTS),
+        "dynamic_filters": filter_tables.dynamic_filters(RESULTS),
         "random": tables.random_copies(RESULTS),
         "by_elements": tables.by_elements(RESULTS),
         "overheads": tables.overheads(RESULTS),

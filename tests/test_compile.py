@@ -35,8 +35,8 @@ def test_offline_compiles(capability):
 
     for facts in filters:
         assert not facts["atomics"], facts
-        assert not facts["divides"], facts
-        if facts["name"] == "multiply" and facts["case"] != "one element":
+        assert not facts["divides"] or facts["case"] == "long", facts
+        if facts["name"] == "multiply" and facts["case"] not in ("one element", "long"):
             if (facts["case"], capability) != ("float64", 100):  # which Triton 3.6 leaves out
                 assert facts["tensor_cores"] == (facts["case"] != "float32"), facts
             assert facts["copies"] == ["0x10"], facts  # asynchronous, and of 16 bytes

@@ -111,7 +111,8 @@ def test_compute_sanitizer_finds_nothing():
             matrix = windows.unfold(random_tensor((2, 16, 12, 16), torch.bfloat16))
             windows.fold(matrix, reduce="mean", weight=random_tensor((3, 8)))
         strided = Windows.of((9, 11), 3, padding=1, stride=2)
-        for filter in Convolution(strided, 24, 40), DynamicFilter(strided, 20, 2):
+        layers = Convolution(strided, 24, 40), Convolution(strided, 1, 1, 40)
+        for filter in *layers, DynamicFilter(strided, 20, 2):
             operands = operands_for(filter, 7, torch.bfloat16)
             with_gradients(filter, operands, filter(*operands))
         tto.functional.offsets(ids[::3], (10, 20, 5), (1, 10, 200))

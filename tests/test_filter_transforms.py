@@ -1,10 +1,14 @@
 """The filters under autograd, autocast, `torch.func`, `torch.compile` and `torch.export`."""
 
+from unittest import mock
+
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 from torch_tritonops.functional import conv2d, dynamic_filter2d
+from torch_tritonops.functional.filters import derivatives
 from torch_tritonops.functional.geometry import parse_geometry
 
 from .support import DEVICE
@@ -30,6 +34,20 @@ def test_second_derivatives(filter):
     operands = operands_for(filter)
     with by_kernels():
         assert_close(penalty_gradients(filter), penalty_gradients(filter.reference))
+
+
+@each_filter
+def test_a_plain_step_skips_the_dispatcher_and_a_traced_one_does_not(filter):
+    def step(*operands):
+        return with_gradients(filter, operands, gradient)
+
+    operands = operands_for(filter)
+    gradient = filter.reference(*operands)
+    with by_kernels():
+        traced = make_fx(step)(*operands)
+        with mock.patch.object(derivatives, "OPS", None):
+            assert_close(step(*operands), traced(*operands))
+    assert traced.code.count("torch.ops.torch_tritonops") == 3
 
 
 @each_filter

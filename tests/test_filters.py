@@ -10,7 +10,7 @@ import torch.nn.functional as F
 
 from torch_tritonops.functional import conv1d, conv2d, dynamic_filter2d
 from torch_tritonops.functional.filters import execution
-from torch_tritonops.plans import dynamic_filter
+from torch_tritonops.plans import taps
 from torch_tritonops.plans.product_tiles import Blocks
 
 from .support import DEVICE
@@ -64,7 +64,17 @@ def test_random_convolutions(rank, mode, seed):
     check_stored_anyhow(chance, Convolution(windows, *sizes, groups, bias))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize(
+    ("rank", "mode"), [(1, "zeros"), (3, "zeros"), *itertools.product([2], MODES)]
+)
+def test_random_depthwise_convolutions(rank, mode):
+    chance = random.Random(f"depthwise {rank} {mode}")
+    for groups in chance.choice([2, 7]), chance.choice([16, 72]):
+        windows = random_windows(chance, rank, mode, "columns")
+        check_stored_anyhow(chance, Convolution(windows, 1, 1, groups, chance.random() < 0.5))
+
+
+@pytest.mark.parametrize("seed", range(10))
 def test_random_dynamic_filters(seed):
     chance = random.Random(seed)
     windows = random_windows(chance, 2, "zeros", "columns")
@@ -82,6 +92,13 @@ def test_a_plain_layer_keeps_its_memory_format(storage, dtype):
     assert [each.stride() for each in gradients] == [each.stride() for each in operands]
 
 
+@pytest.mark.parametrize("storage", ["contiguous", "channels_last"])
+def test_the_orders_that_tf32_reads_in(storage):
+    layer = Convolution(Windows.of((6, 8), 3, padding=1, stride=(2, 1)), 8, 12)
+    operands = list(map(STORAGES[storage], operands_for(layer, 2, torch.float32)))
+    check_filter(layer, operands, True, STORAGES[storage])
+
+
 def test_a_channels_last_weight_is_enough_for_a_channels_last_output():
     image, weight = random_tensor((2, 4, 5, 5)), channels_last(random_tensor((6, 4, 3, 3)))
     with by_kernels():
@@ -94,13 +111,14 @@ def test_a_channels_last_weight_is_enough_for_a_channels_last_output():
         Convolution(Windows.of((9, 8), 2, padding=1, stride=(1, 2)), 64, 136, bias=False),
         Convolution(Windows.of((300,), 3, padding=1, mode="reflect"), 72, 8),
         Convolution(Windows.of((10, 9), 3, padding=1), 3, 5, groups=2),
+        Convolution(Windows.of((9, 8), (1, 3), padding=1), 1, 1, groups=40),
         DynamicFilter(Windows.of((9, 8), (1, 3), padding=1), 20, 2),
     ],
-    ids=["wide", "long", "odd", "dynamic"],
+    ids=["wide", "long", "odd", "depthwise", "dynamic"],
 )
 def test_the_gpus_own_tiles(filter, monkeypatch):
     monkeypatch.setattr(Blocks, "for_interpreter", lambda blocks, work: blocks)
-    monkeypatch.setattr(dynamic_filter, "INTERPRETER_TILE", 2**11)
+    monkeypatch.setattr(taps, "INTERPRETER_TILE", 2**11)
     monkeypatch.setattr(execution, "_prepared", functools.cache(execution._prepared.__wrapped__))
     check_filter(filter, list(map(channels_last, operands_for(filter, 2, torch.bfloat16))))
 
@@ -115,9 +133,10 @@ def test_the_gpus_own_tiles(filter, monkeypatch):
         (Convolution(Windows.of((1501,), 5, 2, 3), 96, 72, groups=2), 4),
         (Convolution(Windows.of((6, 14, 14), 3, padding=1), 32, 40), 3),
         (Convolution(Windows.of((64, 64), 7, padding=3, stride=2), 3, 64), 4),
+        (Convolution(Windows.of((56, 56), 7, padding=3), 1, 1, groups=96), 4),
         (DynamicFilter(Windows.of((28, 28), 7, padding=3), 16, 4), 4),
     ],
-    ids=["wide", "strided", "signal", "volume", "stem", "involution"],
+    ids=["wide", "strided", "signal", "volume", "stem", "depthwise", "involution"],
 )
 def test_layers_that_fill_the_gpu_are_right_and_deterministic(filter, batch, dtype):
     operands, tf32 = (

@@ -10,7 +10,13 @@ import torch
 import triton
 import triton.language as tl
 
-from torch_tritonops import Im2ColDescriptor, Im2colLayout, InvalidProblemError, load_im2col
+from torch_tritonops import (
+    Im2ColDescriptor,
+    Im2colLayout,
+    InvalidProblemError,
+    UnsupportedError,
+    load_im2col,
+)
 
 from .support import DEVICE, ROOT
 from .support.checks import run_script
@@ -109,6 +115,26 @@ def test_padding_and_all_beyond_the_matrix_are_out_of_bounds():
 def test_bad_arguments(call, message):
     with pytest.raises(InvalidProblemError, match=message):
         call(Im2colLayout(Im2ColDescriptor(2, 4, 5, 3)), random_tensor((2, 4, 5)))
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.complex64], ids=str)
+def test_a_dtype_that_a_kernel_cannot_compute_with(dtype):
+    image = random_tensor((2, 4, 5), dtype)
+    with pytest.raises(UnsupportedError, match=f"got {dtype}"):
+        layout_of(Windows.of((5,), 3), image).tiles(image, 16, 16)
+
+
+def test_only_a_side_that_its_tiles_do_not_divide_is_checked():
+    image = random_tensor((2, 8, 34))
+    layout = layout_of(Windows.of((34,), 3), image)
+    assert layout.shape == (64, 24)
+    for sides, checked in {
+        (32, 8): [False, False],
+        (128, 8): [True, False],
+        (64, 16): [False, True],
+    }.items():
+        tiles = layout.tiles(image, *sides)
+        assert [side.cut.ragged.value for side in (tiles.rows, tiles.columns)] == checked
 
 
 def test_the_examples_in_the_docs():

@@ -68,8 +68,10 @@ class Im2colLayout:
         it is channels last.
         """
         check_matches("input", input, self._problem.image_shape, self._descriptor.dtype)
-        if input.is_complex() or input.is_neg():
-            raise UnsupportedError(f"input must be real, and no lazy negation, got {input.dtype}")
+        if input.is_complex() or input.dtype == torch.bool or input.is_neg():
+            raise UnsupportedError(
+                f"input must hold floats or integers, and be no lazy negation, got {input.dtype}"
+            )
         sides = _side("block_m", block_m), _side("block_k", block_k)
         if math.prod(sides) > _LARGEST_TILE:
             raise InvalidProblemError(f"a tile has at most 2**20 elements, got {sides}")

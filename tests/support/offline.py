@@ -88,6 +88,15 @@ def filter_facts(capability):
         plans["wide"] = convolution_plans(wide)[2:]
         plans["float32"] = convolution_plans(layer, torch.float32)[2:]
         single = {"shape": [1, 1, 1], "out_channels": 1, "kernel": 1, "padding": 0, "stride": 1}
+        plans["depthwise"] = convolution_plans(layer | {"groups": 256})
+        long = {
+            "shape": [1, 8, 2**31 + 5],
+            "out_channels": 8,
+            "kernel": 3,
+            "padding": 1,
+            "stride": 1,
+        }
+        plans["long"] = convolution_plans(long)[1:]
         plans["one element"] = convolution_plans(single)[2:]
         plans["dynamic"] = filter_plans(call, shapes, torch.bfloat16)
     for case, each in plans.items():

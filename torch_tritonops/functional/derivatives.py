@@ -18,7 +18,7 @@ from .window_ops import FOLD, UNFOLD, run_fold, run_unfold
 def unfold(image: torch.Tensor, geometry: Geometry) -> torch.Tensor:
     if is_transformed(image):
         return untraced(_apply, image, None, _Map(geometry, image.shape))
-    if is_unobserved(image):
+    if is_unobserved(image) and not is_recorded(image):
         return untraced(run_unfold, image, *geometry)
     return UNFOLD(image, *geometry)
 
@@ -32,13 +32,18 @@ def fold(
 ) -> torch.Tensor:
     if is_transformed(matrix):
         return untraced(_apply, matrix, weight, _Map(geometry, size, reduce))
-    if is_unobserved(matrix) and (weight is None or is_unobserved(weight)):
+    tensors = (matrix,) if weight is None else (matrix, weight)
+    if all(map(is_unobserved, tensors)) and not any(map(is_recorded, tensors)):
         return untraced(run_fold, matrix, weight, size, reduce, *geometry)
     return FOLD(matrix, weight, size, reduce, *geometry)
 
 
+def is_recorded(tensor: torch.Tensor) -> bool:
+    return tensor.requires_grad and torch.is_grad_enabled()
+
+
 def is_differentiated(tensor: torch.Tensor) -> bool:
-    if tensor.requires_grad and torch.is_grad_enabled():
+    if is_recorded(tensor):
         return True
     # A tensor that vmap has batched cannot be asked for its tangent.
     return forward_ad._current_level >= 0 and (

@@ -29,11 +29,10 @@ _PLAIN_KEYS = functools.reduce(
 def is_unobserved(tensor: torch.Tensor) -> bool:
     """Whether the dispatcher would only pass an op on to `run`, at twice the cost of `run`.
 
-    Forward mode and `torch.func` are for the caller to rule out.
+    Autograd and `torch.func` are for the caller to rule out.
     """
     return not (
         torch.compiler.is_compiling()
-        or (tensor.requires_grad and torch.is_grad_enabled())
         or torch._C._dispatch_keys(tensor).raw_repr() & ~_PLAIN_KEYS
         or torch._C._len_torch_dispatch_stack()
         or torch.overrides.has_torch_function_unary(tensor)

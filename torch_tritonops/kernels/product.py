@@ -24,7 +24,7 @@ def zero_tile(result: Matrix) -> tl.tensor:
 
 
 @triton.jit
-def _finish(
+def store_sums(
     total: tl.tensor, bias: Matrix, result: Matrix, tile: tl.tuple, offsets: tl.tuple
 ) -> None:
     if bias is not None:
@@ -57,7 +57,7 @@ def multiply(
             input_precision="tf32" if pipeline.tf32 else "ieee",
             out_dtype=total.dtype,
         )
-    _finish(total, bias, result, (row, column), (at_result + part * part_stride, at_bias))
+    store_sums(total, bias, result, (row, column), (at_result + part * part_stride, at_bias))
 
 
 @triton.jit(repr=lambda _: "tritonops_sum_parts")
@@ -69,4 +69,4 @@ def sum_parts(
     total = zero_tile(result)
     for part in turns_up_to(count, loop_unroll_factor=8):
         total += load_matrix(parts, (row, column), at_parts + part * stride, ())
-    _finish(total, bias, result, (row, column), (at_result, at_bias))
+    store_sums(total, bias, result, (row, column), (at_result, at_bias))

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from ..layout import VECTOR_BYTES
+from .depthwise import stage_depthwise
 from .filtering import IMAGE, OUTPUT, WEIGHT, Filtering
 from .plan import Plan, Request
 from .product import Product, launch_in_parts, launch_product, parts_of
@@ -10,10 +12,22 @@ from .staging import Staging
 from .sweep import POSITION, TAP, WINDOW, Coordinate, Run, sweep_positions, sweep_windows
 from .views import Array
 
+# By slot, the coordinates of the first two dims, and the name of those that follow.
+_COORDINATES: tuple[tuple[str, ...], ...] = (
+    ("batch", "channel", POSITION),
+    ("filter", "channel", TAP),
+    ("batch", "filter", WINDOW),
+    ("filter",),
+)
+
 
 def plan_convolution(filtering: Filtering, gpu: Gpu, request: Request) -> Plan:
     staging, tf32 = Staging(len(filtering.layouts), request), filtering.tf32
-    for product in _products(filtering, staging):
+    arrays = [_array(filtering, slot, staging) for slot in range(len(filtering.layouts))]
+    if _is_depthwise(filtering):
+        stage_depthwise(filtering, arrays, staging, gpu, request)
+        return staging.plan(filtering.result)
+    for product in _products(filtering, arrays):
         work = product.work(tf32, along_windows=filtering.wanted == WEIGHT)
         blocks = choose_blocks(work, gpu)
         if request.interpreted:
@@ -26,11 +40,19 @@ def plan_convolution(filtering: Filtering, gpu: Gpu, request: Request) -> Plan:
     return staging.plan(filtering.result)
 
 
-def _products(filtering: Filtering, staging: Staging) -> Iterator[Product]:
-    (batch, _, *size), (filters, channels, *_) = (each.sizes for each in filtering.layouts[:2])
-    filters //= filtering.groups
-    image, weight, output, bias = _arrays(filtering, staging, channels, filters)
-    by_channel, by_filter = (Run.along("channel", channels),), (Run.along("filter", filters),)
+def _in_a_group(filtering: Filtering) -> dict[Coordinate, int]:
+    filters, channels, *_ = filtering.layouts[WEIGHT].sizes
+    return {"channel": channels, "filter": filters // filtering.groups}
+
+
+def _is_depthwise(filtering: Filtering) -> bool:
+    return filtering.groups > 1 and set(_in_a_group(filtering).values()) == {1}
+
+
+def _products(filtering: Filtering, arrays: list[Array]) -> Iterator[Product]:
+    image, weight, output, *biases = arrays
+    batch, _, *size = filtering.layouts[IMAGE].sizes
+    by_channel, by_filter = ((Run.along(*each),) for each in _in_a_group(filtering).items())
     by_image, by_group = (Run.along("batch", batch),), (Run.along("group", filtering.groups),)
 
     if filtering.wanted == IMAGE:
@@ -48,37 +70,35 @@ def _products(filtering: Filtering, staging: Staging) -> Iterator[Product]:
     columns = image.view(sweep, rows, inner, by_group)
     weights = weight.view(sweep, inner, by_filter, by_group)
     outputs = output.view(sweep, rows, by_filter, by_group)
-    if filtering.wanted == WEIGHT:
-        yield Product(weights.transposed(), outputs.transposed(), columns)
+    if filtering.wanted == OUTPUT:
+        bias = [each.view(sweep, (), by_filter, by_group) for each in biases]
+        yield Product(outputs, columns, weights, *bias)
     else:
-        yield Product(outputs, columns, weights, bias and bias.view(sweep, (), by_filter, by_group))
+        yield Product(weights.transposed(), outputs.transposed(), columns)
 
 
-def _arrays(
-    filtering: Filtering, staging: Staging, channels: int, filters: int
-) -> tuple[Array, Array, Array, Array | None]:
-    dims = range(len(filtering.window.slides))
-
-    def array(slot: int, first: str, second: str, spatial: str) -> Array:
-        layout, fastest = filtering.layouts[slot], _fastest_dim(filtering, slot)
-        coordinates: list[Coordinate] = [first, second, *[(spatial, dim) for dim in dims]]
-        is_single = (coordinates[fastest], 1) in (("channel", channels), ("filter", filters))
-        if slot != filtering.wanted and not is_single:
+def _array(filtering: Filtering, slot: int, staging: Staging) -> Array:
+    """An operand is copied first if another order of its dims is much faster to read."""
+    layout, names, in_a_group = filtering.layouts[slot], _COORDINATES[slot], _in_a_group(filtering)
+    spatial = [(name, dim) for name in names[2:] for dim in range(len(layout.sizes) - 2)]
+    coordinates: list[Coordinate] = [*names[:2], *spatial]
+    grouped = names[1] if names[0] == "batch" else names[0]
+    if slot != filtering.wanted and spatial:
+        fastest = _fastest_dim(filtering, slot)
+        if _is_depthwise(filtering) or in_a_group.get(coordinates[fastest]) != 1:
             slot, layout = staging.along(slot, layout, fastest)
-        return Array.of(slot, filtering.element, layout, coordinates)
-
-    image = array(IMAGE, "batch", "channel", POSITION).grouped("channel", channels)
-    weight = array(WEIGHT, "filter", "channel", TAP).grouped("filter", filters)
-    output = array(OUTPUT, "batch", "filter", WINDOW).grouped("filter", filters)
-    biases = [
-        Array.of(slot, filtering.element, layout, ["filter"]).grouped("filter", filters)
-        for slot, layout in enumerate(filtering.layouts[3:], start=3)
-    ]
-    return image, weight, output, next(iter(biases), None)
+    array = Array.of(slot, filtering.element, layout, coordinates)
+    return array.grouped(grouped, in_a_group[grouped])
 
 
 def _fastest_dim(filtering: Filtering, slot: int) -> int:
-    """The dim along which an operand should be contiguous."""
-    sizes, _, itemsize, _ = filtering.layouts[WEIGHT]
-    is_odd = sizes[1] * itemsize % 16 != 0
-    return 0 if slot == WEIGHT and filtering.wanted == IMAGE and (filtering.tf32 or is_odd) else 1
+    """Mostly the channels. Tensor cores transpose an operand for free only if it has 16 bits."""
+    (_, channels, *_), _, itemsize, _ = filtering.layouts[WEIGHT]
+    if _is_depthwise(filtering):
+        return 0 if slot == WEIGHT else 1
+    if slot != WEIGHT:
+        return -1 if filtering.wanted == WEIGHT and filtering.tf32 else 1
+    if filtering.wanted == IMAGE:
+        return 0 if filtering.tf32 or channels * itemsize % VECTOR_BYTES else 1
+    # Without tensor cores, a thread reads a row of the right operand from shared memory at once.
+    return 0 if itemsize == 4 and not filtering.tf32 else 1

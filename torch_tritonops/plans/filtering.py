@@ -9,8 +9,8 @@ from typing import NamedTuple
 from ..layout import Layout
 from ..window import Window
 
-IMAGE, WEIGHT, OUTPUT = range(3)
-"""Their slots. A bias follows."""
+IMAGE, WEIGHT, OUTPUT, BIAS = range(4)
+"""Their slots. Only a convolution's output may have a bias."""
 
 
 class Filtering(NamedTuple):

@@ -58,7 +58,7 @@ def launch_in_parts(
     parts = View(array, (rows,), (columns,), tuple(outer), beyond=length)
     return (
         _multiply(product._replace(result=parts, bias=None), blocks, tf32, stride),
-        _sum(product, parts, blocks.parts, stride, interpreted),
+        launch_sum_of_parts(result, parts, product.bias, blocks.parts, stride, interpreted),
     )
 
 
@@ -85,8 +85,10 @@ def _multiply(product: Product, blocks: Blocks, tf32: bool, part_stride: int) ->
     )
 
 
-def _sum(product: Product, parts: View, count: int, stride: int, interpreted: bool) -> Launch:
-    result, bias = product.result, product.bias
+def launch_sum_of_parts(
+    result: View, parts: View, bias: View | None, count: int, stride: int, interpreted: bool
+) -> Launch:
+    parts = parts._replace(beyond=count * stride)
     sides = tile_sizes(INTERPRETER_TILE if interpreted else _SUMMED_TILE, *result.shape)
     rows, columns = map(Tiles.over, result.shape, sides)
     views, programs = (result, bias or result, parts), rows.number * columns.number

@@ -12,10 +12,11 @@ from ..integers import ceil_div, next_power_of_two
 # Microseconds.
 _FOR_EACH_BYTE_LOADED = 0.36 / 2**15
 _FOR_EACH_ELEMENT_STORED = 2 / 2**14
-_FOR_EACH_STEP_WAITED = 0.2  # by four warps, unless another program fills the time
+_FOR_EACH_BYTE_WAITED = 0.2 / 128  # of depth, by four warps, unless another program fills the time
 _FOR_SUMMING, _FOR_EACH_ELEMENT_SUMMED = 1.5, 2.5e-6
 
 _MOST_RESIDENT = 3  # for want of registers
+_SHORT_LOOP = 16  # steps
 _SMALLEST_SIDE = 16  # that `tl.dot` takes
 _HARMLESS_SCRATCH_BYTES = 2**22
 
@@ -68,6 +69,9 @@ def choose_blocks(work: Work, gpu: Gpu) -> Blocks:
 
 def _tiles(work: Work) -> list[Blocks]:
     depth = 128 // work.itemsize  # a line of the cache, and the widest swizzle of shared memory
+    if work.tf32 and work.along_windows:
+        # The image comes in single elements, but they too go straight to shared memory.
+        return [Blocks(128, 128, depth, 8), Blocks(128, 64, depth, 8), Blocks(64, 64, depth)]
     if not work.in_vectors:
         # Each element has an address of its own, and more of them would spill registers.
         return [Blocks(128, 64, depth // 2, 8), Blocks(64, 64, depth // 2)]
@@ -75,7 +79,11 @@ def _tiles(work: Work) -> list[Blocks]:
         depth //= 2  # without tensor cores a step is unrolled into scalar instructions
     tiles = [Blocks(128, 64, depth), Blocks(64, 128, depth), Blocks(64, 64, depth, stages=4)]
     if work.itemsize == 2 or work.tf32:
-        tiles.append(Blocks(128, 128, depth))
+        # A short loop is mostly its start and end, which a third resident program helps to hide.
+        is_short = work.itemsize == 2 and work.depth <= _SHORT_LOOP * depth
+        tiles.append(
+            Blocks(128, 128, depth // 2, stages=4) if is_short else Blocks(128, 128, depth)
+        )
     if work.itemsize == 2 and work.along_windows and work.height > 128:
         tiles.append(Blocks(256, 128, depth, 8, 4))
     return tiles
@@ -113,7 +121,7 @@ def _microseconds(blocks: Blocks, work: Work, gpu: Gpu) -> float:
     )
     busy = steps * step_bytes * _FOR_EACH_BYTE_LOADED
     busy += blocks.height * blocks.width * _FOR_EACH_ELEMENT_STORED
-    alone = busy + steps * _FOR_EACH_STEP_WAITED * 4 / blocks.warps
+    alone = busy + steps * blocks.depth * work.itemsize * _FOR_EACH_BYTE_WAITED * 4 / blocks.warps
     resident = min(gpu.shared_bytes // (blocks.stages * step_bytes), _MOST_RESIDENT)
     rounds, rest = divmod(ceil_div(_programs(blocks, work), gpu.processors), resident)
     total = rounds * max(resident * busy, alone) + (rest and max(rest * busy, alone))

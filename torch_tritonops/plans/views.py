@@ -130,10 +130,10 @@ class MatrixArguments(Arguments):
             Form(PADDING_MODES.index(view.mode), *self.bits),
         )
 
-    def broadcast(self, view: View, rows: Tiles, columns: Tiles) -> Matrix:
+    def broadcast(self, view: View, rows: Tiles, columns: Tiles, vectors: bool = False) -> Matrix:
         """A side without loops has tiles of one, which stand for any."""
         return self.matrix(
-            view, rows if view.rows else ONE_TILE, columns if view.columns else ONE_TILE, False
+            view, rows if view.rows else ONE_TILE, columns if view.columns else ONE_TILE, vectors
         )
 
     def grid(self, counts: Sequence[int], views: Sequence[View]) -> Nest:

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from ...dispatch.untraced import untraced
-from ..derivatives import is_transformed
+from ...plans.filtering import IMAGE, OUTPUT, WEIGHT
+from ..derivatives import is_recorded, is_transformed
 from ..library import LIBRARY, is_unobserved
 from .calls import CONVOLUTION, DYNAMIC_FILTER, Call, Family, is_channels_last
 from .execution import execute
@@ -20,8 +21,10 @@ def apply(
 ) -> torch.Tensor:
     if is_transformed(first, second):
         return untraced(_apply_transformed, first, second, bias, _Opaque(call))
-    if is_unobserved(first) and is_unobserved(second) and (bias is None or is_unobserved(bias)):
-        return untraced(execute, first, second, bias, call)
+    tensors = (first, second) if bias is None else (first, second, bias)
+    if all(map(is_unobserved, tensors)):
+        run = _apply_recorded if any(map(is_recorded, tensors)) else execute
+        return untraced(run, first, second, bias, call)
     return OPS[call.family.name](first, second, bias, *call.fields())
 
 
@@ -29,7 +32,7 @@ def _gradients(ctx: Any, gradient: torch.Tensor) -> list[torch.Tensor | None]:
     """Those of the two operands and the bias."""
     call, gradients = ctx.call, []
     operands = call.by_role(*ctx.saved_tensors, gradient)
-    roles = [role for role in range(3) if role != call.wanted]
+    roles = [role for role in (IMAGE, WEIGHT, OUTPUT) if role != call.wanted]
     for role, is_needed in zip(roles, ctx.needs_input_grad, strict=False):
         like, (first, second) = operands[role], operands[:role] + operands[role + 1 :]
         channels_last = call.family is CONVOLUTION and is_channels_last(like)
@@ -37,6 +40,20 @@ def _gradients(ctx: Any, gradient: torch.Tensor) -> list[torch.Tensor | None]:
         gradients.append(apply(first, second, None, other) if is_needed else None)
     summed = 0, *range(2, gradient.ndim)
     return [*gradients, gradient.sum(summed) if ctx.needs_input_grad[2] else None]
+
+
+class _Recorded(torch.autograd.Function):
+    """The op's own formula takes the host several times as long to record."""
+
+    @staticmethod
+    def forward(ctx: Any, first: Any, second: Any, bias: Any, call: Call) -> torch.Tensor:
+        ctx.call = call
+        ctx.save_for_backward(first, second)
+        return execute(first, second, bias, call)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
+        return _backward(ctx, gradient)
 
 
 @dataclass(frozen=True)
@@ -61,7 +78,7 @@ class _Transformed(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> Any:
-        return *_gradients(ctx, gradient), None
+        return _backward(ctx, gradient)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> torch.Tensor:
@@ -69,6 +86,7 @@ class _Transformed(torch.autograd.Function):
         return apply(tangents[0], second, tangents[2], call) + apply(first, tangents[1], None, call)
 
 
+_apply_recorded: Callable[..., torch.Tensor] = _Recorded.apply
 _apply_transformed: Callable[..., torch.Tensor] = _Transformed.apply
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from ...plans.filtering import BIAS, IMAGE, OUTPUT, WEIGHT
 from ..library import LIBRARY, Overload, define
 from .calls import CONVOLUTION, DYNAMIC_FILTER, SCHEMA, Call, Family
 from .execution import execute
@@ -48,7 +49,7 @@ def _under_autocast(op: Overload, first: Any, second: Any, bias: Any, *fields: A
 def _vmap(family: Family, info: Any, mapped: Any, *arguments: Any) -> tuple[torch.Tensor, int]:
     """The mapped dim joins the batch if it can. Else each sample is a call."""
     op, call, samples = OPS[family.name], Call.of(family, arguments[3:]), info.batch_size
-    roles = [role for role in range(4) if role != call.wanted]
+    roles = [role for role in (IMAGE, WEIGHT, OUTPUT, BIAS) if role != call.wanted]
     operands = list(zip(arguments[:3], mapped[:3], roles, strict=True))
     if call.wanted not in family.batched or any(
         dim is not None and role not in family.batched for _, dim, role in operands

@@ -1,7 +1,7 @@
-"""Window sums whose weights differ at each position.
+"""Sums over a window's taps that mix no channels: a dynamic filter, or a depthwise convolution.
 
-A tile is channels by positions. A thread has all the channels of one position, so it loads each
-weight once and sums over channels without help. The taps of a window find their pixels in L1.
+A tile is channels by windows. The first has a weight for each column of it and the second for each
+row. The taps of a window find their pixels in L1.
 """
 
 import triton
@@ -11,7 +11,7 @@ from .addressing import Axis, Nest, dot, integer, offsets_at, unravel
 from .loops import turns_up_to
 from .matrix import Form, Matrix, Side, load_matrix, store_matrix
 from .numbers import from_accumulator, to_accumulator
-from .product import zero_tile
+from .product import store_sums, zero_tile
 
 
 @triton.jit
@@ -25,22 +25,28 @@ def _tap(taps: Axis, number: tl.tensor, form: Form) -> tl.tuple:
     return dot(turns, taps.source, BITS), dot(turns, taps.target, BITS), moves
 
 
+@triton.jit
+def _widened(values: tl.tensor, matrix: Matrix) -> tl.tensor:
+    return to_accumulator(values, matrix.rows.cut.vector > 1)
+
+
 @triton.jit(repr=lambda _: "tritonops_weigh_taps")
-def weigh_taps(result: Matrix, planes: Matrix, weights: Matrix, taps: Side, grid: Nest) -> None:
-    """The filter, or with its taps run backwards the gradient of its input."""
-    row, column, at_result, at_planes, at_weights = offsets_at(tl.program_id(0), grid)
+def weigh_taps(
+    result: Matrix, planes: Matrix, weights: Matrix, bias: Matrix, taps: Side, grid: Nest
+) -> None:
+    """The filter, or with its taps run backwards the gradient of its input. `bias` may be None."""
+    row, column, at_result, at_bias, at_planes, at_weights = offsets_at(tl.program_id(0), grid)
     total = zero_tile(result)
     for number in tl.range(taps.axis.length, loop_unroll_factor=taps.cut.tile):
         to_planes, to_weights, moves = _tap(taps.axis, number, planes.form)
         values = load_matrix(planes, (row, column), at_planes + to_planes, moves)
         weight = load_matrix(weights, (row, column), at_weights + to_weights, moves)
-        total += to_accumulator(values) * to_accumulator(weight)
-    STORED: tl.constexpr = result.pointer.dtype.element_ty
-    store_matrix(result, (row, column), at_result, from_accumulator(total, STORED))
+        total += _widened(values, planes) * _widened(weight, weights)
+    store_sums(total, bias, result, (row, column), (at_result, at_bias))
 
 
-@triton.jit(repr=lambda _: "tritonops_correlate_taps")
-def correlate_taps(
+@triton.jit(repr=lambda _: "tritonops_correlate_channels")
+def correlate_channels(
     weights: Matrix,
     planes: Matrix,
     gradient: Matrix,
@@ -48,7 +54,7 @@ def correlate_taps(
     grid: Nest,
     more_rows: tl.tensor,
 ) -> None:
-    """The gradient of the weights. A group's first tile of channels stays in registers."""
+    """The gradient of weights that differ by window. The first channels stay in registers."""
     STORED: tl.constexpr = weights.pointer.dtype.element_ty
     column, at_weights, at_planes, at_gradient = offsets_at(tl.program_id(0), grid)
     held = to_accumulator(load_matrix(gradient, (0, column), at_gradient, ()))
@@ -63,3 +69,33 @@ def correlate_taps(
                 products += to_accumulator(factors) * to_accumulator(values)
         total = from_accumulator(tl.sum(products, 0, keep_dims=True), STORED)
         store_matrix(weights, (0, column), at_weights + to_weights, total)
+
+
+@triton.jit(repr=lambda _: "tritonops_correlate_windows")
+def correlate_windows(
+    parts: Matrix,
+    planes: Matrix,
+    gradient: Matrix,
+    taps: Side,
+    grid: Nest,
+    steps: tl.tensor,
+    part_stride: tl.tensor,
+) -> None:
+    """The gradient of weights that differ by channel: some taps, over some of the windows."""
+    BLOCK: tl.constexpr = taps.cut.tile
+    block, row, part = offsets_at(tl.program_id(0), grid)
+    totals: tl.tuple = ()
+    for _ in tl.static_range(BLOCK):
+        totals += (zero_tile(gradient),)
+    for step in turns_up_to(steps):
+        tile = row, part * steps + step
+        factors = _widened(load_matrix(gradient, tile, 0, ()), gradient)
+        added: tl.tuple = ()
+        for at in tl.static_range(BLOCK):
+            to_planes, to_parts, moves = _tap(taps.axis, block * BLOCK + at, planes.form)
+            values = _widened(load_matrix(planes, tile, to_planes, moves), planes)
+            added += (totals[at] + factors * values,)
+        totals = added
+    for at in tl.static_range(BLOCK):
+        offset = part * part_stride + _tap(taps.axis, block * BLOCK + at, planes.form)[1]
+        store_matrix(parts, (row, 0), offset, tl.sum(totals[at], 1, keep_dims=True))
