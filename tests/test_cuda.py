@@ -9,6 +9,7 @@ import torch.nn.functional as F
 
 from torch_tritonops import warn
 from torch_tritonops.dispatch import planning
+from torch_tritonops.functional import unfold2d
 from torch_tritonops.kernels.copy import copy
 from torch_tritonops.plans.plan import Decline, Variant, passed
 from torch_tritonops.runtime import backend, cuda, loader
@@ -16,6 +17,7 @@ from torch_tritonops.runtime import backend, cuda, loader
 from .support.checks import accelerated, declined, forget_plans, run_script
 from .support.opinfos import each_op
 from .support.tensors import assert_same_bits, random_tensor
+from .support.windows import by_kernels
 
 
 @pytest.mark.gpu
@@ -172,6 +174,25 @@ def test_a_kernel_that_fails_is_not_tried_again_and_spares_the_others(monkeypatc
     assert len(caught) == 1
     assert loader.load(good, 0, compile=True, by_driver=False).launcher == "a kernel"
     assert attempts == [*bad, good]
+
+
+def test_a_kernel_that_the_gate_has_loaded_is_loaded_again_for_python(monkeypatch):
+    monkeypatch.setattr(loader, "_loaded", {})
+    monkeypatch.setattr(backend, "load", lambda variant, device, by_driver: by_driver)
+    variant = Variant(copy, 1, None, (passed("i32", 0),))
+    for by_driver in True, False, True:
+        assert loader.load(variant, 0, compile=True, by_driver=by_driver).launcher is by_driver
+
+
+@pytest.mark.usefixtures("fresh_plans")
+def test_a_function_shares_a_kernel_with_an_override(monkeypatch):
+    monkeypatch.setattr(loader, "_loaded", {})
+    image = random_tensor((2, 3, 17, 19))
+    with accelerated("im2col"):
+        columns = F.unfold(image, 3, padding=1)
+    with by_kernels():
+        assert_same_bits(unfold2d(image, 3, padding=1), columns)
+    assert len({variant for variant, *_ in loader._loaded}) == 1
 
 
 @pytest.mark.parametrize(

@@ -26,14 +26,14 @@ class Kernel:
 
 
 # Never evicted: a captured CUDA graph may launch a kernel long after its plan is gone. None marks
-# a variant that failed, which is not tried again.
-_loaded: dict[tuple[Variant, torch.device], Kernel | None] = {}
+# a variant that failed, which is not tried again. Python cannot call what the gate has loaded.
+_loaded: dict[tuple[Variant, torch.device, bool], Kernel | None] = {}
 
 
 def load(variant: Variant, device: torch.device, compile: bool, by_driver: bool) -> Kernel:
     """Without `compile` this never waits. `by_driver` asks for a `DriverLauncher`, if possible."""
     try:
-        kernel = _loaded[variant, device]
+        kernel = _loaded[variant, device, by_driver]
     except KeyError:
         if not compile:
             raise Decline("the kernel is not loaded, and compile=False") from None
@@ -45,9 +45,9 @@ def load(variant: Variant, device: torch.device, compile: bool, by_driver: bool)
 
 def _load_once(variant: Variant, device: torch.device, by_driver: bool) -> Kernel | None:
     with _lock:
-        if (variant, device) not in _loaded:
+        if (variant, device, by_driver) not in _loaded:
             _try_loading(variant, device, by_driver)
-        return _loaded[variant, device]
+        return _loaded[variant, device, by_driver]
 
 
 def _try_loading(variant: Variant, device: torch.device, by_driver: bool) -> None:
@@ -55,7 +55,7 @@ def _try_loading(variant: Variant, device: torch.device, by_driver: bool) -> Non
     try:
         launcher = backend.load(variant, device, by_driver)
     except Exception as error:  # Triton, the C compiler and the cache each fail in their own way
-        _loaded[variant, device] = None
+        _loaded[variant, device, by_driver] = None
         _log.debug("could not compile or load %s", name, exc_info=True)
         warn_once(
             "kernel",
@@ -66,5 +66,5 @@ def _try_loading(variant: Variant, device: torch.device, by_driver: bool) -> Non
         passed = variant.passed
         pointers = tuple(at for at, each in enumerate(passed) if each.is_pointer)
         arrange = itemgetter(*(each.index for each in passed))
-        _loaded[variant, device] = Kernel(launcher, arrange, pointers)
+        _loaded[variant, device, by_driver] = Kernel(launcher, arrange, pointers)
         _log.debug("compiled %s in %.2f s", name, time.perf_counter() - start)
