@@ -53,9 +53,11 @@ def test_eight_threads_call_ops_while_another_toggles_the_switch():
             finally:
                 stop.set()
                 print([thread.result() for thread in threads].count(None))
-        print(any(counts.declined for counts in tto.report().values()))
+        # A native op that began with the switch off may reach its dense `copy_` with it on.
+        declined = {op: each.declined for op, each in tto.report().items() if op != "copy_"}
+        print({op: reasons for op, reasons in declined.items() if reasons})
     """)
-    assert output == "8\nFalse\n"
+    assert output == "8\n{}\n"
 
 
 def test_no_count_is_lost_between_threads():
