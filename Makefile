@@ -24,8 +24,8 @@ test-gate:
 # The files that it leaves out use no override, so the route makes no difference to them.
 test-python:
 	@TORCH_TRITONOPS_GATE=0 $(PYTEST) --ignore-glob 'tests/test_window*' \
-		--ignore-glob 'tests/test_filter*' --ignore tests/test_im2col_layout.py \
-		--ignore tests/test_compile.py --ignore tests/test_plans.py
+		--ignore-glob 'tests/test_filter*' \
+		$(foreach name,compile im2col_layout layout offsets plans shapes,--ignore tests/test_$(name).py)
 
 lint:
 	@scripts/python-with lint ruff -m ruff check

@@ -1,6 +1,7 @@
 """The same tests run on CUDA where there is a GPU, and in Triton's interpreter where not."""
 
 import os
+from unittest import mock
 
 import pytest
 import torch
@@ -26,6 +27,22 @@ def pytest_runtest_setup(item):
         pytest.skip("needs the interpreter")
     if os.environ.get("TORCH_TRITONOPS_GATE") == "0" and item.get_closest_marker("gate"):
         pytest.skip("needs the gate")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _patch_the_language_once_for_each_launch():
+    """The interpreter does it again for every call inside a kernel, which takes half its time."""
+    import triton.language as tl
+    from triton.runtime import interpreter
+
+    patch = interpreter._patch_lang
+
+    def unless_patched(function):
+        is_patched = function.__globals__.get("tl") is tl and not tl.core.is_builtin(tl.load)
+        return interpreter._LangPatchScope() if is_patched else patch(function)
+
+    with mock.patch.object(interpreter, "_patch_lang", unless_patched):
+        yield
 
 
 @pytest.fixture(autouse=True)
