@@ -54,10 +54,10 @@ def test_eight_threads_call_ops_while_another_toggles_the_switch():
                 stop.set()
                 print([thread.result() for thread in threads].count(None))
         # A native op that began with the switch off may reach its dense `copy_` with it on.
-        declined = {op: each.declined for op, each in tto.report().items() if op != "copy_"}
-        print({op: reasons for op, reasons in declined.items() if reasons})
+        declined = {(op, why) for op, each in tto.report().items() for why in each.declined}
+        print(sorted(declined - {("copy_", "ATen is as fast for a dense copy")}))
     """)
-    assert output == "8\n{}\n"
+    assert output == "8\n[]\n"
 
 
 def test_no_count_is_lost_between_threads():
