@@ -1,10 +1,9 @@
 """The results for convolutions and dynamic filters, as Markdown tables."""
 
-import statistics
 from typing import Any
 
 from .cases import WORKLOADS
-from .tables import Results, gpu_of, markdown
+from .tables import Results, clocks, gpu_of, markdown, mean_and_worst
 
 _PASSES = {"forward": "forward", "step": "forward and backward"}
 
@@ -17,8 +16,7 @@ def convolutions_summary(results: Results) -> str:
 
     def row(label: str, cases: dict[str, Any], rival: str) -> list[str]:
         by_pass = ([_speed(case[key], rival) for case in cases.values()] for key in _PASSES)
-        ratios = (list(filter(None, each)) for each in by_pass)
-        return [label, *(f"{statistics.geometric_mean(r):.2f} ({min(r):.2f})" for r in ratios if r)]
+        return [label, *(mean_and_worst(list(filter(None, each))) for each in by_pass)]
 
     rows = [
         row("cuDNN", every, "cudnn"),
@@ -44,10 +42,7 @@ def _table(results: Results, cases: dict[str, Any], rivals: dict[str, str]) -> s
     for name, case in cases.items():
         for key, label in _PASSES.items():
             times = case[key]
-            clocks = (
-                "{device:.1f} / {wall:.0f}".format(**times[n]) if n in times else "" for n in names
-            )
-            rows.append([name, label, *clocks, f"{_speed(times, names[0]):.2f}"])
+            rows.append([name, label, *clocks(times, names), f"{_speed(times, names[0]):.2f}"])
         peaks = (f"{case['memory'][n]:.0f}" if n in case["memory"] else "" for n in names)
         label = f"peak MB (results {case['results']:.0f}, columns {case['columns']:.0f})"
         rows.append([name, label, *peaks, ""])

@@ -53,7 +53,7 @@ def summary(results: Results) -> str:
         if values["ours"]:
             gains = [ours / aten for ours, aten in zip(values["ours"], values["aten"], strict=True)]
             names = (f"cases {name}" for name in efficiencies(results, group, "ours"))
-            figures = map(_mean_and_worst, [*values.values(), gains])
+            figures = map(mean_and_worst, [*values.values(), gains])
             rows.append([group, gpu_of(results, *names), *figures])
     return markdown(["op", "GPU", *CONTENDERS.values(), "speed-up over ATen"], rows, text_columns=2)
 
@@ -61,7 +61,7 @@ def summary(results: Results) -> str:
 def by_elements(results: Results) -> str:
     """The reads against a limit that counts the chosen elements, and not their whole sectors."""
     values = (efficiencies(results, "indexed read", name, "elements") for name in CONTENDERS)
-    cells = [_mean_and_worst(list(each.values())) for each in values]
+    cells = [mean_and_worst(list(each.values())) for each in values]
     return markdown(["op", *CONTENDERS.values()], [["indexed read, by elements", *cells]])
 
 
@@ -87,19 +87,20 @@ def functions_summary(results: Results) -> str:
         columns = (
             [t[over]["device"] / t[under]["device"] for t in chosen] for over, under in ratios
         )
-        rows.append([label, *map(_mean_and_worst, columns)])
+        rows.append([label, *map(mean_and_worst, columns)])
     title = f"function, on an {gpu_of(results, 'functions')}"
     return markdown([title, *_RECIPES, "speed-up over the recipe"], rows)
 
 
+def clocks(times: dict[str, dict[str, float]], names: Iterable[str]) -> list[str]:
+    """Each contender's device and wall time, if it ran."""
+    return ["{device:.1f} / {wall:.0f}".format(**times[n]) if n in times else "" for n in names]
+
+
 def _figures(times: dict[str, dict[str, float]]) -> list[str]:
     limit, ours = times["limit"]["device"], times["ours"]
-    clocks = (
-        "{device:.1f} / {wall:.0f}".format(**times[each]) if each in times else ""
-        for each in CONTENDERS
-    )
     efficiency = f"{limit / ours['device']:.2f}" + " (declined)" * bool(ours.get("declined"))
-    return [f"{limit:.1f}", *clocks, efficiency]
+    return [f"{limit:.1f}", *clocks(times, CONTENDERS), efficiency]
 
 
 def models(results: Results) -> str:
@@ -210,7 +211,7 @@ def _point(ratios: dict[str, float]) -> str:
     return f"{ratios['ours']:.2f}{forced}"
 
 
-def _mean_and_worst(values: list[float]) -> str:
+def mean_and_worst(values: list[float]) -> str:
     if not values:
         return ""
     digits = 3 if min(values) < 0.01 else 2

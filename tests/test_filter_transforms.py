@@ -12,6 +12,7 @@ from torch_tritonops.functional.filters import derivatives
 from torch_tritonops.functional.geometry import parse_geometry
 
 from .support import DEVICE
+from .support.checks import compiled_for_any_size
 from .support.filters import Convolution, DynamicFilter, by_kernels, operands_for, with_gradients
 from .support.tensors import LAYOUTS, random_tensor
 from .support.windows import Windows
@@ -131,15 +132,8 @@ class Involution(torch.nn.Module):
 
 @pytest.mark.parametrize("padding", [1, "same"])
 def test_one_compiled_graph_serves_every_size(padding):
-    graphs = []
-
-    def backend(graph, inputs):
-        graphs.append(graph)
-        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
-
-    torch.compiler.reset()
     model = Involution(padding)
-    compiled = torch.compile(model, backend=backend, fullgraph=True, dynamic=True)
+    compiled, graphs = compiled_for_any_size(model)
     for shape in (2, 4, 5, 7), (3, 4, 8, 6):
         image = LAYOUTS["channels_last"](random_tensor(shape)).requires_grad_()
         with by_kernels():

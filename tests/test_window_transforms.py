@@ -15,6 +15,7 @@ from torch_tritonops.functional import derivatives, fold2d, unfold1d, unfold2d
 from torch_tritonops.functional.geometry import parse_geometry
 
 from .support import DEVICE
+from .support.checks import compiled_for_any_size
 from .support.tensors import random_tensor
 from .support.windows import MODES, ORDERS, Windows, by_kernels
 
@@ -189,15 +190,8 @@ class Stitcher(torch.nn.Module):
 
 @pytest.mark.parametrize("padding", [1, "same", "cover"])
 def test_one_compiled_graph_serves_every_size(padding):
-    graphs = []
-
-    def backend(graph, inputs):
-        graphs.append(graph)
-        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
-
-    torch.compiler.reset()
     model = Stitcher(padding)
-    compiled = torch.compile(model, backend=backend, fullgraph=True, dynamic=True)
+    compiled, graphs = compiled_for_any_size(model)
     for shape in (2, 3, 9, 11), (5, 2, 13, 8), (3, 4, 10, 12):
         image = random_tensor(shape).requires_grad_()
         with by_kernels():

@@ -41,9 +41,12 @@ class Slide(NamedTuple):
         """The dim exists only to give a signal the rank of an image."""
         return size == 1 and self.kernel == 1 and not self.widest_padding
 
+    def padded(self, size: int) -> int:
+        return size + 2 * self.padding + self.surplus
+
     def windows(self, size: int) -> int:
         """How many fit `size` positions and their padding: zero or less when none does."""
-        return (size + 2 * self.padding + self.surplus - self.span) // self.stride + 1
+        return (self.padded(size) - self.span) // self.stride + 1
 
 
 @dataclass(frozen=True)

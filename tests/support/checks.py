@@ -42,6 +42,29 @@ def declined(op, reason, force=False):
     assert report[op].declined == {reason: 1}, report
 
 
+@contextlib.contextmanager
+def without_fallback(execution, fallback):
+    """A kernel must run, and plain PyTorch must not stand in for any."""
+    with (
+        mock.patch.object(execution, "run", wraps=execution.run) as run,
+        mock.patch.object(execution, fallback, None),
+    ):
+        yield run
+    assert run.called
+
+
+def compiled_for_any_size(model):
+    """And a list that gains each graph that is compiled for it."""
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    torch.compiler.reset()
+    return torch.compile(model, backend=backend, fullgraph=True, dynamic=True), graphs
+
+
 def check_against_reference(info, tensor, *arguments):
     expected = info.reference(tensor, *arguments)
     with accelerated(info.name), sanitized() as accesses:

@@ -12,16 +12,12 @@ import torch_tritonops as tto
 from torch_tritonops.functional.filters import execution
 from torch_tritonops.runtime import runner
 
+from .checks import without_fallback
 from .sanitizer import sanitized
 from .tensors import poison_free_memory, random_tensor
 from .windows import Windows
 
 FLOATS = torch.float16, torch.bfloat16, torch.float32, torch.float64
-
-
-def _padded(image, windows):
-    pads = [pad for pair in windows.padding[::-1] for pad in pair]
-    return F.pad(image, pads, windows.mode.replace("zeros", "constant"))
 
 
 @dataclass(frozen=True)
@@ -49,9 +45,7 @@ class Convolution:
     def reference(self, image, weight, bias=None):
         _, dilation, _, stride = self.windows.arguments
         function = getattr(F, f"conv{len(stride)}d")
-        return function(
-            _padded(image, self.windows), weight, bias, stride, 0, dilation, self.groups
-        )
+        return function(self.windows.padded(image), weight, bias, stride, 0, dilation, self.groups)
 
 
 @dataclass(frozen=True)
@@ -74,7 +68,7 @@ class DynamicFilter:
 
     def reference(self, image, weight):
         kernel, dilation, _, stride = self.windows.arguments
-        columns = F.unfold(_padded(image, self.windows), kernel, dilation, 0, stride)
+        columns = F.unfold(self.windows.padded(image), kernel, dilation, 0, stride)
         by_group = columns.view(len(image), self.groups, self.channels, -1, *self.counts)
         return (by_group * weight[:, :, None]).sum(3).flatten(1, 2)
 
@@ -93,15 +87,8 @@ def in_tf32(allowed):
     return torch.backends.cudnn.flags(enabled=True, allow_tf32=allowed)
 
 
-@contextlib.contextmanager
 def by_kernels():
-    """A kernel must run, and plain PyTorch must not stand in for any."""
-    with (
-        mock.patch.object(execution, "run", wraps=execution.run) as run,
-        mock.patch.object(execution, "_run_portably", None),
-    ):
-        yield run
-    assert run.called
+    return without_fallback(execution, "_run_portably")
 
 
 @contextlib.contextmanager

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 import torch_tritonops as tto
 from torch_tritonops.functional import execution
 
+from .checks import without_fallback
 from .sanitizer import sanitized
 from .tensors import assert_same_bits, poison_free_memory, whole_numbers
 
@@ -60,10 +61,13 @@ class Windows:
     def matrix_shape(self, *planes):
         return self.reference_unfold(torch.empty(*planes, *self.size, device="meta")).shape
 
+    def padded(self, image):
+        pads = [pad for pair in reversed(self.padding) for pad in pair]
+        return F.pad(image, pads, self.mode.replace("zeros", "constant"))
+
     def reference_unfold(self, image):
         """For a batch of floats. It is differentiable."""
-        pads = [pad for pair in reversed(self.padding) for pad in pair]
-        windows = F.pad(image, pads, self.mode.replace("zeros", "constant"))
+        windows = self.padded(image)
         for dim, (kernel, dilation, _, stride) in enumerate(zip(*self.arguments, strict=True)):
             windows = windows.unfold(2 + dim, dilation * (kernel - 1) + 1, stride)[..., ::dilation]
         by_tap = windows.flatten(2, 1 + len(self.size)).flatten(3)
@@ -122,15 +126,8 @@ def random_windows(chance, rank, mode, layout):
     return Windows(*zip(*dims, strict=True), mode, layout)
 
 
-@contextlib.contextmanager
 def by_kernels():
-    """A kernel must run, and plain PyTorch must not stand in for any."""
-    with (
-        mock.patch.object(execution, "run", wraps=execution.run) as run,
-        mock.patch.object(execution, "portable", None),
-    ):
-        yield run
-    assert run.called
+    return without_fallback(execution, "portable")
 
 
 @contextlib.contextmanager

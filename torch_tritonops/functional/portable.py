@@ -81,7 +81,7 @@ def _summed(windows: torch.Tensor, problem: Problem) -> torch.Tensor:
 
 def _overlapped(pairs: torch.Tensor, slide: Slide, size: int) -> torch.Tensor:
     """From (..., windows, taps) to the padded positions, looping over whichever are fewer."""
-    padded = pairs.new_zeros(*pairs.shape[:-2], size + 2 * slide.padding + slide.surplus)
+    padded = pairs.new_zeros(*pairs.shape[:-2], slide.padded(size))
     places = padded.unfold(-1, slide.span, slide.stride)[..., :: slide.dilation]
     dim = -1 if slide.kernel <= pairs.size(-2) else -2
     for place, terms in zip(places.unbind(dim), pairs.unbind(dim), strict=True):

@@ -92,7 +92,7 @@ def describe_covers(
         windows = slide.windows(length)
         whole = Dim(length, 0, parts * targets[dim], _unit(index, 2 * rank))
         coarse = _unit(rank + index, 2 * rank)
-        pattern, strides = _pattern(slide), (window_stride, tap_stride)
+        pattern, strides = pattern_of(slide), (window_stride, tap_stride)
         covers.append(
             Cover(slide, pattern, length, windows, *strides, whole, coarse, pattern.terms)
         )
@@ -125,7 +125,7 @@ def block_loop(cover: Cover, unrolled: Dim) -> Dim:
 
 
 @functools.lru_cache(256)
-def _pattern(slide: Slide) -> Pattern:
+def pattern_of(slide: Slide) -> Pattern:
     gcd = math.gcd(slide.stride, slide.dilation)
     rise, fall = slide.dilation // gcd, slide.stride // gcd
     return Pattern(gcd, rise, fall, pow(rise, -1, fall), ceil_div(slide.kernel, fall))

@@ -41,10 +41,6 @@ def parts_of(product: Product, blocks: Blocks) -> Scratch:
     return Scratch(length * blocks.parts, max(result.array.itemsize, 4))
 
 
-def launch_product(product: Product, blocks: Blocks, tf32: bool) -> Launch:
-    return _multiply(product, blocks, tf32, 0)
-
-
 def launch_in_parts(
     product: Product, blocks: Blocks, tf32: bool, slot: int, interpreted: bool
 ) -> tuple[Launch, Launch]:
@@ -57,12 +53,12 @@ def launch_in_parts(
     array = Array(slot, f"fp{8 * itemsize}", itemsize, VECTOR_BYTES, {})
     parts = View(array, (rows,), (columns,), tuple(outer), beyond=length)
     return (
-        _multiply(product._replace(result=parts, bias=None), blocks, tf32, stride),
+        launch_product(product._replace(result=parts, bias=None), blocks, tf32, stride),
         launch_sum_of_parts(result, parts, product.bias, blocks.parts, stride, interpreted),
     )
 
 
-def _multiply(product: Product, blocks: Blocks, tf32: bool, part_stride: int) -> Launch:
+def launch_product(product: Product, blocks: Blocks, tf32: bool, part_stride: int = 0) -> Launch:
     result, left, right, bias = product
     (height, width), depth = result.shape, left.shape[1]
     rows, columns = Tiles.over(height, blocks.height), Tiles.over(width, blocks.width)

@@ -6,12 +6,12 @@ the addresses in all the operands of a convolution, or of a dynamic filter.
 
 import functools
 import itertools
-import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from ..integers import ceil_div
 from ..window import Slide, Window
+from .cover import pattern_of
 
 Coordinate = str | tuple[str, int]
 """Such as "batch", or ("tap", 0) for the tap along the first spatial dim."""
@@ -95,9 +95,7 @@ class _Phase(NamedTuple):
 
 def _sweeps_along(dim: int, slide: Slide, size: int) -> list[Sweep]:
     kernel, dilation, padding, stride, _ = slide
-    gcd = math.gcd(stride, dilation)
-    rise, fall, windows = dilation // gcd, stride // gcd, slide.windows(size)
-    inverse = pow(rise, -1, fall)
+    (gcd, rise, fall, inverse, _), windows = pattern_of(slide), slide.windows(size)
 
     def describe(phase: int) -> _Phase:
         periods, tap = ceil_div(size - phase, stride), (phase + padding) // gcd * inverse % fall

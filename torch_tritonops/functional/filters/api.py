@@ -73,11 +73,9 @@ def dynamic_filter2d(
     check_tensor("input", input)
     check_tensor("weight", weight)
     geometry = parse_geometry(2, kernel_size, dilation, padding, stride, "zeros", "columns")
-    if input.ndim == 3 and weight.ndim == 4:
-        return dynamic_filter2d(input[None], weight[None], kernel_size, dilation, padding, stride)[
-            0
-        ]
     call = Call(DYNAMIC_FILTER, OUTPUT, (), False, 1, geometry)
+    if input.ndim == 3 and weight.ndim == 4:
+        return apply(*autocast((input[None], weight[None], None)), call)[0]
     return apply(*autocast((input, weight, None)), call)
 
 

@@ -28,18 +28,21 @@ def apply(
     return OPS[call.family.name](first, second, bias, *call.fields())
 
 
-def _gradients(ctx: Any, gradient: torch.Tensor) -> list[torch.Tensor | None]:
-    """Those of the two operands and the bias."""
-    call, gradients = ctx.call, []
+def _backward(ctx: Any, gradient: torch.Tensor) -> Any:
+    """Only the two operands and the bias have gradients."""
+    call, needed = ctx.call, ctx.needs_input_grad
+    gradients: list[torch.Tensor | None] = [None] * len(needed)
     operands = call.by_role(*ctx.saved_tensors, gradient)
     roles = [role for role in (IMAGE, WEIGHT, OUTPUT) if role != call.wanted]
-    for role, is_needed in zip(roles, ctx.needs_input_grad, strict=False):
-        like, (first, second) = operands[role], operands[:role] + operands[role + 1 :]
-        channels_last = call.family is CONVOLUTION and is_channels_last(like)
-        other = call._replace(wanted=role, shape=like.shape, channels_last=channels_last)
-        gradients.append(apply(first, second, None, other) if is_needed else None)
-    summed = 0, *range(2, gradient.ndim)
-    return [*gradients, gradient.sum(summed) if ctx.needs_input_grad[2] else None]
+    for at, role in enumerate(roles):
+        if needed[at]:
+            like, (first, second) = operands[role], operands[:role] + operands[role + 1 :]
+            channels_last = call.family is CONVOLUTION and is_channels_last(like)
+            other = call._replace(wanted=role, shape=like.shape, channels_last=channels_last)
+            gradients[at] = apply(first, second, None, other)
+    if needed[2]:
+        gradients[2] = gradient.sum((0, *range(2, gradient.ndim)))
+    return tuple(gradients)
 
 
 class _Recorded(torch.autograd.Function):
@@ -93,10 +96,6 @@ _apply_transformed: Callable[..., torch.Tensor] = _Transformed.apply
 def _save(family: Family, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
     ctx.call = Call.of(family, inputs[3:])
     ctx.save_for_backward(*inputs[:2])
-
-
-def _backward(ctx: Any, gradient: torch.Tensor) -> Any:
-    return *_gradients(ctx, gradient), *[None] * (len(ctx.needs_input_grad) - 3)
 
 
 for _family in CONVOLUTION, DYNAMIC_FILTER:

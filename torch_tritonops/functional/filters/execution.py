@@ -14,6 +14,7 @@ from ...plans.plan import Decline, Plan, Request
 from ...runtime import INTERPRETED, backend
 from ...runtime.loader import Kernel, load
 from ...runtime.runner import address_of, run
+from ...window import Slide
 from ..execution import has_kernels
 from ..portable import with_padding, without_padding
 from .calls import Call
@@ -96,7 +97,7 @@ def _through_padding(
 ) -> torch.Tensor:
     """The padded image's gradient, with its border then added to the pixels that it repeats."""
     window, size = filter.windows.window, filter.windows.size
-    padded = [n + 2 * s.padding + s.surplus for n, s in zip(size, window.slides, strict=True)]
+    padded = map(Slide.padded, window.slides, size)
     none = (0,) * len(size)
     geometry = call.geometry._replace(before=none, after=none, rule="valid", padding_mode="zeros")
     unpadded = call._replace(shape=(*call.shape[:2], *padded), geometry=geometry)

@@ -43,7 +43,7 @@ def dynamic_filter(image: Shape, weight: Shape, groups: int, geometry: Geometry)
     windows = _batched_windows(image, geometry)
     needed = image[0], windows.window.taps, *windows.counts
     given = *weight[:1], *weight[2:]
-    if len(weight) != 5 or any(surely(a != b) for a, b in zip(given, needed, strict=True)):
+    if _differ(given, needed):
         raise InvalidProblemError(
             "weight must be (batch, groups, taps, out_height, out_width), which for this input is "
             f"({needed[0]}, groups, {', '.join(map(str, needed[1:]))}), got shape {tuple(weight)}"
@@ -57,7 +57,7 @@ def dynamic_filter(image: Shape, weight: Shape, groups: int, geometry: Geometry)
 
 
 def check_shape(name: str, given: Shape, needed: Shape) -> None:
-    if len(given) != len(needed) or any(surely(a != b) for a, b in zip(given, needed, strict=True)):
+    if _differ(given, needed):
         raise InvalidProblemError(f"{name} must have shape {tuple(needed)}, got {tuple(given)}")
 
 
@@ -72,6 +72,11 @@ def check_alike(first: torch.Tensor, second: torch.Tensor, bias: torch.Tensor | 
                 f"{name} must have the input's dtype {first.dtype} and device {first.device}, "
                 f"got {other.dtype} on {other.device}"
             )
+
+
+def _differ(given: Shape, needed: Shape) -> bool:
+    pairs = zip(given, needed, strict=True)
+    return len(given) != len(needed) or any(surely(a != b) for a, b in pairs)
 
 
 def _batched_windows(image: Shape, geometry: Geometry) -> Problem:
