@@ -1,7 +1,9 @@
 """The same tests run on CUDA where there is a GPU, and in Triton's interpreter where not."""
 
+import collections
 import os
-from unittest import mock
+import random
+import subprocess
 
 import pytest
 import torch
@@ -20,6 +22,34 @@ settings.load_profile("seeded")
 pytest.register_assert_rewrite("tests.support")
 
 
+def pytest_addoption(parser):
+    commit = subprocess.getoutput("git rev-parse --short=8 HEAD 2>/dev/null")
+    parser.addoption("--exhaustive", action="store_true", help="run every case of a sampled test")
+    parser.addoption("--seed", default=commit, help="chooses the sampled cases")
+
+
+def pytest_report_header(config):
+    return "cases: " + ("all" if config.option.exhaustive else f"--seed={config.option.seed}")
+
+
+@pytest.hookimpl(trylast=True)  # after -k, so that a sample is drawn from what was asked for
+def pytest_collection_modifyitems(config, items):
+    if config.option.exhaustive:
+        return
+    kept, dropped = collections.Counter(), set()
+    for item in sorted(items, key=lambda x: random.Random(config.option.seed + x.nodeid).random()):
+        if sampled := item.get_closest_marker("sampled"):
+            per = sampled.kwargs.get("per")
+            group = item.function, per and id(item.callspec.params[per])
+            kept[group] += 1
+            if kept[group] > sampled.args[0]:
+                dropped.add(item)
+        if item.get_closest_marker("exhaustive"):
+            dropped.add(item)
+    config.hook.pytest_deselected(items=list(dropped))
+    items[:] = [item for item in items if item not in dropped]
+
+
 def pytest_runtest_setup(item):
     if INTERPRETED and item.get_closest_marker("gpu"):
         pytest.skip("needs a GPU")
@@ -27,22 +57,6 @@ def pytest_runtest_setup(item):
         pytest.skip("needs the interpreter")
     if os.environ.get("TORCH_TRITONOPS_GATE") == "0" and item.get_closest_marker("gate"):
         pytest.skip("needs the gate")
-
-
-@pytest.fixture(autouse=True, scope="session")
-def _patch_the_language_once_for_each_launch():
-    """The interpreter does it again for every call inside a kernel, which takes half its time."""
-    import triton.language as tl
-    from triton.runtime import interpreter
-
-    patch = interpreter._patch_lang
-
-    def unless_patched(function):
-        is_patched = function.__globals__.get("tl") is tl and not tl.core.is_builtin(tl.load)
-        return interpreter._LangPatchScope() if is_patched else patch(function)
-
-    with mock.patch.object(interpreter, "_patch_lang", unless_patched):
-        yield
 
 
 @pytest.fixture(autouse=True)
@@ -58,3 +72,11 @@ def fresh_plans():
     forget_plans()
     yield
     forget_plans()
+
+
+@pytest.fixture
+def gpu_tiles(monkeypatch, fresh_plans):
+    """The interpreter runs the GPU's own tiles, where otherwise it scales them up."""
+    from torch_tritonops.runtime import interpreter
+
+    monkeypatch.setattr(interpreter, "FACTS", interpreter.FACTS._replace(tile_scale=1))

@@ -1,10 +1,10 @@
-"""python -m benchmarks [--parts PART ...] [--filter REGEX] [--output FILE] [--update]"""
+"""The benchmark's command: python -m benchmarks --help"""
 
 import argparse
-import json
 import multiprocessing
 import os
 import re
+import subprocess
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -14,12 +14,14 @@ import torch
 import triton
 from tqdm import tqdm
 
-from . import filter_tables, filters, measure, models, sweep, tables
+from . import measure, models, results, sweep, tables
 from .cases import all_cases, all_function_cases, case_named
+from .families.conv import filters
+from .families.conv import tables as filter_tables
+from .families.copy.random_copies import measure_random_copies
 from .first_use import measure_first_use
 from .host import measure_host
 from .overheads import measure_overheads
-from .random_copies import measure_random_copies
 from .series import SERIES
 from .steps import STEPS
 
@@ -53,6 +55,7 @@ def main() -> None:
     )
     parser.add_argument("--output", type=Path, default=Path("build/results.json"))
     parser.add_argument("--update", action="store_true", help="keep the output's other results")
+    parser.add_argument("--commit", help="what to record as the commit, outside a git checkout")
     options = parser.parse_args()
     parts = options.parts or (["cases"] if options.filter else list(_TABLES))
     matches = (options.filter or re.compile("")).search
@@ -70,17 +73,25 @@ def main() -> None:
         parser.error("the benchmark needs a GPU")
     options.output.parent.mkdir(parents=True, exist_ok=True)
 
-    versions: dict[str, Any] = {"torch": torch.__version__, "triton": triton.__version__}
-    results = json.loads(options.output.read_text()) if options.update else versions | {"gpus": {}}
-    if results | versions != results:
-        parser.error(f"{options.output} is from another version of torch or Triton")
+    provenance = {
+        "commit": options.commit or _commit(),
+        "gpu": torch.cuda.get_device_name(),
+        "torch": str(torch.__version__),
+        "triton": triton.__version__,
+    }
+    records = results.read(options.output) if options.update else {}
     for part in filter(parts.__contains__, _TABLES):
         measured = _measure(part, chosen.get(part, chosen["cases"]))
-        results[part] = (results.get(part, {}) if options.filter else {}) | measured
-        names = [f"{part} {name}" for name in measured] if part in ("cases", "sweep") else [part]
-        results["gpus"] |= dict.fromkeys(names, torch.cuda.get_device_name())
-        options.output.write_text(json.dumps(results, indent=1) + "\n")
-        print(*(table(results) for table in _TABLES[part]), sep="\n\n", end="\n\n", flush=True)
+        if not options.filter:
+            records = {key: each for key, each in records.items() if key.split()[0] != part}
+        records |= results.records_of(part, measured, provenance)
+        results.write(options.output, records)
+        printed = (table(results.by_part(records)) for table in _TABLES[part])
+        print(*printed, sep="\n\n", end="\n\n", flush=True)
+
+
+def _commit() -> str:
+    return subprocess.check_output(["git", "describe", "--always", "--dirty"], text=True).strip()
 
 
 def _measure(part: str, names: list[str]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 import torch_tritonops as tto
-from torch_tritonops.dispatch.planning import RARE
+from torch_tritonops.dispatch.gate.binding import RARE
 from torch_tritonops.dispatch.report import Report
 
 Inputs = tuple[torch.Tensor, ...]
@@ -99,6 +99,12 @@ class Case:
             if RARE not in report[self.op].declined:
                 break
         return bool(report[self.op].declined)
+
+
+def permuted(
+    order: tuple[int, ...], expanded: list[int] | None = None
+) -> Callable[[torch.Tensor], torch.Tensor]:
+    return lambda tensor: tensor.permute(order).expand(expanded or [-1] * len(order))
 
 
 def _distinct_bytes(tensor: torch.Tensor) -> int:

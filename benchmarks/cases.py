@@ -1,40 +1,16 @@
 """The workloads, as cases."""
 
 import json
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
-
-import torch
-
-from torch_tritonops.window import Window
 
 from .case import Case
-from .functions import function_cases
-from .indexed import indexed_cases
-from .movers import CopyCase, mover_case
+from .families.copy.cases import copy_case, mover_case
+from .families.indexed.cases import indexed_cases
+from .families.windows.cases import window_cases
+from .families.windows.functions import function_cases
 
 WORKLOADS = json.loads(Path(__file__).with_name("workloads.json").read_text())
-
-
-def window_cases(workload: dict[str, Any], dtype: str) -> Iterator[Case]:
-    batch, channels, *size = workload["shape"]
-    geometry = tuple(tuple(workload[key]) for key in ("kernel", "dilation", "padding", "stride"))
-    if workload["layout"] == "channels_last":
-        shape = (batch, *size, channels)
-        yield Case("im2col", workload["name"], dtype, shape, geometry, _permuted((0, 3, 1, 2)))
-    else:
-        yield Case("im2col", workload["name"], dtype, (batch, channels, *size), geometry)
-    window = Window.of(*geometry)
-    shape = (batch, channels * window.taps, math.prod(window.counts(size)))
-    yield Case("col2im", workload["name"], dtype, shape, (tuple(size), *geometry))
-
-
-def copy_case(workload: dict[str, Any], dtype: str) -> Case:
-    view = _permuted(workload["permute"], workload.get("expand"))
-    shape, cast_to = tuple(workload["shape"]), workload.get("to", dtype)
-    return CopyCase("copy_", workload["name"], dtype, shape, (cast_to,), view)
 
 
 def all_cases() -> Iterator[Case]:
@@ -58,9 +34,3 @@ def all_function_cases() -> Iterator[Case]:
 
 def case_named(name: str) -> Case:
     return next(case for case in (*all_cases(), *all_function_cases()) if case.name == name)
-
-
-def _permuted(
-    order: tuple[int, ...], expanded: list[int] | None = None
-) -> Callable[[torch.Tensor], torch.Tensor]:
-    return lambda tensor: tensor.permute(order).expand(expanded or [-1] * len(order))

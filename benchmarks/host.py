@@ -14,10 +14,11 @@ import torch_tritonops as tto
 from torch_tritonops.dispatch import routes
 
 from .case import Case
-from .cases import WORKLOADS, window_cases
-from .indexed import READS, indexed_case
-from .movers import CopyCase, image_cases
-from .timing import Settings, in_turns, without_overrides
+from .cases import WORKLOADS
+from .families.copy.cases import CopyCase, image_cases
+from .families.indexed.cases import READS, indexed_case
+from .families.windows.cases import window_cases
+from .timing import Settings, interleaved, without_overrides
 
 _INDEXED = *READS, "scatter", "scatter_add", "index_add", "index_copy", "index_put"
 _GEOMETRY = (3, 1, 1, 1)
@@ -31,7 +32,7 @@ SMALL = (
 
 _DENSE_COPY = CopyCase("copy_", "small", "float32", (16, 16), ("float32",))
 
-_TURNS = 301
+_ROUNDS = 301
 _NEW_SHAPES = 200
 
 
@@ -52,12 +53,12 @@ def _small_call(case: Case) -> dict[str, float]:
     call = case.call()
     case.settle(call)
     with tto.enable() as report:
-        turns = in_turns(call, {"aten": without_overrides, "ours": tto.enable}, _TURNS)
+        rounds = interleaved(call, {"aten": without_overrides, "ours": tto.enable}, _ROUNDS)
     case.check_accelerated(report)
     return {
-        "aten": _median(turn["aten"] for turn in turns),
-        "ours": _median(turn["ours"] for turn in turns),
-        "ratio": _median(turn["ours"] / turn["aten"] for turn in turns),
+        "aten": _median(each["aten"] for each in rounds),
+        "ours": _median(each["ours"] for each in rounds),
+        "ratio": _median(each["ours"] / each["aten"] for each in rounds),
     }
 
 
@@ -70,10 +71,12 @@ def _added_to_a_native_call(case: Case) -> dict[str, float]:
         "off": _registered_but_off,
     }
     with declining() as report:
-        turns = in_turns(call, settings, _TURNS)
+        rounds = interleaved(call, settings, _ROUNDS)
     if report[case.op].accelerated or not report[case.op].declined:
         raise RuntimeError(f"{case.name} was not declined:\n{report}")
-    return {key: _median(turn[key] - turn["aten"] for turn in turns) for key in ("declined", "off")}
+    return {
+        key: _median(each[key] - each["aten"] for each in rounds) for key in ("declined", "off")
+    }
 
 
 def _registered_but_off() -> AbstractContextManager[Any]:
@@ -86,8 +89,8 @@ def _block() -> float:
         with tto.enable():
             pass
 
-    turns = in_turns(enter_and_leave, {"block": nullcontext}, _TURNS)
-    return _median(turn["block"] for turn in turns)
+    rounds = interleaved(enter_and_leave, {"block": nullcontext}, _ROUNDS)
+    return _median(each["block"] for each in rounds)
 
 
 def _new_shape(op: str) -> float:

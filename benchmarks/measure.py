@@ -9,7 +9,7 @@ import torch_tritonops as tto
 
 from .case import Case, Function, Inputs
 from .cases import case_named
-from .indexed import ORDERED
+from .families.indexed.cases import ORDERED
 from .timing import both_clocks, without_overrides
 
 Times = dict[str, dict[str, float]]

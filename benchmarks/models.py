@@ -1,4 +1,4 @@
-"""Whole models, native and enabled in turns: wall time, device time and peak memory."""
+"""Whole models, native and enabled alternately: wall time, device time and peak memory."""
 
 import gc
 import math
@@ -13,9 +13,9 @@ from .steps import STEPS, Step
 from .timing import Settings, seconds_each, without_overrides
 
 _SETTINGS: Settings = {"aten": without_overrides, "ours": tto.enable}
-# For a model's wall times: a quiet host needs few turns, and a busy one gets more.
+# For a model's wall times: a quiet host needs few rounds, and a busy one gets more.
 _SECONDS, _MOST_SECONDS, _STANDARD_ERROR = 4, 14, 0.003
-_STEPS_IN_A_TURN = 2
+_STEPS_IN_A_ROUND = 2
 
 
 def measure_model(name: str) -> dict[str, dict[str, float]]:
@@ -27,26 +27,26 @@ def measure_model(name: str) -> dict[str, dict[str, float]]:
         seconds_each(step, 3)
         seconds = seconds_each(step, 2)
         seconds_each(step, round(0.5 / seconds))  # so that small calls that recur are planned
-    turns = max(round(_SECONDS / seconds / (2 * _STEPS_IN_A_TURN + 2)) // 2 * 2, 6)
-    most = round(_MOST_SECONDS / seconds / (2 * _STEPS_IN_A_TURN + 2))
+    rounds = max(round(_SECONDS / seconds / (2 * _STEPS_IN_A_ROUND + 2)) // 2 * 2, 6)
+    most = round(_MOST_SECONDS / seconds / (2 * _STEPS_IN_A_ROUND + 2))
     return {
-        "wall": _compared(lambda: 1000 * seconds_each(step, _STEPS_IN_A_TURN), step, turns, most),
+        "wall": _compared(lambda: 1000 * seconds_each(step, _STEPS_IN_A_ROUND), step, rounds, most),
         "device": _compared(lambda: _device_milliseconds(step), step, 2),
         "memory": _compared(lambda: _peak_bytes(step), step, 2),
     }
 
 
 def _compared(
-    measure: Callable[[], float], step: Step, turns: int, most_turns: int = 0
+    measure: Callable[[], float], step: Step, rounds: int, most_rounds: int = 0
 ) -> dict[str, float]:
-    """The order changes with each turn, so that drift and a growing cache touch both alike."""
+    """The order changes with each round, so that drift and a growing cache touch both alike."""
     values: dict[str, list[float]] = {name: [] for name in _SETTINGS}
     ratios: list[float] = []
-    for turn in range(max(turns, most_turns)):
-        is_enough = turn >= turns and turn % 2 == 0
-        if is_enough and statistics.stdev(ratios) < _STANDARD_ERROR * math.sqrt(turn):
+    for done in range(max(rounds, most_rounds)):
+        is_enough = done >= rounds and done % 2 == 0
+        if is_enough and statistics.stdev(ratios) < _STANDARD_ERROR * math.sqrt(done):
             break
-        for name in list(_SETTINGS)[:: 1 if turn % 2 else -1]:
+        for name in list(_SETTINGS)[:: 1 if done % 2 else -1]:
             with _SETTINGS[name]():
                 step()
                 values[name].append(measure())

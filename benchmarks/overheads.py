@@ -16,7 +16,8 @@ import triton
 import torch_tritonops as tto
 
 from .case import Case
-from .cases import WORKLOADS, case_named, window_cases
+from .cases import WORKLOADS, case_named
+from .families.windows.cases import window_cases
 from .tables import group_of
 from .timing import device_microseconds, without_overrides
 

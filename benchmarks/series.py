@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from .case import Case
-from .cases import window_cases
-from .indexed import ORDERED, indexed_case
-from .movers import CopyCase, image_cases
+from .families.copy.cases import CopyCase, image_cases
+from .families.indexed.cases import ORDERED, indexed_case
+from .families.windows.cases import window_cases
 from .tables import MOVERS
 
 Series = Callable[[int], Case]

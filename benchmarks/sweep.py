@@ -8,7 +8,7 @@ import torch_tritonops as tto
 from .case import Case
 from .measure import check_ours
 from .series import points
-from .timing import Settings, in_turns, without_overrides
+from .timing import Settings, interleaved, without_overrides
 
 
 def warm_caches(series: str) -> None:
@@ -28,15 +28,15 @@ def _measure_point(case: Case) -> dict[str, float]:
     with without_overrides():
         expected, tolerance = case.expected(inputs)
     check_ours(case, inputs, expected, tolerance)
-    enable = functools.partial(tto.enable, include=case.op)  # each turn registers it anew
+    enable = functools.partial(tto.enable, include=case.op)  # each round registers it anew
     settings: Settings = {"aten": without_overrides, "ours": enable}
     if case.settle(call):
         settings["forced"] = functools.partial(enable, force=True)
 
     def ratios(count: int) -> dict[str, float]:
-        turns = in_turns(call, settings, count)
+        rounds = interleaved(call, settings, count)
         return {
-            name: round(statistics.median(turn[name] / turn["aten"] for turn in turns), 3)
+            name: round(statistics.median(each[name] / each["aten"] for each in rounds), 3)
             for name in list(settings)[1:]
         }
 

@@ -1,11 +1,11 @@
 """The benchmark's results as Markdown tables."""
 
+import collections
 import re
 import statistics
 from collections.abc import Iterable, Sequence
-from typing import Any
 
-Results = dict[str, Any]
+from .results import Results, chosen
 
 CONTENDERS = {"aten": "ATen", "compile": "torch.compile", "ours": "ours"}
 _RECIPES = "recipe", "recipe, compiled", "ours"
@@ -28,7 +28,23 @@ def markdown(header: Sequence[str], rows: Iterable[Sequence[object]], text_colum
 
 def gpu_of(results: Results, *measured: str) -> str:
     """The GPU on which these parts, cases or series were measured, by its short name."""
-    return ", ".join(sorted({results["gpus"][each].split()[1] for each in measured}))
+    return ", ".join(sorted({each["gpu"].split()[1] for each in chosen(results, *measured)}))
+
+
+def provenance(results: Results) -> str:
+    """Where each part was measured."""
+    fields = "commit", "gpu", "torch", "triton"
+    counts = collections.Counter(
+        (key.split()[0], *map(record.get, fields)) for key, record in results["records"].items()
+    )
+    rows = [[*row, count] for row, count in counts.items()]
+    return markdown(["part", "commit", "GPU", "torch", "Triton", "records"], rows, text_columns=5)
+
+
+def versions(results: Results) -> str:
+    records = results["records"].values()
+    pairs = sorted({"torch {torch} and Triton {triton}".format(**each) for each in records})
+    return f"Measured with {', or '.join(pairs)}."
 
 
 def group_of(case: str) -> str:
@@ -82,10 +98,12 @@ def functions(results: Results) -> str:
 def functions_summary(results: Results) -> str:
     rows = []
     for label, prefix in {"unfold": "unfold/", "fold": "fold/", "both": ""}.items():
-        chosen = [times for name, times in results["functions"].items() if name.startswith(prefix)]
+        matching = [
+            times for name, times in results["functions"].items() if name.startswith(prefix)
+        ]
         ratios = [*(("limit", each) for each in CONTENDERS), ("aten", "ours")]
         columns = (
-            [t[over]["device"] / t[under]["device"] for t in chosen] for over, under in ratios
+            [t[over]["device"] / t[under]["device"] for t in matching] for over, under in ratios
         )
         rows.append([label, *map(mean_and_worst, columns)])
     title = f"function, on an {gpu_of(results, 'functions')}"
@@ -123,11 +141,11 @@ def random_copies(results: Results) -> str:
     cases = results["random"]["cases"]
 
     def row(label: str, pattern: str) -> list[object]:
-        chosen = [times for name, times in cases.items() if re.search(pattern, name)]
-        aten, ours = ([t["limit"] / t[each] for t in chosen] for each in ("aten", "ours"))
-        gain = min(times["aten"] / times["ours"] for times in chosen)
+        matching = [times for name, times in cases.items() if re.search(pattern, name)]
+        aten, ours = ([t["limit"] / t[each] for t in matching] for each in ("aten", "ours"))
+        gain = min(times["aten"] / times["ours"] for times in matching)
         figures = statistics.median(aten), statistics.median(ours), min(ours), gain
-        return [label, len(chosen), *(f"{each:.2f}" for each in figures)]
+        return [label, len(matching), *(f"{each:.2f}" for each in figures)]
 
     kinds = "permuted", "sliced", "broadcast", "float64", "float32", "bfloat16", "uint8"
     title = f"copies, on an {gpu_of(results, 'random')}"

@@ -1,4 +1,4 @@
-"""Clocks. Each times several functions in turns, so that drift touches them alike."""
+"""Clocks. Each times several functions interleaved, so that drift touches them alike."""
 
 import statistics
 import time
@@ -15,7 +15,7 @@ Settings = dict[str, Callable[[], AbstractContextManager[Any]]]
 
 _ROUNDS = 9
 _ROUND_SECONDS = 0.005
-_TURN_SECONDS = 0.001
+_SLICE_SECONDS = 0.001
 _ENOUGH_MICROSECONDS = 100_000  # calls that take this long between them need no more rounds
 
 
@@ -51,14 +51,14 @@ def both_clocks(functions: Functions) -> dict[str, dict[str, float]]:
     return {name: {"device": device[name], "wall": wall[name]} for name in functions}
 
 
-def in_turns(
+def interleaved(
     function: Callable[[], object],
     settings: Settings,
-    turns: int,
+    rounds: int,
 ) -> list[dict[str, float]]:
-    """Wall microseconds a call under each setting, for each turn.
+    """Wall microseconds a call under each setting, for each round.
 
-    The host's speed wanders, so turns are short, and only times of one turn should be compared.
+    The host's speed wanders, so rounds are short, and only times of one round should be compared.
     """
 
     def timed(name: str, calls: int) -> float:
@@ -68,8 +68,8 @@ def in_turns(
 
     names = list(settings)
     timed(names[-1], 1)  # may compile
-    calls = max(round(1e6 * _TURN_SECONDS / max(timed(name, 10) for name in names)), 3)
-    orders = (names if turn % 2 else names[::-1] for turn in range(turns))
+    calls = max(round(1e6 * _SLICE_SECONDS / max(timed(name, 10) for name in names)), 3)
+    orders = (names if number % 2 else names[::-1] for number in range(rounds))
     return [{name: timed(name, calls) for name in order} for order in orders]
 
 

@@ -3,20 +3,20 @@
 Run it from the project's root: python -m scripts.generate_docs
 """
 
-import json
 import re
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks import filter_tables, tables
-from torch_tritonops.ops import OPS
+from benchmarks import results, tables
+from benchmarks.families.conv import tables as filter_tables
+from torch_tritonops.families import OPS
 
 from .draw_layouts import draw_layouts
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RESULTS = json.loads((ROOT / "benchmarks" / "results.json").read_text())
+RESULTS = results.load()
 
 _BLOCK = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 _MARKS = {"aten": ("#999999", "s"), "compile": ("#e69f00", "^"), "ours": ("#0072b2", "o")}
@@ -25,7 +25,8 @@ _MARKS = {"aten": ("#999999", "s"), "compile": ("#e69f00", "^"), "ours": ("#0072
 def regenerate(page: str) -> str:
     blocks = {
         "ops": _ops_table(),
-        "machine": "Measured with torch {torch} and Triton {triton}.".format(**RESULTS),
+        "machine": tables.versions(RESULTS),
+        "provenance": tables.provenance(RESULTS),
         "summary": tables.summary(RESULTS),
         "models": tables.models(RESULTS),
         "functions_summary": tables.functions_summary(RESULTS),

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from .support import ROOT
-from .support.checks import python, run_script
+from tests.support import ROOT
+from tests.support.checks import python, run_script
 
 
 def test_imports_go_one_way():

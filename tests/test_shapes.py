@@ -9,10 +9,9 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from tests.support import ROOT
 from torch_tritonops import shapes
 from torch_tritonops.shapes import FastDivmod, MemOverlap
-
-from .support import ROOT
 
 INT32_MAX = 2**31 - 1
 SHAPES = st.lists(st.integers(0, 4), max_size=5).map(tuple)

@@ -10,11 +10,10 @@ import torch
 from torch.testing import assert_close
 
 import torch_tritonops as tto
-
-from .support import DEVICE, ROOT
-from .support.filters import Convolution, DynamicFilter
-from .support.tensors import whole_numbers
-from .support.windows import Windows
+from tests.families.conv.support import Convolution, DynamicFilter
+from tests.families.windows.support import Windows
+from tests.support import DEVICE, ROOT
+from tests.support.tensors import whole_numbers
 
 STORED = ROOT / "tests" / "stored"
 PATCHES = {"padding": 1, "stride": 2, "mode": "reflect", "layout": "patches"}

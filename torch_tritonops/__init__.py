@@ -7,8 +7,8 @@ from . import functional, nn, shapes
 from .dispatch.report import report
 from .dispatch.switch import disable, enable, install, is_enabled, supported_ops, uninstall
 from .errors import InvalidProblemError, UnsupportedError
+from .families.conv.kernels.matrix import load_im2col
 from .im2col_layout import Im2colLayout
-from .kernels.matrix import load_im2col
 from .window_plans import Col2ImPlan, Im2ColDescriptor, Im2ColPlan
 
 __all__ = [

@@ -7,3 +7,7 @@ class InvalidProblemError(ValueError):
 
 class UnsupportedError(RuntimeError):
     """The call makes sense, but there is no implementation for it."""
+
+
+class OutOfBoundsError(IndexError, RuntimeError):
+    """A bad index off the GPU. There some of PyTorch's ops raise one type, and some the other."""

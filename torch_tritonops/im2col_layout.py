@@ -6,16 +6,16 @@ from typing import Any, SupportsIndex
 import torch
 import triton.language as tl
 
+from .core.dtypes import WORDS
+from .core.integers import next_power_of_two
+from .core.operand import VECTOR_BYTES, Operand
+from .core.plan import Decline
+from .core.variant import Passed, map_leaves
 from .errors import InvalidProblemError, UnsupportedError
+from .families.conv.kernels.matrix import Matrix
+from .families.conv.plan import im2col_matrix
 from .functional.geometry import parse_integer
-from .integers import next_power_of_two
-from .kernels.matrix import Matrix
-from .layout import VECTOR_BYTES
-from .ops.record import Operand
-from .plans.plan import Decline, Passed, map_leaves
-from .plans.sweep import POSITION, Run, sweep_windows
-from .plans.views import Array, MatrixArguments, Tiles
-from .runtime.runner import address_of
+from .runtime.executor import address_of
 from .window_plans import Im2ColDescriptor, check_matches, describe
 
 _LARGEST_TILE = 2**20  # Triton's limit
@@ -76,26 +76,18 @@ class Im2colLayout:
         if math.prod(sides) > _LARGEST_TILE:
             raise InvalidProblemError(f"a tile has at most 2**20 elements, got {sides}")
 
-        (batch,), channels, size, window, _, _ = self._problem
-        skew = address_of(input) % VECTOR_BYTES
-        layout = Operand.of(input.shape, input.stride(), input.dtype, input.device, skew, False)[0]
-        spatial = [(POSITION, dim) for dim in range(len(size))]
-        sweep = sweep_windows(window, size)
-        rows, columns = Run.along("batch", batch), Run.along("channel", channels)
-        view = Array.of(0, "", layout, ["batch", "channel", *spatial]).view(
-            sweep, (*sweep.places, rows), (columns, *sweep.terms)
-        )
+        # Triton takes the pointer's type from the tensor, so only its width matters here.
+        alignment, word = math.gcd(address_of(input), VECTOR_BYTES), WORDS[input.itemsize]
+        image = Operand(tuple(input.shape), input.stride(), word, alignment=alignment)
         try:
-            arguments = MatrixArguments([view], max(sides), 0, 0)
+            matrix, values = im2col_matrix(image, self._problem.window, *sides)
         except Decline as reason:
             raise InvalidProblemError(f"input's strides overflow, got {input.stride()}") from reason
-        down, across = map(Tiles.over, view.shape, sides)
-        matrix = arguments.matrix(view, down, across)
 
         def bound(leaf: Any) -> Any:
             if not isinstance(leaf, Passed):
                 return tl.constexpr(leaf)
-            return input if leaf.is_pointer else arguments.values[leaf.index]
+            return input if leaf.type.startswith("*") else values[leaf.entry]
 
         bound_matrix: Matrix = map_leaves(bound, matrix)
         return bound_matrix

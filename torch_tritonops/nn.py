@@ -13,6 +13,7 @@ from .functional.geometry import (
     parse_size,
     plain,
 )
+from .functional.problem import check_tensor
 
 __all__ = ["Fold1d", "Fold2d", "Fold3d", "Unfold1d", "Unfold2d", "Unfold3d"]
 
@@ -72,7 +73,7 @@ class _Fold(_Windowed):
         parse_size("output_size", output_size, self._rank)
         self.output_size, self.reduce = plain(output_size), one_of("reduce", reduce, REDUCTIONS)
         if weight is not None:
-            windows.check_tensor("weight", weight)
+            check_tensor("weight", weight)
         # It follows the module to a device, but it is an argument like the others and not state.
         self.register_buffer("weight", weight, persistent=False)
 

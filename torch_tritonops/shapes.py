@@ -5,13 +5,21 @@ Shapes and strides come back as tuples. Bad input raises `ValueError`.
 
 import enum
 import math
-import operator
 from collections.abc import Iterable, Sequence
 
 import torch
 
-from .integers import INT32_MAX, ceil_div, next_power_of_two, previous_power_of_two
-from .layout import Layout
+from .core.integers import INT32_MAX, FastDivmod
+from .core.operand import Operand
+from .core.strides import (
+    broadcastable_to,
+    broadcasted_stride,
+    c_contiguous_stride,
+    is_valid_perm,
+    ordered_stride,
+    stride_order,
+)
+from .core.tiles import tile_sizes
 
 __all__ = [
     "FastDivmod",
@@ -59,32 +67,9 @@ def broadcastable(a: Sequence[int], b: Sequence[int]) -> bool:
     return all(x == y or 1 in (x, y) for x, y in zip(a[::-1], b[::-1], strict=False))
 
 
-def broadcastable_to(a: Sequence[int], b: Sequence[int]) -> bool:
-    """Whether a tensor of shape `a` expands to shape `b`."""
-    return len(a) <= len(b) and all(x in (1, y) for x, y in zip(a[::-1], b[::-1], strict=False))
-
-
-def broadcasted_stride(
-    shape: Sequence[int], stride: Sequence[int], new_shape: Sequence[int]
-) -> tuple[int, ...]:
-    """The strides after expanding to `new_shape`: 0 for each dim that is new or has grown."""
-    if len(stride) != len(shape):
-        raise ValueError(f"shape {tuple(shape)} and stride {tuple(stride)} differ in length")
-    if not broadcastable_to(shape, new_shape):
-        raise ValueError(f"shape {tuple(shape)} does not broadcast to {tuple(new_shape)}")
-    added = len(new_shape) - len(shape)
-    kept = zip(shape, stride, new_shape[added:], strict=True)
-    return (0,) * added + tuple([step if old == new else 0 for old, step, new in kept])
-
-
 def volume(shape: Iterable[int]) -> int:
     """The number of elements."""
     return math.prod(shape)
-
-
-def is_valid_perm(perm: Sequence[int]) -> bool:
-    """Whether it holds each of 0 to `len(perm) - 1` once."""
-    return sorted(perm) == list(range(len(perm)))
 
 
 def unravel_index(offset: int, shape: Sequence[int]) -> tuple[int, ...]:
@@ -95,32 +80,9 @@ def unravel_index(offset: int, shape: Sequence[int]) -> tuple[int, ...]:
     return tuple([offset // stride % size for size, stride in zip(shape, strides, strict=True)])
 
 
-def ordered_stride(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
-    """The strides of a dense tensor whose dims lie in memory in `order`, the fastest first."""
-    if len(order) != len(shape) or not is_valid_perm(order):
-        raise ValueError(f"order {tuple(order)} is no permutation of {len(shape)} dims")
-    strides = c_contiguous_stride([shape[dim] for dim in reversed(order)])
-    return tuple([stride for _, stride in sorted(zip(reversed(order), strides, strict=True))])
-
-
-def c_contiguous_stride(shape: Sequence[int]) -> tuple[int, ...]:
-    """The strides that `torch.empty(shape)` has: the last dim is the fastest."""
-    strides: tuple[int, ...] = ()
-    stride = 1
-    for size in shape[::-1]:
-        strides = (stride, *strides)
-        stride *= size or 1
-    return strides
-
-
 def f_contiguous_stride(shape: Sequence[int]) -> tuple[int, ...]:
     """The strides of a dense tensor whose first dim is the fastest."""
     return c_contiguous_stride(shape[::-1])[::-1]
-
-
-def stride_order(strides: Sequence[int]) -> tuple[int, ...]:
-    """The dims from the shortest stride to the longest. Of two equals, the later is first."""
-    return tuple(sorted(range(len(strides)), key=lambda dim: (abs(strides[dim]), -dim)))
 
 
 def all_the_same_shape(tensors: Iterable[torch.Tensor]) -> bool:
@@ -145,7 +107,7 @@ def size_in_bytes(tensor: torch.Tensor) -> int:
 
 def can_use_int32_index(tensor: torch.Tensor) -> bool:
     """Whether every element lies at most 2**31 - 1 elements after the first."""
-    return Layout(tensor.shape, tensor.stride(), itemsize=1).span - 1 <= INT32_MAX
+    return Operand(tensor.shape, tensor.stride(), torch.uint8).span - 1 <= INT32_MAX
 
 
 class MemOverlap(enum.Enum):
@@ -184,44 +146,6 @@ def dim_compress(tensor: torch.Tensor, dims: int | Iterable[int]) -> torch.Tenso
         raise ValueError(f"dims {moved} name a dim twice")
     kept = [dim for dim in range(tensor.ndim) if dim not in moved]
     return tensor.permute(kept + sorted(moved, key=tensor.stride, reverse=True)).contiguous()
-
-
-def tile_sizes(max_tile: int, *sizes: int) -> tuple[int, ...]:
-    """A power of two for each size, with a product of at most `max_tile`.
-
-    From the last size to the first, each takes what covers it, or else all that is left.
-    """
-    if max_tile < 1 or min(sizes, default=0) < 0:
-        raise ValueError(f"max_tile must be positive and no size negative, got {max_tile}, {sizes}")
-    sides: tuple[int, ...] = ()
-    left = previous_power_of_two(operator.index(max_tile))
-    for size in reversed(sizes):
-        sides = (min(next_power_of_two(operator.index(size) or 1), left), *sides)
-        left //= sides[0]
-    return sides
-
-
-class FastDivmod:
-    """Division by multiplying and shifting, as the kernels do it.
-
-    The quotient is `2 * n * multiplier >> 32 + shift`. It is exact for a divisor from 1 and an `n`
-    from 0, both up to 2**31 - 1. `2 * n` and `multiplier` fit 32 unsigned bits.
-    """
-
-    def __init__(self, divisor: int) -> None:
-        if not 0 < divisor <= INT32_MAX:
-            raise ValueError(f"divisor must be from 1 to 2**31 - 1, got {divisor}")
-        self.divisor = operator.index(divisor)
-        # Rounding up adds less than n / 2**(31 + shift) < 1 / divisor, too little to reach the next
-        # integer. Doubling n makes a divisor of 1 no special case, though a GPU drops the low half.
-        self.shift = (self.divisor - 1).bit_length()
-        self.multiplier = ceil_div(1 << 31 + self.shift, self.divisor)
-
-    def divmod(self, n: int) -> tuple[int, int]:
-        if not 0 <= n <= INT32_MAX:
-            raise ValueError(f"n must be from 0 to 2**31 - 1, got {n}")
-        quotient = 2 * operator.index(n) * self.multiplier >> 32 + self.shift
-        return quotient, n - quotient * self.divisor
 
 
 def _wrapped(dim: int, rank: int) -> int:

@@ -3,14 +3,18 @@
 import contextlib
 import dataclasses
 from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import torch
 
+from .core.dtypes import INTEGERS, accumulator_of
+from .core.operand import Operand
+from .core.plan import Decline, Launch, PlanBuilder
+from .core.strides import c_contiguous_stride
+from .dispatch import routes
 from .dispatch.untraced import untraced
 from .errors import InvalidProblemError
 from .functional import windows
-from .functional.execution import Task, has_kernels
 from .functional.geometry import (
     REDUCTIONS,
     Geometry,
@@ -22,13 +26,12 @@ from .functional.geometry import (
     parse_size,
     plain,
 )
-from .functional.problem import Problem, check_foldable, unfold_problem
-from .layout import VECTOR_BYTES, Layout
-from .ops.dtypes import INTEGERS, accumulator_of
-from .ops.record import Operand
-from .runtime import backend
-from .runtime.runner import address_of
-from .shapes import c_contiguous_stride
+from .functional.problem import Problem, check_foldable, check_tensor, unfold_problem
+from .functional.windows import portable
+from .functional.windows.ops import FOLD_ENTRY, UNFOLD_ENTRY
+from .runtime import INTERPRETED, backend
+from .runtime.executor import address_of
+from .runtime.planning import Entry
 
 _Self = TypeVar("_Self", bound="_WindowPlan")
 
@@ -78,7 +81,7 @@ def describe(descriptor: Im2ColDescriptor) -> tuple[Geometry, Problem]:
 def check_matches(
     name: str, tensor: torch.Tensor, shape: tuple[int, ...], dtype: torch.dtype
 ) -> None:
-    windows.check_tensor(name, tensor)
+    check_tensor(name, tensor)
     if tensor.shape != shape or tensor.dtype != dtype:
         raise InvalidProblemError(
             f"{name} must match its plan, with shape {shape} and dtype {dtype}, "
@@ -103,14 +106,17 @@ class Sku(NamedTuple):
 
 class _WindowPlan:
     _op: ClassVar[str]
+    _into_out: ClassVar[Entry]
 
     def __init__(self, descriptor: Im2ColDescriptor) -> None:
-        self._geometry, problem = describe(descriptor)
-        self._descriptor, folds = descriptor, self._op == "col2im"
-        if folds:
+        self._descriptor, (self._geometry, self._problem) = descriptor, describe(descriptor)
+        self._shapes = self._problem.image_shape, self._problem.matrix_shape
+        self._options: tuple[Any, ...] = self._geometry  # the op's arguments after its input
+        self._reduce = descriptor.reduce if self._op == "col2im" else None
+        if self._reduce:
             check_foldable(descriptor.dtype)
-        self._task = Task(problem, descriptor.reduce if folds else None)
-        self._input_shape = problem.matrix_shape if folds else problem.image_shape
+            self._shapes = self._shapes[::-1]
+            self._options = None, self._problem.size, self._reduce, *self._geometry
         self._sku = self._choose_kernel()
 
     @classmethod
@@ -125,11 +131,11 @@ class _WindowPlan:
     @property
     def output_dims(self) -> tuple[int, ...]:
         """The windows along each spatial dim."""
-        return self._task.problem.counts
+        return self._problem.counts
 
     @property
     def output_shape(self) -> tuple[int, ...]:
-        return self._task.shape
+        return self._shapes[1]
 
     @property
     def workspace_size(self) -> int:
@@ -138,7 +144,7 @@ class _WindowPlan:
 
     @property
     def precision_guarantee(self) -> PrecisionGuarantee:
-        if self._task.reduce is None:
+        if self._reduce is None:
             return PrecisionGuarantee(True, True, None)
         dtype = self._descriptor.dtype
         return PrecisionGuarantee(True, dtype in INTEGERS, accumulator_of(dtype))
@@ -155,14 +161,14 @@ class _WindowPlan:
         stream: torch.cuda.Stream | None = None,
     ) -> torch.Tensor:
         """`input` may have any strides. Without `out`, the result is differentiable."""
-        check_matches("input", input, self._input_shape, self._descriptor.dtype)
+        check_matches("input", input, self._shapes[0], self._descriptor.dtype)
         if stream is not None and getattr(stream, "device", None) != input.device:
             raise InvalidProblemError(f"stream must be one of {input.device}, got {stream!r}")
         with contextlib.nullcontext() if stream is None else torch.cuda.stream(stream):
             if out is not None:
                 return untraced(self._run_into, input, out)
-            if reduce := self._task.reduce:
-                return windows.fold(input, self._task.problem.size, self._geometry, reduce, None)
+            if reduce := self._reduce:
+                return windows.fold(input, self._problem.size, self._geometry, reduce, None)
             return windows.unfold(input, self._geometry)
 
     def __repr__(self) -> str:
@@ -171,31 +177,39 @@ class _WindowPlan:
     def _run_into(self, input: torch.Tensor, out: torch.Tensor) -> torch.Tensor:
         check_matches("out", out, self.output_shape, self._descriptor.dtype)
         _check_writable(out, input)
-        self._task.run(input.resolve_conj().resolve_neg(), out)
+        input = input.resolve_conj().resolve_neg()
+        if routes.execute(self._into_out, input, *self._options, out) is None:
+            if self._reduce:
+                portable.fold_into(out, input, self._problem, None, self._reduce)
+            else:
+                portable.unfold_into(out, input, self._problem)
         torch.autograd.graph.increment_version(out)
         return out
 
     def _choose_kernel(self) -> Sku:
-        dtype, shape = self._descriptor.dtype, self._input_shape
-        device = backend.default_device()
-        if not has_kernels(device):
-            return Sku(self._op, dtype, "pytorch", device.type)
-        source = Operand.of(shape, c_contiguous_stride(shape), dtype, device, 0, lazy=False)
-        launches = self._task.plan(source, False, VECTOR_BYTES).launches
-        variant = launches[0].variant.name if launches else "none"
-        return Sku(self._op, dtype, variant, backend.architecture(device))
+        dtype, shape, device = self._descriptor.dtype, self._shapes[0], backend.default_device()
+        if device.type == backend.DEVICE_TYPE:
+            with contextlib.suppress(Decline):
+                source = Operand(shape, c_contiguous_stride(shape), dtype)
+                plan = PlanBuilder([source], backend.describe(device), force=True)
+                result = self._into_out.function.lower(plan, source, *self._options)
+                steps = plan.build(result).steps
+                variant = next((x.variant.label for x in steps if isinstance(x, Launch)), "none")
+                architecture = "interpreter" if INTERPRETED else f"sm_{plan.device.capability}"
+                return Sku(self._op, dtype, variant, architecture)
+        return Sku(self._op, dtype, "pytorch", device.type)
 
 
 class Im2ColPlan(_WindowPlan):
     """An unfold of the descriptor's images."""
 
-    _op = "im2col"
+    _op, _into_out = "im2col", Entry(UNFOLD_ENTRY.function, outs=1)
 
 
 class Col2ImPlan(_WindowPlan):
     """A fold back to the descriptor's images."""
 
-    _op = "col2im"
+    _op, _into_out = "col2im", Entry(FOLD_ENTRY.function, outs=1)
 
 
 def _check_writable(out: torch.Tensor, source: torch.Tensor) -> None:
@@ -211,6 +225,6 @@ def _check_writable(out: torch.Tensor, source: torch.Tensor) -> None:
         raise InvalidProblemError("out is an inference tensor, so it needs inference mode")
     # `data_ptr` first gives a copy-on-write tensor memory of its own.
     start, other = out.data_ptr(), address_of(source)
-    span = Layout(source.shape, source.stride(), source.itemsize).span
+    span = Operand(source.shape, source.stride(), source.dtype).span
     if start and max(start, other) < min(start + out.nbytes, other + span):
         raise InvalidProblemError("out must not overlap input in memory")

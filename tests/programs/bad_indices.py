@@ -6,8 +6,8 @@ import os
 import torch
 
 import torch_tritonops as tto
+from tests.families.indexed.opinfos import INDEXED
 from tests.support.checks import tensors_among
-from tests.support.indexed_opinfos import INDEXED
 
 
 def call(op, sample, bad):

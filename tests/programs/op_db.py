@@ -1,38 +1,55 @@
-"""Runs PyTorch's samples natively and enabled, and prints each op's counts as JSON."""
+"""Runs PyTorch's samples natively and enabled, and prints each op's counts as JSON.
+
+Usage: python -m tests.programs.op_db forced|default
+"""
 
 import json
+import sys
 import warnings
 
 import pytest
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 
 import torch_tritonops as tto
+from tests.families.opinfos import OPINFOS
 from tests.support import DEVICE
-from tests.support.opinfos import OPINFOS
+from torch_tritonops.families import OPS
 
 
-def compare(info, entry):
-    """Returns the number of calls."""
-    calls = 0
+class Reaching(TorchDispatchMode):
+    """Counts the calls of an op's overloads. Some samples are views, or of another overload."""
+
+    def __init__(self, name):
+        super().__init__()
+        self.calls = 0
+        # The dispatcher turns each form of `index_put` into ours beneath any mode.
+        self._overloads = (name, name + "_") if name == "index_put" else OPS[name].overloads
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        self.calls += op.name().removeprefix("aten::") in self._overloads
+        return op(*args, **kwargs or {})
+
+
+def compare(info, entry, force):
+    """Returns how many calls reach the op."""
+    reaching = Reaching(info.name)
     for dtype in {torch.float32, torch.float16, torch.int64} & set(info.dtypes):
         for sample in entry.sample_inputs(DEVICE, dtype):
             for function in filter(None, (entry.op, entry.inplace_variant)):
-                expected = function(
-                    tree_map(torch.clone, sample.input), *sample.args, **sample.kwargs
-                )
-                with tto.enable(include=info.name, force=True):
-                    result = function(
-                        tree_map(torch.clone, sample.input), *sample.args, **sample.kwargs
-                    )
+                native, ours = (tree_map(torch.clone, sample.input) for _ in range(2))
+                with reaching:
+                    expected = function(native, *sample.args, **sample.kwargs)
+                with tto.enable(include=info.name, force=force):
+                    result = function(ours, *sample.args, **sample.kwargs)
                 # Sums are rounded after each term, in any order.
                 tolerance = {torch.float32: 1e-5, torch.float16: 0.1}.get(dtype, 0) * info.sums
                 torch.testing.assert_close(
                     result, expected, rtol=0, atol=tolerance, check_stride=True
                 )
-                calls += 1
-    return calls
+    return reaching.calls
 
 
 def compare_errors(entry):
@@ -50,7 +67,7 @@ if __name__ == "__main__":
     for name, info in OPINFOS.items():
         for entry in (entry for entry in op_db if entry.name == info.op_db_name):
             with tto.disable() as report:
-                calls = compare(info, entry)
+                calls = compare(info, entry, force=sys.argv[1] == "forced")
             counts[name] = calls, report[name].accelerated, report[name].declined
             compare_errors(entry)
     print(json.dumps(counts))

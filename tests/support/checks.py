@@ -13,7 +13,8 @@ from torch.utils._pytree import tree_leaves
 
 import torch_tritonops as tto
 from torch_tritonops.dispatch import routes
-from torch_tritonops.ops import OPS
+from torch_tritonops.families import OPS
+from torch_tritonops.runtime import loader
 
 from . import DEVICE, ROOT
 from .sanitizer import sanitized
@@ -43,14 +44,42 @@ def declined(op, reason, force=False):
 
 
 @contextlib.contextmanager
-def without_fallback(execution, fallback):
-    """A kernel must run, and plain PyTorch must not stand in for any."""
-    with (
-        mock.patch.object(execution, "run", wraps=execution.run) as run,
-        mock.patch.object(execution, fallback, None),
-    ):
-        yield run
-    assert run.called
+def without_fallback(*refusals):
+    """A function must run a plan. `refusals` are patches that make plain PyTorch fail."""
+    routes.choose()
+    execute, results = routes.execute, []
+
+    def recorded(*arguments):
+        result = execute(*arguments)
+        results.append(result is not None)
+        return result
+
+    with contextlib.ExitStack() as stack:
+        for patch in mock.patch.object(routes, "execute", recorded), *refusals:
+            stack.enter_context(patch)
+        yield
+    assert any(results)
+
+
+@contextlib.contextmanager
+def without_kernels():
+    with mock.patch.object(routes, "execute", return_value=None) as execute:
+        yield
+    assert execute.called
+
+
+@contextlib.contextmanager
+def variants_loaded():
+    """A list that gains the variant of each launch that is planned."""
+    forget_plans()
+    load, variants = loader.load, []
+
+    def recorded(variant, *rest):
+        variants.append(variant)
+        return load(variant, *rest)
+
+    with mock.patch.object(loader, "load", recorded):
+        yield variants
 
 
 def compiled_for_any_size(model):
@@ -70,7 +99,7 @@ def check_against_reference(info, tensor, *arguments):
     with accelerated(info.name), sanitized() as accesses:
         poison_free_memory(expected)
         result = info.op(tensor, *arguments)
-    if not info.sums:  # whose scratch memory only compute-sanitizer can see
+    if not info.sums:  # whose workspace only compute-sanitizer can see
         accesses.assert_within(tensors_among(tensor, *arguments), result)
     if not info.in_place:
         accesses.assert_wrote_once(result)

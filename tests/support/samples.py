@@ -8,6 +8,12 @@ import torch
 
 from .tensors import random_tensor, whole_numbers
 
+FLOATING = torch.float16, torch.bfloat16, torch.float32, torch.float64
+ADDED = *FLOATING, torch.int32, torch.int64
+COMPLEX = torch.complex64, torch.complex128
+MOVED = *ADDED, *COMPLEX, torch.bool, torch.uint8, torch.int8, torch.int16
+FLOAT8 = torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float8_e5m2fnuz
+
 
 @dataclass(frozen=True)
 class Index:
@@ -82,7 +88,7 @@ class OpInfo:
     errors: dict[str, Sample]
     op_db_name: str | None
     in_place: bool = False  # it has such a form, and otherwise copies its input first
-    sums: bool = False  # in an order of its own, perhaps through scratch memory
+    sums: bool = False  # in an order of its own, perhaps through workspace
     function: Callable | None = None  # in place of ATen's packet
 
     @property

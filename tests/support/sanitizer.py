@@ -19,10 +19,10 @@ class Accesses:
     def __init__(self):
         self.read, self.written = [np.empty(0, int)], [np.empty(0, int)]
 
-    def assert_within(self, inputs, result, scratch=()):
+    def assert_within(self, inputs, result, workspace=()):
         assert _inside(np.concatenate(self.read), inputs).all(), "a load outside the inputs"
         written = np.concatenate(self.written)
-        assert _inside(written, [result, *scratch]).all(), "a store outside the result"
+        assert _inside(written, [result, *workspace]).all(), "a store outside the result"
 
     def assert_wrote_once(self, result):
         if INTERPRETED and result.numel():

@@ -6,11 +6,11 @@ import platform
 import torch
 import triton
 
+from ..core.record import EXAMPLE_SHAPE, Op
 from ..dispatch import routes, verify
 from ..dispatch.gate import Gate
 from ..dispatch.switch import enable, is_enabled
-from ..ops import OPS
-from ..ops.record import EXAMPLE_SHAPE, Op
+from ..families import OPS
 from ..runtime import INTERPRETED, backend
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from ..ops import OPS
+from ..families import OPS
 from . import routes
 from .routes import Tally
 from .untraced import untraced

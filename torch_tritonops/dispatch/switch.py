@@ -7,8 +7,8 @@ from typing import Any, ParamSpec, TypeVar
 
 import torch
 
+from ..families import OPS
 from ..locks import fork_safe_lock
-from ..ops import OPS
 from ..runtime import INTERPRETED
 from ..warn import warn_once
 from . import routes, verify

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..ops.record import Op
+from ..core.record import Op
 from ..shapes import MemOverlap, has_internal_overlapping
 
 wanted = False
@@ -22,15 +22,19 @@ class MismatchError(RuntimeError):
     pass
 
 
-def compare(op: Op, arguments: Sequence[Any], ours: torch.Tensor, native: torch.Tensor) -> None:
-    if ours.is_cuda and torch.cuda.is_current_stream_capturing():
-        return  # neither result exists yet
+def compare(op: Op, arguments: Sequence[Any], ours: Sequence[Any], native: Sequence[Any]) -> None:
+    """Each side has the call's results, and then the tensors that it wrote in place."""
+    # A result that is written in place comes twice, and one that is not wanted is None.
+    pairs = {id(a): (a, b) for a, b in zip(ours, native, strict=True) if a is not None}.values()
+    if any(each.is_cuda for each, _ in pairs) and torch.cuda.is_current_stream_capturing():
+        return  # no result exists yet
     global compared
     compared += 1
-    if difference := _difference(op, arguments, ours, native):
-        call = f"{op.name}({', '.join(map(_describe, arguments))})"
-        mismatches.append(f"{call} differs from PyTorch: {difference}")
-        raise MismatchError(mismatches[-1])
+    for pair in pairs:
+        if difference := _difference(op, arguments, *pair):
+            call = f"{op.name}({', '.join(map(_describe, arguments))})"
+            mismatches.append(f"{call} differs from PyTorch: {difference}")
+            raise MismatchError(mismatches[-1])
 
 
 def _difference(
@@ -45,12 +49,12 @@ def _difference(
         return None
     same = (_bytes(ours) == _bytes(native)).all(1).view(ours.shape)
     # Some of ATen's moves on the CPU change the bits of a NaN.
-    if (op.leeway or not ours.is_cuda) and not same.all():
-        leeway = op.leeway(native, *arguments) if op.leeway else 0
-        same |= leeway == math.inf
+    if (op.tolerance or not ours.is_cuda) and not same.all():
+        tolerance = op.tolerance(native, *arguments) if op.tolerance else 0
+        same |= tolerance == math.inf
         if ours.is_floating_point() or ours.is_complex():
             a, b = ours.to(torch.complex128), native.to(torch.complex128)
-            same |= ((a - b).abs() <= leeway) | (a.isnan() & b.isnan())
+            same |= ((a - b).abs() <= tolerance) | (a.isnan() & b.isnan())
     wrong = ours.numel() - int(same.sum())
     return f"{wrong} of {ours.numel()} elements of {_describe(ours)}" if wrong else None
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, SupportsIndex
 
 import torch
 
+from ..core.integers import INT32_MAX
+from ..core.window import ORDERS, PADDING_MODES
 from ..errors import InvalidProblemError
-from ..integers import INT32_MAX
-from ..window import ORDERS, PADDING_MODES
 
 PerDim = SupportsIndex | Sequence[SupportsIndex]
 Padding = str | SupportsIndex | Sequence[SupportsIndex | Sequence[SupportsIndex]]

@@ -1,49 +1,65 @@
-"""The namespace `torch.ops.torch_tritonops`, whose ops a compiled graph keeps whole."""
+"""The namespace `torch.ops.torch_tritonops`, whose ops a compiled graph keeps whole, and when a
+call may pass them by."""
 
 import functools
-import operator
 from collections.abc import Callable
+from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from ..dispatch.untraced import untraced
-from ..runtime import backend
 
 LIBRARY = torch.library.Library("torch_tritonops", "FRAGMENT")
-
 
 Kernel = Callable[..., torch.Tensor]
 Overload = torch._ops.OpOverload[..., torch.Tensor]
 
 
-# Those of a plain tensor on the kernels' device.
-_PLAIN_KEYS = functools.reduce(
-    operator.or_,
-    [
-        torch.DispatchKeySet(getattr(torch.DispatchKey, key.format(backend.DEVICE_TYPE.upper())))
-        for key in ("{}", "Autograd{}", "Autocast{}", "ADInplaceOrView")
-    ],
-).raw_repr()
+def define(schema: str, launch: Callable[..., Any], portable: Kernel, fake: Kernel) -> Overload:
+    """`portable` is plain PyTorch, for the calls to which `launch` returns None.
 
-
-def is_unobserved(tensor: torch.Tensor) -> bool:
-    """Whether the dispatcher would only pass an op on to `run`, at twice the cost of `run`.
-
-    Autograd and `torch.func` are for the caller to rule out.
+    `torch.library.custom_op` would import Dynamo, for seconds.
     """
-    return not (
-        torch.compiler.is_compiling()
-        or torch._C._dispatch_keys(tensor).raw_repr() & ~_PLAIN_KEYS
-        or torch._C._len_torch_dispatch_stack()
-        or torch.overrides.has_torch_function_unary(tensor)
-        or torch._C._is_tracing()
-    )
 
+    def run(*arguments: Any) -> Any:
+        result = launch(*arguments)
+        return portable(*arguments) if result is None else result
 
-def define(schema: str, run: Kernel, fake: Kernel) -> Overload:
-    """`run` serves every device. `torch.library.custom_op` would import Dynamo, for seconds."""
     name = LIBRARY.define(schema, tags=[torch.Tag.pt2_compliant_tag])
     LIBRARY.impl(name, functools.partial(untraced, run), "CompositeExplicitAutograd")
     torch.library.register_fake(f"{LIBRARY.ns}::{name}", fake, lib=LIBRARY)
     op: Overload = getattr(torch.ops.torch_tritonops, name).default
     return op
+
+
+def is_unobserved(*tensors: Any) -> bool:
+    """Whether nothing but autograd would see an op, so that the slow dispatcher may be skipped.
+
+    The executor itself declines a tensor that is more than its memory.
+    """
+    return not (
+        torch.compiler.is_compiling()
+        or torch._C._len_torch_dispatch_stack()
+        or torch.overrides.has_torch_function(tensors)
+        or torch._C._is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+    )
+
+
+def is_recorded(*tensors: Any) -> bool:
+    return torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
+
+
+def is_transformed(*tensors: torch.Tensor) -> bool:
+    """A custom op's own formula fails under `torch.func.grad`, and drops forward mode's tangents.
+
+    Dynamo would drop them too, so such calls stay out of its graphs. Those under vmap may enter.
+    """
+    if forward_ad._current_level >= 0:
+        return True
+    return torch._C._are_functorch_transforms_active() and not (
+        torch.compiler.is_compiling()
+        and any(torch._C._functorch.is_batchedtensor(tensor) for tensor in tensors)
+    )

@@ -1,18 +1,16 @@
 """Linear indices to memory offsets."""
 
-import contextlib
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
-from ..kernels.lookup import OutOfBoundsError
-from ..layout import Layout
-from ..plans.offsets import launch_offsets
-from ..plans.plan import Decline, Plan, Request
-from ..runtime import INTERPRETED, backend
-from ..runtime.loader import load
-from ..runtime.runner import address_of, run
+from ..core.record import Function
+from ..dispatch import routes
+from ..errors import OutOfBoundsError
+from ..families.indexed.plan import plan_offsets
+from ..runtime.planning import Entry
 from ..shapes import volume
 from .library import define
 
@@ -58,40 +56,17 @@ def offsets(
     return result
 
 
-def _offsets(index: torch.Tensor, sizes: list[int], steps: list[int]) -> torch.Tensor:
+_ENTRY = Entry(Function("offsets", plan_offsets))
+
+
+def _launch(*arguments: Any) -> torch.Tensor | None:
+    return routes.execute(_ENTRY, *arguments)
+
+
+def _portable(index: torch.Tensor, sizes: list[int], steps: list[int]) -> torch.Tensor:
     """The first dim is the fastest."""
-    result, loops = _allocate(index), list(zip(sizes, steps, strict=True))
-    if not index.numel():
-        return result
-    if index.device.type == backend.DEVICE_TYPE and address_of(index):
-        with contextlib.suppress(Decline):
-            return _by_kernel(index, loops, result)
-    return _by_torch(index, loops, result)
-
-
-def _allocate(index: torch.Tensor, *_: object) -> torch.Tensor:
-    return index.new_empty(index.shape, dtype=torch.int64)
-
-
-def _by_kernel(
-    index: torch.Tensor, loops: list[tuple[int, int]], result: torch.Tensor
-) -> torch.Tensor:
-    backend.check_device(index.device)
-    layout = Layout(index.shape, index.stride(), index.itemsize)
-    launch = launch_offsets(layout, loops, Request(interpreted=INTERPRETED))
-    kernel = load(launch.variant, index.device, compile=True, by_driver=False)
-    plan = Plan(result.shape, result.stride(), (launch,))
-    run(plan, [kernel], [address_of(index), result.data_ptr()], index.device)
-    return result
-
-
-def _by_torch(
-    index: torch.Tensor, loops: list[tuple[int, int]], result: torch.Tensor
-) -> torch.Tensor:
-    """For a device that the kernel does not run on."""
-    left = index.long()
-    result.zero_()
-    for size, step in loops:
+    left, result = index.long(), _fake(index).zero_()
+    for size, step in zip(sizes, steps, strict=True) if index.numel() else ():
         result += left % size * step
         left = left // size
     if left.any():
@@ -99,4 +74,8 @@ def _by_torch(
     return result
 
 
-define("offsets(Tensor index, SymInt[] sizes, SymInt[] steps) -> Tensor", _offsets, _allocate)
+def _fake(index: torch.Tensor, *_: object) -> torch.Tensor:
+    return index.new_empty(index.shape, dtype=torch.int64)
+
+
+define("offsets(Tensor index, SymInt[] sizes, SymInt[] steps) -> Tensor", _launch, _portable, _fake)

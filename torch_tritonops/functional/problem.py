@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ..core.arguments import LARGEST_OFFSET
+from ..core.dtypes import COMPLEX, FLOATS, INTEGERS
+from ..core.integers import INT32_MAX
+from ..core.window import Slide, Window, in_order
 from ..errors import InvalidProblemError, UnsupportedError
-from ..integers import INT32_MAX
-from ..ops.dtypes import FOLDED, INTEGERS
-from ..window import Slide, Window, in_order
 from .geometry import Geometry
 
-# The planner's own limit, which leaves room to turn an offset into bytes.
-_MOST_ELEMENTS = 2**58
+FOLDED = *FLOATS, *COMPLEX, *INTEGERS
 
 
 class Problem(NamedTuple):
@@ -65,6 +65,16 @@ def fold_problem(shape: Sequence[int], size: Sequence[int], geometry: Geometry) 
             f"output_size {problem.size} has room for {' x '.join(map(str, problem.counts))}"
         )
     return problem
+
+
+def check_tensor(name: str, given: object) -> None:
+    if not isinstance(given, torch.Tensor):
+        raise InvalidProblemError(f"{name} must be a tensor, got {type(given).__name__}")
+    if given.layout != torch.strided or given.is_nested or given.is_quantized:
+        raise UnsupportedError(
+            f"{name} must be a plain strided tensor, got a sparse, nested or quantized one "
+            f"({given.layout}, {given.dtype})"
+        )
 
 
 def check_foldable(dtype: torch.dtype) -> None:
@@ -131,7 +141,7 @@ def _problem(
         )
     problem = Problem(batch, channels, size, window, counts, geometry.layout)
     for shape in problem.image_shape, problem.matrix_shape:
-        if surely(math.prod([torch.sym_max(each, 1) for each in shape]) > _MOST_ELEMENTS):
+        if surely(math.prod([torch.sym_max(each, 1) for each in shape]) > LARGEST_OFFSET):
             raise InvalidProblemError(
                 f"the sizes overflow: {name} of size {size} with kernel_size "
                 f"{geometry.kernel_size} needs shape {shape}, of more than 2**58 elements"

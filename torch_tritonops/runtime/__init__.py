@@ -1,8 +1,8 @@
-"""Compiles kernels and launches them, on CUDA or in Triton's interpreter.
+"""Plans a call, compiles and loads its kernels, and runs it: on CUDA or in Triton's interpreter.
 
-A backend has `DEVICE_TYPE` and a few functions. `check_device` declines a device that cannot run
-the kernels, `default_device`, `architecture`, `resources` and `has_vector_atomics` describe one,
-`load` makes a variant ready to launch, and `allocate` makes a plan's output.
+A backend has `DEVICE_TYPE` and a few functions. `holds` says whether a tensor is on such a device,
+`describe` gives a planner the facts of one or declines it, `load` makes a variant ready to launch,
+and `allocate` makes a plan's tensors.
 """
 
 import triton

@@ -6,7 +6,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, CompiledKernel
 
-from ..plans.plan import Passed, Variant, leaves, map_leaves
+from ..core.variant import Passed, Variant, leaves, map_leaves
 
 # No cluster, no launch attribute, and no use for either scratch pointer.
 _PLAIN = {
@@ -17,7 +17,7 @@ _PLAIN = {
     "profile_scratch_size": 0,
 }
 # Triton drops a kernel's asserts unless it is debugging, and then adds one to every sum.
-_OWN_ASSERTS = {"debug": True, "sanitize_overflow": False}
+ASSERT_OPTIONS = {"debug": True, "sanitize_overflow": False}
 _ENTRY = re.compile(r"\.entry \w+\((?P<parameters>[^)]*)\)[^{]*\.reqntid (?P<threads>\d+)")
 _PARAMETER_BITS = re.compile(r"\.param\s+\.(?:[a-z](\d+))?")
 
@@ -34,7 +34,11 @@ def compile_variant(variant: Variant, capability: int) -> CompiledKernel:
     return triton.compile(
         ASTSource(variant.kernel, signature, constants),
         target=GPUTarget("cuda", capability, 32),
-        options={"num_warps": variant.warps, "maxnreg": variant.registers, **_OWN_ASSERTS},
+        options={
+            "num_warps": variant.warps,
+            "maxnreg": variant.registers or None,
+            **ASSERT_OPTIONS,
+        },
     )
 
 
@@ -46,7 +50,7 @@ def is_launched_plainly(kernel: CompiledKernel, variant: Variant) -> bool:
     if any(getattr(kernel.metadata, name, None) != value for name, value in _PLAIN.items()):
         return False
     entry = _ENTRY.search(kernel.asm.get("ptx", ""))
-    bits = ["64" if each.is_pointer else each.type[1:] for each in variant.passed]
+    bits = ["64" if each.type.startswith("*") else each.type[1:] for each in variant.passed]
     return (
         entry is not None
         and _PARAMETER_BITS.findall(entry["parameters"]) == [*bits, "64", "64"]

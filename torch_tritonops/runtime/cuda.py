@@ -1,17 +1,18 @@
 """Loads kernels on a GPU."""
 
 import functools
-from collections.abc import Sequence
-from typing import Any
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 import triton
 from triton.compiler import ASTSource, CompiledKernel
 
-from ..plans.plan import Decline, Plan, Variant
-from ..plans.product_tiles import Gpu
+from ..core.operand import Operand
+from ..core.plan import Decline, Device
+from ..core.variant import Variant
 from .compiler import compile_variant, is_launched_plainly
-from .launchers import DriverLauncher, Launcher, PythonLauncher
 
 DEVICE_TYPE = "cuda"
 
@@ -20,12 +21,19 @@ _OLDEST_CAPABILITY = 80
 # What torch.compile's own code allocates with. It skips the dispatcher, which saves microseconds.
 _allocate_here = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
 
+PythonLauncher = Callable[[int, Sequence[int]], None]
+"""Takes the number of programs, and the arguments in order with pointers as addresses."""
 
-def check_device(device: torch.device) -> None:
-    if torch.version.hip:
-        raise Decline("ROCm is not supported")
-    if _capability(device.index) < _OLDEST_CAPABILITY:
-        raise Decline("the GPU is older than sm_80")
+
+class DriverLauncher(NamedTuple):
+    """What `cuLaunchKernel` needs to know of a kernel."""
+
+    function: int
+    threads: int
+    shared_bytes: int
+
+
+holds = operator.attrgetter("is_cuda")
 
 
 def default_device() -> torch.device:
@@ -34,38 +42,36 @@ def default_device() -> torch.device:
     return torch.device(DEVICE_TYPE, torch.cuda.current_device())
 
 
-def architecture(device: torch.device) -> str:
-    return f"sm_{_capability(device.index)}"
+def describe(device: torch.device) -> Device:
+    if torch.version.hip:
+        raise Decline("ROCm is not supported")
+    if _facts(device.index).capability < _OLDEST_CAPABILITY:
+        raise Decline("the GPU is older than sm_80")
+    return _facts(device.index)
 
 
-def has_vector_atomics(device: torch.device) -> bool:
-    return _capability(device.index) >= 90
-
-
-def resources(device: torch.device) -> Gpu:
-    properties: Any = torch.cuda.get_device_properties(device)
-    return Gpu(properties.multi_processor_count, properties.shared_memory_per_block_optin)
-
-
-def load(variant: Variant, device: torch.device, by_driver: bool) -> Launcher:
-    kernel = compile_variant(variant, _capability(device.index))
+def load(
+    variant: Variant, device: torch.device, by_driver: bool
+) -> PythonLauncher | DriverLauncher:
+    kernel = compile_variant(variant, _facts(device.index).capability)
     with torch.cuda.device(device):
         if by_driver and is_launched_plainly(kernel, variant):
             return _driver_launcher(kernel, device.index)
         return _python_launcher(kernel, variant, device.index)
 
 
-def allocate(plan: Plan, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+def allocate(like: Operand, device: torch.device) -> torch.Tensor:
     if torch._C._cuda_getDevice() != device.index:
-        return torch.empty_strided(plan.sizes, plan.strides, dtype=dtype, device=device)
-    output: torch.Tensor = _allocate_here(plan.sizes, plan.strides, dtype)
-    return output
+        return torch.empty_strided(like.sizes, like.strides, dtype=like.dtype, device=device)
+    tensor: torch.Tensor = _allocate_here(like.sizes, like.strides, like.dtype)
+    return tensor
 
 
 @functools.cache
-def _capability(index: int) -> int:
-    major, minor = torch.cuda.get_device_capability(index)
-    return 10 * major + minor
+def _facts(index: int) -> Device:
+    gpu: Any = torch.cuda.get_device_properties(index)
+    resources = gpu.multi_processor_count, gpu.shared_memory_per_block_optin
+    return Device(DEVICE_TYPE, 10 * gpu.major + gpu.minor, *resources)
 
 
 def _driver_launcher(kernel: CompiledKernel, index: int) -> DriverLauncher:

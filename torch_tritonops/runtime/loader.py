@@ -2,32 +2,52 @@
 
 import logging
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from operator import itemgetter
+from typing import NamedTuple
 
 import torch
 
+from ..core.plan import Decline, Fill, Launch, Plan, Sort
+from ..core.variant import Variant
 from ..locks import fork_safe_lock
-from ..plans.plan import Decline, Variant
 from ..warn import warn_once
 from . import backend
-from .launchers import Launcher
+from .cuda import DriverLauncher, PythonLauncher
 
 _log = logging.getLogger("torch_tritonops")
 _lock = fork_safe_lock()
 
 
-@dataclass(frozen=True, eq=False)
-class Kernel:
-    launcher: Launcher
-    arrange: Callable[[tuple[int, ...]], tuple[int, ...]]  # a launch's values, in its order
+class Kernel(NamedTuple):
+    launcher: PythonLauncher | DriverLauncher
+    entries: tuple[int, ...]  # of a launch's values, in the order that the binary takes them
     pointers: tuple[int, ...]  # where in that order the slots are
+    scalars: tuple[int, ...]  # and the words of the call's scalars
+
+
+class LoadedLaunch(NamedTuple):
+    kernel: Kernel
+    programs: int
+    values: list[int]  # in the kernel's order
+
+
+LoadedStep = LoadedLaunch | Sort | Fill
 
 
 # Never evicted: a captured CUDA graph may launch a kernel long after its plan is gone. None marks
 # a variant that failed, which is not tried again. Python cannot call what the gate has loaded.
 _loaded: dict[tuple[Variant, torch.device, bool], Kernel | None] = {}
+
+
+def load_steps(
+    plan: Plan, device: torch.device, compile: bool, by_driver: bool
+) -> list[LoadedStep]:
+    """All of them or a `Decline`, so that no plan runs in part."""
+
+    def loaded(launch: Launch) -> LoadedLaunch:
+        kernel = load(launch.variant, device, compile, by_driver)
+        return LoadedLaunch(kernel, launch.programs, [launch.values[at] for at in kernel.entries])
+
+    return [loaded(step) if isinstance(step, Launch) else step for step in plan.steps]
 
 
 def load(variant: Variant, device: torch.device, compile: bool, by_driver: bool) -> Kernel:
@@ -64,7 +84,7 @@ def _try_loading(variant: Variant, device: torch.device, by_driver: bool) -> Non
         )
     else:
         passed = variant.passed
-        pointers = tuple(at for at, each in enumerate(passed) if each.is_pointer)
-        arrange = itemgetter(*(each.index for each in passed))
-        _loaded[variant, device, by_driver] = Kernel(launcher, arrange, pointers)
+        kinds = (tuple(at for at, each in enumerate(passed) if each[0] == mark) for mark in "*$")
+        entries = tuple(each.entry for each in passed)
+        _loaded[variant, device, by_driver] = Kernel(launcher, entries, *kinds)
         _log.debug("compiled %s in %.2f s", name, time.perf_counter() - start)

@@ -5,6 +5,7 @@ A binary is named after its own digest, so one that is damaged or half written i
 
 import contextlib
 import fcntl
+import functools
 import hashlib
 import importlib.util
 import logging
@@ -20,7 +21,7 @@ from types import ModuleType
 
 import torch
 
-from ...ops import OPS
+from ...families import OPS
 
 _SOURCES = Path(__file__).parent
 _TORCH = Path(torch.__file__).parent
@@ -35,14 +36,20 @@ _log = logging.getLogger("torch_tritonops")
 
 def load_gate() -> ModuleType:
     """Raises `OSError` or `ImportError` where there can be no gate."""
+    return find_gate() or _import(find_or_build())
+
+
+def find_gate() -> ModuleType | None:
+    """If it has been built."""
     if cached := _intact_binary(cache_folder()):
         try:
             return _import(cached)
         except ImportError:  # built on a machine with another C++ runtime
             cached.unlink(missing_ok=True)
-    return _import(find_or_build())
+    return None
 
 
+@functools.cache
 def _import(binary: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location("tritonops_gate", binary)
     assert spec is not None

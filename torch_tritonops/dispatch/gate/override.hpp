@@ -12,53 +12,35 @@ TORCH_PYTHON_API py::object toPyObject(IValue value);
 
 namespace tritonops {
 
-// Sends this thread's calls to the native kernels: those of one op, or with none given, all.
-class Bypass {
- public:
-  explicit Bypass(const Op* op = nullptr) : current_(innermost_), outer_(current_), op_(op) {
-    current_ = this;
-  }
-  ~Bypass() { current_ = outer_; }
-
-  static bool covers(const Op& op) {
-    const Bypass* bypass = innermost_;
-    return bypass && (!bypass->op_ || bypass->op_ == &op);
-  }
-
- private:
-  static inline thread_local const Bypass* innermost_ = nullptr;
-  const Bypass*& current_;
-  const Bypass* outer_;
-  const Op* op_;
-};
-
 class Override final : public Registration {
  public:
-  Override(Gate& gate, Op& op, c10::OperatorHandle handle)
-      : Registration(handle, gate.key), gate_(gate), op_(op) {
-    const auto& arguments = handle.schema().arguments();
-    count_ = arguments.size();
-    has_out_ = arguments.back().is_out();
-    for (size_t at = 0; at < count_; ++at) {
-      const auto* alias = arguments[at].alias_info();
-      if (alias && alias->isWrite()) written_ = at;
-    }
+  Override(Gate& gate, Op& op, c10::OperatorHandle handle, py::object planner, size_t outs,
+           const Row& scalars)
+      : Registration(handle, gate.key),
+        gate_(gate),
+        op_(op),
+        planner_(std::move(planner)),
+        count_(handle.schema().arguments().size()),
+        outs_(outs),
+        is_scalar_(count_) {
+    for (const auto at : scalars) is_scalar_[at] = true;
   }
 
   void call_boxed(c10::DispatchKeySet keys, c10::Stack& stack) override {
     const Setting setting = op_.setting;
     if (!setting.on || Bypass::covers(op_)) return native().callBoxed(handle, keys, &stack);
-    Call call(*this, setting);
-    for (const auto& argument : torch::jit::last(stack, count_)) call.add(argument);
-    const auto plan = decide(call);
+    Call call;
+    gate_.begin(call, planner_, setting.force);
+    for (size_t at = 0; at < count_; ++at) add(call, at, torch::jit::peek(stack, at, count_));
+    const auto plan = decide(call, setting);
     if (!plan) {
       // A native `.out` form may call the plain one. That is the same call, already declined.
       const Bypass bypass(&op_);
       return native().callBoxed(handle, keys, &stack);
     }
-    auto result = setting.verify ? run_and_verify(*plan, call, keys, stack) : run(*plan, call);
+    auto results = setting.verify ? run_and_verify(*plan, call, keys, stack) : run(*plan, call);
     torch::jit::drop(stack, count_);
-    stack.emplace_back(std::move(result));
+    std::ranges::move(results, std::back_inserter(stack));
   }
 
   // The same steps for a caller that has the arguments unboxed, as nearly all do. Boxing a list
@@ -70,69 +52,63 @@ class Override final : public Registration {
     };
     const Setting setting = op_.setting;
     if (!setting.on || Bypass::covers(op_)) return pass_to(native());
-    if (const auto reason = screen(Overload{}, arguments...); reason && !setting.force) {
+    if (const auto reason = prefilter(Overload{}, arguments...); reason && !setting.force) {
       ++*op_.declined[*reason];
       return pass_to(native());
     }
-    if (setting.verify) return pass_to(boxed);
-    Call call(*this, setting);
-    (call.add(arguments), ...);
-    const auto plan = decide(call);
-    if (!plan) {
-      const Bypass bypass(&op_);
-      return pass_to(native());
-    }
-    if constexpr (std::is_reference_v<Result>) {
-      run(*plan, call);
-      return const_cast<Result>(*call.out);  // the caller's own reference
+    // Several results are left for torch to unbox.
+    if constexpr (std::is_same_v<std::remove_cvref_t<Result>, at::Tensor>) {
+      if (setting.verify) return pass_to(boxed);
+      Call call;
+      gate_.begin(call, planner_, setting.force);
+      size_t at = 0;
+      (add(call, at++, arguments), ...);
+      const auto plan = decide(call, setting);
+      if (!plan) {
+        const Bypass bypass(&op_);
+        return pass_to(native());
+      }
+      auto results = run(*plan, call);
+      if constexpr (std::is_reference_v<Result>) {
+        return const_cast<Result>(own_reference(results[0], arguments...));
+      } else {
+        return std::move(results[0]);
+      }
     } else {
-      return run(*plan, call);
+      return pass_to(boxed);
     }
   }
 
  private:
-  // A key starts with these, and goes on with the arguments.
-  enum Header { kOverride, kForce, kDeterministic, kArguments };
+  void add(Call& call, size_t at, const auto& argument) const {
+    call.by_kind = is_scalar_[at];
+    call.write(argument);
+  }
 
-  struct Call : KeyWriter {
-    Call(const Override& overload, Setting setting) : setting(setting), written(overload.written_) {
-      push(reinterpret_cast<int64_t>(&overload), setting.force,
-           overload.gate_.context.deterministicAlgorithms());
-    }
-
-    template <class Argument>
-    void add(const Argument& argument) {
-      if (added++ == written) {
-        if constexpr (std::is_same_v<Argument, at::Tensor>) will_write(argument);
-        if constexpr (std::is_same_v<Argument, c10::IValue>) will_write(argument.toTensor());
+  // The caller's argument that holds the result.
+  static const at::Tensor& own_reference(const at::Tensor& result, const auto&... arguments) {
+    const at::Tensor* found = nullptr;
+    const auto consider = [&]<class Argument>(const Argument& each) {
+      if constexpr (std::is_same_v<Argument, at::Tensor>) {
+        if (each.is_same(result)) found = &each;
       }
-      write(argument);
-    }
-
-    void will_write(const at::Tensor& tensor) {
-      out = &tensor;
-      out_slot = addresses.size();
-      // A copy-on-write tensor gets memory of its own here, before any address is compared.
-      if (is_plain(*tensor.unsafeGetTensorImpl())) tensor.storage().mutable_data();
-    }
-
-    const Setting setting;
-    const std::optional<size_t> written;
-    size_t added = 0, out_slot = 0;
-    const at::Tensor* out = nullptr;
-  };
+    };
+    (consider(arguments), ...);
+    TORCH_CHECK(found, "torch_tritonops has a plan that returns the wrong tensor");
+    return *found;
+  }
 
   // The plan to run, or none if the call is declined, in which case it has been counted.
-  std::shared_ptr<const Plan> decide(const Call& call) {
-    auto answer = gate_.cache.find(call.words);
-    if (!answer && op_.patient && !call.setting.force && !gate_.patience.is_repaid(call)) {
+  std::shared_ptr<const Plan> decide(Call& call, Setting setting) {
+    auto answer = call.is_opaque ? Answer{op_.declined[kOpaque]} : gate_.cache.find(call.words);
+    if (!answer && op_.needs_admission && !setting.force && !gate_.admission.admits(call)) {
       answer = Answer{op_.declined[kRare]};
-    } else if (!answer || is_stale(*answer, call.setting)) {
+    } else if (!answer || is_stale(*answer, setting)) {
       if (!Py_IsInitialized()) return nullptr;  // the process is ending
-      answer = ask(call);
+      answer = gate_.ask(call, setting.compile, &op_);
     }
-    if (answer->plan && call.out && answer->plan->overlaps(call.addresses, call.out_slot)) {
-      answer = Answer{op_.declined[kOverlap]};
+    if (const auto reason = answer->plan ? answer->plan->prepare(call) : std::nullopt) {
+      answer = Answer{op_.declined[*reason]};
     }
     if (!answer->plan) ++*answer->counter;
     return std::move(answer->plan);
@@ -142,61 +118,43 @@ class Override final : public Registration {
     return answer.kernels_then && (setting.compile || *answer.kernels_then != gate_.kernel_count);
   }
 
-  C10_NOINLINE Answer ask(const Call& call) {
-    const Bypass planning_copies_too;
-    const py::gil_scoped_acquire gil;
-    const size_t kernel_count = gate_.kernel_count;
-    const auto [arguments, operands] = read(call);
-    const py::object out = call.out ? operands[call.out_slot] : py::object(py::none());
-    const bool force = call.setting.force, compile = call.setting.compile;
-    const bool deterministic = call.words[kDeterministic];
-    const auto reply = op_.answer(force, compile, deterministic, arguments, operands, out);
-    Answer answer{op_.accelerated};
-    if (py::isinstance<py::str>(reply)) {
-      answer.counter = gate_.counter(op_.name, reply);
-      if (!compile) answer.kernels_then = kernel_count;
-    } else {
-      answer.plan = gate_.read_plan(reply);
-    }
-    gate_.cache.put(call.words, answer);
-    return answer;
-  }
-
-  // The arguments but `out`, and every tensor by slot.
-  std::pair<py::tuple, py::list> read(const Call& call) const {
-    KeyReader reader{&call.words[kArguments], gate_.make_operand};
-    auto arguments = reader.read_tuple(count_ - has_out_, &KeyReader::read);
-    if (has_out_) reader.read();
-    return {std::move(arguments), std::move(reader.operands)};
-  }
-
-  at::Tensor run(const Plan& plan, Call& call) {
-    auto result = plan.run(call.first->device(), call.out, call.addresses);
+  Tensors run(const Plan& plan, Call& call) {
+    auto results = plan.run(call);
     ++*op_.accelerated;
-    return result;
+    return results;
   }
 
-  at::Tensor run_and_verify(const Plan& plan, Call& call, c10::DispatchKeySet keys,
-                            const c10::Stack& stack) {
+  // The native kernel gets a copy of each tensor that the plan writes.
+  Tensors run_and_verify(const Plan& plan, Call& call, c10::DispatchKeySet keys,
+                         const c10::Stack& stack) {
     const Bypass bypass;
-    c10::Stack twin(stack.end() - count_, stack.end());
-    if (written_) twin[*written_] = call.out->clone();
-    native().callBoxed(handle, keys, &twin);
-    auto result = run(plan, call);
-    const py::gil_scoped_acquire gil;
-    py::list arguments;
-    for (const auto& argument : torch::jit::last(stack, count_).slice(0, count_ - has_out_)) {
-      arguments.append(torch::jit::toPyObject(argument));
+    c10::Stack twin(stack.end() - count_, stack.end()), written, copies;
+    for (const auto slot : plan.written) {
+      const auto& tensor = written.emplace_back(Slots{call}[slot]);
+      const auto is_it = [&](const c10::IValue& each) { return each.is(tensor); };
+      std::ranges::replace_if(twin, is_it, copies.emplace_back(tensor.toTensor().clone()));
     }
-    op_.compare(arguments, result, twin.back().toTensor());
-    return result;
+    native().callBoxed(handle, keys, &twin);
+    auto results = run(plan, call);
+    c10::Stack ours(results.begin(), results.end());
+    ours.insert(ours.end(), written.begin(), written.end());
+    twin.insert(twin.end(), copies.begin(), copies.end());
+    const py::gil_scoped_acquire gil;
+    const auto listed = [](c10::ArrayRef<c10::IValue> values) {
+      py::list list;
+      for (const auto& value : values) list.append(torch::jit::toPyObject(value));
+      return list;
+    };
+    const auto inputs = torch::jit::last(stack, count_).slice(0, count_ - outs_);
+    op_.compare(listed(inputs), listed(ours), listed(twin));
+    return results;
   }
 
   Gate& gate_;
   Op& op_;
-  size_t count_;                   // of the arguments
-  std::optional<size_t> written_;  // the argument that holds the result: `out`, or `self` in place
-  bool has_out_;
+  const py::object planner_;
+  const size_t count_, outs_;  // of the arguments
+  std::vector<char> is_scalar_;
 };
 
 // `Overload` is one of the records in `at::_ops`, each of which gives an overload's C++ signature.

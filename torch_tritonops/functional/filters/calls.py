@@ -6,11 +6,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 
-from ...plans.convolution import plan_convolution
-from ...plans.dynamic_filter import plan_dynamic_filter
-from ...plans.filtering import IMAGE, OUTPUT, WEIGHT
-from ...plans.plan import Plan
-from ...plans.staging import strides_along
+from ...core.dtypes import FLOATS
+from ...core.operand import Operand
+from ...core.plan import Decline, Fill, PlanBuilder
+from ...core.strides import strides_along
+from ...errors import InvalidProblemError
+from ...families.conv.plan import plan_convolution, plan_dynamic_filter
+from ...families.conv.problem import DGRAD, FPROP, IMAGE, OUTPUT, WEIGHT, WGRAD, Filtering
 from ..geometry import GEOMETRY_SCHEMA, Geometry
 from . import portable, problems
 from .problems import Filter, Shape, check_shape
@@ -24,18 +26,18 @@ SCHEMA = (
 
 
 @dataclass(frozen=True, eq=False)
-class Family:
+class Kind:
     name: str
     describe: Callable[[Shape, Shape, int, Geometry], Filter]
-    plan: Callable[..., Plan]
+    plan: Callable[[PlanBuilder, Filtering], None]
     portable: Callable[[list[torch.Tensor], int, Filter], None]
     batched: tuple[int, ...]  # the operands whose first dim is the batch
 
 
-CONVOLUTION = Family(
+CONVOLUTION = Kind(
     "convolution", problems.convolution, plan_convolution, portable.convolution, (IMAGE, OUTPUT)
 )
-DYNAMIC_FILTER = Family(
+DYNAMIC_FILTER = Kind(
     "dynamic_filter",
     problems.dynamic_filter,
     plan_dynamic_filter,
@@ -47,35 +49,36 @@ DYNAMIC_FILTER = Family(
 class Call(NamedTuple):
     """All but the tensors."""
 
-    family: Family
-    wanted: int
+    kind: Kind
+    direction: int  # the schema's `wanted`
     shape: Sequence[int]  # of a gradient; an output's follows from the operands
     channels_last: bool  # the result's
     groups: int
     geometry: Geometry
 
     @classmethod
-    def of(cls, family: Family, fields: Sequence[Any]) -> "Call":
+    def of(cls, kind: Kind, fields: Sequence[Any]) -> "Call":
         """From the op's arguments."""
-        wanted, shape, channels_last, groups, *geometry = fields
-        return cls(family, wanted, tuple(shape), channels_last, groups, Geometry.of(geometry))
+        direction, shape, channels_last, groups, *geometry = fields
+        return cls(kind, direction, tuple(shape), channels_last, groups, Geometry.of(geometry))
 
     def fields(self) -> tuple[Any, ...]:
-        return self.wanted, self.shape, self.channels_last, self.groups, *self.geometry
+        return self.direction, self.shape, self.channels_last, self.groups, *self.geometry
 
     def by_role(self, first: _Operand, second: _Operand, result: _Operand) -> list[_Operand]:
         operands = [first, second]
-        operands.insert(self.wanted, result)
+        operands.insert(self.direction, result)
         return operands
 
     def describe(self, first: Shape, second: Shape, bias: Shape | None = None) -> Filter:
         """It checks the shapes."""
-        takes_bias = self.family is CONVOLUTION and self.wanted == OUTPUT
-        if self.wanted not in (IMAGE, WEIGHT, OUTPUT) or (bias is not None and not takes_bias):
-            raise ValueError(f"{self.family.name} cannot give operand {self.wanted} from these")
+        takes_bias = self.kind is CONVOLUTION and self.direction == FPROP
+        if self.direction not in (DGRAD, WGRAD, FPROP) or (bias is not None and not takes_bias):
+            name = self.kind.name
+            raise InvalidProblemError(f"{name} cannot give operand {self.direction} from these")
         image, weight, output = self.by_role(first, second, self.shape)
-        filter = self.family.describe(image, weight, self.groups, self.geometry)
-        if self.wanted != OUTPUT:
+        filter = self.kind.describe(image, weight, self.groups, self.geometry)
+        if self.direction != FPROP:
             check_shape("the output's gradient", output, filter.output_shape)
         if bias is not None:
             check_shape("bias", bias, weight[:1])
@@ -83,10 +86,28 @@ class Call(NamedTuple):
 
     def result(self, filter: Filter) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """Its sizes and strides."""
-        sizes = filter.output_shape if self.wanted == OUTPUT else tuple(self.shape)
+        sizes = filter.output_shape if self.direction == FPROP else tuple(self.shape)
         return sizes, strides_along(sizes, 1 if self.channels_last else -1)
 
+    def lower(self, plan: PlanBuilder, tf32: bool, first: Operand, *others: Operand) -> Operand:
+        filter = self.describe(*[each.sizes for each in (first, *others)])
+        if first.dtype not in FLOATS or any(each.dtype != first.dtype for each in others):
+            raise Decline("the operands are not floats of one dtype")
+        window = filter.windows.window
+        if self.direction == DGRAD and window.mode != "zeros" and filter.is_padded:
+            raise Decline("the gradient of a padding that repeats the image takes further ops")
+        sizes, strides = self.result(filter)
+        result = plan.output(sizes, first.dtype, strides)
+        if 0 in filter.output_shape:
+            plan.add(Fill(result.slot, 0))
+        else:
+            operands = *self.by_role(first, others[0], result), *others[1:]
+            self.kind.plan(plan, Filtering(self.direction, operands, window, filter.groups, tf32))
+        return result
 
-def is_channels_last(tensor: torch.Tensor) -> bool:
+
+def is_channels_last(tensor: torch.Tensor | Operand) -> bool:
     """Not if it is contiguous as well, as a 1x1 weight is."""
+    if isinstance(tensor, Operand):
+        return tensor.sizes[1] > 1 and tensor.strides[1] == 1 and not tensor.is_contiguous
     return tensor.size(1) > 1 and tensor.stride(1) == 1 and not tensor.is_contiguous()

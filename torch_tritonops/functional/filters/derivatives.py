@@ -8,12 +8,10 @@ from typing import Any
 import torch
 
 from ...dispatch.untraced import untraced
-from ...plans.filtering import IMAGE, OUTPUT, WEIGHT
-from ..derivatives import is_recorded, is_transformed
-from ..library import LIBRARY, is_unobserved
-from .calls import CONVOLUTION, DYNAMIC_FILTER, Call, Family, is_channels_last
-from .execution import execute
-from .ops import OPS
+from ...families.conv.problem import IMAGE, OUTPUT, WEIGHT
+from ..library import LIBRARY, is_recorded, is_transformed, is_unobserved
+from .calls import CONVOLUTION, DYNAMIC_FILTER, Call, Kind, is_channels_last
+from .ops import OPS, launch
 
 
 def apply(
@@ -21,11 +19,15 @@ def apply(
 ) -> torch.Tensor:
     if is_transformed(first, second):
         return untraced(_apply_transformed, first, second, bias, _Opaque(call))
-    tensors = (first, second) if bias is None else (first, second, bias)
-    if all(map(is_unobserved, tensors)):
-        run = _apply_recorded if any(map(is_recorded, tensors)) else execute
+    if is_unobserved(first, second, bias):
+        run = _apply_recorded if is_recorded(first, second, bias) else _run
         return untraced(run, first, second, bias, call)
-    return OPS[call.family.name](first, second, bias, *call.fields())
+    return OPS[call.kind.name](first, second, bias, *call.fields())
+
+
+def _run(first: Any, second: Any, bias: Any, call: Call) -> torch.Tensor:
+    result = launch(call.kind, first, second, bias, *call.fields())
+    return OPS[call.kind.name](first, second, bias, *call.fields()) if result is None else result
 
 
 def _backward(ctx: Any, gradient: torch.Tensor) -> Any:
@@ -33,12 +35,12 @@ def _backward(ctx: Any, gradient: torch.Tensor) -> Any:
     call, needed = ctx.call, ctx.needs_input_grad
     gradients: list[torch.Tensor | None] = [None] * len(needed)
     operands = call.by_role(*ctx.saved_tensors, gradient)
-    roles = [role for role in (IMAGE, WEIGHT, OUTPUT) if role != call.wanted]
+    roles = [role for role in (IMAGE, WEIGHT, OUTPUT) if role != call.direction]
     for at, role in enumerate(roles):
         if needed[at]:
             like, (first, second) = operands[role], operands[:role] + operands[role + 1 :]
-            channels_last = call.family is CONVOLUTION and is_channels_last(like)
-            other = call._replace(wanted=role, shape=like.shape, channels_last=channels_last)
+            channels_last = call.kind is CONVOLUTION and is_channels_last(like)
+            other = call._replace(direction=role, shape=like.shape, channels_last=channels_last)
             gradients[at] = apply(first, second, None, other)
     if needed[2]:
         gradients[2] = gradient.sum((0, *range(2, gradient.ndim)))
@@ -52,7 +54,7 @@ class _Recorded(torch.autograd.Function):
     def forward(ctx: Any, first: Any, second: Any, bias: Any, call: Call) -> torch.Tensor:
         ctx.call = call
         ctx.save_for_backward(first, second)
-        return execute(first, second, bias, call)
+        return _run(first, second, bias, call)
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> Any:
@@ -71,7 +73,7 @@ class _Transformed(torch.autograd.Function):
 
     @staticmethod
     def forward(first: Any, second: Any, bias: Any, opaque: _Opaque) -> torch.Tensor:
-        return OPS[opaque.call.family.name](first, second, bias, *opaque.call.fields())
+        return OPS[opaque.call.kind.name](first, second, bias, *opaque.call.fields())
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
@@ -93,12 +95,12 @@ _apply_recorded: Callable[..., torch.Tensor] = _Recorded.apply
 _apply_transformed: Callable[..., torch.Tensor] = _Transformed.apply
 
 
-def _save(family: Family, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-    ctx.call = Call.of(family, inputs[3:])
+def _save(kind: Kind, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+    ctx.call = Call.of(kind, inputs[3:])
     ctx.save_for_backward(*inputs[:2])
 
 
-for _family in CONVOLUTION, DYNAMIC_FILTER:
+for _kind in CONVOLUTION, DYNAMIC_FILTER:
     torch.library.register_autograd(
-        OPS[_family.name], _backward, setup_context=functools.partial(_save, _family), lib=LIBRARY
+        OPS[_kind.name], _backward, setup_context=functools.partial(_save, _kind), lib=LIBRARY
     )

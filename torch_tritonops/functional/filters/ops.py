@@ -5,11 +5,19 @@ from typing import Any
 
 import torch
 
-from ...plans.filtering import BIAS, IMAGE, OUTPUT, WEIGHT
+from ...core.operand import Operand
+from ...core.plan import PlanBuilder
+from ...core.record import Function
+from ...core.window import Slide
+from ...dispatch import routes
+from ...families.conv.problem import BIAS, DGRAD, IMAGE, OUTPUT, WEIGHT
+from ...runtime.planning import Entry
 from ..library import LIBRARY, Overload, define
-from .calls import CONVOLUTION, DYNAMIC_FILTER, SCHEMA, Call, Family
-from .execution import execute
-from .problems import check_alike
+from ..windows.portable import with_padding, without_padding
+from .calls import CONVOLUTION, DYNAMIC_FILTER, SCHEMA, Call, Kind
+from .problems import Filter, check_alike
+
+_SETTINGS = torch.backends.cudnn.conv  # type: ignore[attr-defined]
 
 Tensors = tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]
 
@@ -28,13 +36,53 @@ def autocast(tensors: Tensors) -> Tensors:
     return lowered(tensors[0]), lowered(tensors[1]), lowered(tensors[2])
 
 
-def _run(family: Family, first: Any, second: Any, bias: Any, *fields: Any) -> torch.Tensor:
-    return execute(first, second, bias, Call.of(family, fields))
+def uses_tf32(tensor: torch.Tensor) -> bool:
+    return tensor.dtype is torch.float32 and _SETTINGS.fp32_precision == "tf32"
 
 
-def _fake(family: Family, first: Any, second: Any, bias: Any, *fields: Any) -> Any:
+def launch(kind: Kind, first: Any, second: Any, bias: Any, *fields: Any) -> torch.Tensor | None:
+    return routes.execute(_ENTRIES[kind], first, second, bias, uses_tf32(first), *fields)
+
+
+def _lower(kind: Kind, plan: PlanBuilder, *arguments: Any) -> Operand:
+    first, second, bias, tf32, *fields = arguments
+    return Call.of(kind, fields).lower(plan, tf32, first, second, *filter(None, [bias]))
+
+
+def _portable(kind: Kind, first: Any, second: Any, bias: Any, *fields: Any) -> torch.Tensor:
+    result: torch.Tensor = _fake(kind, first, second, bias, *fields)
+    call = Call.of(kind, fields)
+    filter = call.describe(first.shape, second.shape)
+    if not first.numel() or not second.numel():
+        return result.zero_()
+    if call.direction == DGRAD and filter.is_padded:
+        return result.copy_(_through_padding(first, second, call, filter))
+    tensors, window = call.by_role(first, second, result), filter.windows.window
+    for dim, slide in enumerate(window.slides, start=2):
+        tensors[IMAGE] = with_padding(tensors[IMAGE], dim, slide, window.mode)
+    kind.portable(tensors if bias is None else [*tensors, bias], call.direction, filter)
+    return result
+
+
+def _through_padding(
+    weight: torch.Tensor, output: torch.Tensor, call: Call, filter: Filter
+) -> torch.Tensor:
+    """The padded image's gradient, with its border then added to the pixels that it repeats."""
+    window, size = filter.windows.window, filter.windows.size
+    padded = map(Slide.padded, window.slides, size)
+    none = (0,) * len(size)
+    geometry = call.geometry._replace(before=none, after=none, rule="valid", padding_mode="zeros")
+    unpadded = call._replace(shape=(*call.shape[:2], *padded), geometry=geometry)
+    gradient = OPS[call.kind.name](weight, output, None, *unpadded.fields())
+    for dim, (slide, length) in enumerate(zip(window.slides, size, strict=True), start=2):
+        inside = without_padding(gradient.movedim(dim, -1), slide, length, window.mode)
+        gradient = inside.movedim(-1, dim)
+    return gradient
+
+
+def _fake(kind: Kind, first: Any, second: Any, bias: Any, *fields: Any) -> Any:
     check_alike(first, second, bias)
-    call = Call.of(family, fields)
+    call = Call.of(kind, fields)
     filter = call.describe(first.shape, second.shape, None if bias is None else bias.shape)
     return first.new_empty_strided(*call.result(filter))
 
@@ -46,19 +94,19 @@ def _under_autocast(op: Overload, first: Any, second: Any, bias: Any, *fields: A
         return op(*tensors, *fields)
 
 
-def _vmap(family: Family, info: Any, mapped: Any, *arguments: Any) -> tuple[torch.Tensor, int]:
+def _vmap(kind: Kind, info: Any, mapped: Any, *arguments: Any) -> tuple[torch.Tensor, int]:
     """The mapped dim joins the batch if it can. Else each sample is a call."""
-    op, call, samples = OPS[family.name], Call.of(family, arguments[3:]), info.batch_size
-    roles = [role for role in (IMAGE, WEIGHT, OUTPUT, BIAS) if role != call.wanted]
+    op, call, samples = OPS[kind.name], Call.of(kind, arguments[3:]), info.batch_size
+    roles = [role for role in (IMAGE, WEIGHT, OUTPUT, BIAS) if role != call.direction]
     operands = list(zip(arguments[:3], mapped[:3], roles, strict=True))
-    if call.wanted not in family.batched or any(
-        dim is not None and role not in family.batched for _, dim, role in operands
+    if call.direction not in kind.batched or any(
+        dim is not None and role not in kind.batched for _, dim, role in operands
     ):
         by_sample = [[t] * samples if dim is None else t.unbind(dim) for t, dim, _ in operands]
         return torch.stack([op(*each, *call.fields()) for each in zip(*by_sample, strict=True)]), 0
 
     def joined(tensor: Any, dim: int | None, role: int) -> Any:
-        if role not in family.batched:
+        if role not in kind.batched:
             return tensor
         tensor = tensor.expand(samples, *tensor.shape) if dim is None else tensor.movedim(dim, 0)
         return tensor.flatten(0, 1)
@@ -68,14 +116,17 @@ def _vmap(family: Family, info: Any, mapped: Any, *arguments: Any) -> tuple[torc
     return result.unflatten(0, (samples, result.size(0) // samples)), 0
 
 
-def _define(family: Family) -> Overload:
-    op = define(
-        family.name + SCHEMA, functools.partial(_run, family), functools.partial(_fake, family)
-    )
-    torch.library.register_vmap(op, functools.partial(_vmap, family), lib=LIBRARY)
+def _define(kind: Kind) -> Overload:
+    portable, fake = functools.partial(_portable, kind), functools.partial(_fake, kind)
+    op = define(kind.name + SCHEMA, functools.partial(launch, kind), portable, fake)
+    torch.library.register_vmap(op, functools.partial(_vmap, kind), lib=LIBRARY)
     for key in "AutocastCPU", "AutocastCUDA":
         LIBRARY.impl(op, functools.partial(_under_autocast, op), key)
     return op
 
 
-OPS = {family.name: _define(family) for family in (CONVOLUTION, DYNAMIC_FILTER)}
+_ENTRIES = {
+    kind: Entry(Function(kind.name, functools.partial(_lower, kind)))
+    for kind in (CONVOLUTION, DYNAMIC_FILTER)
+}
+OPS = {kind.name: _define(kind) for kind in (CONVOLUTION, DYNAMIC_FILTER)}

@@ -1,34 +1,35 @@
 """The filters in plain PyTorch, for devices that the kernels do not run on.
 
-Each takes an image that is padded already, a weight and an output, and fills the one wanted.
+Each takes an image that is padded already, a weight and an output, and fills the one
+that `direction` computes.
 """
 
 import torch
 
-from ...ops.dtypes import accumulator_of
-from ...plans.filtering import IMAGE, OUTPUT, WEIGHT
+from ...core.dtypes import accumulator_of
+from ...families.conv.problem import DGRAD, FPROP, WEIGHT, WGRAD
 from .problems import Filter
 
 
-def convolution(tensors: list[torch.Tensor], wanted: int, filter: Filter) -> None:
+def convolution(tensors: list[torch.Tensor], direction: int, filter: Filter) -> None:
     image, weight, output, *bias = tensors
     _, dilation, _, stride, _ = zip(*filter.windows.window.slides, strict=True)
     none = [0] * len(stride)
     options = stride, none, dilation, False, none, filter.groups
-    if wanted == OUTPUT:
+    if direction == FPROP:
         result = torch.convolution(image, weight, next(iter(bias), None), *options)
     else:
-        mask = wanted == IMAGE, wanted == WEIGHT, False
+        mask = direction == DGRAD, direction == WGRAD, False
         backward = torch.ops.aten.convolution_backward
-        result = backward(output, image, weight, None, *options, mask)[wanted]
-    tensors[wanted].copy_(result)
+        result = backward(output, image, weight, None, *options, mask)[direction]
+    tensors[direction].copy_(result)
 
 
-def dynamic_filter(tensors: list[torch.Tensor], wanted: int, filter: Filter) -> None:
+def dynamic_filter(tensors: list[torch.Tensor], direction: int, filter: Filter) -> None:
     """A tap at a time, so that this builds no columns either."""
     wide = [
         torch.zeros_like(each, dtype=accumulator_of(each.dtype))
-        if role == wanted
+        if role == direction
         else each.to(accumulator_of(each.dtype))
         for role, each in enumerate(tensors)
     ]
@@ -37,10 +38,10 @@ def dynamic_filter(tensors: list[torch.Tensor], wanted: int, filter: Filter) -> 
         windows = windows.unfold(dim, slide.span, slide.stride)[..., :: slide.dilation]
     by_tap = [pixels for row in windows.unbind(-2) for pixels in row.unbind(-1)]
     for pixels, weight in zip(by_tap, wide[WEIGHT].split(1, dim=2), strict=True):
-        if wanted == OUTPUT:
+        if direction == FPROP:
             output += pixels * weight
-        elif wanted == IMAGE:
+        elif direction == DGRAD:
             pixels += output * weight
         else:
             weight += (pixels * output).sum(2, keepdim=True)
-    tensors[wanted].copy_(wide[wanted])
+    tensors[direction].copy_(wide[direction])

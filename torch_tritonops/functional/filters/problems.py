@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import torch
 
+from ...core.dtypes import FLOATS
 from ...errors import InvalidProblemError, UnsupportedError
-from ...ops.dtypes import FLOATS
 from ..geometry import Geometry
 from ..problem import Problem, surely, unfold_problem
 
@@ -17,6 +17,10 @@ class Filter(NamedTuple):
     windows: Problem
     groups: int
     output_shape: tuple[int, ...]
+
+    @property
+    def is_padded(self) -> bool:
+        return any(slide.widest_padding for slide in self.windows.window.slides)
 
 
 def convolution(image: Shape, weight: Shape, groups: int, geometry: Geometry) -> Filter:

@@ -1,0 +1,24 @@
+"""The table of ops: samples, bad inputs, dtypes and a reference for each."""
+
+import pytest
+
+from .copy.opinfos import CAT, COPY, FLIP, PAD, ROLL, UNSQUEEZE_COPY
+from .indexed.opinfos import INDEXED
+from .windows.opinfos import COL2IM, IM2COL, UNFOLD_BACKWARD
+
+OPINFOS = {
+    info.name: info
+    for info in (
+        *(IM2COL, COL2IM, UNSQUEEZE_COPY, *INDEXED.values()),
+        *(COPY, CAT, ROLL, FLIP, PAD, UNFOLD_BACKWARD),
+    )
+}
+
+
+def case_of(info, *values, name=None):
+    """Parameters for a test of this op, which is skipped where the op is off."""
+    marks = [pytest.mark.gate] * (info.name == "copy_")
+    return pytest.param(info, *values, id="-".join(filter(None, (info.name, name))), marks=marks)
+
+
+each_op = pytest.mark.parametrize("info", list(map(case_of, OPINFOS.values())))

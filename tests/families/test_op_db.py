@@ -1,0 +1,49 @@
+"""PyTorch's own OpInfo samples, for the ops that it has them for."""
+
+import json
+import re
+
+import pytest
+
+from tests.families.opinfos import OPINFOS
+from tests.support import DEVICE
+from tests.support.checks import python
+from torch_tritonops.families import OPS
+
+SHARDS = 8 if DEVICE == "cuda" else 24
+FOR_TIME = re.compile("ATen is (as fast|faster)|too rare")
+OTHER_SUBSCRIPTS = {
+    "the index is not int32 or int64",
+    "there is not exactly one index tensor",
+    "the tensors are on different devices",
+}
+DECLINED = {
+    "index": OTHER_SUBSCRIPTS,
+    "index_put": OTHER_SUBSCRIPTS,
+    "cat": {"every input is an empty vector"},
+    "constant_pad_nd": {"a padded dim is empty"},
+}
+
+
+@pytest.mark.parametrize("routing", ["forced", "default"])
+def test_pytorchs_samples(routing):
+    # In a process of its own, because importing op_db freezes torch's backend flags.
+    counts = json.loads(python("-m", "tests.programs.op_db", routing))
+    assert list(counts) == [name for name, info in OPINFOS.items() if info.op_db_name]
+    for name, (calls, accelerated, declined) in counts.items():
+        others = set(declined) - DECLINED.get(name, set())
+        assert all(routing == "default" and FOR_TIME.search(each) for each in others), name
+        assert accelerated > 0 or (routing == "default" and OPS[name].needs_admission), name
+        assert accelerated + sum(declined.values()) == calls, name
+
+
+@pytest.mark.gate
+@pytest.mark.sampled(1)
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_every_op_of_pytorch_gives_its_native_result(shard):
+    output = python("-m", "tests.programs.all_ops", shard, SHARDS)
+    print(output)
+    summary = json.loads(output.splitlines()[-1])
+    assert summary["differences"] == {}
+    assert summary["samples"] > summary["ops"] > 20
+    assert summary["accelerated"]["copy_"] > 0

@@ -1,0 +1,209 @@
+"""Streams, graphs, devices, and kernels that do not compile."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from tests.families.opinfos import each_op
+from tests.families.windows.support import by_kernels
+from tests.support.checks import accelerated, declined, forget_plans, run_script
+from tests.support.tensors import assert_same_bits, random_tensor
+from torch_tritonops import warn
+from torch_tritonops.core.plan import Decline, Device
+from torch_tritonops.core.variant import Variant, passed
+from torch_tritonops.families.copy.kernels.copy import copy
+from torch_tritonops.functional import unfold2d
+from torch_tritonops.runtime import backend, cuda, loader, planning
+
+
+@pytest.mark.gpu
+@each_op
+def test_a_side_stream_orders_the_kernel_after_its_input(info):
+    values, *arguments = info.inputs(info.typical)
+    tensor = torch.zeros_like(values)
+    with accelerated(info.name):
+        info.op(tensor, *arguments)  # loading a kernel may synchronise
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(10**8)
+            result = info.op(tensor.copy_(values), *arguments)
+    torch.cuda.synchronize()
+    assert_same_bits(result, info.reference(values, *arguments))
+
+
+@pytest.mark.gpu
+@each_op
+def test_a_graph_captures_a_first_call_and_outlives_its_plan(info, monkeypatch):
+    monkeypatch.setattr(loader, "_loaded", {})
+    forget_plans()
+    (tensor, *arguments), graph = info.inputs(info.typical), torch.cuda.CUDAGraph()
+    with accelerated(info.name), torch.cuda.graph(graph):
+        result = info.op(tensor, *arguments)
+    forget_plans()
+    for _ in range(2):
+        tensor.normal_()
+        graph.replay()
+        assert_same_bits(result, info.reference(tensor, *arguments))
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+@each_op
+def test_a_device_that_is_not_the_current_one(info):
+    tensor = random_tensor(info.typical.shape).to("cuda:1")
+    arguments = info.typical.arguments_like(tensor)
+    with accelerated(info.name):
+        result = info.op(tensor, *arguments)
+    assert (result.device, torch.cuda.current_device()) == (tensor.device, 0)
+    assert_same_bits(result, info.reference(tensor, *arguments))
+
+
+@pytest.mark.gpu
+def test_a_launch_that_is_a_threads_first_use_of_cuda():
+    tensor = random_tensor((16, 16))
+    out = torch.empty_like(tensor[None])
+    with accelerated("unsqueeze_copy"), ThreadPoolExecutor(1) as pool:
+        torch.unsqueeze_copy(-tensor, 0, out=out)
+        pool.submit(torch.unsqueeze_copy, tensor, 0, out=out).result()
+    assert_same_bits(out, tensor[None])
+
+
+@pytest.mark.gpu
+def test_cpu_tensors_are_not_touched():
+    with accelerated() as report:
+        F.unfold(torch.ones(1, 1, 3, 3), 2)
+    assert report["im2col"].accelerated == 0
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
+def test_compute_sanitizer_finds_nothing():
+    output = run_script(
+        """
+        import itertools
+
+        from tests.families.conv.support import Convolution, DynamicFilter, operands_for, with_gradients
+        from tests.families.opinfos import OPINFOS
+        from tests.support.tensors import LAYOUTS, random_tensor
+        from tests.families.windows.support import MODES, ORDERS, Windows
+
+        tto.install(force=True)
+        for info in OPINFOS.values():
+            for name, sample in info.samples.items():
+                info.op(*info.inputs(sample))
+                tensor, *arguments = info.inputs(sample, torch.bfloat16)
+                for layout in LAYOUTS.values() if name in ("typical", "long_runs") else ():
+                    info.op(layout(tensor), *arguments)
+        ids = (1000 ** torch.rand(2**19 + 3, device=DEVICE)).long()  # with hot rows
+        table, terms = random_tensor((1000, 12)), random_tensor((len(ids), 12))
+        table.index_add_(0, ids, terms).index_put_((ids,), terms, accumulate=True)
+        random_tensor((701, 1001)).index_select(1, ids[:5000])
+        for dtype, shape in itertools.product(
+            (torch.uint8, torch.bfloat16, torch.float32), [(3, 513, 259), (67, 45, 61)]
+        ):
+            large = random_tensor(shape, dtype)
+            large.mT.contiguous(), large[..., 1:].clone(), large.flip(0, 2), large.roll(5, 1)
+            F.pad(large.mT, (1, 2, 3, -1)), torch.cat([large, large[..., ::2]], 2)
+        for mode, layout in zip(MODES, ORDERS + ORDERS[1:2]):
+            windows = Windows.of((12, 16), (3, 8), 1, (2, 8), (1, 8), mode=mode, layout=layout)
+            matrix = windows.unfold(random_tensor((2, 16, 12, 16), torch.bfloat16))
+            windows.fold(matrix, reduce="mean", weight=random_tensor((3, 8)))
+        strided = Windows.of((9, 11), 3, padding=1, stride=2)
+        layers = Convolution(strided, 24, 40), Convolution(strided, 1, 1, 40)
+        for filter in *layers, DynamicFilter(strided, 20, 2):
+            operands = operands_for(filter, 7, torch.bfloat16)
+            with_gradients(filter, operands, filter(*operands))
+        tto.functional.offsets(ids[::3], (10, 20, 5), (1, 10, 200))
+        torch.cuda.synchronize()
+        counts = [each for op, each in tto.report().items() if op != "copy_"]
+        assert all(each.accelerated and not each.declined for each in counts)
+        """,
+        wrapper=["compute-sanitizer", "--error-exitcode=1", "--kernel-name=regex=^tritonops_"],
+        PYTORCH_NO_CUDA_MEMORY_CACHING="1",  # so that each tensor's bounds are an allocation's
+    )
+    assert "ERROR SUMMARY: 0 errors" in output
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("fault", ["no_c_compiler", "no_python_h", "unwritable_cache"])
+def test_a_broken_toolchain_warns_once_and_runs_natively(fault, tmp_path):
+    compiler = tmp_path / "cc"
+    compiler.write_text("#!/bin/sh\necho 'Python.h: No such file or directory' >&2\nexit 1\n")
+    compiler.chmod(0o755)
+    variables = {
+        "no_c_compiler": {"CC": str(tmp_path / "missing")},
+        "no_python_h": {"CC": str(compiler)},
+        "unwritable_cache": {"TRITON_CACHE_DIR": str(compiler / "cache")},
+    }[fault]
+    output = run_script(
+        """
+        image = torch.randn(2, 3, 8, 8, device=DEVICE)
+        expected = [F.unfold(image, kernel) for kernel in (2, 3, 3)]
+        with warnings.catch_warnings(record=True) as caught, tto.enable() as report:
+            warnings.simplefilter("always")
+            torch.testing.assert_close([F.unfold(image, kernel) for kernel in (2, 3, 3)], expected)
+        print(sum("torch_tritonops" in str(each.message) for each in caught), report["im2col"])
+        """,
+        **{"TRITON_CACHE_DIR": str(tmp_path / "cache"), **variables},
+    )
+    reason = "the kernel could not be compiled or loaded"
+    assert output == f"1 Counts(accelerated=0, declined={{'{reason}': 3}})\n"
+
+
+def test_a_kernel_that_fails_is_not_tried_again_and_spares_the_others(monkeypatch):
+    attempts = []
+
+    def load(variant, device, by_driver):
+        attempts.append(variant)
+        if variant.warps > 1:
+            raise OSError("no space left")
+        return "a kernel"
+
+    monkeypatch.setattr(loader, "_loaded", {})
+    monkeypatch.setattr(warn, "_given", set())
+    monkeypatch.setattr(backend, "load", load)
+    good, *bad = (Variant(copy, warps, 0, (passed("i32", 0),)) for warps in (1, 2, 4))
+    with pytest.warns(RuntimeWarning, match="run natively. OSError: no space left") as caught:  # noqa: PT031
+        for variant in bad * 2:
+            with pytest.raises(Decline, match="could not be compiled"):
+                loader.load(variant, 0, compile=True, by_driver=False)
+    assert len(caught) == 1
+    assert loader.load(good, 0, compile=True, by_driver=False).launcher == "a kernel"
+    assert attempts == [*bad, good]
+
+
+def test_a_kernel_that_the_gate_has_loaded_is_loaded_again_for_python(monkeypatch):
+    monkeypatch.setattr(loader, "_loaded", {})
+    monkeypatch.setattr(backend, "load", lambda variant, device, by_driver: by_driver)
+    variant = Variant(copy, 1, 0, (passed("i32", 0),))
+    for by_driver in True, False, True:
+        assert loader.load(variant, 0, compile=True, by_driver=by_driver).launcher is by_driver
+
+
+@pytest.mark.usefixtures("fresh_plans")
+def test_a_function_shares_a_kernel_with_an_override(monkeypatch):
+    monkeypatch.setattr(loader, "_loaded", {})
+    image = random_tensor((2, 3, 17, 19))
+    with accelerated("im2col"):
+        columns = F.unfold(image, 3, padding=1)
+    with by_kernels():
+        assert_same_bits(unfold2d(image, 3, padding=1), columns)
+    assert len({variant for variant, *_ in loader._loaded}) == 1
+
+
+@pytest.mark.parametrize(
+    ("hip", "capability", "reason"),
+    [("7.0", 90, "ROCm is not supported"), (None, 75, "the GPU is older than sm_80")],
+)
+@pytest.mark.usefixtures("fresh_plans")
+def test_an_unsupported_gpu_is_declined(monkeypatch, hip, capability, reason):
+    image = random_tensor((1, 2, 4, 4))
+    expected = F.unfold(image, 2)
+    monkeypatch.setattr(planning, "backend", cuda)
+    monkeypatch.setattr(cuda, "_facts", lambda index: Device(capability=capability))
+    with declined("im2col", reason):
+        monkeypatch.setattr(torch.version, "hip", hip)  # any sooner and torch would look for ROCm
+        assert_same_bits(F.unfold(image, 2), expected)

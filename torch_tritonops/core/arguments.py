@@ -1,0 +1,133 @@
+"""Packing a launch's arguments: what is compiled in, what is passed, and in how many bits."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from .device.addressing import Bits, Divisor, Nest
+from .device.padding import Bound
+from .dtypes import TRITON_NAMES
+from .integers import INT32_MAX, FastDivmod
+from .loops import SOURCE, TARGET, Loop
+from .operand import Operand
+from .plan import Decline, Launch
+from .tiles import Tile
+from .variant import Passed, Variant, passed
+
+LARGEST_OFFSET = 2**58
+"""It leaves room to turn an offset into bytes."""
+
+# What is compiled in of a loop: its size and each stride, or None for one that is passed.
+_Form = tuple[int | None, ...]
+
+
+def integer_bits(largest_index: int, largest_offset: int) -> Bits:
+    """The narrowest indices and offsets. Offsets pass 2**31 long before any index does."""
+    largest_offset = max(largest_offset, largest_index)
+    if largest_offset > LARGEST_OFFSET:
+        raise Decline("the sizes are too large")
+    return Bits(32 if largest_index <= INT32_MAX else 64, 32 if largest_offset <= INT32_MAX else 64)
+
+
+class Arguments:
+    """Builds one launch. Each run-time value is set aside, and a `Passed` takes its place."""
+
+    def __init__(self, bits: Bits, programs: int, tile: Tile) -> None:
+        if programs > INT32_MAX:
+            raise Decline("the sizes are too large")
+        self.bits, self._programs, self._tile = bits, programs, tile
+        self._index, self._offset = f"i{bits.indices}", f"i{bits.offsets}"
+        self.values: list[int] = []
+
+    def launch(self, kernel: Any, *parameters: Any) -> Launch:
+        variant = Variant(kernel, self._tile.warps, self._tile.registers, parameters)
+        return Launch(variant, self._programs, tuple(self.values))
+
+    def pointer(self, operand: Operand) -> Passed:
+        """To its slot. The kernel adds any origin."""
+        return self._pass(operand.slot, "*" + TRITON_NAMES[operand.dtype])
+
+    def index(self, value: int) -> Passed:
+        return self._pass(value, self._index)
+
+    def offset(self, value: int) -> Passed:
+        return self._pass(value, self._offset)
+
+    def word(self, value: int) -> Passed:
+        return self._pass(value, "i64")
+
+    def scalar(self, word: int) -> Passed:
+        """An int64 with the bits of a scalar that `PlanBuilder.read` has numbered."""
+        return self._pass(word, "$i64")
+
+    def nest(self, loops: Sequence[Loop], strides: int, rank: int = 1) -> Nest:
+        """Only the number of loops is compiled in. Idle ones make it at least `rank`."""
+        padded = [*loops, *[Loop(1, (0,) * strides)] * (max(rank, 1) - len(loops))]
+        return _nest(self.bits, self._set_aside(padded), *[(None,) * (1 + strides)] * len(padded))
+
+    def specialised_nest(
+        self, loops: Sequence[Loop], coordinates: int, unit_target: bool = False
+    ) -> Nest:
+        """For loops with one source, whose geometry and layout are compiled in.
+
+        That is fixed sizes, the coordinates' strides, any stride of 0, and a 1 in the fastest loop:
+        in the target only with `unit_target`. Other 1s come and go with the sizes.
+        """
+        forms, units = [], [0, 1]
+        for size, strides, fixed, _ in loops or [Loop(1, (0,) * (2 + coordinates), True)]:
+            target = strides[TARGET] if strides[TARGET] in units[: 1 + unit_target] else None
+            source = strides[SOURCE] if strides[SOURCE] in units else None
+            forms.append((size if fixed else None, target, source, *strides[2:]))
+            units = units[:1]
+        return _nest(self.bits, self._set_aside(loops), *forms)
+
+    def bounds(self, bounds: Sequence[Bound]) -> tuple[Bound, ...]:
+        return tuple(
+            Bound(start, self.index(size), stride and self.offset(stride))
+            for start, size, stride in bounds
+        )
+
+    def _pass(self, value: int, type: str) -> Passed:
+        self.values.append(value)
+        return passed(type, len(self.values) - 1)
+
+    def _set_aside(self, loops: Sequence[Loop]) -> int:
+        """Each loop's reciprocal, size and strides, and then their volume. Returns the start."""
+        values, start, length = self.values, len(self.values), 1
+        for size, strides, _, _ in loops:
+            values += _reciprocal(size)
+            values.append(size)
+            # A loop that never takes its step may have one that no offset could hold.
+            values += strides if size > 1 else [s * (abs(s) <= INT32_MAX) for s in strides]
+            length *= size
+        values.append(length)
+        return start
+
+
+@functools.lru_cache(1024)
+def _reciprocal(size: int) -> tuple[int, int]:
+    """None is needed for a 64-bit size, or for an empty loop."""
+    if not 0 < size <= INT32_MAX:
+        return 0, 0
+    divisor = FastDivmod(size)
+    return divisor.multiplier, divisor.shift
+
+
+@functools.lru_cache(4096)
+def _nest(bits: Bits, start: int, *forms: _Form) -> Nest:
+    """Few values decide what is compiled in, so the record itself is nearly always cached."""
+    index, offset = f"i{bits.indices}", f"i{bits.offsets}"
+    divisors, strides = [], []
+    for size, *known in forms:
+        if size is not None:
+            divisors.append(Divisor(size, True))
+        else:
+            reciprocal = (passed("u32", start), passed("u32", start + 1)) * (bits.indices == 32)
+            divisors.append(Divisor(passed(index, start + 2), False, *reciprocal))
+        numbered = enumerate(known, start + 3)
+        strides.append([passed(offset, at) if each is None else each for at, each in numbered])
+        start += 3 + len(known)
+    is_fixed = all(each.constant for each in divisors)
+    length = math.prod(each.size for each in divisors) if is_fixed else passed(index, start)
+    return Nest(length, tuple(divisors[:-1]), tuple(zip(*strides, strict=True)), bits)

@@ -1,0 +1,1 @@
+"""Device functions for addressing, vectors and conversions. They know nothing of ATen."""

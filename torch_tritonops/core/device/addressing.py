@@ -1,0 +1,93 @@
+"""From a linear index to an offset in each operand.
+
+The records here are kernel arguments. The planner makes each field a constant or a run-time
+scalar, and the same source serves both.
+"""
+
+from typing import Any, NamedTuple
+
+import triton
+import triton.language as tl
+
+TARGET, SOURCE = tl.constexpr(0), tl.constexpr(1)
+
+
+class Divisor(NamedTuple):
+    """A size and its reciprocal. A constant needs none, nor does the rare 64-bit index."""
+
+    size: Any
+    constant: bool
+    multiplier: Any = 0
+    shift: Any = 0
+
+
+class Bits(NamedTuple):
+    indices: int
+    offsets: int
+
+
+class Nest(NamedTuple):
+    """`Loop`s as a kernel takes them, under one linear index. The slowest needs no divisor."""
+
+    length: Any
+    divisors: tuple[Divisor, ...]
+    strides: tuple[tuple[Any, ...], ...]  # for each operand and coordinate, one for each loop
+    bits: Bits
+
+
+@triton.jit
+def integer(value: tl.tensor, BITS: tl.constexpr) -> tl.tensor:
+    return tl.cast(value, tl.int64 if BITS == 64 else tl.int32)
+
+
+@triton.jit
+def unsigned(value: tl.tensor) -> tl.tensor:
+    return value.to(tl.uint64 if value.dtype == tl.int64 else tl.uint32)
+
+
+@triton.jit
+def within(position: tl.tensor, size: tl.tensor) -> tl.tensor:
+    """0 <= position < size in one comparison: read as unsigned, a negative position is huge."""
+    return unsigned(position) < size
+
+
+@triton.jit
+def unravel(index: tl.tensor, divisors: tl.tuple) -> tl.tuple:
+    """The counter of each loop at a linear index: (2, 1) for 5, if the fastest has size 3."""
+    counters: tl.tuple = ()
+    for loop in tl.static_range(len(divisors)):
+        if index.dtype == tl.int64:
+            quotient = index // divisors[loop].size
+        elif divisors[loop].constant:
+            quotient = (unsigned(index) // divisors[loop].size).to(tl.int32)
+        else:
+            high = tl.umulhi(unsigned(index + index), tl.cast(divisors[loop].multiplier, tl.uint32))
+            quotient = (high >> divisors[loop].shift).to(tl.int32)
+        counters += (index - quotient * divisors[loop].size,)
+        index = quotient
+    return counters + (index,)
+
+
+@triton.jit
+def dot(counters: tl.tuple, strides: tl.tuple, BITS: tl.constexpr) -> tl.tensor:
+    total = integer(counters[0], BITS) * strides[0]
+    for loop in tl.static_range(1, len(counters)):
+        total += integer(counters[loop], BITS) * strides[loop]
+    return total
+
+
+@triton.jit
+def offsets_at(index: tl.tensor, nest: Nest) -> tl.tuple:
+    """The offset in each operand at a linear index."""
+    counters = unravel(integer(index, nest.bits.indices), nest.divisors)
+    offsets: tl.tuple = ()
+    for operand in tl.static_range(len(nest.strides)):
+        offsets += (dot(counters, nest.strides[operand], nest.bits.offsets),)
+    return offsets
+
+
+@triton.jit
+def lanes(nest: Nest, COUNT: tl.constexpr) -> tl.tuple:
+    """This program's linear indices, and which of them exist."""
+    index = integer(tl.program_id(0), nest.bits.indices) * COUNT + tl.arange(0, COUNT)
+    return index, index < nest.length

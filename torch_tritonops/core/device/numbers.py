@@ -1,0 +1,48 @@
+"""Conversions between the types of elements, and to and from the type that sums them."""
+
+import triton
+import triton.language as tl
+
+from .addressing import integer
+
+
+@triton.jit
+def to_accumulator(values: tl.tensor, PAIRED: tl.constexpr = False) -> tl.tensor:
+    """Narrow types become float32.
+
+    PAIRED ones were loaded two to a word. A mask widens the upper, where a conversion takes two
+    instructions.
+    """
+    if values.dtype.primitive_bitwidth >= 32:
+        result = values
+    elif PAIRED and values.dtype == tl.bfloat16:
+        bits = values.to(tl.uint16, bitcast=True).to(tl.uint32)
+        result = (bits << 16).to(tl.float32, bitcast=True)
+    else:
+        result = values.to(tl.float32)
+    return result
+
+
+@triton.jit
+def from_word(word: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
+    """A number of 32 or 64 bits, from the low end of an int64."""
+    return integer(word, DTYPE.primitive_bitwidth).to(DTYPE, bitcast=True)
+
+
+@triton.jit
+def from_accumulator(total: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
+    """Round to nearest, ties to even. Bytes are booleans, whose sum is their disjunction."""
+    return (total != 0 if DTYPE == tl.uint8 else total).to(DTYPE)
+
+
+@triton.jit
+def converted(values: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
+    """As ATen casts: by way of float32, so a float64 is rounded twice on its way to 16 bits."""
+    if values.dtype != DTYPE:
+        single = to_accumulator(values).to(tl.float32)
+        if values.dtype == tl.float16 and DTYPE == tl.float64:
+            # The compiler would merge the two steps into one that keeps a NaN's payload.
+            bits = tl.where(single != single, 0x7FFFFFFF, single.to(tl.int32, bitcast=True))
+            single = bits.to(tl.float32, bitcast=True)
+        values = from_accumulator(single, DTYPE)
+    return values

@@ -1,0 +1,62 @@
+"""The strides that ATen gives a result. They follow the order of its operands'."""
+
+from collections.abc import Sequence
+
+from .operand import Operand
+from .strides import c_contiguous_stride, ordered_stride
+
+Strides = Sequence[int]
+
+
+def preserved_strides(tensor: Operand) -> tuple[int, ...]:
+    """Those of `empty_like`."""
+    if 0 in tensor.sizes or tensor.is_dense:
+        return tensor.strides
+    return ordered_stride(tensor.sizes, fastest_first(tensor.sizes, [tensor.strides]))
+
+
+def suggested_strides(sizes: Sequence[int], like: Sequence[Operand]) -> tuple[int, ...]:
+    """Channels last if all of `like` look so, and otherwise contiguous."""
+    if all(map(_looks_channels_last, like)):
+        return ordered_stride(sizes, _channels_last_order(len(sizes)))
+    return c_contiguous_stride(sizes)
+
+
+def _channels_last_order(rank: int) -> tuple[int, ...]:
+    return 1, *range(rank - 1, 1, -1), 0
+
+
+def _looks_channels_last(tensor: Operand) -> bool:
+    """Gaps are allowed. Where dims of size 1 leave it in doubt, ATen says no."""
+    sizes, strides = tensor.sizes, tensor.strides
+    if len(sizes) not in (4, 5) or 0 in sizes or strides[1] == 0:
+        return False
+    reach = strides[1]
+    for dim in _channels_last_order(len(sizes)):
+        if strides[dim] < reach or (dim == 0 and reach == strides[1]):
+            return False
+        reach = strides[dim] * sizes[dim]
+    return True
+
+
+def fastest_first(sizes: Sequence[int], operands: Sequence[Strides]) -> list[int]:
+    """TensorIterator's order of dims. No sort key gives it, as dims move past a stride of 0."""
+    order = list(reversed(range(len(sizes))))
+    for start in range(1, len(order)):
+        moving = start
+        for earlier in reversed(range(start)):
+            slower = _is_slower(order[earlier], order[moving], sizes, operands)
+            if slower:
+                order[earlier], order[moving] = order[moving], order[earlier]
+                moving = earlier
+            elif slower is not None:
+                break
+    return order
+
+
+def _is_slower(a: int, b: int, sizes: Sequence[int], operands: Sequence[Strides]) -> bool | None:
+    """The first operand that can tell decides."""
+    for strides in operands:
+        if strides[a] and strides[b] and (strides[a] != strides[b] or sizes[a] > sizes[b]):
+            return strides[a] >= strides[b]
+    return None

@@ -1,0 +1,147 @@
+"""A plan: what to allocate and what to run, as data.
+
+A plan names tensors by slot: first the call's own in order, and then those that it allocates. Its
+records are named tuples, which are far quicker to build than dataclasses. A new shape waits.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+from .operand import Operand
+from .strides import c_contiguous_stride
+from .variant import Variant
+
+OTHER_OUT = "out has another dtype or device"
+
+
+class Decline(Exception):
+    """Leave the call to PyTorch. The report shows the message as the reason."""
+
+
+class Device(NamedTuple):
+    """What a planner may know of where its plan will run. The defaults are an H100's."""
+
+    type: str = "cuda"
+    capability: int = 90
+    processors: int = 132
+    shared_bytes: int = 227 * 1024  # the most that one program may have
+    tile_scale: int = 1  # the interpreter's cost is by the program, so it asks for larger tiles
+
+
+class Scalar(NamedTuple):
+    """A number that is read from each call, so that a plan knows only its kind."""
+
+    number: int  # among the call's scalars
+    kind: type
+
+
+class Launch(NamedTuple):
+    """A kernel on a one-dimensional grid."""
+
+    variant: Variant
+    programs: int
+    values: tuple[int, ...]
+
+
+class Sort(NamedTuple):
+    """A stable sort by torch. Each field is a slot; `order` gets the int64 place of each key."""
+
+    keys: int
+    sorted_keys: int
+    order: int
+
+
+class Fill(NamedTuple):
+    slot: int
+    value: float
+
+
+Step = Launch | Sort | Fill
+
+Results = Operand | Sequence[Operand | None]
+"""What an op returns, with None for an output that the call does not want."""
+
+
+class Plan(NamedTuple):
+    allocations: tuple[Operand, ...]  # new outputs and workspace, by slot
+    scalars: tuple[tuple[int, tuple[torch.dtype, ...]], ...]  # each one's number and conversions
+    steps: tuple[Step, ...]
+    results: tuple[int | None, ...]  # slots
+    written: tuple[int, ...]  # the call's own slots that change, and so may overlap no other
+    spans: tuple[int, ...]  # the bytes that each of the call's slots reaches, if any is written
+
+
+class PlanBuilder:
+    """Collects a plan for one kind of call, and holds the facts that it may depend on."""
+
+    def __init__(
+        self,
+        operands: Sequence[Operand],  # every tensor of the call, by slot
+        device: Device,
+        force: bool = False,  # make no decline for speed
+        deterministic: bool = False,
+        outs: Sequence[Operand] = (),
+        in_place: bool = False,
+    ) -> None:
+        self.device, self.force, self.deterministic = device, force, deterministic
+        self.in_place, self.tile_scale = in_place, device.tile_scale
+        self._operands, self._outs = operands, list(outs)
+        self._allocations: list[Operand] = []
+        self._scalars: list[tuple[int, tuple[torch.dtype, ...]]] = []
+        self._steps: list[Step] = []
+        self._written: list[int] = []
+
+    def output(
+        self, sizes: tuple[int, ...], dtype: torch.dtype, strides: tuple[int, ...] | None = None
+    ) -> Operand:
+        """A new tensor, contiguous unless it has `strides`; or the call's next `out` if it fits."""
+        if not self._outs:
+            return self.allocate(sizes, dtype, strides)
+        out = self._outs.pop(0)
+        if out.dtype != dtype:
+            raise Decline(OTHER_OUT)
+        if out.sizes != sizes:
+            raise Decline("out has to be resized")
+        if not out.is_contiguous:
+            raise Decline("out is not contiguous")
+        self._written.append(out.slot)
+        return out.view(sizes, c_contiguous_stride(sizes))
+
+    def allocate(
+        self, sizes: tuple[int, ...], dtype: torch.dtype, strides: tuple[int, ...] | None = None
+    ) -> Operand:
+        """Workspace, which lasts for one run unless the op returns it."""
+        strides = c_contiguous_stride(sizes) if strides is None else strides
+        # A launch checks its own sizes. An empty tensor has none, and its other dims may be huge.
+        if 0 in sizes and max(sizes + strides) >= 2**63:
+            raise Decline("the sizes are too large")
+        slot = len(self._operands) + len(self._allocations)
+        self._allocations.append(Operand(sizes, strides, dtype, slot))
+        return self._allocations[-1]
+
+    def update(self, tensor: Operand, name: str = "input") -> Operand:
+        """Declare that the plan changes one of the call's inputs in place."""
+        if not tensor.is_injective:
+            raise Decline(f"the {name} may overlap itself")
+        self._written.append(tensor.slot)
+        return tensor
+
+    def read(self, scalar: Scalar, *dtypes: torch.dtype) -> int:
+        """Have each run convert a scalar to each of `dtypes` in turn, or decline as ATen refuses.
+
+        The element is repeated over two int64 words. Returns the first, for `Arguments.scalar`.
+        """
+        self._scalars.append((scalar.number, dtypes))
+        return 2 * len(self._scalars) - 2
+
+    def add(self, *steps: Step) -> None:
+        self._steps += steps
+
+    def build(self, results: Results) -> Plan:
+        listed = [results] if isinstance(results, Operand) else results
+        slots = tuple([each and each.slot for each in listed])
+        spans = tuple([each.span for each in self._operands]) if self._written else ()
+        work = tuple(self._allocations), tuple(self._scalars), tuple(self._steps)
+        return Plan(*work, slots, tuple(self._written), spans)

@@ -1,0 +1,42 @@
+"""What describes an op."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+from .plan import Decline, Results
+
+EXAMPLE_SHAPE = 2, 27, 20
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """`lower` takes a `PlanBuilder` and then the call's arguments, each tensor as an `Operand`.
+
+    It adds steps to the builder and returns the results, which have the first tensor's device. It
+    raises `Decline` for anything invalid, so that the fallback raises its own error.
+    """
+
+    name: str
+    lower: Callable[..., Results]
+
+
+@dataclass(frozen=True, eq=False)
+class Op(Function):
+    """An ATen op. `lower` gets every argument but `out`, with defaults for those left out."""
+
+    overloads: tuple[str, ...]
+    dtypes: tuple[torch.dtype, ...]  # of the first tensor
+    reached_by: tuple[str, ...]  # what users write, for the docs
+    example: Callable[[torch.Tensor], object]  # for `doctor`, on a tensor of `EXAMPLE_SHAPE`
+    scalars: tuple[str, ...] = ()  # the arguments that `lower` gets as a `Scalar`, by name
+    tolerance: Callable[..., torch.Tensor] | None = None  # for `--verify`, if bits may differ
+    needs_admission: bool = False  # the gate plans a small call only once it has come back often
+    needs_gate: bool = False
+
+
+def wrapped_dim(dim: int, rank: int) -> int:
+    if not -rank <= dim < rank:
+        raise Decline("the dim is out of range")
+    return dim % rank

@@ -1,0 +1,63 @@
+// Launches by CUDA's driver. It needs no CUDA header, and no driver until it launches.
+#pragma once
+
+#include <c10/core/DeviceGuard.h>
+#include <dlfcn.h>
+
+namespace tritonops {
+
+class Driver {
+ public:
+  static const Driver& get() {
+    static const Driver driver;
+    return driver;
+  }
+
+  void launch(void* function, unsigned programs, unsigned threads, unsigned shared_bytes,
+              c10::Device device, void** arguments) const {
+    // A thread has no context until its first call into CUDA's runtime, and this may precede it.
+    void* context = nullptr;
+    check(get_context_(&context));
+    if (!context) {
+      check(retain_primary_context_(&context, device.index()));
+      check(set_context_(context));
+    }
+    void* stream = c10::impl::getDeviceGuardImpl(device.type())->getStream(device).native_handle();
+    check(launch_(function, programs, 1, 1, threads, 1, 1, shared_bytes, stream, arguments, {}));
+  }
+
+ private:
+  template <class... Arguments>
+  using Function = int (*)(Arguments...);
+
+  Driver() {
+    void* library = dlopen("libcuda.so.1", RTLD_NOW);
+    TORCH_CHECK(library, "torch_tritonops could not load the CUDA driver: ", dlerror());
+    const auto find = [&]<class Pointer>(Pointer& function, const char* name) {
+      function = reinterpret_cast<Pointer>(dlsym(library, name));
+      TORCH_CHECK(function, "the CUDA driver has no ", name);
+    };
+    find(launch_, "cuLaunchKernel");
+    find(get_context_, "cuCtxGetCurrent");
+    find(set_context_, "cuCtxSetCurrent");
+    find(retain_primary_context_, "cuDevicePrimaryCtxRetain");
+    find(describe_, "cuGetErrorString");
+  }
+
+  void check(int status) const {
+    if (status == 0) return;
+    const char* text = nullptr;
+    describe_(status, &text);
+    throw c10::AcceleratorError({__func__, __FILE__, __LINE__}, status,
+                                c10::str("CUDA error: ", text ? text : "unknown error"));
+  }
+
+  using U = unsigned;
+  Function<void*, U, U, U, U, U, U, U, void*, void**, void**> launch_;
+  Function<void**> get_context_;
+  Function<void*> set_context_;
+  Function<void**, int> retain_primary_context_;
+  Function<int, const char**> describe_;
+};
+
+}  // namespace tritonops

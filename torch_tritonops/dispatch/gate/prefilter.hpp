@@ -1,0 +1,65 @@
+// Which calls are worth asking Python about. Some ops lie under nearly all others, and most of
+// their calls have nothing to gain: they must cost no plan, and no wait for the GIL.
+#pragma once
+
+#include <ATen/ops/cat_ops.h>
+#include <ATen/ops/copy_ops.h>
+#include <c10/util/accumulate.h>
+
+#include "key.hpp"
+
+namespace tritonops {
+
+// A reason to decline that shows without a key. The op's record has the whole rule.
+std::optional<Reason> prefilter(auto, const auto&...) { return std::nullopt; }
+
+inline std::optional<Reason> prefilter(at::_ops::copy_, const at::Tensor& self,
+                                       const at::Tensor& source, bool) {
+  const auto &to = *self.unsafeGetTensorImpl(), &from = *source.unsafeGetTensorImpl();
+  if (!is_plain(to) || !is_plain(from)) return std::nullopt;
+  if (to.device() != from.device()) return kTransfer;
+  const bool alike = to.dtype() == from.dtype() && to.sizes() == from.sizes();
+  const bool dense = (to.is_contiguous() && from.is_contiguous()) ||
+                     (to.strides() == from.strides() && to.is_non_overlapping_and_dense());
+  return alike && dense ? std::optional(kDense) : std::nullopt;
+}
+
+template <class Overload>
+  requires std::same_as<Overload, at::_ops::cat> || std::same_as<Overload, at::_ops::cat_out>
+std::optional<Reason> prefilter(Overload, const at::ITensorListRef& tensors, int64_t dim,
+                                const auto&...) {
+  if (tensors.size() > 16) return kMany;
+  // A cache that grows by `cat` has a new shape at every step.
+  for (const auto& each : tensors) {
+    const auto& tensor = *each.unsafeGetTensorImpl();
+    if (!is_plain(tensor) || !tensor.is_contiguous()) return std::nullopt;
+    const auto rank = tensor.dim();
+    if (rank > 4 || dim < -rank || dim >= rank || each.dtype() != tensors.front().dtype()) {
+      return std::nullopt;
+    }
+    const auto slice = c10::multiply_integers(tensor.sizes().slice((dim + rank) % rank));
+    if (slice == 1 && tensor.numel() > 1) return std::nullopt;  // an interleaving
+  }
+  return kLaidOutAlike;
+}
+
+// Cache admission. A plan costs as much as some tens of small calls save, and many shapes never
+// come back. So a call waits until those with its key have moved enough bytes between them.
+class Admission {
+ public:
+  bool admits(const Call& call) {
+    // Keys that share a place only shorten each other's wait.
+    auto& moved = moved_[std::hash<std::string_view>()(bytes_of(call.words)) % moved_.size()];
+    if ((moved += std::max(call.bytes, kEnough / kMostCalls)) < kEnough) return false;
+    moved = 0;
+    return true;
+  }
+
+  void clear() { std::ranges::fill(moved_, 0); }
+
+ private:
+  static constexpr int64_t kEnough = 1 << 23, kMostCalls = 256;
+  std::array<std::atomic<int64_t>, 4096> moved_{};
+};
+
+}  // namespace tritonops

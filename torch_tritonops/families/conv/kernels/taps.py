@@ -1,0 +1,107 @@
+"""Sums over a window's taps that mix no channels: a dynamic filter, or a depthwise convolution.
+
+A tile is channels by windows. The first has a weight for each column of it and the second for each
+row. The taps of a window find their pixels in L1.
+"""
+
+import triton
+import triton.language as tl
+
+from ....core.device.addressing import SOURCE, TARGET, Nest, dot, integer, offsets_at, unravel
+from ....core.device.numbers import from_accumulator, to_accumulator
+from .gemm import store_sums, zero_tile
+from .matrix import Matrix, load_matrix, store_matrix
+
+
+@triton.jit
+def _tap(taps: Nest, number: tl.tensor) -> tl.tuple:
+    """How far a tap shifts the planes and the weights, and how it moves the positions."""
+    counters = unravel(integer(number, taps.bits.indices), taps.divisors)
+    moves: tl.tuple = ()
+    for coordinate in tl.static_range(2, len(taps.strides)):
+        moves += (dot(counters, taps.strides[coordinate], taps.bits.indices),)
+    to_planes = dot(counters, taps.strides[SOURCE], taps.bits.offsets)
+    return to_planes, dot(counters, taps.strides[TARGET], taps.bits.offsets), moves
+
+
+@triton.jit
+def _widened(values: tl.tensor, matrix: Matrix) -> tl.tensor:
+    return to_accumulator(values, matrix.rows.partition.vector > 1)
+
+
+@triton.jit(repr=lambda _: "tritonops_weigh_taps")
+def weigh_taps(
+    result: Matrix,
+    planes: Matrix,
+    weights: Matrix,
+    bias: Matrix,
+    taps: Nest,
+    grid: Nest,
+    UNROLLED: tl.constexpr,
+) -> None:
+    """The filter, or with its taps run backwards the gradient of its input. `bias` may be None."""
+    row, column, at_result, at_bias, at_planes, at_weights = offsets_at(tl.program_id(0), grid)
+    total = zero_tile(result)
+    for number in tl.range(taps.length, loop_unroll_factor=UNROLLED):
+        to_planes, to_weights, moves = _tap(taps, number)
+        values = load_matrix(planes, (row, column), at_planes + to_planes, moves)
+        weight = load_matrix(weights, (row, column), at_weights + to_weights, moves)
+        total += _widened(values, planes) * _widened(weight, weights)
+    store_sums(total, bias, result, (row, column), (at_result, at_bias))
+
+
+@triton.jit(repr=lambda _: "tritonops_correlate_channels")
+def correlate_channels(
+    weights: Matrix,
+    planes: Matrix,
+    gradient: Matrix,
+    taps: Nest,
+    grid: Nest,
+    more_rows: tl.tensor,
+    UNROLLED: tl.constexpr,
+) -> None:
+    """The gradient of weights that differ by window. The first channels stay in registers."""
+    STORED: tl.constexpr = weights.pointer.dtype.element_ty
+    column, at_weights, at_planes, at_gradient = offsets_at(tl.program_id(0), grid)
+    held = to_accumulator(load_matrix(gradient, (0, column), at_gradient, ()))
+    for number in tl.range(taps.length, loop_unroll_factor=UNROLLED):
+        to_planes, to_weights, moves = _tap(taps, number)
+        values = load_matrix(planes, (0, column), at_planes + to_planes, moves)
+        products = held * to_accumulator(values)
+        if more_rows is not None:
+            for row in tl.range(more_rows):
+                values = load_matrix(planes, (row + 1, column), at_planes + to_planes, moves)
+                factors = load_matrix(gradient, (row + 1, column), at_gradient, ())
+                products += to_accumulator(factors) * to_accumulator(values)
+        total = from_accumulator(tl.sum(products, 0, keep_dims=True), STORED)
+        store_matrix(weights, (0, column), at_weights + to_weights, total)
+
+
+@triton.jit(repr=lambda _: "tritonops_correlate_windows")
+def correlate_windows(
+    partials: Matrix,
+    planes: Matrix,
+    gradient: Matrix,
+    taps: Nest,
+    grid: Nest,
+    steps: tl.tensor,
+    split_stride: tl.tensor,
+    UNROLLED: tl.constexpr,
+) -> None:
+    """The gradient of weights that differ by channel: some taps, over some of the windows."""
+    block, row, split = offsets_at(tl.program_id(0), grid)
+    totals: tl.tuple = ()
+    for _ in tl.static_range(UNROLLED):
+        totals += (zero_tile(gradient),)
+    for step in tl.range(steps):
+        tile = row, split * steps + step
+        factors = _widened(load_matrix(gradient, tile, 0, ()), gradient)
+        added: tl.tuple = ()
+        for at in tl.static_range(UNROLLED):
+            to_planes, to_partials, moves = _tap(taps, block * UNROLLED + at)
+            values = _widened(load_matrix(planes, tile, to_planes, moves), planes)
+            added += (totals[at] + factors * values,)
+        totals = added
+    for at in tl.static_range(UNROLLED):
+        offset = split * split_stride + _tap(taps, block * UNROLLED + at)[1]
+        store_matrix(partials, (row, 0), offset, tl.sum(totals[at], 1, keep_dims=True))

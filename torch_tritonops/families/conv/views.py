@@ -1,0 +1,145 @@
+"""An operand seen as a matrix, and that matrix as a kernel's argument."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ...core.arguments import Arguments, integer_bits
+from ...core.device.addressing import Nest
+from ...core.device.padding import Bound
+from ...core.loops import SOURCE, Loop, Loops, coalesce, max_offset, vector_width, volume
+from ...core.operand import Operand
+from ...core.tiles import Tile
+from ...core.window import PADDING_MODES
+from .iteration_space import IterationSpace
+from .kernels.matrix import Matrix, Padding, Partition, Side
+
+
+class View(NamedTuple):
+    """A matrix for each iteration of the `outer` loops, which its kernel runs through itself.
+
+    The operand is the loops' source, whether it is read or written. They have no target.
+    """
+
+    operand: Operand
+    rows: Loops
+    columns: Loops
+    outer: Loops = ()
+    bounds: tuple[Bound, ...] = ()
+    mode: str = "zeros"
+    beyond: int = 0  # what its kernel may add to an offset
+
+    @classmethod
+    def of(
+        cls, operand: Operand, space: IterationSpace, rows: Loops, columns: Loops, outer: Loops = ()
+    ) -> "View":
+        """The operand has a dim for each coordinate, and the loops step along those."""
+        strides = operand.strides
+        limits = {each: size for each, size in space.limits.items() if operand.sizes[each]}
+
+        def through(loops: Loops) -> Loops:
+            return tuple(
+                Loop(size, (0, sum(map(operator.mul, steps, strides)), *moves), fixed)
+                for size, steps, fixed, _ in loops
+                for moves in [map(steps.__getitem__, limits)]
+            )
+
+        mode = space.mode if limits else "zeros"
+        bounds = [
+            Bound(space.start[c], n, strides[c] * (mode != "zeros")) for c, n in limits.items()
+        ]
+        origin = sum([start * strides[each] for each, start in space.start.items()])
+        sides = fewest_loops(through(rows)), fewest_loops(through(columns))
+        return cls(operand.view((), (), origin), *sides, through(outer), tuple(bounds), mode)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return volume(self.rows), volume(self.columns)
+
+    def transposed(self) -> "View":
+        return self._replace(rows=self.columns, columns=self.rows)
+
+    def vector(self) -> int:
+        """How many neighbours in a row are contiguous, aligned and masked alike."""
+        fast, slow = self.columns[:1], self.columns[1:] + self.rows + self.outer
+        if not fast or any(fast[0].positions):
+            return 1
+        width = vector_width(self.operand, SOURCE, fast, slow)
+        return math.gcd(width, *[bound.stride for bound in self.bounds])
+
+    def reach(self, spare: int) -> tuple[int, int]:
+        """The largest index or position, and offset. Tiles pass a side by up to `spare`."""
+        loops, index = self.rows + self.columns + self.outer, max(self.shape) + spare
+        offset = abs(self.operand.origin) + max_offset(loops, SOURCE) + self.beyond
+        for number, (start, size, stride) in enumerate(self.bounds, start=2):
+            index = max(index, abs(start) + size + max_offset(loops, number))
+            offset += size * stride
+        return index, offset
+
+
+class MatrixArguments(Arguments):
+    """For a kernel on `views`, whose tiles pass the end of a side by less than `spare`."""
+
+    def __init__(self, views: Sequence[View], programs: int, tile: Tile, spare: int = 0) -> None:
+        spare = max(tile.height, tile.width, spare)
+        indices, offsets = zip(*[view.reach(spare) for view in views], strict=True)
+        super().__init__(integer_bits(max(indices), max(offsets)), programs, tile)
+
+    def matrix(
+        self,
+        view: View,
+        height: int,
+        width: int,
+        vectors: bool = True,  # or else each thread has single elements of one column
+        splits: tuple[int, int] = (1, 1),  # along each side the tiles number a multiple of this
+    ) -> Matrix:
+        down = vectors and _step(view.rows) < _step(view.columns)
+        vector = (view.transposed() if down else view).vector() if vectors else 1
+        return Matrix(
+            self.pointer(view.operand),
+            self.offset(view.operand.origin),
+            self._side(view.rows, len(view.bounds), height, splits[0], vector * down),
+            self._side(view.columns, len(view.bounds), width, splits[1], vector * (not down)),
+            self.bounds(view.bounds),
+            Padding(PADDING_MODES.index(view.mode)),
+        )
+
+    def broadcast(self, view: View, tile: Tile, vectors: bool = False) -> Matrix:
+        """A side without loops has tiles of one, which stand for any."""
+        sides = tile.height if view.rows else 1, tile.width if view.columns else 1
+        return self.matrix(view, *sides, vectors)
+
+    def grid(self, counts: Sequence[int], views: Sequence[View]) -> Nest:
+        """A program's counter in each of `counts`, and then its offset in each of `views`.
+
+        The views' outer loops run next after the first count, as they often share its memory.
+        """
+        strides = range(len(counts) + len(views))
+        first, *later = [
+            Loop(n, tuple([int(s == at) for s in strides])) for at, n in enumerate(counts)
+        ]
+        outer = [
+            Loop(loops[0].size, (*[0] * len(counts), *[loop.source for loop in loops]))
+            for loops in zip(*[view.outer for view in views], strict=True)
+        ]
+        return self.nest([first, *outer, *later], len(strides))
+
+    def _side(self, loops: Loops, coordinates: int, extent: int, splits: int, vector: int) -> Side:
+        """`vector` is 0 unless neighbouring threads lie along this side."""
+        leads = vector > 0 and extent > 1 and _step(loops) < math.inf
+        run = vector = min(vector or 1, extent)
+        if len(loops) > 1 and loops[0].size % extent == 0 and not any(loops[0].positions):
+            run = extent  # so a tile is unravelled once, in the registers that a warp shares
+        partition = Partition(extent, volume(loops) % (extent * splits) != 0, run, vector, leads)
+        return Side(self.specialised_nest(loops, coordinates), partition)
+
+
+def _step(side: Loops) -> float:
+    """How far apart in memory neighbours lie."""
+    return abs(side[0].source) if side and side[0].source else math.inf
+
+
+def fewest_loops(loops: Loops) -> Loops:
+    """An empty side is one loop, so that nothing divides by zero."""
+    return coalesce(loops) if volume(loops) else (Loop(0, loops[0].strides, True),)

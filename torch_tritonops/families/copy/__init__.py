@@ -1,0 +1,1 @@
+"""Strided copies and casts, `cat`, `roll`, `flip` and constant padding."""

@@ -1,0 +1,82 @@
+"""A model of a tiling's time, to choose among them without running any.
+
+Its terms are the ways in which a tile wastes the memory system's work. Their weights were fitted to
+the times of every tiling of random copies on an H200, from other seeds than the benchmark's.
+"""
+
+import math
+
+from ...core.integers import ceil_div
+from ...core.loops import TARGET, Loops, vector_width, volume
+from ...core.operand import LINE_BYTES, SECTOR_BYTES, Operand
+from ...core.tiles import Tiling
+from .problem import Copy
+
+_WARP = 32
+
+
+def cost_of(problem: Copy, tiling: Tiling, source: int) -> float:
+    """`source` is the operand whose loads count."""
+    (height, width, _, transposed, load, store, *_), columns, rows, *_ = tiling
+    target = problem.operands[TARGET]
+    stored, loaded = target.itemsize, problem.operands[source].itemsize
+    lanes = ceil_div(volume(columns), width) * width * ceil_div(volume(rows), height) * height
+    lanes_each = lanes / volume(problem.loops)
+
+    contiguous, run = 0, 1
+    while contiguous < len(columns) and columns[contiguous].target == run:
+        contiguous, run = contiguous + 1, run * columns[contiguous].size
+    starts = [loop.target for loop in rows]
+    if contiguous < len(columns):
+        on_a_sector = Operand((), (), target.dtype, alignment=SECTOR_BYTES)
+        starts.append(vector_width(on_a_sector, TARGET, columns))
+    skewed = 1 - math.gcd(stored * math.gcd(*starts), SECTOR_BYTES) / SECTOR_BYTES
+    row_ends, run_ends = (SECTOR_BYTES / (each * stored) for each in (min(run, width), run))
+    if transposed and shares_sectors(columns, rows, stored):
+        skewed *= 0.25
+
+    across, down = _first_lanes(columns, width, source), _first_lanes(rows, height, source)
+    pieces, piece_bytes = _footprint(across + down, loaded, SECTOR_BYTES)
+    tile_bytes = height * width * loaded
+    together = min(_WARP * load, height) if transposed else _WARP * load
+    fast = (rows, together) if transposed else (columns, _WARP * store)
+    stretches, length = _footprint(_first_lanes(*fast, source), loaded, LINE_BYTES // 2)
+    lines = stretches * (1 + (length - loaded) / LINE_BYTES)
+
+    return (
+        0.12 * lines * SECTOR_BYTES / (together * loaded)
+        + 0.23 * pieces * SECTOR_BYTES / tile_bytes
+        + 0.1 * max(pieces * piece_bytes / tile_bytes, 1)
+        + 0.4 * row_ends
+        + skewed * (1.2 * row_ends + 1.6 * run_ends)
+        + lanes_each * (0.3 / (load * loaded) + 0.125 / (store * stored) + 0.1)
+        + 0.03 * transposed
+        + 0.05 * bool(rows)
+    )
+
+
+def shares_sectors(columns: Loops, rows: Loops, itemsize: int) -> bool:
+    """Whether each row ends inside a sector of the target, which the tile's next row completes."""
+    length = volume(columns)
+    return bool(rows) and rows[0].target == length and length * itemsize % SECTOR_BYTES != 0
+
+
+def _first_lanes(loops: Loops, count: int, operand: int) -> list[tuple[int, int]]:
+    """The stride of each loop, and how many of its iterations the first `count` lanes have."""
+    visits = []
+    for size, strides, _, _ in loops:
+        if count > 1:
+            visits.append((abs(strides[operand]), min(size, count)))
+            count = ceil_div(count, size)
+    return visits
+
+
+def _footprint(visits: list[tuple[int, int]], itemsize: int, gap: int) -> tuple[int, int]:
+    """The stretches of memory that they reach, at least `gap` bytes apart, and each one's bytes."""
+    stretches, length = 1, itemsize
+    for stride, count in sorted(visits):
+        if stride * itemsize < length + gap:
+            length += (count - 1) * stride * itemsize
+        else:
+            stretches *= count
+    return stretches, length

@@ -1,0 +1,48 @@
+"""Plans for copies. Other families come here for theirs."""
+
+import math
+
+from ...core.loops import Loops, loops_over
+from ...core.operand import Operand
+from ...core.plan import Decline, PlanBuilder
+from .launch import launch_tiles, launch_words
+from .problem import Copy
+from .tiles import TileSelector, select_word_transpose
+
+# Up to here even the narrowest dense copy beats ATen's memcpy, by its quicker launch.
+_LAUNCH_BOUND_ELEMENTS = 3 * 2**22
+
+
+def plan_contiguous(plan: PlanBuilder, source: Operand) -> Operand:
+    """The op's next output, as a contiguous copy of `source`."""
+    output = plan.output(source.sizes, source.dtype)
+    if not plan.force and _loses_to_memcpy(output, source):
+        raise Decline("ATen is faster for a large dense copy that is not in whole 4-byte words")
+    if 0 not in source.sizes:
+        plan_copy(plan, output, source)
+    return output
+
+
+def _loses_to_memcpy(target: Operand, source: Operand) -> bool:
+    """From the benchmark's sweep. ATen's dense copy is slow too where only its source is skewed."""
+    elements = math.prod(source.sizes)
+    if elements <= _LAUNCH_BOUND_ELEMENTS or not source.is_contiguous:
+        return False
+    return target.alignment < 4 or (elements * source.itemsize % 4 != 0 and source.alignment >= 4)
+
+
+def plan_copy(
+    plan: PlanBuilder, target: Operand, source: Operand, loops: Loops | None = None
+) -> None:
+    """By `loops` in the target's order, or else between two operands of one shape, not empty."""
+    loops = loops_over(target.sizes, (target.strides, source.strides)) if loops is None else loops
+    plan_problem(plan, Copy("copy", loops, (target, source), target.dtype != source.dtype))
+
+
+def plan_problem(plan: PlanBuilder, problem: Copy) -> None:
+    problem = problem.simplified()
+    tiling = TileSelector(problem).best()
+    if in_words := select_word_transpose(problem, tiling.tile):
+        plan.add(launch_words(problem, in_words, plan.tile_scale))
+    else:
+        plan.add(launch_tiles(problem, tiling, plan.tile_scale))

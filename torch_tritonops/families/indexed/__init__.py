@@ -1,0 +1,1 @@
+"""Reads, writes and sums by an index tensor, and the offset calculator."""

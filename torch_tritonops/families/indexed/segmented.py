@@ -1,0 +1,136 @@
+"""Sums in a fixed order, as a sorted segmented reduction: keys, a sort, and levels of sums."""
+
+import math
+from typing import NamedTuple
+
+import torch
+
+from ...core.arguments import Arguments, integer_bits
+from ...core.device.reducers import SIGNED_ZERO_SUM
+from ...core.dtypes import accumulator_of
+from ...core.integers import ceil_div, previous_power_of_two
+from ...core.loops import TARGET, Loop, Loops, max_offset, volume
+from ...core.operand import Operand
+from ...core.plan import Decline, Launch, PlanBuilder, Sort
+from ...core.tiles import LARGEST_TILE, Tile
+from .kernels.segmented import Carry, Entries, reduce_segments, sort_keys
+from .launch import factor, lookup
+from .problem import INDEX, Indexing
+
+# Long chunks carry less to the next level. Short ones are quicker while the GPU has idle lanes.
+_SHORTEST_CHUNK, _LONGEST_CHUNK = 8, 64
+_ENOUGH_LANES = 2**16
+
+_LOADS_IN_FLIGHT = 4
+
+# With uniform indices, ATen's shorter sort and single pass are ahead by up to 40 us. That is made
+# good by many entries, or lost in many elements: sooner in 16 bits, which ATen does not vectorise.
+_MANY_ENTRIES, _MANY_ODD_ENTRIES = 2**18, 2**20
+_MANY_ELEMENTS, _MANY_NARROW_ELEMENTS = 2**28, 2**26
+
+
+class _Level(NamedTuple):
+    """Entries in sorted order. The first level's are in the op's source, by way of `order`."""
+
+    keys: Operand
+    order: Operand | None
+    source: Operand
+    entries: list[Loop]  # through the source alone
+    vectors: Loops  # within an entry
+
+
+class SegmentedSum:
+    """An entry is all that one index adds. Its key is its offset in the table, in `unit`s."""
+
+    def __init__(self, plan: PlanBuilder, problem: Indexing) -> None:
+        self._plan, self._problem, self._vector = plan, problem, problem.vector()
+        loops = problem.by_vector(self._vector)
+        self._vectors = tuple([loop for loop in loops if loop.target and not loop.strides[INDEX]])
+        self._entries = tuple([loop for loop in loops if loop not in self._vectors])
+        self._count, self._width = volume(self._entries), volume(self._vectors) * self._vector
+
+        room = (self._count + 2 * _LONGEST_CHUNK) * self._width  # for any level's sums
+        largest = max(problem.largest_offset(problem.loops), room)
+        self._bits = integer_bits(volume(loops) + LARGEST_TILE, largest)
+        self._unit = math.gcd(problem.stride, *[loop.target for loop in self._entries]) or 1
+
+    def add_steps(self, alpha: int | None) -> None:
+        plan, problem, count = self._plan, self._problem, self._count
+        if not plan.force:
+            self._decline_if_slower()
+        # Each byte of a key costs the sort a pass.
+        last = (problem.extent - 1) * problem.stride + max_offset(self._entries, TARGET)
+        narrowest = torch.int16, torch.int32, torch.int64
+        key = next(each for each in narrowest if last // self._unit <= torch.iinfo(each).max)
+        keys, ordered, order = (plan.allocate((count,), each) for each in (key, key, torch.int64))
+        plan.add(self._launch_keys(keys), Sort(keys.slot, ordered.slot, order.slot))
+
+        entries = [Loop(loop.size, (loop.source,)) for loop in self._entries]
+        level = _Level(ordered, order, problem.source, entries, self._vectors)
+        total = accumulator_of(problem.source.dtype)
+        while (count := 2 * ceil_div(count, self._chunk(count))) > 2:
+            carried = plan.allocate((count,), key), plan.allocate((count * self._width,), total)
+            level = self._add_level(level, alpha, *carried)
+        # The last level carries nothing, so any pointers will do for that.
+        self._add_level(level, alpha, ordered, order.pointer_to(total))
+
+    def _decline_if_slower(self) -> None:
+        entries = _MANY_ODD_ENTRIES if self._vector == 1 < self._width else _MANY_ENTRIES
+        elements = _MANY_NARROW_ELEMENTS if self._problem.source.itemsize == 2 else _MANY_ELEMENTS
+        if self._count < entries and self._count * self._width < elements:
+            raise Decline("ATen is as fast for an ordered sum of few entries")
+        within = min([loop.source for loop in self._vectors if loop.source], default=0)
+        between = min([loop.source for loop in self._entries if loop.source], default=0)
+        rows_in_table = any(loop.target < self._problem.stride for loop in self._vectors)
+        if within and between and (within < between) != rows_in_table:
+            raise Decline("ATen is faster for an ordered sum of a transposed tensor")
+
+    def _chunk(self, count: int) -> int:
+        busy = previous_power_of_two(count * volume(self._vectors) // _ENOUGH_LANES)
+        chunk = min(max(busy, _SHORTEST_CHUNK), _LONGEST_CHUNK)
+        return count if count <= 2 * chunk else chunk
+
+    def _arguments(self, tile: Tile, count: int) -> tuple[Arguments, Tile]:
+        tile = tile.scaled(self._plan.tile_scale, count, 1)
+        return Arguments(self._bits, ceil_div(count, tile.height), tile), tile
+
+    def _launch_keys(self, keys: Operand) -> Launch:
+        (arguments, tile), unit = self._arguments(Tile(512, 1), self._count), self._unit
+        loops = [Loop(x.size, (x.target // unit, x.strides[INDEX])) for x in self._entries]
+        in_units = lookup(arguments, self._problem._replace(stride=self._problem.stride // unit))
+        nest = arguments.nest(loops, 2)
+        return arguments.launch(sort_keys, arguments.pointer(keys), in_units, nest, tile.height)
+
+    def _add_level(self, level: _Level, alpha: int | None, keys: Operand, sums: Operand) -> _Level:
+        """Returns the next, whose entries it carries to `keys` and `sums`."""
+        chunk = self._chunk(volume(level.entries))
+        chunks = ceil_div(volume(level.entries), chunk)
+
+        # Lanes and carried sums lie in the table's order, with the chunks where the indexed dim is.
+        inner = sum(loop.target < self._problem.stride for loop in level.vectors)
+        stride = volume(level.vectors[:inner]) * self._vector
+        loops, carried, dense = [], [], self._vector
+        for at, (size, (target, source, _), _, _) in enumerate(level.vectors):
+            dense *= 2 * chunks if at == inner else 1
+            loops.append(Loop(size, (target, source, dense, 0, 1)))
+            carried.append(Loop(size, (target, dense, 0)))
+            dense *= size
+        loops.insert(inner, Loop(chunks, (0, 0, 2 * stride, 1, 0)))
+
+        tile = Tile(128, self._vector, depth=_LOADS_IN_FLIGHT)
+        arguments, tile = self._arguments(tile, volume(loops))
+        pointer, offset, order = arguments.pointer, arguments.offset, level.order
+        by_key = pointer(level.keys), offset(self._unit), order and pointer(order)
+        launch = arguments.launch(
+            reduce_segments,
+            pointer(level.source),
+            order and factor(arguments, self._problem, alpha),
+            pointer(self._problem.target),
+            Entries(*by_key, arguments.nest(level.entries, 1), arguments.index(chunk)),
+            Carry(pointer(keys), pointer(sums), offset(stride)),
+            arguments.nest(loops, 5),
+            tile,
+            SIGNED_ZERO_SUM,
+        )
+        self._plan.add(launch)
+        return _Level(keys, None, sums, [Loop(2 * chunks, (stride,))], tuple(carried))

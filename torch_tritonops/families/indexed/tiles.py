@@ -1,0 +1,78 @@
+"""Tile selection for the indexed kernels, and the order in which they visit memory.
+
+A tile has a row for each vector, and all of an op's loops run down its rows.
+"""
+
+from typing import NamedTuple
+
+from ...core.integers import previous_power_of_two
+from ...core.loops import Loop, Loops, volume
+from ...core.operand import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES
+from ...core.tiles import Tile, Tiling
+from .problem import INDEX, Indexing
+
+# The part of a table that stays in L2 while the other side streams past, and the most that gains.
+_RESIDENT_BYTES, _L2_BYTES = 2**23, 2**25
+_WIDEST_SLAB_BYTES = 4096
+
+_L1_BYTES = 2**18
+ENOUGH_PROGRAMS = 256
+
+
+class Slabs(NamedTuple):
+    """The narrowest that pay, in bytes. A slab is some columns of every row of the table."""
+
+    aligned: int
+    unaligned: int  # for rows that are not whole cache lines, whose slabs share their end lines
+
+
+# Narrower stores, a row apart, cost more than the reads that they save.
+FOR_READS, FOR_SUMS = Slabs(256, 2048), Slabs(128, 512)
+
+
+def select_tiling(problem: Indexing, vector: int, slabs: Slabs | None = None) -> Tiling:
+    """Without `slabs`, nothing is gained by keeping a row in L2."""
+    loops, vector_bytes = problem.by_vector(vector), vector * problem.target.itemsize
+    tiling = Tiling(Tile(256 if vector_bytes == VECTOR_BYTES else 512, vector), (), loops)
+    if not _revisits_rows(loops, problem.extent):
+        return tiling
+
+    row_bytes = loops[0].size * vector_bytes
+    if max(loops[0].source, loops[0].target) > problem.stride:
+        narrowest = LINE_BYTES // 2  # a side is transposed, so its rows share sectors
+    elif slabs:
+        narrowest = slabs.unaligned if row_bytes % LINE_BYTES else slabs.aligned
+    else:
+        return tiling
+    # A slab stays in L2, so each row is fetched once.
+    resident = previous_power_of_two(_RESIDENT_BYTES // problem.extent)
+    slab = min(max(resident, narrowest), _WIDEST_SLAB_BYTES)
+    fits = 2 * slab <= row_bytes and slab * problem.extent <= _L2_BYTES
+    if fits and row_bytes * problem.extent > _RESIDENT_BYTES:
+        tiling = tiling._replace(rows=_in_slabs(loops, slab // vector_bytes))
+    return tiling.with_tile(read_once=row_bytes * loops[1].size > _L2_BYTES)
+
+
+def select_within_a_row(problem: Indexing) -> Tiling | None:
+    """Indices that choose within a row share its sectors, in L1, if one program has them all."""
+    loops, step = problem.loops, problem.stride * problem.target.itemsize
+    if len(loops) < 2 or loops[0].source or not loops[0].strides[INDEX]:
+        return None
+    if step < SECTOR_BYTES and step * problem.extent <= _L1_BYTES:
+        for lanes in 8192, 2048:
+            if loops[0].size > lanes // 2 and volume(loops) >= ENOUGH_PROGRAMS * lanes:
+                return Tiling(Tile(lanes, 1, lanes // 256), (), loops)
+    return None
+
+
+def _revisits_rows(loops: Loops, extent: int) -> bool:
+    if len(loops) < 2 or loops[0].strides[INDEX] or not loops[1].strides[INDEX]:
+        return False
+    return 2 * loops[1].size >= extent
+
+
+def _in_slabs(loops: Loops, width: int) -> Loops:
+    """All indices come for one slab before the next. A further stride counts the columns."""
+    row, entries, *rest = [Loop(n, (*s, int(at == 0))) for at, (n, s, _, _) in enumerate(loops)]
+    slab, slabs = row.split(width)
+    return slab, entries, slabs, *rest

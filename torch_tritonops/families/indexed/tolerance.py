@@ -1,0 +1,62 @@
+"""How far two right results of an op may differ, for `--verify`.
+
+Each function takes a result and then the op's arguments, and bounds each element's difference.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_AddUp = Callable[[Tensor, Tensor], Tensor]
+"""Adds terms in the source's shape to a tensor in the result's, as the op's index directs."""
+
+
+def of_scatter(result: Tensor, _: Tensor, dim: int, index: Tensor, source: Any) -> Tensor:
+    if not isinstance(source, Tensor):
+        return _zeros(result)
+    return _of_race(result, source, lambda total, terms: total.scatter_add(dim, index, terms))
+
+
+def of_scatter_add(result: Tensor, _: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    return _of_sum(result, source, lambda total, terms: total.scatter_add(dim, index, terms))
+
+
+def of_index_copy(result: Tensor, _: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    return _of_race(result, source, lambda total, terms: total.index_add(dim, index, terms))
+
+
+def of_index_add(
+    result: Tensor, _: Tensor, dim: int, index: Tensor, source: Tensor, alpha: float
+) -> Tensor:
+    return _of_sum(result, source * alpha, lambda total, terms: total.index_add(dim, index, terms))
+
+
+def of_index_put(
+    result: Tensor, _: Tensor, indices: Sequence[Tensor | None], values: Tensor, *flags: bool
+) -> Tensor:
+    def add_up(total: Tensor, terms: Tensor) -> Tensor:
+        return torch.ops.aten.index_put(total, indices, terms, True)  # type: ignore[no-any-return]
+
+    accumulate, _unsafe = flags
+    return (_of_sum if accumulate else _of_race)(result, values, add_up)
+
+
+def _of_race(result: Tensor, source: Tensor, add_up: _AddUp) -> Tensor:
+    """Of several writes to one element any may be the last."""
+    return torch.where(add_up(_zeros(result), _zeros(source) + 1) > 1, math.inf, 0)
+
+
+def _of_sum(result: Tensor, source: Tensor, add_up: _AddUp) -> Tensor:
+    """Each term may add a rounding error, at the size of the largest sum on the way."""
+    if not (result.is_floating_point() or result.is_complex()):
+        return _zeros(result)
+    count = add_up(_zeros(result), _zeros(source) + 1)
+    largest = result.abs() + 2 * add_up(_zeros(result), source.abs().double())
+    return 2 * torch.finfo(result.dtype).eps * count * largest
+
+
+def _zeros(like: Tensor) -> Tensor:
+    return torch.zeros(like.shape, dtype=torch.float64, device=like.device)

@@ -1,0 +1,1 @@
+"""Sliding windows: unfold, fold, and the gradient of `Tensor.unfold`."""

@@ -1,0 +1,127 @@
+"""A fold and its tiling, as the kernel's arguments."""
+
+import itertools
+import math
+
+from ...core.arguments import Arguments
+from ...core.loops import SOURCE, Loop, max_offset, volume
+from ...core.operand import VECTOR_BYTES
+from ...core.plan import Launch
+from ...core.tiles import Tile, Tiling
+from .fold_problem import Fold, InverseMap, unrolled_terms
+from .kernels.fold import Border, Edge, Interior, Overlap, Terms, fold
+from .walk import begin_launch
+
+# In a border, for each thread. More would spill the registers that the inside needs.
+_BORDER_LOADS = 32
+
+
+def launch_fold(problem: Fold, tiling: Tiling, scale: int) -> Launch:
+    target, source, maps, reducer, weights, mode = problem
+    per_thread = max(tiling.tile.height * tiling.tile.width // (32 * tiling.tile.warps), 1)
+    aliased = [mode != "zeros" and each.slide.widest_padding > 0 for each in maps]
+    unrolled, has_aliases = unrolled_terms(_counts(maps)), any(aliased)
+    indices = [volume(map(InverseMap.blocks, maps, unrolled))]
+    if has_aliases:
+        indices = [math.prod(_counts(maps)), volume([_aliases(each, mode) for each in maps])]
+    indices += [each.largest_position() * (1 + has_aliases) for each in maps]
+    further = sum([max_offset(each.term_loops(), SOURCE) for each in maps])
+    arguments, walk = begin_launch(tiling.scaled(scale), 2 * len(maps), max(indices), further)
+    tile = walk.tile
+
+    def of_weights(vector: int) -> Tile:
+        """A transposed vector is of channels, which have one weight."""
+        vector = 1 if tile.transposed else min(vector, VECTOR_BYTES // max(source.itemsize, 4))
+        height = tile.height if walk.numbering.rows_move else 1
+        return tile._replace(height=height, load_vector=vector, read_once=False)
+
+    def interior(dim: InverseMap) -> Interior:
+        vector = tile.load_vector if dim is maps[0] and not tile.transposed else 1
+        return _interior(arguments, dim, mode, vector)
+
+    def border(crossed: tuple[bool, ...]) -> Border:
+        # Along the fastest dim, aliases do not keep the order of a vector's taps.
+        vector = 1 if crossed[0] and not tile.transposed else tile.load_vector
+        tiles = tile._replace(load_vector=vector, read_once=False), of_weights(vector)
+        most = max(_BORDER_LOADS * vector // per_thread, 1)
+        return _border(arguments, maps, crossed, mode, most, tiles)
+
+    # Each set of dims in whose padding an alias may lie at once.
+    crossings = filter(any, itertools.product(*[(False, True)[: 1 + each] for each in aliased]))
+    return arguments.launch(
+        fold,
+        arguments.pointer(source),
+        arguments.pointer(target),
+        weights and arguments.pointer(weights),
+        walk,
+        _terms(arguments, maps, unrolled, (tile, of_weights(tile.load_vector))),
+        tuple(map(interior, maps)) if has_aliases else (),
+        tuple(map(border, crossings)),
+        mode if has_aliases else "zeros",
+        reducer,
+    )
+
+
+def _counts(maps: list[InverseMap]) -> tuple[int, ...]:
+    return tuple([each.terms for each in maps])
+
+
+def _terms(
+    arguments: Arguments, maps: list[InverseMap], block: tuple[int, ...], tiles: tuple[Tile, Tile]
+) -> Terms:
+    overlaps = [
+        Overlap(
+            slide.kernel,
+            slide.padding,
+            *pattern,
+            unrolled,
+            arguments.index(positions.size),
+            arguments.index(windows.size),
+            # As in a specialised nest, a stride that comes from the layout is compiled in.
+            windows.source
+            if windows.source == 0 or (windows.source == 1 and windows is maps[0].windows)
+            else arguments.offset(windows.source),
+            arguments.offset(taps.source),
+        )
+        for (slide, pattern, positions, windows, taps, _), unrolled in zip(maps, block, strict=True)
+    ]
+    within = arguments.specialised_nest([Loop(size, (0, 0), True) for size in block], 0)
+    blocks = arguments.specialised_nest(list(map(InverseMap.blocks, maps, block)), 0)
+    return Terms(tuple(overlaps), within, blocks, *tiles)
+
+
+def _interior(arguments: Arguments, dim: InverseMap, mode: str, vector: int) -> Interior:
+    before, after = dim.slide.padding, dim.slide.padding + dim.slide.surplus
+    start, end = {
+        "reflect": (before and before + 1, after and after + 1),
+        "replicate": (min(before, 1), min(after, 1)),
+        "circular": (after, before),
+    }[mode]
+    size = max(dim.positions.size - start - end - (vector - 1), 0)
+    return Interior(arguments.index(start), arguments.index(size))
+
+
+def _border(
+    arguments: Arguments,
+    maps: list[InverseMap],
+    crossed: tuple[bool, ...],
+    mode: str,
+    unrolled: int,
+    tiles: tuple[Tile, Tile],
+) -> Border:
+    edges, aliases, narrowed = [], [], []
+    for dim, is_crossed in zip(maps, crossed, strict=True):
+        depth = arguments.index(dim.slide.widest_padding) if mode == "replicate" else 1
+        edges.append(Edge(is_crossed, depth))
+        aliases.append(_aliases(dim, mode) if is_crossed else Loop(1, (0, 0), True))
+        narrowed.append(dim.in_padding() if is_crossed else dim)
+    terms = _terms(arguments, narrowed, unrolled_terms(_counts(narrowed), unrolled), tiles)
+    return Border(terms, tuple(edges), arguments.specialised_nest(aliases, 0))
+
+
+def _aliases(dim: InverseMap, mode: str) -> Loop:
+    """A loop over the most that a position has. Only a wide padding reaches the further edge."""
+    padding, size = dim.slide.widest_padding, dim.positions.size
+    if mode == "replicate":
+        return Loop(max(padding, 1) * (2 if size == 1 else 1), (0, 0))
+    return Loop(2 if 2 * (padding + 1) > size else 1, (0, 0))

@@ -1,0 +1,157 @@
+"""Tile selection for fold."""
+
+import math
+
+from ...core.device.reducers import SUM
+from ...core.integers import next_power_of_two, power_of_two_factor, previous_power_of_two
+from ...core.loops import SOURCE, TARGET, Loop, Loops, coalesce, vector_width, volume
+from ...core.operand import SECTOR_BYTES
+from ...core.tiles import REGISTERS_FOR_GATHERS, Tile, Tiling, mostly_fills
+from .fold_problem import Fold, InverseMap, unrolled_terms
+from .vectors import ANY_LENGTH, Lengths, longest_vector
+
+# For each thread. A loop keeps its addresses in registers, and so has room for fewer.
+_LOADS_IN_FLIGHT, _LOADS_IN_A_LOOP = 32, 16
+
+# A row of fewer taps shares its sectors with other rows and channels, which a tile must then span.
+_LONG_ROW = 16
+
+
+class FoldTileSelector:
+    def __init__(self, problem: Fold) -> None:
+        self._problem, self._positions, self._fastest = problem, problem.positions, problem.maps[0]
+        terms = tuple([each.terms for each in problem.maps])
+        self._unrolled = math.prod(unrolled_terms(terms))
+        self._loads = _LOADS_IN_A_LOOP if self._unrolled < math.prod(terms) else _LOADS_IN_FLIGHT
+
+    def in_order(self, loops: Loops) -> Tiling:
+        """Neighbouring outputs read neighbouring windows. Stores are too few to need vectors."""
+        return self._finished(Tiling(Tile(1, 128 * self._outputs(8)), loops), ())
+
+    def for_columns(self, planes: Loops) -> Tiling:
+        problem, positions, fastest = self._problem, self._positions, self._fastest
+        is_plain = problem.mode == "zeros" and problem.reducer is SUM and not problem.weights
+        if 0 < fastest.taps.source < fastest.windows.source:
+            # The columns are stored window by window, so only a plane's few taps are contiguous.
+            if fastest.slide.stride < 8 and volume(planes[:1]) >= 16:
+                tile = Tile(32, 4 * self._outputs(8), 4, True)
+                return self._finished(Tiling(tile, positions, planes), ())
+        elif 1 < fastest.slide.stride <= positions[0].size:
+            return self._by_phase(planes)
+        elif not is_plain and volume(planes) >= 4 and mostly_fills(volume(positions), 64):
+            # Rows of planes share aliases, weights and counts, and a narrow tile meets fewer edges.
+            return self._finished(Tiling(Tile(2 * self._outputs(2), 64, 2), positions, planes), ())
+        return self.in_order(positions + planes)
+
+    def _by_phase(self, planes: Loops) -> Tiling:
+        """With a stride, neighbouring windows are a period apart in the output: a transpose.
+
+        The phase is a constant of each column, so the compiler drops the terms that it cannot have.
+        """
+        maps = self._problem.maps
+        phases, periods = zip(*map(InverseMap.phases_and_periods, maps), strict=True)
+        outputs = max(self._outputs(min(4 * next_power_of_two(phases[0].size), 16)), 2)
+        width = min(next_power_of_two(phases[0].size), 8 * outputs, 64)
+        warps = 8 if width > 4 * outputs else 4
+        rows, inner = periods + planes, coalesce(phases[1:])
+        if width <= 4 and all(each.terms == 1 for each in maps):
+            # Stores are half the traffic here, so keep the output's rows in order, sectors whole.
+            rows, inner = periods[:1] + self._positions[1:] + planes, ()
+        tile = Tile(32 * warps * outputs // width, width, warps, True)
+        store = min(power_of_two_factor(phases[0].size), width)
+        return self._finished(Tiling(tile, phases[:1], rows, inner=inner), (store,))
+
+    def for_patches(self, channels: Loop, batch: Loop) -> Tiling:
+        """Each window's elements lie together in the source."""
+        (_, source, maps, _, weights, _), positions = self._problem, self._positions
+        taps, *terms = [loop for each in maps for loop in (each.taps, each.windows)]
+        if channels.source == 1 and channels.size * source.itemsize >= SECTOR_BYTES:
+            vector = min(vector_width(source, SOURCE, (channels,), (batch, taps, *terms)), 8)
+            outputs = vector * self._outputs(8 // vector)
+            return self._finished(_across(positions, channels, batch, 64, outputs), load=vector)
+
+        (kernel, dilation, padding, stride, _), vector = self._fastest.slide, 1
+        if dilation == 1:
+            width = vector_width(source, SOURCE, (taps,), (channels, batch, *terms))
+            # A thread's taps must be those of one vector of weights.
+            vector = math.gcd(width, padding, stride, positions[0].size, 4 if weights else 8)
+        if kernel >= _LONG_ROW or vector * source.itemsize >= 16:
+            return self._along_rows(coalesce((channels, batch)), vector)
+
+        outputs = 2 * self._outputs(2)
+        if channels.size >= 8:
+            if stride == 1 or source.itemsize > 2:
+                positions = _in_squares(positions)
+            tiling = _across(positions, channels, batch, 32, max(outputs, self._outputs(8)))
+            return self._finished(tiling, once=False)
+        if len(maps) == 1:
+            return self._along_rows(coalesce((channels, batch)), 1)
+        tiling = Tiling(Tile(8 * outputs, 32, 8), positions[:1], (channels, *positions[1:], batch))
+        return self._finished(tiling, (), once=False)
+
+    def _along_rows(self, planes: Loops, vector: int) -> Tiling:
+        """Rows of planes share the search for terms. A lone warp skips borders with no barrier."""
+        height = self._outputs(min(16 // vector, 4 if vector > 1 else 2))
+        height = min(height, previous_power_of_two(volume(planes)))
+        warps = 1 if height > 1 and height * vector * self._unrolled >= 32 else 4
+        tiling = Tiling(Tile(height, 32 * warps * vector, warps), self._positions, planes)
+        return self._finished(tiling, (vector,), vector, once=vector > 1)
+
+    def along_one_dim(self, inner: Loops, outer: Loops) -> Tiling:
+        """With other loops inside the windows' dim as well as outside."""
+        plane, tap_stride = inner + self._positions, self._fastest.taps.source
+        itemsize = self._problem.source.itemsize
+        nearest = min(outer, key=lambda loop: loop.source, default=None)
+        if nearest and nearest.source == 1 and nearest.size >= 16 and tap_stride > 1:
+            # Only neighbouring planes are contiguous.
+            columns = plane + tuple([loop for loop in outer if loop is not nearest])
+            tile = Tile(32, 4 * self._outputs(8), 4, True)
+            return self._finished(Tiling(tile, columns, (nearest,)), ())
+        if volume(inner) >= 48 and inner[0].source * itemsize >= 32 > tap_stride:
+            # Neighbouring outputs are a sector apart, and only a window's taps are contiguous.
+            tile = Tile(32, 4 * self._outputs(16), 4, True)
+            return self._finished(Tiling(tile, inner, self._positions + outer), (4,))
+        few_terms = self._fastest.terms <= 2 and itemsize == 2
+        if few_terms and volume(plane) <= 4096 and volume(outer) >= 256:
+            # Finding a position's terms takes longer than adding so few, so rows share the search.
+            for count in (1, 2, 4, 8, 16):
+                if outer[0].size % count == 0 and mostly_fills(count * volume(plane), 256):
+                    group, groups = outer[0].split(count)
+                    tiling = Tiling(Tile(8, 256), plane + coalesce([group]), (groups, *outer[1:]))
+                    return self._finished(tiling, (2,))
+        return self.in_order(plane + outer)
+
+    def _outputs(self, most: int) -> int:
+        """For each thread."""
+        return min(previous_power_of_two(self._loads // self._unrolled), most)
+
+    def _finished(
+        self, tiling: Tiling, stores: Lengths = ANY_LENGTH, load: int = 1, once: bool = True
+    ) -> Tiling:
+        """With `once`, the tile uses each sector soon after its first load, and wholly."""
+        # The last period may pass the end of a row, and a vector may not straddle that end.
+        ends = () if self._positions[0] in tiling.columns else (self._positions[0].size,)
+        return tiling.with_tile(
+            load_vector=load,
+            store_vector=longest_vector(tiling, self._problem.target, TARGET, stores, *ends),
+            # For wider elements the hint costs more than it saves.
+            read_once=once and self._problem.source.itemsize == 2,
+            registers=REGISTERS_FOR_GATHERS,
+        )
+
+
+def _across(positions: Loops, channels: Loop, batch: Loop, most: int, outputs: int) -> Tiling:
+    """A transpose of channels, with `outputs` for each thread and warps for 32 positions."""
+    height = min(next_power_of_two(channels.size), most)
+    warps = min(max(height // outputs, 4), 8)
+    tile = Tile(height, 32 * warps * outputs // height, warps, True)
+    return Tiling(tile, positions, (channels,), outer=(batch,))
+
+
+def _in_squares(positions: Loops) -> Loops:
+    """Eight positions of each of four rows, so that L1 serves the overlap in both dims."""
+    if len(positions) == 1 or positions[0].size % 8 or positions[1].size % 2:
+        return positions
+    columns, across = positions[0].split(8)
+    rows, down = positions[1].split(min(power_of_two_factor(positions[1].size), 4))
+    return columns, rows, across, down, *positions[2:]

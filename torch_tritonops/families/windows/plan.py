@@ -1,0 +1,107 @@
+"""Plans for unfold and fold. An image is ([batch,] channels, *size), and each of its planes gives a
+matrix in one of the `ORDERS`. The target is contiguous."""
+
+from ...core.device.reducers import ROUNDED_SUM, SUM, Reducer, negative_zeros
+from ...core.loops import Loop, coalesce, in_halves, volume
+from ...core.operand import Operand
+from ...core.plan import PlanBuilder
+from ...core.window import Slide, Window, unpacked
+from ..copy.plan import plan_copy
+from .fold_launch import launch_fold
+from .fold_problem import Fold, inverse_maps
+from .fold_tiles import FoldTileSelector
+from .unfold_launch import launch_unfold
+from .unfold_problem import Unfold
+from .unfold_tiles import UnfoldTileSelector
+
+# An image this small is not worth a compile of its own.
+_SMALL_BYTES = 2**20
+
+
+def plan_unfold(
+    plan: PlanBuilder, matrix: Operand, image: Operand, window: Window, order: str = "columns"
+) -> None:
+    """It is a strided copy whose source is padded."""
+    if 0 in matrix.sizes:
+        return
+    if len(matrix.sizes) == 2:
+        matrix, image = matrix.unsqueezed(0), image.unsqueezed(0)
+    problem = Unfold.of(unpacked(matrix, window.taps, order), image, window, order)
+    # With one tap or one window, columns read nothing twice.
+    reads_once = not problem.taps or (volume(problem.windows) == 1 and image.span > _SMALL_BYTES)
+    if not problem.bounds and (order != "columns" or reads_once):
+        plan_copy(plan, matrix, image, problem.loops)
+    else:
+        problem, tiling = UnfoldTileSelector(problem).best()
+        plan.add(launch_unfold(problem, tiling.scaled(plan.tile_scale)))
+
+
+def plan_fold(
+    plan: PlanBuilder,
+    image: Operand,
+    matrix: Operand,
+    window: Window,
+    order: str = "columns",
+    reducer: Reducer = SUM,
+    weights: Operand | None = None,
+) -> None:
+    """`weights` has one for each tap, contiguous, aligned and in the accumulator's type."""
+    if 0 in image.sizes:
+        return
+    if len(matrix.sizes) == 2:
+        matrix, image = matrix.unsqueezed(0), image.unsqueezed(0)
+    columns = unpacked(matrix, window.taps, order)
+    is_copy = order != "columns" and not weights and _tiles_exactly(window, image.sizes[2:])
+    halved = matrix.dtype.is_complex and not is_copy
+    maps = inverse_maps(image.sizes[2:], image.strides[2:], columns, window, 1 + halved)
+    still = (0,) * 2 * len(maps) * (not is_copy)
+    planes = tuple(
+        [Loop(image.sizes[d], (image.strides[d], columns.strides[d], *still)) for d in (1, 0)]
+    )
+    if is_copy:
+        loops = *planes, *[loop for each in maps for loop in (each.taps, each.windows)]
+        return plan_copy(plan, image, matrix, tuple(sorted(loops, key=lambda loop: loop.target)))
+    problem = Fold(image, matrix, maps, reducer, weights, window.mode).in_real_parts()
+    selector = FoldTileSelector(problem)
+    if halved:
+        halves, *doubled = in_halves(planes, coordinates=len(still))
+        tiling = selector.in_order((halves, *problem.positions, *coalesce(doubled)))
+    elif order == "columns":
+        tiling = selector.for_columns(coalesce(planes))
+    else:
+        tiling = selector.for_patches(*planes)
+    plan.add(launch_fold(problem, tiling, plan.tile_scale))
+
+
+def _tiles_exactly(window: Window, size: tuple[int, ...]) -> bool:
+    """Whether each position has one term, so that nothing is summed."""
+    return all(
+        slide.kernel == slide.stride == slide.span
+        and not slide.widest_padding
+        and length % slide.stride == 0
+        for slide, length in zip(window.slides, size, strict=True)
+    )
+
+
+def plan_overlap_add(
+    plan: PlanBuilder, output: Operand, windows: Operand, dim: int, slide: Slide
+) -> None:
+    """A fold along one dim, which need not be the last. The taps are an extra, last dim."""
+    if 0 in output.sizes:
+        return
+    sizes, steps, halved = output.sizes, windows.steps, windows.dtype.is_complex
+    columns = windows.view((slide.kernel, windows.sizes[dim]), (steps[-1], steps[dim]))
+    along = sizes[dim : dim + 1], output.strides[dim : dim + 1]
+    maps = inverse_maps(*along, columns, Window((slide,)), 1 + halved)
+    # As ATen does, it rounds after each term and copies a lone one.
+    reducer = ROUNDED_SUM if maps[0].terms > 1 else ROUNDED_SUM._replace(start=negative_zeros)
+    problem = Fold(output, windows, maps, reducer).in_real_parts()
+    selector = FoldTileSelector(problem)
+    loops = [Loop(size, (output.strides[d], steps[d], 0, 0)) for d, size in enumerate(sizes)]
+    inner, outer = coalesce(loops[:dim:-1]), coalesce(loops[:dim][::-1])
+    if halved:
+        inner, outer = in_halves(inner, coordinates=2), in_halves(outer, coordinates=2)[1:]
+        tiling = selector.in_order(inner + problem.positions + outer)
+    else:
+        tiling = selector.along_one_dim(inner, outer)
+    plan.add(launch_fold(problem, tiling, plan.tile_scale))

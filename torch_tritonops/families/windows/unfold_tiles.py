@@ -1,0 +1,166 @@
+"""Tile selection for unfold.
+
+Tiles follow from the geometry and the layout, and as little as can be from the sizes.
+"""
+
+import math
+
+import torch
+
+from ...core.integers import next_power_of_two, power_of_two_factor
+from ...core.loops import SOURCE, TARGET, Loops, coalesce, in_halves, volume
+from ...core.operand import SECTOR_BYTES, WIDEST_ELEMENT
+from ...core.tiles import REGISTERS_FOR_GATHERS, Tile, Tiling, mostly_fills
+from .unfold_problem import Unfold
+from .vectors import ANY_LENGTH, Lengths, longest_vector
+
+# More taps than this in a row are spread over a tile: unrolling them costs registers and seconds.
+_UNROLLED_TAPS = 16
+
+# Windows this many elements apart put the threads of one load on the same few banks of L1.
+_FAR_APART = 16
+
+
+class UnfoldTileSelector:
+    def __init__(self, problem: Unfold) -> None:
+        self._problem, self._itemsize = problem, problem.source.itemsize
+        self._windows, self._taps, self._planes = problem.windows, problem.taps, problem.planes
+        self._registers = REGISTERS_FOR_GATHERS
+
+    def best(self) -> tuple[Unfold, Tiling]:
+        """An element that is too wide for a kernel comes back as two, in the problem too."""
+        problem = self._problem
+        if self._itemsize <= WIDEST_ELEMENT:
+            return problem, self._columns() if problem.order == "columns" else self._patches()
+        self._registers = 0
+        self._problem = problem._replace(
+            target=problem.target.pointer_to(torch.uint64),
+            source=problem.source.pointer_to(torch.uint64),
+            bounds=tuple([each._replace(stride=2 * each.stride) for each in problem.bounds]),
+        )
+        loops = in_halves(problem.loops, coordinates=len(problem.bounds))
+        return self._problem, self._vectorised(Tiling(Tile(1, 512), loops))
+
+    def _columns(self) -> Tiling:
+        """The target's fastest loops are the windows."""
+        windows, taps, channels = self._windows, self._taps, self._problem.channels
+        spacing = windows[0].source if windows else 1
+        if volume(channels) * self._itemsize >= SECTOR_BYTES and channels[0].source == 1:
+            return self._channels_last()
+        if taps and taps[0].source == 1:
+            # A window as wide as the image moves only downwards.
+            full_width = windows[0].size == 1 and taps[0].size >= _FAR_APART
+            if spacing >= _FAR_APART or full_width:
+                return self._far_apart()
+        # A row of the output that is short or odd starts in the middle of a sector.
+        row, planes = volume(windows), volume(self._planes[:1])
+        if spacing <= 2 and (row % 2 or row * self._itemsize < 256) and planes >= 32:
+            whole_planes = self._whole_planes()
+            if whole_planes.tile.store_vector > 1:
+                return whole_planes
+        return self._by_taps(spacing)
+
+    def _channels_last(self) -> Tiling:
+        """A transpose. Windows and taps are one long run of the output, so stores are whole."""
+        channels, batch = self._problem.channels, self._problem.batch
+        height = min(next_power_of_two(volume(channels)), 128 // self._itemsize, 64)
+        tile, columns = Tile(height, 256, 8, True), self._windows + self._taps
+        if volume(columns) < 512:
+            tiling = Tiling(tile, columns + batch, channels, rows_first=True)
+            return self._vectorised(tiling, stores=(4,))
+        return self._vectorised(Tiling(tile, columns, channels, outer=batch), stores=(8, 4, 2))
+
+    def _far_apart(self) -> Tiling:
+        """A transpose too: the image is contiguous along the taps, the output along the windows."""
+        run = self._taps[0].size
+        tile = Tile(32, 128, 4, True) if run >= 32 else Tile(16, 256, 4, True)
+        tiling = Tiling(tile, self._windows + self._planes, self._taps, rows_first=True)
+        load = power_of_two_factor(math.gcd(run, self._windows[0].source))
+        return self._vectorised(tiling, (load,), (4, 2))
+
+    def _whole_planes(self) -> Tiling:
+        """Treat the output of a group of planes as one aligned row. All rows share their masks."""
+        factor = power_of_two_factor(self._planes[0].size)
+        group, groups = self._planes[0].split(max(factor // 8, min(factor, 4)))
+        columns = self._windows + self._taps + coalesce([group])
+        tiling = Tiling(Tile(8, 512), columns, (groups, *self._planes[1:]))
+        return self._vectorised(tiling, (), (4,))
+
+    def _by_taps(self, spacing: int) -> Tiling:
+        """Each thread keeps its windows and visits their taps, most of which it finds in L1."""
+        columns, taps = self._windows + self._planes, self._taps
+        if volume(taps[:1]) > _UNROLLED_TAPS:
+            stores = (4, 2) if spacing == 1 else (2,) if spacing == 2 else ()
+            tiling = Tiling(Tile(8, 512), columns, taps, rows_first=True)
+            return self._vectorised(tiling, (), stores)
+
+        few = [count for count in (2, 3) if spacing == 1 and volume(taps[:count]) <= 9]
+        steps, inner = taps[: max(few, default=1)], taps[max(few, default=1) :]
+        if spacing == 1 and volume(self._windows) % 4 == 0:
+            return self._vectorised(Tiling(Tile(1, 512), columns, (), steps, inner), (), (4,))
+        # A transposed tile of one row passes through shared memory, so threads can load
+        # neighbouring windows, which is kind to L1, and still store wide vectors.
+        tile = Tile(1, 1024 if volume(steps) <= 8 else 512, 4, True)
+        return self._vectorised(Tiling(tile, columns, (), steps, inner), (), (8, 2))
+
+    def _patches(self) -> Tiling:
+        """Each window's elements lie together in the target."""
+        problem, windows, taps = self._problem, self._windows, self._taps
+        line = self._vectorised(Tiling(Tile(1, 4096 // self._itemsize), problem.loops))
+        if line.tile.load_vector * self._itemsize >= 8:
+            return line
+        patch, (steps, rest) = problem.patch, _repeated(windows + problem.batch, 4)
+        run = patch[0].size if patch and patch[0].source == 1 else 1
+        if windows and windows[0].source <= 4 and run < 7 and volume(patch) >= 48:
+            # Only neighbouring windows lie together in the image: a transpose.
+            tile, few_taps = Tile(32, 64, 8, True), volume(taps[:1]) <= 4
+            if patch[:1] == problem.channels and mostly_fills(patch[0].size, 64) and few_taps:
+                # With one tap in a tile, a window's padding is worked out once for all channels.
+                tiling = Tiling(tile, patch[:1], windows + problem.batch, taps[:1], taps[1:])
+                return self._vectorised(tiling, ())
+            return self._vectorised(Tiling(tile, patch, rest, steps), ())
+        if len(windows) == 3:
+            # With so many loops to unravel, Triton would pass addresses through shared memory too.
+            return self._vectorised(Tiling(Tile(1, 512), patch + rest, (), steps), (), (4, 2))
+        # As for columns, one transposed row loads neighbours and stores wide vectors.
+        return self._vectorised(Tiling(Tile(1, 1024, 4, True), patch + rest, (), steps), ())
+
+    def _vectorised(
+        self, tiling: Tiling, loads: Lengths = ANY_LENGTH, stores: Lengths = ANY_LENGTH
+    ) -> Tiling:
+        multiples = loads and (self._across_edges(tiling) or self._between_edges(tiling))
+        load = longest_vector(tiling, self._problem.source, SOURCE, loads, *multiples)
+        store = longest_vector(tiling, self._problem.target, TARGET, stores)
+        return tiling.with_tile(load_vector=load, store_vector=store, registers=self._registers)
+
+    def _between_edges(self, tiling: Tiling) -> Lengths:
+        """One mask covers a whole vector, so it may not span positions that a bound tells apart."""
+        tile, columns, rows, *_ = tiling
+        multiples, length = [bound.stride for bound in self._problem.bounds], 1
+        for loop in rows + columns if tile.transposed else columns + rows:
+            if any(loop.positions):
+                multiples.append(length)
+            length *= loop.size
+        return tuple(multiples)
+
+    def _across_edges(self, tiling: Tiling) -> Lengths:
+        """But it may run along a padded dim, if edges fall between vectors and do not turn it."""
+        bounds, mode = self._problem.bounds, self._problem.mode
+        if tiling.tile.transposed or mode not in ("zeros", "circular") or not tiling.columns:
+            return ()
+        first, *others = tiling.loops
+        if sum(first.positions) != 1:
+            return ()
+        at = first.positions.index(1)
+        strides = [bound.stride for number, bound in enumerate(bounds) if number != at]
+        return *bounds[at][:2], first.size, *strides, *[loop.positions[at] for loop in others]
+
+
+def _repeated(outer: Loops, most: int) -> tuple[Loops, Loops]:
+    """A few images, or else windows, that share each thread's addressing. Then the other loops."""
+    factors = [min(power_of_two_factor(loop.size), most) for loop in outer]
+    if max(factors, default=1) == 1:
+        return (), outer
+    at = max(range(len(outer)), key=lambda at: (factors[at], at))
+    few, others = outer[at].split(factors[at])
+    return (few._replace(fixed=True),), (*outer[:at], others, *outer[at + 1 :])

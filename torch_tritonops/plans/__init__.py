@@ -1,1 +1,0 @@
-"""Metadata in, plan out. Planning is pure and needs no GPU."""

@@ -1,0 +1,117 @@
+"""A launch in Triton's interpreter, corrected where that differs from a GPU.
+
+So the kernels need no branch of their own for it. The corrections last for one launch of ours.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import triton.language as tl
+from triton.runtime import interpreter
+from triton.runtime.errors import InterpreterError
+from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
+from triton.runtime.interpreter import interpreter_builder as builder
+
+from ..core.variant import Passed, Variant, map_leaves
+from ..errors import OutOfBoundsError
+from ..locks import fork_safe_lock
+from .compiler import ASSERT_OPTIONS
+
+_NUMPY_TYPES = {"i32": "int32", "u32": "uint32", "i64": "int64"}
+
+# The interpreter keeps its program id in a global, and patches `triton.language` while it runs.
+_lock = fork_safe_lock()
+
+
+def interpret(variant: Variant, programs: int, arguments: Sequence[int]) -> None:
+    values = dict(zip(variant.passed, arguments, strict=True))
+
+    # Typed values rather than tensors and ints: the kernel gets exactly the types that it has on a
+    # GPU, and nothing calls back into ATen.
+    def typed(leaf: Any) -> Any:
+        if not isinstance(leaf, Passed):
+            return None if leaf is None else tl.constexpr(leaf)
+        data = np.array([values[leaf]], _NUMPY_TYPES.get(leaf.type, "uint64"))
+        dtype = tl.str_to_ty(leaf.type, None)
+        return tl.tensor(TensorHandle(data, dtype), dtype)
+
+    # A GPU is silent about inf - inf and overflow, and so is PyTorch.
+    with _lock, np.errstate(all="ignore"):
+        scope = interpreter._LangPatchScope()
+        try:
+            for patch in _patches():
+                scope.set_attr(*patch)
+            variant.kernel[(programs,)](*map_leaves(typed, variant.parameters))
+        except InterpreterError as error:
+            cause: BaseException = error
+            while cause.__cause__:  # each function on the way wraps it
+                cause = cause.__cause__
+            if isinstance(cause, OutOfBoundsError):
+                raise cause.with_traceback(None) from None
+            raise
+        finally:
+            scope.restore()
+
+
+@functools.cache
+def _patches() -> list[tuple[Any, str, Any]]:
+    """Triton's own are made once: it would make them again for every call inside a kernel."""
+    scope = interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
+    language = [(owner, name, vars(owner)[name]) for owner, name, _ in scope._changes]
+    scope.restore()
+    return [
+        *language,
+        (interpreter, "_patch_lang", lambda function: interpreter._LangPatchScope()),
+        (tl.tensor, "__index__", lambda scalar: scalar.handle.data.item()),  # for Triton 3.6
+        (builder, "options", dataclasses.replace(builder.options, **ASSERT_OPTIONS)),
+        (builder, "create_assert", _assert),
+        (builder, "cast_impl", _cast),
+        (builder, "create_dot", _dot),
+        (builder, "create_atomic_rmw", _atomic),
+    ]
+
+
+def _assert(condition: TensorHandle, message: str) -> None:
+    if not condition.data.all():
+        raise OutOfBoundsError(message)
+
+
+def _cast(source: TensorHandle, to: tl.dtype) -> TensorHandle:
+    """The interpreter keeps a bfloat16 as its bits, and rounds it wrongly."""
+    if source.dtype.scalar == tl.bfloat16:
+        source = TensorHandle((source.data.astype(np.uint32) << 16).view(np.float32), tl.float32)
+    if to.scalar != tl.bfloat16:
+        return InterpreterBuilder.cast_impl(builder, source, to)
+    single = source.data.astype(np.float32)
+    bits = single.view(np.uint32)
+    rounded = np.where(np.isnan(single), 0x7FFF, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
+    return TensorHandle(rounded.astype(np.uint16), tl.bfloat16)
+
+
+def _dot(left: TensorHandle, right: TensorHandle, total: TensorHandle, *rest: Any) -> TensorHandle:
+    factors = (_cast(each, total.dtype) for each in (left, right))
+    return InterpreterBuilder.create_dot(builder, *factors, total, *rest)
+
+
+def _atomic(
+    op: Any, pointers: TensorHandle, terms: TensorHandle, mask: TensorHandle, *rest: Any
+) -> TensorHandle:
+    """It misreads a mask that is broadcast, and cannot add bfloat16."""
+    waiting = mask.data.copy()
+    if terms.dtype.scalar != tl.bfloat16:
+        whole = TensorHandle(waiting, tl.int1)
+        return InterpreterBuilder.create_atomic_rmw(builder, op, pointers, terms, whole, *rest)
+    while waiting.any():  # the first term that waits for each address
+        places = np.flatnonzero(waiting)
+        places = places[np.unique(pointers.data.flat[places], return_index=True)[1]]
+        waiting.flat[places] = False
+        at, term = (TensorHandle(x.data.flat[places], x.dtype) for x in (pointers, terms))
+        every = TensorHandle(np.ones(len(places), bool), tl.int1)
+        before = builder.create_masked_load(at, every, None, None, None, False)
+        total = builder.create_fadd(_cast(before, tl.float32), _cast(term, tl.float32))
+        builder.create_masked_store(at, _cast(total, tl.bfloat16), every, None, None)
+    return terms  # no kernel reads what was there before

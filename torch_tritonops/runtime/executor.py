@@ -1,0 +1,162 @@
+"""Runs calls by their plans, on a machine without the gate. The gate does the same in C++."""
+
+import functools
+import operator
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ..core.operand import VECTOR_BYTES
+from ..core.plan import Decline, Plan, Sort
+from . import backend
+from .loader import LoadedLaunch, LoadedStep, load_steps
+from .planning import OPAQUE, OVERLAP, PLAN_CACHE_SIZE, UNFIT_SCALAR, Description, Entry, plan_call
+
+_is_deterministic = torch._C._get_deterministic_algorithms
+_storage_address = torch._C._data_address  # type: ignore[attr-defined]
+
+# Those of a tensor that is just its strides and its memory.
+_PLAIN_KEYS = functools.reduce(
+    operator.or_,
+    [
+        torch.DispatchKeySet(getattr(torch.DispatchKey, key.format(device)))
+        for key in ("{}", "Autograd{}", "Autocast{}", "ADInplaceOrView")
+        for device in ("CPU", "CUDA")
+    ],
+).raw_repr()
+
+
+@dataclass
+class _Cached:
+    plan: Plan
+    device: torch.device
+    steps: list[LoadedStep] | None = None
+
+
+class Call:
+    """`prepare` finds its plan, and then `run` runs it."""
+
+    def __init__(self, entry: Entry, arguments: Sequence[Any]) -> None:
+        self._entry, self._arguments = entry, arguments
+        self._tensors: list[torch.Tensor] = []
+        self._addresses: list[int] = []
+        self._scalars: list[complex] = []
+        self._words: list[int] = []
+
+    def prepare(self, force: bool, compile: bool) -> str | None:
+        """Any reason to decline."""
+        try:
+            scalars, numbered = self._entry.scalars, enumerate(self._arguments)
+            keys = [self._key(each, at in scalars) for at, each in numbered]
+            found = look_up(self._entry, force, _is_deterministic(), *keys)
+            if isinstance(found, str):
+                return found
+            if found.steps is None:
+                found.steps = load_steps(found.plan, found.device, compile, by_driver=False)
+            self._found, plan = found, found.plan
+            for number, dtypes in plan.scalars:
+                value = self._scalars[number]
+                self._words += _words_of(value, repr(value), dtypes)
+        except Decline as decline:
+            return str(decline)
+        return OVERLAP if plan.written and self._overlaps(plan) else None
+
+    @property
+    def written(self) -> list[torch.Tensor]:
+        return [self._tensors[slot] for slot in self._found.plan.written]
+
+    def run(self) -> Any:
+        """The result, or a tuple of several."""
+        found, tensors, addresses = self._found, self._tensors, self._addresses
+        for like in found.plan.allocations:
+            tensors.append(backend.allocate(like, found.device))
+            addresses.append(tensors[-1].data_ptr())
+        for step in found.steps or ():
+            if isinstance(step, LoadedLaunch):
+                kernel, values = step.kernel, step.values.copy()
+                for at in kernel.pointers:
+                    values[at] = addresses[values[at]]
+                for at in kernel.scalars:
+                    values[at] = self._words[values[at]]
+                kernel.launcher(step.programs, values)  # type: ignore[operator]
+            elif isinstance(step, Sort):
+                keys, *sorted_and_order = (tensors[slot] for slot in step)
+                torch.sort(keys, stable=True, out=sorted_and_order)
+            else:
+                tensors[step.slot].fill_(step.value)
+        results = [None if slot is None else tensors[slot] for slot in found.plan.results]
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _key(self, argument: Any, by_kind: bool = False) -> Any:
+        """An int, a string or None is its own key. Any other starts with its kind."""
+        kind = type(argument)
+        if by_kind and kind in (bool, int, float, complex):
+            self._scalars.append(argument)
+            return "scalar", kind
+        if kind is int or kind is str or argument is None:
+            return argument
+        if isinstance(argument, (list, tuple)):
+            return "list", *[each if type(each) is int else self._key(each) for each in argument]
+        if kind in (bool, float, complex):
+            return "number", argument, repr(argument)  # 1 == 1.0 == True, and 0.0 == -0.0
+        if not isinstance(argument, torch.Tensor):
+            raise Decline(OPAQUE)
+        is_plain = not torch._C._dispatch_keys(argument).raw_repr() & ~_PLAIN_KEYS
+        address = address_of(argument) if is_plain else 0
+        self._tensors.append(argument)
+        self._addresses.append(address)
+        sizes, strides = (argument.shape, argument.stride()) if is_plain else ((), ())
+        placed = argument.dtype, argument.device, address % VECTOR_BYTES, not address
+        return "tensor", sizes, strides, *placed
+
+    def _overlaps(self, plan: Plan) -> bool:
+        for tensor in self.written:
+            tensor.data_ptr()  # which gives a copy-on-write tensor memory of its own
+        self._addresses = list(map(address_of, self._tensors))
+        reaches = [(at, at + span) for at, span in zip(self._addresses, plan.spans, strict=True)]
+        return any(
+            max(start, reaches[written][0]) < min(end, reaches[written][1])
+            for written in plan.written
+            for slot, (start, end) in enumerate(reaches)
+            if slot != written
+        )
+
+
+def address_of(tensor: torch.Tensor) -> int:
+    """0 if it has no memory. Unlike `data_ptr`, this does not make a copy-on-write tensor copy."""
+    base: int = _storage_address(tensor)
+    return base and base + int(tensor.storage_offset()) * tensor.itemsize
+
+
+@functools.lru_cache(PLAN_CACHE_SIZE)
+def look_up(entry: Entry, force: bool, deterministic: bool, *keys: Any) -> _Cached | str:
+    """The planner is shown the key and not the call, so it cannot depend on what that omits."""
+    call = Description()
+
+    def read(key: Any) -> Any:
+        if type(key) is not tuple:
+            return key
+        kind, *fields = key
+        if kind == "list":
+            return tuple(map(read, fields))
+        if kind == "tensor":
+            return call.tensor(*fields)
+        return call.scalar(fields[0]) if kind == "scalar" else fields[0]
+
+    plan = plan_call(entry, call, tuple(map(read, keys)), force, deterministic)
+    return plan if isinstance(plan, str) else _Cached(plan, call.devices[0])
+
+
+@functools.lru_cache(256)
+def _words_of(value: Any, spelling: str, dtypes: tuple[torch.dtype, ...]) -> tuple[int, int]:
+    """`spelling` keeps 0.0 and -0.0 apart in the cache."""
+    for dtype in dtypes:
+        try:
+            elements = torch.full((VECTOR_BYTES,), value, dtype=dtype, device="cpu")
+        except (RuntimeError, TypeError, OverflowError):
+            raise Decline(UNFIT_SCALAR) from None
+        value = elements[0].item()
+    return struct.unpack("2q", bytes(elements.view(torch.uint8)[:VECTOR_BYTES].tolist()))

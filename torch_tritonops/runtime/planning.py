@@ -1,0 +1,104 @@
+"""From a call's description to its plan. Either executor asks here, on a miss in its cache."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ..core.operand import VECTOR_BYTES, Operand
+from ..core.plan import OTHER_OUT, Decline, Plan, PlanBuilder, Scalar
+from ..core.record import Function, Op
+from ..errors import InvalidProblemError, UnsupportedError
+from ..warn import warn_once
+from . import backend
+
+PLAN_CACHE_SIZE = 8192
+
+# No key can hold these reasons to decline, so an executor looks for them on every call.
+OVERLAP = "out overlaps an input"
+UNFIT_SCALAR = "the scalar does not fit the dtype"
+
+OTHER_DEVICE = "the tensors are on different devices"
+OPAQUE = "an argument is of a kind that no plan can depend on"
+
+_log = logging.getLogger("torch_tritonops")
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """One way to reach a planner: an overload of an op, or a function that is called by name."""
+
+    function: Function
+    outs: int = 0  # so many of the last arguments are to hold the results
+    in_place: bool = False  # or the first argument is
+    scalars: tuple[int, ...] = ()  # the places of the arguments that are read from each call
+
+
+class Description:
+    """A call's tensors and scalars, which an executor declares in order as it reads a key."""
+
+    def __init__(self) -> None:
+        self.operands: list[Operand] = []
+        self.devices: list[torch.device] = []
+        self.is_lazy, self._scalars = False, 0
+
+    def tensor(
+        self,
+        sizes: Sequence[int],
+        strides: tuple[int, ...],
+        dtype: torch.dtype,
+        device: torch.device,
+        misalignment: int,  # its address, modulo the widest access
+        lazy: bool,  # its memory does not hold its values: it is negated, conjugated or absent
+    ) -> Operand:
+        alignment = math.gcd(misalignment, VECTOR_BYTES)
+        self.operands.append(Operand(tuple(sizes), strides, dtype, len(self.operands), alignment))
+        self.devices.append(device)
+        self.is_lazy |= lazy and 0 not in sizes
+        return self.operands[-1]
+
+    def scalar(self, kind: type) -> Scalar:
+        self._scalars += 1
+        return Scalar(self._scalars - 1, kind)
+
+
+def plan_call(
+    entry: Entry, call: Description, arguments: Sequence[Any], force: bool, deterministic: bool
+) -> Plan | str:
+    """The plan, or the reason to decline."""
+    function, inputs = entry.function, len(arguments) - entry.outs
+    try:
+        _check_tensors(entry, call)
+        facts = backend.describe(call.devices[0]), force, deterministic
+        builder = PlanBuilder(call.operands, *facts, arguments[inputs:], entry.in_place)
+        plan = builder.build(function.lower(builder, *arguments[:inputs]))
+    except (Decline, InvalidProblemError, UnsupportedError) as decline:
+        _log.debug("declined %s%s: %s", function.name, arguments, decline)
+        return str(decline)
+    except Exception as error:  # a fault of ours must not stop a program that PyTorch can run
+        _log.debug("could not plan %s%s", function.name, arguments, exc_info=True)
+        warn_once(
+            "planning",
+            f"torch_tritonops failed to plan {function.name}{arguments}, so such calls run "
+            f"natively. This is a bug. {type(error).__name__}: {error}",
+        )
+        return "planning failed"
+    _log.debug("new plan for %s%s", function.name, arguments)
+    return plan
+
+
+def _check_tensors(entry: Entry, call: Description) -> None:
+    if not call.operands:
+        raise Decline("there is no tensor")
+    dtype, device = call.operands[0].dtype, call.devices[0]
+    if entry.outs and set(call.devices[-entry.outs :]) != {device}:
+        raise Decline(OTHER_OUT)
+    if isinstance(entry.function, Op) and dtype not in entry.function.dtypes:
+        raise Decline(f"{dtype} is not supported")
+    if call.devices.count(device) < len(call.devices):
+        raise Decline(OTHER_DEVICE)
+    if call.is_lazy:
+        raise Decline("a tensor's values are not in its memory")
