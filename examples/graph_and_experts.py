@@ -118,7 +118,7 @@ def main() -> None:
     uniform = torch.randint(NODES, (2, EDGES), device=DEVICE)
     compare("message passing, random edges", MessagePassing(*uniform), features)
     skewed = torch.pow(NODES, torch.rand(2, EDGES, device=DEVICE)).long() - 1
-    compare("message passing, with hubs", MessagePassing(*skewed), features)
+    compare("message passing, with hot rows", MessagePassing(*skewed), features)
     compare("mixture of experts", MixtureOfExperts(), torch.randn(TOKENS, WIDTH, device=DEVICE))
 
 
