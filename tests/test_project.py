@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+import torch_tritonops as tto
 from tests.support import ROOT
 from tests.support.checks import python, run_script
 
@@ -55,3 +56,9 @@ def test_it_installs_and_runs_outside_the_checkout(source, tmp_path):
     doctor = python(site / "bin" / "torch-tritonops", "doctor", cwd=tmp_path, PYTHONPATH=site)
     assert re.match(r"torch_tritonops +\d+\.\d+", doctor)
     assert (site / "torch_tritonops" / "py.typed").exists()
+
+
+def test_usage_lists_the_whole_public_api():
+    listed = set(re.findall(r"`(\w+)`", (ROOT / "docs" / "usage.md").read_text()))
+    for module in tto, tto.functional, tto.nn, tto.shapes:
+        assert set(module.__all__) <= listed

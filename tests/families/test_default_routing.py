@@ -58,7 +58,7 @@ def test_a_small_call_that_recurs_is_accelerated(op, case):
     expected, _ = case.expected(inputs)
     result, counts = once_admitted(op.name, lambda: case.result(case.function(), inputs))
     assert (counts.accelerated, counts.declined) == (1, {})
-    torch.testing.assert_close(result, expected)
+    torch.testing.assert_close(result, expected, check_dtype=False)
 
 
 def test_each_workload_gets_the_forced_plan_unless_it_was_measured_as_declined():

@@ -42,7 +42,7 @@ def test_second_derivatives(filter):
         assert_close(penalty_gradients(filter), penalty_gradients(filter.reference))
 
 
-@each_filter
+@pytest.mark.parametrize("filter", [Convolution(WINDOWS, 2, 1), DynamicFilter(WINDOWS, 2, 2)])
 def test_a_plain_step_skips_the_dispatcher_and_a_traced_one_does_not(filter):
     def step(*operands):
         return with_gradients(filter, operands, gradient)

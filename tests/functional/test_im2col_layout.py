@@ -70,7 +70,7 @@ def test_the_loader_past_2_31():
     dense = whole_numbers((2, 8, 5), torch.half)
     image = torch.empty_strided(dense.shape, (2**31 + 8, 1, 8), dtype=torch.half, device=DEVICE)
     tiles = layout_of(Windows.of((5,), 3), image).tiles(image, 16, 8)
-    assert (tiles.form.index_bits, tiles.form.offset_bits) == (32, 64)
+    assert [bits.value for bits in tiles.rows.nest.bits] == [32, 64]
     if DEVICE == "cuda":  # the interpreter would copy all the memory between the two images
         check_tiles(Windows.of((5,), 3, padding=1), image.copy_(dense), 16, 8)
 
@@ -133,7 +133,7 @@ def test_only_a_side_that_its_tiles_do_not_divide_is_checked():
         (64, 16): [False, True],
     }.items():
         tiles = layout.tiles(image, *sides)
-        assert [side.cut.ragged.value for side in (tiles.rows, tiles.columns)] == checked
+        assert [side.partition.ragged.value for side in (tiles.rows, tiles.columns)] == checked
 
 
 def test_the_examples_in_the_docs():

@@ -85,7 +85,8 @@ def test_compute_sanitizer_finds_nothing():
         """
         import itertools
 
-        from tests.families.conv.support import Convolution, DynamicFilter, operands_for, with_gradients
+        from tests.families.conv.support import Convolution, DynamicFilter
+        from tests.families.conv.support import operands_for, with_gradients
         from tests.families.opinfos import OPINFOS
         from tests.support.tensors import LAYOUTS, random_tensor
         from tests.families.windows.support import MODES, ORDERS, Windows

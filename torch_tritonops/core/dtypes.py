@@ -27,4 +27,6 @@ TRITON_NAMES = {
 
 def accumulator_of(dtype: torch.dtype) -> torch.dtype:
     """The dtype in which its elements are summed."""
-    return torch.int64 if dtype in INTEGERS else torch.promote_types(dtype, torch.float32)
+    if dtype in INTEGERS:
+        return torch.int64
+    return dtype if dtype is torch.float64 or dtype in COMPLEX else torch.float32

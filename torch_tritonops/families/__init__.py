@@ -1,23 +1,24 @@
 """The ops, by family. Each reads from `ops` (the records) to `plan` to `kernels`."""
 
-from .copy import cat
-from .copy import ops as copies
-from .indexed import ops as indexed
-from .windows import ops as windows
+from .copy.cat import CAT
+from .copy.ops import CONSTANT_PAD_ND, COPY, FLIP, ROLL, UNSQUEEZE_COPY
+from .indexed.ops import (
+    GATHER,
+    INDEX,
+    INDEX_ADD,
+    INDEX_COPY,
+    INDEX_PUT,
+    INDEX_SELECT,
+    SCATTER,
+    SCATTER_ADD,
+)
+from .windows.ops import COL2IM, IM2COL, UNFOLD_BACKWARD
 
 OPS = {
     op.name: op
     for op in (
-        *(windows.IM2COL, windows.COL2IM, copies.UNSQUEEZE_COPY),
-        *(indexed.GATHER, indexed.INDEX_SELECT, indexed.INDEX, indexed.SCATTER),
-        *(indexed.SCATTER_ADD, indexed.INDEX_ADD, indexed.INDEX_COPY, indexed.INDEX_PUT),
-        *(
-            copies.COPY,
-            cat.CAT,
-            copies.ROLL,
-            copies.FLIP,
-            copies.CONSTANT_PAD_ND,
-            windows.UNFOLD_BACKWARD,
-        ),
+        *(IM2COL, COL2IM, UNSQUEEZE_COPY),
+        *(GATHER, INDEX_SELECT, INDEX, SCATTER, SCATTER_ADD, INDEX_ADD, INDEX_COPY, INDEX_PUT),
+        *(COPY, CAT, ROLL, FLIP, CONSTANT_PAD_ND, UNFOLD_BACKWARD),
     )
 }

@@ -10,7 +10,7 @@ import torch_tritonops as tto
 from tests.families.copy.opinfos import CAT, FLIP, PAD, ROLL
 from tests.support import DEVICE
 from tests.support.checks import accelerated, check_against_reference, declined
-from tests.support.planning import meta, plan_for
+from tests.support.planning import H100, meta, plan_for
 from tests.support.tensors import assert_same_bits, laid_out, random_tensor
 from torch_tritonops.core.plan import Decline
 from torch_tritonops.dispatch import routes
@@ -42,7 +42,7 @@ def test_the_planned_strides_are_atens(info):
         }[info.name]
         inputs = ([tensor, *arguments[0]], dims[0]) if info is CAT else (tensor, *arguments)
         try:
-            plan = plan_for(info.name, *inputs)
+            plan = plan_for(info.name, *inputs, device=H100._replace(type=DEVICE))
         except Decline:
             assert info is PAD
             continue

@@ -7,6 +7,7 @@ import torch_tritonops as tto
 from tests.families.windows.opinfos import COL2IM, IM2COL, UNFOLD_BACKWARD
 from tests.support import DEVICE
 from tests.support.checks import accelerated, check_against_reference, declined
+from tests.support.planning import bits_of, meta, plan_for, tile_of
 from tests.support.tensors import assert_same_bits, laid_out, random_tensor
 
 
@@ -72,3 +73,14 @@ def test_the_gradient_of_unfold_and_istft_reach_the_kernel():
         ours = results()
     assert (report["unfold_backward"].accelerated, report["unfold_backward"].declined) == (3, {})
     torch.testing.assert_close(ours, results(), rtol=0, atol=0)
+
+
+def test_the_call_that_the_architecture_page_follows():
+    def launch_for(side):
+        image = meta((32, 64, side, side))
+        return plan_for("im2col", image, (3, 3), (1, 1), (1, 1), (1, 1)).launches[0]
+
+    launch, tile = launch_for(56), tile_of(launch_for(56))
+    assert (launch.programs, len(launch.variant.passed), bits_of(launch)) == (12544, 22, (32, 32))
+    assert tile[:6] == (1, 512, 4, False, 1, 4)
+    assert launch_for(64).variant == launch.variant

@@ -1,1 +1,1 @@
-"""Convolutions and the dynamic filter. They override no ATen op: `functional.conv` calls `plan`."""
+"""Convolutions and the dynamic filter. They override no ATen op: `functional` calls `plan`."""

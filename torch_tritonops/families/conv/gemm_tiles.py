@@ -1,4 +1,4 @@
-"""Tile selection for an implicit GEMM, and into how many parts its inner side is split.
+"""Tile selection for an implicit GEMM, and for its split-K.
 
 The choice is the quickest by a small model of the busiest multiprocessor, fitted on an H200. There
 the loads into shared memory set the pace, more than the tensor cores do.

@@ -1,0 +1,76 @@
+"""The kernels compile for each supported architecture, into the code that their plans expect."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from benchmarks.cases import all_cases
+from benchmarks.families.indexed.cases import READS
+from tests.families.indexed.opinfos import INDEXED
+from tests.support.binaries import compiled, for_each_architecture
+from tests.support.planning import H100, meta, plan_for, plan_of, planned
+from torch_tritonops.families.indexed.plan import plan_offsets
+
+CHECKING = {"gather", "gather_columns", "scatter", "scatter_value", "scatter_add"}
+CHECKING |= {"sort_keys", "offsets"}
+OTHERS = {"sum_runs", "elect_hubs", "merge_hubs"}
+CASES = [
+    pytest.param(case.op, case, capability, id=f"{case.name}-{capability}")
+    for case in all_cases()
+    if case.op in INDEXED
+    for capability in ((80, 90, 100) if case.workload.startswith("graph_edges") else (90,))
+]
+
+
+def check(launch, capability, widest=None):
+    """`widest` is the bytes that it should write at once. Returns the kernel's name."""
+    binary = compiled(launch, capability)
+    name = binary.name.removeprefix("tritonops_")
+    assert name in CHECKING | OTHERS
+    assert binary.has("__assertfail") == (name in CHECKING)
+    assert not binary.shared_bytes or name in OTHERS or not widest
+    if widest and name not in ("sort_keys", "elect_hubs", "merge_hubs"):
+        assert max(binary.access_bytes("(?:st|atom|red)")) == widest
+    return name
+
+
+@pytest.mark.sampled(1, per="op")
+@pytest.mark.parametrize(("op", "case", "capability"), CASES)
+def test_a_workload_writes_whole_vectors(op, case, capability):
+    widest = 16 if op in READS or "ordered" in case.name or capability >= 90 else 4
+    widest = getattr(torch, case.dtype).itemsize if "columns" in case.name else widest
+    # Triton emulates bfloat16 atomics before sm_90, so those calls are declined.
+    case = replace(case, dtype=case.dtype.replace("bf", "f")) if widest == 4 else case
+    launches = plan_of(case, device=H100._replace(capability=capability)).launches
+    assert {check(launch, capability, widest) for launch in launches} & CHECKING
+
+
+@pytest.mark.sampled(1, per="kernel")
+@for_each_architecture
+@pytest.mark.parametrize("rows", [9, 2**33])
+@pytest.mark.parametrize("dtype", [torch.bool, torch.float16, torch.complex128], ids=str)
+@pytest.mark.parametrize("kernel", ["scatter", "scatter_value"])
+def test_an_expanded_index_scatters_whole_vectors(kernel, dtype, rows, capability):
+    index = meta((rows, 1), torch.int32).expand(rows, 16)
+    source = meta((rows, 16), dtype) if kernel == "scatter" else 1
+    plan = plan_for("scatter", meta((rows, 16), dtype), 0, index, source)
+    assert check(plan.launches[-1], capability, 16) == kernel
+
+
+@pytest.mark.sampled(1, per="deterministic")
+@for_each_architecture
+@pytest.mark.parametrize("deterministic", [False, True])
+@pytest.mark.parametrize("dtype", INDEXED["index_add"].dtypes, ids=str)
+def test_a_sum_into_a_huge_table_checks_its_indices(dtype, deterministic, capability):
+    inputs = meta(2**33, dtype), 0, meta(99, torch.int32), meta(99, dtype), 1
+    facts = {"device": H100._replace(capability=capability), "deterministic": deterministic}
+    launches = plan_for("index_add", *inputs, **facts).launches[1:]
+    assert {check(launch, capability) for launch in launches} & CHECKING
+
+
+@pytest.mark.sampled(1)
+@for_each_architecture
+def test_offsets_checks_its_indices(capability):
+    (launch,) = planned(plan_offsets, meta(9, torch.int64), (3, 3), (5, 1)).launches
+    assert check(launch, capability, 8) == "offsets"
