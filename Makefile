@@ -21,11 +21,9 @@ test: test-gate test-python
 test-gate:
 	@TORCH_TRITONOPS_GATE=1 $(PYTEST)
 
-# The files that it leaves out use no override, so the route makes no difference to them.
+# Both executors run the same plans, so unless it is --exhaustive this has only `both_routes` tests.
 test-python:
-	@TORCH_TRITONOPS_GATE=0 $(PYTEST) --ignore-glob 'tests/test_window*' \
-		--ignore-glob 'tests/test_filter*' \
-		$(foreach name,compile im2col_layout layout offsets plans shapes,--ignore tests/test_$(name).py)
+	@TORCH_TRITONOPS_GATE=0 $(PYTEST)
 
 lint:
 	@scripts/python-with lint ruff -m ruff check

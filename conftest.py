@@ -13,6 +13,7 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+WITHOUT_GATE = os.environ.get("TORCH_TRITONOPS_GATE") == "0"
 os.environ.pop("TORCH_TRITONOPS_EXCLUDE", None)
 
 settings.register_profile(
@@ -44,7 +45,8 @@ def pytest_collection_modifyitems(config, items):
             kept[group] += 1
             if kept[group] > sampled.args[0]:
                 dropped.add(item)
-        if item.get_closest_marker("exhaustive"):
+        is_repeat = WITHOUT_GATE and not item.get_closest_marker("both_routes")
+        if is_repeat or item.get_closest_marker("exhaustive"):
             dropped.add(item)
     config.hook.pytest_deselected(items=list(dropped))
     items[:] = [item for item in items if item not in dropped]
@@ -55,7 +57,7 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a GPU")
     if not INTERPRETED and item.get_closest_marker("interpreter"):
         pytest.skip("needs the interpreter")
-    if os.environ.get("TORCH_TRITONOPS_GATE") == "0" and item.get_closest_marker("gate"):
+    if WITHOUT_GATE and item.get_closest_marker("gate"):
         pytest.skip("needs the gate")
 
 

@@ -25,6 +25,7 @@ def test_the_generated_docs_are_current():
     assert [page.name for page in PAGES if regenerate(page.read_text()) != page.read_text()] == []
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_it_installs_and_runs_outside_the_checkout(source, tmp_path):
     project, site = tmp_path / "project", tmp_path / "site"

@@ -34,6 +34,7 @@ def run(tmp_path):
     return run
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     "program", [["inner/app.py"], ["-m", "inner.app"]], ids=["script", "module"]
 )
@@ -47,6 +48,7 @@ def test_a_program_sees_what_python_would_show_it(run, tmp_path, program):
     assert run("", "run", *command) == (python(*command, cwd=tmp_path), "")
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("ending", "status", "said"),
     [
@@ -99,6 +101,7 @@ vars(OPS["im2col"])["lower"] = lambda plan, image, *geometry: lower(
 """
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("call", ["work()", "try: work()\nexcept Exception: pass"])
 def test_verify_names_the_first_call_that_differs_even_if_the_program_catches_it(run, call):
     _, errors = run(UNEDITED + BROKEN_UNFOLD + call, "run", "--verify", "app.py", status=1)
@@ -116,9 +119,11 @@ def _verifying(monkeypatch):
     monkeypatch.setattr(verify, "mismatches", [])
 
 
+@pytest.mark.sampled(6)
 @pytest.mark.usefixtures("_verifying")
 @pytest.mark.filterwarnings("ignore:ComplexHalf")
 @each_op
+@pytest.mark.both_routes
 def test_verify_accepts_every_dtype_nans_and_out(info):
     for dtype in info.dtypes:
         adds = info.sums or info.name == "col2im"
@@ -137,6 +142,7 @@ def test_verify_accepts_every_dtype_nans_and_out(info):
 
 @pytest.mark.usefixtures("_verifying")
 @each_op
+@pytest.mark.both_routes
 def test_verify_sees_an_out_that_was_not_written(info):
     def idle(plan, *arguments):
         plan.add = lambda *steps: None
@@ -154,6 +160,7 @@ def test_verify_sees_an_out_that_was_not_written(info):
 
 @pytest.mark.usefixtures("_verifying")
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+@pytest.mark.both_routes
 def test_verify_allows_for_any_order_of_writes_and_sums_in_place(dtype):
     table, source = random_tensor((4, 16), dtype)[:, ::2], random_tensor((300, 8), dtype)
     ids = torch.randint(3, (300,), device=DEVICE)
@@ -178,6 +185,7 @@ def test_verify_lets_a_graph_be_captured():
 NEEDS_GATE = "off, because it needs the gate"
 
 
+@pytest.mark.both_routes
 def test_doctor(run):
     output, _ = run("", "doctor", TORCH_TRITONOPS_EXCLUDE="col2im")
     lines = dict(line.split(maxsplit=1) for line in output.splitlines())

@@ -46,7 +46,9 @@ def visits(loops, operands=3):
 
 
 STRIDES = st.sampled_from([0, 1, 2, 4, -2])
-LOOPS = st.lists(st.tuples(st.integers(1, 4), st.tuples(*[STRIDES] * 3)).map(lambda x: Loop(*x)), max_size=4)
+LOOPS = st.lists(
+    st.tuples(st.integers(1, 4), st.tuples(*[STRIDES] * 3)).map(lambda x: Loop(*x)), max_size=4
+)
 
 
 @given(LOOPS)

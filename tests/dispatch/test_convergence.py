@@ -48,6 +48,7 @@ def train(scope):
     return losses, report
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("ops", "tolerance"), [(MOVES, 0), (MOVES | SUMS, 1e-5)], ids=["moves", "all"]
 )

@@ -26,6 +26,8 @@ from torch_tritonops.dispatch import routes
 from torch_tritonops.families import OPS
 from torch_tritonops.runtime.planning import PLAN_CACHE_SIZE
 
+pytestmark = pytest.mark.both_routes
+
 GEOMETRY = (2, 2), (1, 1), (1, 1), (2, 2)
 
 

@@ -66,16 +66,18 @@ def start(**variables):
     return start_python("-c", with_imports(PROGRAM), **variables)
 
 
-def test_eight_processes_on_cold_caches_share_one_build(compiler, tmp_path):
+@pytest.mark.parametrize("count", [3, pytest.param(8, marks=pytest.mark.exhaustive)])
+def test_processes_on_cold_caches_share_one_build(compiler, tmp_path, count):
     compiler.hold.touch()
-    processes = [start(TRITON_CACHE_DIR=tmp_path / "triton") for _ in range(8)]
+    processes = [start(TRITON_CACHE_DIR=tmp_path / "triton") for _ in range(count)]
     compiler.wait_until_started(processes[0])
     time.sleep(3)  # lets the others reach the lock; the result is the same if they do not
     compiler.hold.unlink()
-    assert [finish(process)[0] for process in processes] == ["on\n"] * 8
+    assert [finish(process)[0] for process in processes] == ["on\n"] * count
     assert compiler.builds == 1
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("kill", [os.killpg, os.kill], ids=["with_its_compiler", "alone"])
 def test_a_build_that_is_killed_leaves_no_lock(compiler, tmp_path, kill):
     compiler.hold.touch()
@@ -152,6 +154,7 @@ def test_the_default_cache_is_the_users(tmp_path, monkeypatch):
     assert build.cache_folder().parent == tmp_path / "xdg" / "torch_tritonops"
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("script", "cache", "cause"),
     [

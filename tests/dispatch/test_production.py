@@ -20,6 +20,7 @@ def block(image):
     return F.fold(F.unfold(image, *GEOMETRY).sin(), image.shape[-2:], *GEOMETRY)
 
 
+@pytest.mark.both_routes
 def test_eight_threads_call_ops_while_another_toggles_the_switch():
     """In a process of its own, so that the first registration meets running calls too."""
     output = run_script("""
@@ -59,6 +60,7 @@ def test_eight_threads_call_ops_while_another_toggles_the_switch():
     assert output == "8\n[]\n"
 
 
+@pytest.mark.both_routes
 def test_no_count_is_lost_between_threads():
     tensor = random_tensor((0, 4))
     with accelerated("unsqueeze_copy") as report, ThreadPoolExecutor(8) as pool:
@@ -66,6 +68,7 @@ def test_no_count_is_lost_between_threads():
     assert report["unsqueeze_copy"].accelerated == 16_000
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_data_loader_workers(method):
     # A worker's tensors are on the CPU, where only the interpreter's overrides are.
@@ -73,6 +76,7 @@ def test_data_loader_workers(method):
 
 
 @pytest.mark.interpreter
+@pytest.mark.both_routes
 def test_a_fork_while_another_thread_is_inside_a_call():
     output = run_script("""
         import os, threading
@@ -99,6 +103,7 @@ def test_a_fork_while_another_thread_is_inside_a_call():
     assert output.split() == ["17"] * 5
 
 
+@pytest.mark.both_routes
 def test_a_clean_exit_with_the_plugin_installed():
     script = """
         import atexit, os, threading
@@ -130,6 +135,7 @@ def test_a_clean_exit_with_the_plugin_installed():
     assert (output, errors) == ("main 4\n1\nthread 9\natexit 16\nfinaliser 25\n", "")
 
 
+@pytest.mark.sampled(1, per="backend")
 @pytest.mark.parametrize(
     ("backend", "strategy"),
     [
@@ -167,6 +173,7 @@ def test_activation_checkpointing(reentrant):
     assert_same_bits(image.grad, expected)
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
 def test_torch_compile(mode):
     """Inductor decomposes our ops, so one is hidden in a custom op and one after a graph break."""
@@ -192,6 +199,7 @@ def test_torch_compile(mode):
     assert output == f"{2 if mode != 'default' and not INTERPRETED else 5} 5\n"
 
 
+@pytest.mark.both_routes
 def test_running_out_of_memory_raises_and_recovers():
     image = random_tensor((1, 2, 4, 4))
     vast = image[:, :1, :1, :1].expand(1, 2**25 if INTERPRETED else 2**18, 2**10, 2**10)

@@ -15,6 +15,8 @@ from tests.support.checks import accelerated, declined, forget_plans, run_script
 from tests.support.tensors import assert_same_bits, random_tensor
 from torch_tritonops.runtime import loader
 
+pytestmark = pytest.mark.both_routes
+
 
 @pytest.fixture(autouse=True)
 def _uninstall():

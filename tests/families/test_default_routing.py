@@ -16,6 +16,8 @@ from tests.support.tensors import LAYOUTS, assert_same_bits, poison_free_memory
 from torch_tritonops.core.plan import Decline
 from torch_tritonops.families import OPS
 
+pytestmark = pytest.mark.both_routes
+
 FOR_SPEED = re.compile("ATen is (as fast|faster)")
 RARE = "the call is small, and too rare to repay planning"
 

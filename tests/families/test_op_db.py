@@ -25,16 +25,16 @@ DECLINED = {
 }
 
 
-@pytest.mark.parametrize("routing", ["forced", "default"])
-def test_pytorchs_samples(routing):
+def test_pytorchs_samples():
     # In a process of its own, because importing op_db freezes torch's backend flags.
-    counts = json.loads(python("-m", "tests.programs.op_db", routing))
-    assert list(counts) == [name for name, info in OPINFOS.items() if info.op_db_name]
-    for name, (calls, accelerated, declined) in counts.items():
-        others = set(declined) - DECLINED.get(name, set())
-        assert all(routing == "default" and FOR_TIME.search(each) for each in others), name
-        assert accelerated > 0 or (routing == "default" and OPS[name].needs_admission), name
-        assert accelerated + sum(declined.values()) == calls, name
+    counts = json.loads(python("-m", "tests.programs.op_db"))
+    for routing in "forced", "default":
+        assert list(counts[routing]) == [name for name, info in OPINFOS.items() if info.op_db_name]
+        for name, (calls, accelerated, declined) in counts[routing].items():
+            others = set(declined) - DECLINED.get(name, set())
+            assert all(routing == "default" and FOR_TIME.search(each) for each in others), name
+            assert accelerated > 0 or (routing == "default" and OPS[name].needs_admission), name
+            assert accelerated + sum(declined.values()) == calls, name
 
 
 @pytest.mark.gate

@@ -13,6 +13,8 @@ from tests.support.checks import accelerated, check_against_reference, declined
 from tests.support.tensors import LAYOUTS, assert_same_bits, laid_out, random_bits, random_tensor
 from torch_tritonops.families import OPS
 
+pytestmark = pytest.mark.both_routes
+
 VARIED = {"typical", "same_size", "patches", "small_odd_planes", "several_tiles", "three_colours"}
 
 # ATen's other `out` forms call the plain one, and then copy its result.

@@ -119,6 +119,7 @@ unfold_backward/istft                 bf16 1x1024   vectors 1/1  warps 4  progra
     )
 
 
+@pytest.mark.sampled(8)
 @pytest.mark.parametrize("workload", WORKLOADS["windows"], ids=lambda workload: workload["name"])
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("spread", [30, 500])
@@ -150,6 +151,7 @@ def test_every_op_is_in_the_host_benchmark_and_the_sweep():
     assert {case.op for case in SMALL} == {name.split("/")[0] for name in SERIES} == set(OPS)
 
 
+@pytest.mark.sampled(30)
 @pytest.mark.parametrize("series", SERIES)
 def test_a_sweep_has_the_sizes_that_it_claims(series):
     cases = dict(points(series))

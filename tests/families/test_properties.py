@@ -81,6 +81,7 @@ def test_copies(shape, data):
     check_against_reference(UNSQUEEZE_COPY, data.draw(tensors(shape)), 0)
 
 
+@pytest.mark.sampled(5, per="info")
 @pytest.mark.interpreter
 @pytest.mark.parametrize(
     ("info", "name"),

@@ -105,6 +105,7 @@ def test_autocast(filter, dtype):
     assert_close(gradients, [each.float() for each in expected[1:]], rtol=0, atol=0)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("direction", range(3), ids=["dgrad", "wgrad", "fprop"])
 @pytest.mark.parametrize("name", ["convolution", "dynamic_filter"])
 def test_opcheck(name, direction):

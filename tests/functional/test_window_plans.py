@@ -24,6 +24,8 @@ from torch_tritonops import (
     UnsupportedError,
 )
 
+pytestmark = pytest.mark.both_routes
+
 DESCRIPTOR = Im2ColDescriptor(2, 3, (6, 8), 3, padding=1, stride=2)
 
 

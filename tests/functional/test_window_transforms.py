@@ -166,6 +166,7 @@ def test_a_subclass_is_kept():
         assert type(SMALL.unfold(random_tensor((1, 2, 4, 5)).as_subclass(Tagged))) is Tagged
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("padding", [((1, 0), (1, 2)), "same", "cover"], ids=str)
 def test_opcheck(padding):
     geometry = parse_geometry(2, (2, 3), 1, padding, (1, 2), "reflect", "patches")
@@ -188,6 +189,7 @@ class Stitcher(torch.nn.Module):
         return fold2d(tiles, size, 4, reduce="mean", weight=self.weight, **self.options)
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("padding", [1, "same", "cover"])
 def test_one_compiled_graph_serves_every_size(padding):
     model = Stitcher(padding)
@@ -236,6 +238,7 @@ def test_compiled_transforms(function, fullgraph):
         assert_close(compiled(image), function(image))
 
 
+@pytest.mark.sampled(1, per="strict")
 @pytest.mark.parametrize("strict", [False, True])
 @pytest.mark.parametrize("padding", [1, "same", "cover"])
 def test_export_with_dynamic_sizes(padding, strict):

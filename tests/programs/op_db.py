@@ -1,10 +1,9 @@
-"""Runs PyTorch's samples natively and enabled, and prints each op's counts as JSON.
+"""Runs PyTorch's samples natively and enabled, and prints the counts by routing and op as JSON.
 
-Usage: python -m tests.programs.op_db forced|default
+Usage: python -m tests.programs.op_db
 """
 
 import json
-import sys
 import warnings
 
 import pytest
@@ -63,11 +62,12 @@ def compare_errors(entry):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    counts = {}
+    counts = {"forced": {}, "default": {}}
     for name, info in OPINFOS.items():
         for entry in (entry for entry in op_db if entry.name == info.op_db_name):
-            with tto.disable() as report:
-                calls = compare(info, entry, force=sys.argv[1] == "forced")
-            counts[name] = calls, report[name].accelerated, report[name].declined
+            for routing, by_op in counts.items():
+                with tto.disable() as report:
+                    calls = compare(info, entry, force=routing == "forced")
+                by_op[name] = calls, report[name].accelerated, report[name].declined
             compare_errors(entry)
     print(json.dumps(counts))

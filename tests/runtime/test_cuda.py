@@ -18,6 +18,8 @@ from torch_tritonops.families.copy.kernels.copy import copy
 from torch_tritonops.functional import unfold2d
 from torch_tritonops.runtime import backend, cuda, loader, planning
 
+pytestmark = pytest.mark.both_routes
+
 
 @pytest.mark.gpu
 @each_op

@@ -29,6 +29,8 @@ from torch_tritonops.families.copy.plan import plan_contiguous, plan_copy
 from torch_tritonops.families.windows.plan import plan_fold
 from torch_tritonops.runtime.planning import Entry
 
+pytestmark = pytest.mark.both_routes
+
 aten = torch.ops.aten
 
 

@@ -44,6 +44,7 @@ def check_stored_anyhow(chance, filter):
     check_filter(filter, list(map(store, operands)), tf32, store)
 
 
+@pytest.mark.sampled(4, per="rank")
 @pytest.mark.parametrize(
     ("rank", "mode", "seed"),
     [
@@ -59,6 +60,7 @@ def test_random_convolutions(rank, mode, seed):
     check_stored_anyhow(chance, Convolution(windows, *sizes, groups, bias))
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("rank", "mode"), [(1, "zeros"), (3, "zeros"), *itertools.product([2], MODES)]
 )
@@ -79,6 +81,7 @@ def test_random_dynamic_filters(seed):
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize("storage", ["contiguous", "channels_last"])
+@pytest.mark.both_routes
 def test_a_plain_layer_keeps_its_memory_format(storage, dtype):
     layer = Convolution(Windows.of((6, 8), 3, padding=1), 16, 8)
     operands = list(map(STORAGES[storage], operands_for(layer, 2, dtype)))
@@ -100,6 +103,7 @@ def test_a_channels_last_weight_is_enough_for_a_channels_last_output():
         assert conv2d(image, weight).stride() == F.conv2d(image, weight).stride()
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     "filter",
     [
@@ -223,6 +227,7 @@ def test_an_input_without_a_batch():
 
 
 @pytest.mark.parametrize("mode", ["zeros", "reflect"])
+@pytest.mark.both_routes
 def test_an_empty_batch_has_gradients_of_zero(mode):
     layer = Convolution(Windows.of((5, 4), 3, padding=1, mode=mode), 2, 3)
     operands = operands_for(layer, 0)

@@ -81,6 +81,7 @@ def test_a_flattened_roll_of_a_permuted_tensor_is_left_to_aten():
     ids=str,
 )
 @pytest.mark.parametrize("amounts", [(1, 2), (8, 16)], ids=["narrow", "widened"])
+@pytest.mark.both_routes
 def test_the_padding_is_the_value_as_aten_converts_it(dtype, value, amounts):
     tensor = random_tensor((3, 8), dtype)
     result = check_against_reference(PAD, tensor, amounts, value)

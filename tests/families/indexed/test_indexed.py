@@ -155,6 +155,7 @@ def test_other_subscripts_are_left_to_aten(subscript, reason):
 
 
 @pytest.mark.parametrize("dtype", INDEXED["scatter"].dtypes, ids=str)
+@pytest.mark.both_routes
 def test_a_scattered_value_is_converted_as_in_pytorch(dtype):
     table = random_tensor((4, 16), dtype)
     rows = torch.tensor([[2]], device=DEVICE).expand(1, 16)

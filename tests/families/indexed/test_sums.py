@@ -18,6 +18,8 @@ from tests.support.tensors import assert_same_bits, random_tensor, whole_numbers
 from torch_tritonops.core.plan import Decline, Sort
 from torch_tritonops.families.indexed import plan as plans
 
+pytestmark = pytest.mark.both_routes
+
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 
 SUMS = {

@@ -54,6 +54,7 @@ def test_unfold_of_random_windows(rank, mode, layout):
         check_unfold(windows, stored_anyhow(chance, random_bits(shape, dtype)))
 
 
+@pytest.mark.sampled(4, per="rank")
 @EVERY_KIND
 def test_fold_of_random_windows(rank, mode, layout):
     chance = random.Random(f"{rank} {mode} {layout}")
@@ -76,6 +77,7 @@ SHAPED = {
 }
 
 
+@pytest.mark.sampled(1, per="name")
 @pytest.mark.parametrize("layout", ORDERS)
 @pytest.mark.parametrize("mode", ["zeros", "reflect"])
 @pytest.mark.parametrize("name", SHAPED)
@@ -163,6 +165,7 @@ def test_the_benchmarks_cases_match_their_recipes(workload):
         torch.testing.assert_close(result, expected, rtol=tolerance, atol=tolerance / 64)
 
 
+@pytest.mark.sampled(1, per="mode")
 @pytest.mark.parametrize("mode", MODES[1:])
 @pytest.mark.parametrize(("size", "kernel", "stride"), [(1, 3, 1), (6, 4, 3), (40, 35, 1)])
 def test_the_widest_padding_reaches_the_further_edge(size, kernel, stride, mode):
@@ -236,6 +239,7 @@ def test_named_paddings(size, kernel, dilation, stride, same, cover):
         assert name != "same" or columns.size(2) == math.ceil(size / stride)
 
 
+@pytest.mark.sampled(1, per="dtype")
 @pytest.mark.parametrize("layout", ORDERS)
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.bfloat16], ids=str)
 def test_tiles_stitch_back_into_the_image(dtype, layout):
