@@ -14,20 +14,23 @@ import torch
 import triton
 from tqdm import tqdm
 
-from . import measure, models, results, sweep, tables
+from . import measure, models, new_shapes, results, sweep, tables
 from .cases import all_cases, all_function_cases, case_named
+from .cold_start import measure_cold_start
 from .families.conv import filters
 from .families.conv import tables as filter_tables
 from .families.copy.random_copies import measure_random_copies
 from .first_use import measure_first_use
-from .host import measure_host
+from .host import SMALL, measure_host
 from .overheads import measure_overheads
+from .programs import PROGRAMS
 from .series import SERIES
 from .steps import STEPS
 
 # In the order in which they run: `host` and `overheads` need kernels that are not loaded yet.
 _TABLES = {
     "first_use": [tables.first_use],
+    "cold_start": [tables.cold_start],
     "host": [tables.host],
     "overheads": [tables.overheads],
     "cases": [tables.cases, tables.summary],
@@ -39,6 +42,8 @@ _TABLES = {
     ],
     "random": [tables.random_copies],
     "models": [tables.models],
+    "programs": [tables.programs],
+    "new_shapes": [tables.new_shapes],
     "sweep": [tables.sweep],
 }
 
@@ -65,6 +70,8 @@ def main() -> None:
         "filters": [*filters.CONVOLUTIONS, *filters.DYNAMIC_FILTERS],
         "sweep": SERIES,
         "models": STEPS,
+        "programs": PROGRAMS,
+        "new_shapes": (case.op for case in SMALL),
     }
     chosen = {part: list(filter(matches, names)) for part, names in every.items()}
     if not all(chosen.get(part, True) for part in parts):
@@ -97,6 +104,14 @@ def _commit() -> str:
 def _measure(part: str, names: list[str]) -> dict[str, Any]:
     if part == "models":
         return {name: models.measure_model(name) for name in tqdm(names, "models")}
+    if part == "programs":
+        _compile_in_parallel(new_shapes.warm_caches, names)
+        return {name: new_shapes.measure_program(name) for name in tqdm(names, "programs")}
+    if part == "new_shapes":
+        _compile_in_parallel(new_shapes.warm_caches, names)
+        return {name: new_shapes.measure_call(name) for name in tqdm(names, "new shapes")}
+    if part == "cold_start":
+        return measure_cold_start()
     if part == "random":
         return measure_random_copies()
     if part == "sweep":

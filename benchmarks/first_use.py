@@ -10,7 +10,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 
@@ -20,16 +22,20 @@ from .host import SMALL
 
 
 def measure_first_use() -> dict[str, dict[str, float]]:
+    with empty_caches() as variables:
+        return {state: in_a_new_process(__name__, variables) for state in ("cold", "cached")}
+
+
+@contextmanager
+def empty_caches() -> Iterator[dict[str, str]]:
     with tempfile.TemporaryDirectory() as empty:
-        caches = {
-            "TORCH_TRITONOPS_CACHE_DIR": f"{empty}/gate",
-            "TRITON_CACHE_DIR": f"{empty}/triton",
-        }
-        command = [sys.executable, "-m", __name__]
-        return {
-            state: json.loads(subprocess.check_output(command, env=os.environ | caches))
-            for state in ("cold", "cached")
-        }
+        yield {"TORCH_TRITONOPS_CACHE_DIR": f"{empty}/gate", "TRITON_CACHE_DIR": f"{empty}/triton"}
+
+
+def in_a_new_process(module: str, variables: dict[str, str], *arguments: str) -> Any:
+    """The figures that it prints."""
+    command = [sys.executable, "-m", module, *arguments]
+    return json.loads(subprocess.check_output(command, env=os.environ | variables))
 
 
 def _seconds_for_each_step() -> dict[str, float]:

@@ -10,7 +10,7 @@ import torch
 import torch_tritonops as tto
 
 from .steps import STEPS, Step
-from .timing import Settings, seconds_each, without_overrides
+from .timing import Settings, profiled_milliseconds, seconds_each, without_overrides
 
 _SETTINGS: Settings = {"aten": without_overrides, "ours": tto.enable}
 # For a model's wall times: a quiet host needs few rounds, and a busy one gets more.
@@ -31,7 +31,7 @@ def measure_model(name: str) -> dict[str, dict[str, float]]:
     most = round(_MOST_SECONDS / seconds / (2 * _STEPS_IN_A_ROUND + 2))
     return {
         "wall": _compared(lambda: 1000 * seconds_each(step, _STEPS_IN_A_ROUND), step, rounds, most),
-        "device": _compared(lambda: _device_milliseconds(step), step, 2),
+        "device": _compared(lambda: profiled_milliseconds(step), step, 2),
         "memory": _compared(lambda: _peak_bytes(step), step, 2),
     }
 
@@ -55,17 +55,6 @@ def _compared(
         name: round(statistics.median(each), 4)
         for name, each in (values | {"ratio": ratios}).items()
     }
-
-
-def _device_milliseconds(step: Step) -> float:
-    """The sum over every kernel and transfer."""
-    torch.cuda.synchronize()
-    activities = [torch.profiler.ProfilerActivity.CUDA]
-    with torch.profiler.profile(activities=activities, acc_events=True) as profile:
-        step()
-        torch.cuda.synchronize()
-    events = profile.events() or []
-    return float(sum(each.device_time for each in events if each.device_type.name == "CUDA")) / 1000
 
 
 def _peak_bytes(step: Step) -> float:

@@ -12,7 +12,7 @@ from .cases import WORKLOADS
 Step = Callable[[], object]
 
 # The shape of Llama 3.2 1B.
-_LLAMA = {
+LLAMA = {
     "hidden_size": 2048,
     "intermediate_size": 8192,
     "num_hidden_layers": 16,
@@ -63,8 +63,8 @@ def _llama(decodes: bool) -> Step:
     import transformers
 
     with torch.device("cuda"):
-        model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**_LLAMA)).bfloat16().eval()
-        prompts = torch.randint(_LLAMA["vocab_size"], (_PROMPTS, _PROMPT_TOKENS))
+        model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**LLAMA)).bfloat16().eval()
+        prompts = torch.randint(LLAMA["vocab_size"], (_PROMPTS, _PROMPT_TOKENS))
     run = torch.inference_mode()(functools.partial(model, use_cache=True, logits_to_keep=1))
     if not decodes:
         return lambda: run(prompts)

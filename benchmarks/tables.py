@@ -189,7 +189,6 @@ def host(results: Results) -> str:
         "ratio": "ratio",
         "declined": "added if declined",
         "off": "added if off",
-        "new_shape": "a new shape",
     }
     rows = [[f"`{op}`", *(figures[key] for key in labels)] for op, figures in by_op.items()]
     mean = statistics.geometric_mean(figures["ratio"] for figures in by_op.values())
@@ -199,6 +198,54 @@ def host(results: Results) -> str:
         f"{results['host']['block']:.0f} us.\nA dense `copy_`, which the gate declines without a "
         f"key, pays {results['host']['dense_copy']:.2f} us."
     )
+
+
+def programs(results: Results) -> str:
+    def row(name: str, figures: dict[str, float]) -> list[object]:
+        new = figures["by_class"] + figures["by_admission"] + figures["by_python"]
+        return [
+            name,
+            f"{figures['aten']:.1f}",
+            f"**{figures['speed']:.2f}**",
+            *(f"{figures[key]:.2f}" for key in ("median_speed", "device_speed")),
+            figures["stalls"],
+            new,
+            f"{1 - figures['by_python'] / (new or 1):.0%}",
+        ]
+
+    title = f"program, on an {gpu_of(results, 'programs')}"
+    speeds = "speed-up", "of the median step", "in device time"
+    header = title, "native, ms", *speeds, "stalls", "new shapes", "with no Python"
+    return markdown(header, [row(*program) for program in results["programs"].items()])
+
+
+def new_shapes(results: Results) -> str:
+    rows = [
+        [
+            f"`{op}`",
+            *(f"{figures[key]:.1f}" for key in ("cached", "added")),
+            f"{figures['by_class']:.0%}",
+            figures["new_class"],
+        ]
+        for op, figures in results["new_shapes"].items()
+    ]
+    title = f"a small call on an {gpu_of(results, 'new_shapes')}, us"
+    header = title, "cached", "added for a new shape", "with no Python", "planned in Python"
+    return markdown(header, rows)
+
+
+def cold_start(results: Results) -> str:
+    labels = {
+        "first": "added to the first step, with `install()`",
+        "worst_later": "the most added to a later step",
+        "settled": "until no call waits or is declined for a compile",
+        "native": "a native step",
+        "finally": "a step after that",
+    }
+    modes = results["cold_start"]
+    rows = [[text, *(f"{x[key]:.3f}" for x in modes.values())] for key, text in labels.items()]
+    title = f"VOLO with empty caches, on an {gpu_of(results, 'cold_start')}, s"
+    return markdown([title, *(f'`compile="{each}"`' for each in modes)], rows)
 
 
 def first_use(results: Results) -> str:

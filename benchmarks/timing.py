@@ -93,6 +93,17 @@ def seconds_each(function: Callable[[], object], calls: int) -> float:
     return (time.perf_counter() - start) / calls
 
 
+def profiled_milliseconds(step: Callable[[], object]) -> float:
+    """Device time as the sum over every kernel and transfer."""
+    torch.cuda.synchronize()
+    activities = [torch.profiler.ProfilerActivity.CUDA]
+    with torch.profiler.profile(activities=activities, acc_events=True) as profile:
+        step()
+        torch.cuda.synchronize()
+    events = profile.events() or []
+    return float(sum(each.device_time for each in events if each.device_type.name == "CUDA")) / 1000
+
+
 def _calls_in_a_round(function: Callable[[], object]) -> int:
     function()
     return max(round(_ROUND_SECONDS / seconds_each(function, 2)), 1)

@@ -5,7 +5,7 @@ The names below are the whole public API. Every other submodule is private.
 
 from . import functional, nn, shapes
 from .dispatch.report import report
-from .dispatch.switch import disable, enable, install, is_enabled, supported_ops, uninstall
+from .dispatch.switch import disable, enable, install, is_enabled, supported_ops, uninstall, wait
 from .errors import InvalidProblemError, UnsupportedError
 from .families.conv.kernels.matrix import load_im2col
 from .im2col_layout import Im2colLayout
@@ -29,4 +29,5 @@ __all__ = [
     "shapes",
     "supported_ops",
     "uninstall",
+    "wait",
 ]

@@ -4,10 +4,10 @@ import math
 from typing import Any, SupportsIndex
 
 import torch
-import triton.language as tl
 
+from .core.device.language import tl
 from .core.dtypes import WORDS
-from .core.integers import next_power_of_two
+from .core.integers import gcd, next_power_of_two
 from .core.operand import VECTOR_BYTES, Operand
 from .core.plan import Decline
 from .core.variant import Passed, map_leaves
@@ -77,7 +77,7 @@ class Im2colLayout:
             raise InvalidProblemError(f"a tile has at most 2**20 elements, got {sides}")
 
         # Triton takes the pointer's type from the tensor, so only its width matters here.
-        alignment, word = math.gcd(address_of(input), VECTOR_BYTES), WORDS[input.itemsize]
+        alignment, word = gcd(address_of(input), VECTOR_BYTES), WORDS[input.itemsize]
         image = Operand(tuple(input.shape), input.stride(), word, alignment=alignment)
         try:
             matrix, values = im2col_matrix(image, self._problem.window, *sides)

@@ -1,11 +1,18 @@
-"""Locks for a process that forks, as one with a DataLoader does."""
+"""Locks and state for a process that forks, as one with a DataLoader does."""
 
 import os
 import threading
+from collections.abc import Callable
+
+
+def after_fork(reset: Callable[[], None]) -> None:
+    """Have each child call `reset`: it has none of its parent's other threads."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=reset)
 
 
 def fork_safe_lock() -> "threading.RLock":
     """A child finds it free, though the thread that held it in the parent is gone."""
     lock = threading.RLock()
-    os.register_at_fork(after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]
+    after_fork(lambda: lock._at_fork_reinit())  # type: ignore[attr-defined]
     return lock

@@ -58,14 +58,15 @@ def test_a_program_sees_what_python_would_show_it(run, tmp_path, program):
     ],
 )
 def test_the_exit_status_is_the_programs_and_the_report_comes_anyway(run, ending, status, said):
-    output, errors = run(f"{UNEDITED}work()\n{ending}", "run", "--report", "app.py", status=status)
+    options = "--report", "--compile", "wait"
+    output, errors = run(f"{UNEDITED}work()\n{ending}", "run", *options, "app.py", status=status)
     assert output == ""
     assert said in errors
     assert re.search(r"\nim2col +1 +0\ncol2im +1 +0\nunsqueeze_copy +1 +0\n", errors)
 
 
 def test_include_and_exclude(run):
-    options = "--include", "im2col,col2im", "--exclude=im2col", "--report"
+    options = "--include", "im2col,col2im", "--exclude=im2col", "--report", "--compile=wait"
     _, errors = run(UNEDITED + "work()", "run", *options, "app.py")
     assert re.search(r"\nim2col +0 +0\ncol2im +1 +0\nunsqueeze_copy +0 +0\n", errors)
 

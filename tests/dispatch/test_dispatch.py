@@ -131,7 +131,7 @@ def test_the_plan_cache_keeps_the_most_recently_used():
     planned = []
 
     def lower(plan, operand, dim):
-        planned.append(operand.sizes[1])
+        planned.append(int(operand.sizes[1]))  # which makes each size a class of its own
         return plan.output((0,), operand.dtype)
 
     with lowered_by("unsqueeze_copy", lower), accelerated("unsqueeze_copy"):

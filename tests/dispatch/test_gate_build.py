@@ -13,7 +13,7 @@ import torch
 
 from tests.support.checks import finish, run_script, start_python, with_imports
 from torch_tritonops.dispatch import routes
-from torch_tritonops.dispatch.gate import build
+from torch_tritonops.dispatch.gate import build, compilation
 
 pytestmark = pytest.mark.gate
 
@@ -39,7 +39,8 @@ class Compiler:
         self.path, self._log, self.hold = folder / "c++", folder / "log", folder / "hold"
         self._log.touch()
         self.path.write_text(
-            f"#!/bin/sh\necho >> '{self._log}'\nwhile [ -e '{self.hold}' ]; do sleep 0.1; done\n"
+            f"#!/bin/sh\ncase \"$*\" in *-shared*) ;; *) exit;; esac\n"  # it only links
+            f"echo >> '{self._log}'\nwhile [ -e '{self.hold}' ]; do sleep 0.1; done\n"
             f"for output; do :; done\ncp '{self.binary}' \"$output\"\n"
         )
         self.path.chmod(0o755)
@@ -112,10 +113,10 @@ DAMAGE = {
 
 @pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
 def test_a_damaged_cache_is_rebuilt(compiler, damage):
-    binary = build.find_or_build()
-    assert (build.find_or_build(), compiler.builds) == (binary, 1)
+    binary = build.build_job()()
+    assert (build.build_job()(), compiler.builds) == (binary, 1)
     damage(binary)
-    assert build.find_or_build().read_bytes() == compiler.binary.read_bytes()
+    assert build.build_job()().read_bytes() == compiler.binary.read_bytes()
     assert (compiler.builds, len(list(binary.parent.glob("*.so")))) == (2, 1)
 
 
@@ -126,14 +127,15 @@ def test_a_cached_gate_that_this_machine_cannot_load_is_rebuilt(compiler):
 
 
 def test_a_full_cache_needs_no_compiler(compiler, tmp_path):
-    build.find_or_build()
+    build.build_job()()
     moved = (tmp_path / "a cache").rename(tmp_path / "elsewhere")
     assert run_script(PROGRAM, CXX=tmp_path / "missing", TORCH_TRITONOPS_CACHE_DIR=moved) == "on\n"
 
 
 def test_the_cache_is_keyed_by_torch_python_and_the_source(tmp_path, monkeypatch):
     folders = [build.cache_folder()]
-    monkeypatch.setattr(build, "_SOURCES", shutil.copytree(build._SOURCES, tmp_path / "gate"))
+    sources = shutil.copytree(compilation.SOURCES, tmp_path / "gate")
+    monkeypatch.setattr(compilation, "SOURCES", sources)
     assert build.cache_folder() == folders[0]
     with open(tmp_path / "gate" / "key.hpp", "a") as source:
         source.write("\n")
@@ -184,7 +186,7 @@ def test_the_python_path_on_request_is_silent_and_builds_nothing(compiler):
 @pytest.mark.parametrize(("is_built", "route"), [(False, "PythonPath"), (True, "Gate")])
 def test_a_function_alone_uses_a_gate_that_is_there_and_builds_none(compiler, is_built, route):
     if is_built:
-        build.find_or_build()
+        build.build_job()()
     output = run_script("""
         from torch_tritonops.dispatch import routes
 

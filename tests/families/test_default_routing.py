@@ -15,10 +15,12 @@ from tests.support.planning import plan_of
 from tests.support.tensors import LAYOUTS, assert_same_bits, poison_free_memory
 from torch_tritonops.core.plan import Decline
 from torch_tritonops.families import OPS
+from torch_tritonops.families.indexed.ops import UNMEASURED
+from torch_tritonops.runtime.cuda import HAS_BULK_SCATTER_ADD
 
 pytestmark = pytest.mark.both_routes
 
-FOR_SPEED = re.compile("ATen is (as fast|faster)")
+FOR_SPEED = re.compile("ATen is (as fast|faster)|.*not been measured")
 RARE = "the call is small, and too rare to repay planning"
 
 
@@ -59,7 +61,8 @@ def test_a_small_call_that_recurs_is_accelerated(op, case):
     inputs = case.make_inputs(DEVICE)
     expected, _ = case.expected(inputs)
     result, counts = once_admitted(op.name, lambda: case.result(case.function(), inputs))
-    assert (counts.accelerated, counts.declined) == (1, {})
+    is_left = HAS_BULK_SCATTER_ADD and op.name in ("scatter_add", "index_add")
+    assert (counts.accelerated, counts.declined) == ((0, {UNMEASURED: 1}) if is_left else (1, {}))
     torch.testing.assert_close(result, expected, check_dtype=False)
 
 

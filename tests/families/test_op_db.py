@@ -11,7 +11,7 @@ from tests.support.checks import python
 from torch_tritonops.families import OPS
 
 SHARDS = 8 if DEVICE == "cuda" else 24
-FOR_TIME = re.compile("ATen is (as fast|faster)|too rare")
+FOR_TIME = re.compile("ATen is (as fast|faster)|too rare|not been measured")
 OTHER_SUBSCRIPTS = {
     "the index is not int32 or int64",
     "there is not exactly one index tensor",
@@ -33,7 +33,7 @@ def test_pytorchs_samples():
         for name, (calls, accelerated, declined) in counts[routing].items():
             others = set(declined) - DECLINED.get(name, set())
             assert all(routing == "default" and FOR_TIME.search(each) for each in others), name
-            assert accelerated > 0 or (routing == "default" and OPS[name].needs_admission), name
+            assert accelerated > 0 or (routing == "default" and not OPS[name].free_plans), name
             assert accelerated + sum(declined.values()) == calls, name
 
 

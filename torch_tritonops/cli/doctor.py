@@ -4,13 +4,13 @@ import importlib.metadata
 import platform
 
 import torch
-import triton
 
+from ..core.device.language import triton
 from ..core.record import EXAMPLE_SHAPE, Op
-from ..dispatch import routes, verify
-from ..dispatch.gate import Gate
+from ..dispatch import machine, routes, verify
 from ..dispatch.switch import enable, is_enabled
 from ..families import OPS
+from ..internals import MISSING
 from ..runtime import INTERPRETED, backend
 
 
@@ -19,9 +19,12 @@ def doctor() -> int:
     _show("torch_tritonops", _own_version())
     _show("Python", platform.python_version())
     _show("torch", torch.__version__)
-    _show("Triton", triton.__version__)
+    _show("Triton", getattr(triton, "__version__", "not installed"))
     can_run = INTERPRETED or torch.cuda.is_available()
     _show("device", _devices() if can_run else "no GPU, so every op runs natively")
+    if obstacle := ", ".join(MISSING) or machine.unsupported_gpu():
+        _show("unsupported", f"every op runs natively, because it cannot use {obstacle}")
+        return 1
 
     route = routes.choose()
     verify.wanted = True
@@ -49,7 +52,9 @@ def _devices() -> str:
 
 
 def _check(op: Op, can_run: bool) -> str:
-    if op.needs_gate and not isinstance(routes.chosen, Gate):
+    if can_run:
+        routes.register(frozenset([op.name]), in_background=False)
+    if not routes.choose().serves(op.name):
         return "off, because it needs the gate"
     if not can_run:
         return "not checked"

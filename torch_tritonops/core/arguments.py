@@ -8,7 +8,7 @@ from typing import Any
 from .device.addressing import Bits, Divisor, Nest
 from .device.padding import Bound
 from .dtypes import TRITON_NAMES
-from .integers import INT32_MAX, FastDivmod
+from .integers import INT32_MAX, maximum, reciprocal
 from .loops import SOURCE, TARGET, Loop
 from .operand import Operand
 from .plan import Decline, Launch
@@ -24,7 +24,7 @@ _Form = tuple[int | None, ...]
 
 def integer_bits(largest_index: int, largest_offset: int) -> Bits:
     """The narrowest indices and offsets. Offsets pass 2**31 long before any index does."""
-    largest_offset = max(largest_offset, largest_index)
+    largest_offset = maximum(largest_offset, largest_index)
     if largest_offset > LARGEST_OFFSET:
         raise Decline("the sizes are too large")
     return Bits(32 if largest_index <= INT32_MAX else 64, 32 if largest_offset <= INT32_MAX else 64)
@@ -96,22 +96,14 @@ class Arguments:
         """Each loop's reciprocal, size and strides, and then their volume. Returns the start."""
         values, start, length = self.values, len(self.values), 1
         for size, strides, _, _ in loops:
-            values += _reciprocal(size)
+            # None is needed for a 64-bit size, or for an empty loop.
+            values += reciprocal(size) if 0 < size <= INT32_MAX else (0, 0)
             values.append(size)
             # A loop that never takes its step may have one that no offset could hold.
             values += strides if size > 1 else [s * (abs(s) <= INT32_MAX) for s in strides]
             length *= size
         values.append(length)
         return start
-
-
-@functools.lru_cache(1024)
-def _reciprocal(size: int) -> tuple[int, int]:
-    """None is needed for a 64-bit size, or for an empty loop."""
-    if not 0 < size <= INT32_MAX:
-        return 0, 0
-    divisor = FastDivmod(size)
-    return divisor.multiplier, divisor.shift
 
 
 @functools.lru_cache(4096)

@@ -1,12 +1,37 @@
-"""Rounding and dividing integers."""
+"""Rounding, dividing and comparing a planner's integers.
 
+The gate runs a planner on integers that trace their arithmetic, and replays the trace for other
+shapes. Operators trace themselves. `gcd`, `minimum` and `maximum` do what Python's own would, but
+without narrowing the shapes that the trace holds for.
+"""
+
+import math
 import operator
+from collections.abc import Callable
+from typing import Any
 
 INT32_MAX = 2**31 - 1
 
 
+def _traceable(builtin: Callable[..., Any], method: str) -> Callable[..., Any]:
+    def function(*values: Any) -> Any:
+        for value in values:
+            if type(value) is not value.__class__:
+                result = getattr(value, method)(values)
+                return builtin(values) if result is None else result
+        return builtin(values)
+
+    return function
+
+
+gcd: Callable[..., int] = _traceable(lambda values: math.gcd(*values), "traced_gcd")  # noqa: TID251
+minimum: Callable[..., int] = _traceable(min, "traced_min")
+maximum: Callable[..., int] = _traceable(max, "traced_max")
+
+
 def ceil_div(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)
+    """For a positive divisor."""
+    return (dividend + (divisor - 1)) // divisor
 
 
 def next_power_of_two(value: int) -> int:
@@ -15,11 +40,19 @@ def next_power_of_two(value: int) -> int:
 
 def previous_power_of_two(value: int) -> int:
     """The largest power of two up to `value`, and at least 1."""
-    return 1 << max(value.bit_length() - 1, 0)
+    return 1 << maximum(value.bit_length() - 1, 0)
 
 
 def power_of_two_factor(value: int) -> int:
     return value & -value
+
+
+def reciprocal(divisor: int) -> tuple[int, int]:
+    """The multiplier and the shift of `FastDivmod`."""
+    # Rounding up adds less than n / 2**(31 + shift) < 1 / divisor, too little to reach the next
+    # integer. Doubling n makes a divisor of 1 no special case, though a GPU drops the low half.
+    shift = (divisor - 1).bit_length()
+    return ceil_div(2**31 << shift, divisor), shift
 
 
 class FastDivmod:
@@ -33,10 +66,7 @@ class FastDivmod:
         if not 0 < divisor <= INT32_MAX:
             raise ValueError(f"divisor must be from 1 to 2**31 - 1, got {divisor}")
         self.divisor = operator.index(divisor)
-        # Rounding up adds less than n / 2**(31 + shift) < 1 / divisor, too little to reach the next
-        # integer. Doubling n makes a divisor of 1 no special case, though a GPU drops the low half.
-        self.shift = (self.divisor - 1).bit_length()
-        self.multiplier = ceil_div(1 << 31 + self.shift, self.divisor)
+        self.multiplier, self.shift = reciprocal(self.divisor)
 
     def divmod(self, n: int) -> tuple[int, int]:
         if not 0 <= n <= INT32_MAX:

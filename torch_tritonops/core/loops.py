@@ -5,11 +5,10 @@
 """
 
 import itertools
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from .integers import ceil_div
+from .integers import ceil_div, gcd
 from .operand import Operand
 
 TARGET, SOURCE = 0, 1
@@ -99,7 +98,7 @@ def vector_width(operand: Operand, number: int, fast: Loops, slow: Loops = ()) -
         if valid and number != TARGET:
             multiples += _scaled((size, *valid[number - 1]), run)
         run *= size
-    return math.gcd(operand.alignment // operand.itemsize or 1, operand.origin, run, *multiples)
+    return gcd(operand.alignment // operand.itemsize or 1, operand.origin, run, *multiples)
 
 
 def max_offset(loops: Iterable[Loop], number: int) -> int:

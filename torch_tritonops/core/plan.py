@@ -28,6 +28,7 @@ class Device(NamedTuple):
     processors: int = 132
     shared_bytes: int = 227 * 1024  # the most that one program may have
     tile_scale: int = 1  # the interpreter's cost is by the program, so it asks for larger tiles
+    has_bulk_scatter_add: bool = False  # ATen has kernels that add whole rows
 
 
 class Scalar(NamedTuple):
@@ -115,7 +116,7 @@ class PlanBuilder:
         """Workspace, which lasts for one run unless the op returns it."""
         strides = c_contiguous_stride(sizes) if strides is None else strides
         # A launch checks its own sizes. An empty tensor has none, and its other dims may be huge.
-        if 0 in sizes and max(sizes + strides) >= 2**63:
+        if 0 in sizes and max(sizes + strides) > 2**63 - 1:
             raise Decline("the sizes are too large")
         slot = len(self._operands) + len(self._allocations)
         self._allocations.append(Operand(sizes, strides, dtype, slot))

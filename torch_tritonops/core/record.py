@@ -32,7 +32,8 @@ class Op(Function):
     example: Callable[[torch.Tensor], object]  # for `doctor`, on a tensor of `EXAMPLE_SHAPE`
     scalars: tuple[str, ...] = ()  # the arguments that `lower` gets as a `Scalar`, by name
     tolerance: Callable[..., torch.Tensor] | None = None  # for `--verify`, if bits may differ
-    needs_admission: bool = False  # the gate plans a small call only once it has come back often
+    free_plans: int = 8  # for each class of shapes, before small calls must recur to be planned
+    delegate: str | None = None  # an op that ATen's kernel may call to do this one's work
     needs_gate: bool = False
 
 

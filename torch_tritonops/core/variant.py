@@ -5,7 +5,7 @@ import json
 import pkgutil
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 _PACKAGE = __name__.partition(".")[0]
 
@@ -33,6 +33,14 @@ def passed(type: str, entry: int) -> Passed:
     return Passed(f"{type}@{entry}")
 
 
+class Signature(NamedTuple):
+    """How a binary takes a launch's values."""
+
+    entries: tuple[int, ...]  # which ones, in its order
+    pointers: tuple[int, ...]  # where in that order the slots are
+    scalars: tuple[int, ...]  # and the words of the call's scalars
+
+
 class Variant:
     """The unit of compilation: launches with equal variants share a binary.
 
@@ -44,9 +52,14 @@ class Variant:
         self, kernel: Any, warps: int, registers: int, parameters: tuple[Any, ...]
     ) -> None:
         self.kernel, self.warps, self.registers = kernel, warps, registers
-        self.parameters = parameters
+        self._parameters = parameters
         # As text, because 1 == True and 0.0 == -0.0. Unlike `name`, it is written at C's speed.
         self._identity = kernel.fn, warps, registers, _encode(parameters)
+
+    @functools.cached_property
+    def parameters(self) -> Any:
+        """Without the traced numbers that a planner may have left among them."""
+        return map_leaves(_untraced, self._parameters)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Variant) and self._identity == other._identity
@@ -76,6 +89,17 @@ class Variant:
         """In the order in which the binary takes them."""
         return [leaf for _, leaf in leaves(self.parameters) if isinstance(leaf, Passed)]
 
+    @property
+    def signature(self) -> Signature:
+        return _signature_of(self)
+
+
+@functools.cache
+def _signature_of(variant: Variant) -> Signature:
+    passed = variant.passed
+    kinds = (tuple(at for at, each in enumerate(passed) if each[0] == mark) for mark in "*$")
+    return Signature(tuple(each.entry for each in passed), *kinds)
+
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     """Apply `function` throughout nested tuples, keeping the type of named ones."""
@@ -100,7 +124,16 @@ def _path(defined: Any) -> str:
     return f"{defined.__module__}:{defined.__qualname__}"
 
 
-_encode = json.JSONEncoder(check_circular=False, default=_path).encode
+def _untraced(leaf: Any) -> Any:
+    """What is compiled in cannot vary within a class of shapes, and converting it guards that."""
+    return leaf if type(leaf) is leaf.__class__ else leaf.__class__(leaf)
+
+
+def _encodable(leaf: Any) -> Any:
+    return _untraced(leaf) if isinstance(leaf, (int, float)) else _path(leaf)
+
+
+_encode = json.JSONEncoder(check_circular=False, default=_encodable).encode
 
 
 def _described(tree: Any) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from .integers import ceil_div
+from .integers import ceil_div, gcd
 from .operand import Operand
 
 PADDING_MODES = "zeros", "reflect", "replicate", "circular"
@@ -64,9 +64,9 @@ class Slide(NamedTuple):
         return (self.padded(size) - self.span) // self.stride + 1
 
     def pattern(self) -> TermPattern:
-        gcd = math.gcd(self.stride, self.dilation)
-        rise, fall = self.dilation // gcd, self.stride // gcd
-        return TermPattern(gcd, rise, fall, pow(rise, -1, fall), ceil_div(self.kernel, fall))
+        common = gcd(self.stride, self.dilation)
+        rise, fall = self.dilation // common, self.stride // common
+        return TermPattern(common, rise, fall, pow(rise, -1, fall), ceil_div(self.kernel, fall))
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class Window:
         stride: Sequence[int],
     ) -> "Window":
         per_dim = zip(kernel, dilation, padding, stride, strict=True)
-        return cls(tuple(Slide(*values) for values in per_dim))
+        return cls(tuple(Slide(*map(int, values)) for values in per_dim))
 
     @functools.cached_property
     def taps(self) -> int:

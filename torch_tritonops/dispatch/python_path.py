@@ -1,10 +1,11 @@
-"""Overrides written in Python, for a machine that cannot build the gate."""
+"""Overrides written in Python, for a machine that cannot build the gate or has yet to."""
 
+import contextlib
 import functools
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import torch
@@ -12,23 +13,24 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..core.record import Op
 from ..families import OPS
+from ..internals import MISSING
 from ..locks import fork_safe_lock
 from ..runtime import backend
 from ..runtime.executor import Call, look_up
+from ..runtime.loader import Compile
 from ..runtime.planning import Entry
 from . import verify
 from .schema import entry_for, schema_of
 from .setting import Setting
 from .untraced import untraced
 
-_DISPATCH_KEY = backend.DEVICE_TYPE.upper()
+BUILDING = "the gate is being built in the background"
 
-# No key lies beneath a backend's, so every call's set is this one. Asking for it would cost time.
-_KEYSET = torch.DispatchKeySet(getattr(torch.DispatchKey, _DISPATCH_KEY))
+_DISPATCH_KEY = backend.DEVICE_TYPE.upper()
 
 
 class _ThreadState(threading.local):
-    bypassed: Container[str] = ()
+    bypassed: Container[str | None] = ()
 
 
 _thread = _ThreadState()
@@ -38,7 +40,7 @@ _lock = fork_safe_lock()
 class _Bypass:
     """Runs `ops` natively on this thread alone."""
 
-    def __init__(self, ops: Container[str]) -> None:
+    def __init__(self, ops: Container[str | None]) -> None:
         self._ops = ops
 
     def __enter__(self) -> None:
@@ -49,32 +51,46 @@ class _Bypass:
 
 
 class PythonPath:
-    def __init__(self, why: str) -> None:
-        self.description = f"off, so calls pass through Python: {why}"
+    def __init__(self, why: str, keep_building: Callable[[], None] | None = None) -> None:
+        """With `keep_building` it declines for the time being, and calls that when it does."""
+        self.stay(why)
+        self.keep_building = keep_building
         self.setting = Setting()
-        self._overrides: dict[str, _Override] = {}
+        self._overrides: dict[str, list[_Override]] = {}
         self._tally: Counter[tuple[str, str | None]] = Counter()
 
-    def register(self, names: frozenset[str]) -> frozenset[str]:
-        ops = [OPS[name] for name in names if not OPS[name].needs_gate]
+    @property
+    def is_interim(self) -> bool:
+        return self.keep_building is not None
+
+    def stay(self, why: str) -> None:
+        self.description = f"off, so calls pass through Python: {why}"
+        self.keep_building = None
+
+    def register(self, names: frozenset[str]) -> None:
         with _lock:
-            for op in ops:
-                new = {x: entry_for(op, x) for x in op.overloads if x not in self._overrides}
-                for overload, entry in new.items():
-                    self._overrides[overload] = _Override(self, op, overload, entry)
-        return frozenset([op.name for op in ops])
+            for name in names - self._overrides.keys():
+                op = OPS[name]
+                entries = {overload: entry_for(op, overload) for overload in op.overloads}
+                is_safe = not op.needs_gate and all(map(_has_a_lasting_way_down, entries))
+                overrides = [_Override(self, op, *each) for each in entries.items() if is_safe]
+                self._overrides[name] = overrides
+
+    def serves(self, name: str) -> bool:
+        return bool(self._overrides.get(name, not OPS[name].needs_gate))
 
     def unregister_all(self) -> None:
         with _lock:
             while self._overrides:
-                self._overrides.popitem()[1].library._destroy()
+                for override in self._overrides.popitem()[1]:
+                    override.library._destroy()
 
     def obey(self, setting: Setting) -> None:
         self.setting = setting
 
     def call(self, entry: Entry, arguments: Sequence[Any]) -> Any:
         call = Call(entry, arguments)
-        return None if call.prepare(force=True, compile=True) else call.run()
+        return None if call.prepare(True, Compile.WAIT) else call.run()
 
     def count(self, op: Op, reason: str | None) -> None:
         with _lock:
@@ -93,33 +109,33 @@ class PythonPath:
 
 class _Override:
     def __init__(self, path: PythonPath, op: Op, overload: str, entry: Entry) -> None:
-        self._path, self._op, self._overload, self._entry = path, op, overload, entry
-        self._own_kernels: list[Any] = []
+        self._path, self._op, self._entry = path, op, entry
         self._defaults = [(each.name, each.default_value) for each in schema_of(overload).arguments]
-        self._register()
-
-    def _register(self) -> None:
-        name = f"aten::{self._overload}"
-        self._native = torch.library.get_kernel(name, _DISPATCH_KEY)
+        # No key lies beneath a backend's, so every call's set is this one.
+        self._keys = torch.DispatchKeySet(getattr(torch.DispatchKey, _DISPATCH_KEY))
+        self._beneath = _topmost_kernel(overload)
+        self._atens = _ATENS_KERNELS.get(overload, self._beneath)
         self.library = torch.library.Library("aten", "IMPL")
         kernel = functools.partial(untraced, self._call)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-            self.library.impl(self._overload, kernel, _DISPATCH_KEY, allow_override=True)
-        # Keeps this registration's C++ object alive for calls that are inside it during `_renew`.
-        self._own_kernels.append(torch.library.get_kernel(name, _DISPATCH_KEY))
+            self.library.impl(overload, kernel, _DISPATCH_KEY, allow_override=True)
 
     def _call(self, *args: Any, **kwargs: Any) -> Any:
-        op, setting = self._op, self._path.setting
-        if op.name not in setting.ops or op.name in _thread.bypassed:
+        op, path, setting = self._op, self._path, self._path.setting
+        if op.name in _thread.bypassed or (op.name not in setting.ops and not op.delegate):
             return self._call_native(args, kwargs)
+        if op.name not in setting.ops:
+            return self._pass_on(args, kwargs)
+        if (keep_building := path.keep_building) and not torch._C._get_deterministic_algorithms():
+            keep_building()
+            path.count(op, BUILDING)
+            return self._pass_on(args, kwargs)
         arguments = (*args, *[kwargs.get(*each) for each in self._defaults[len(args) :]])
         call = Call(self._entry, arguments)
         if reason := call.prepare(setting.force, setting.compile):
-            self._path.count(op, reason)
-            # A native `.out` form may call the plain one. That is the same call, already declined.
-            with _Bypass((op.name,)):
-                return self._call_native(args, kwargs)
+            path.count(op, reason)
+            return self._pass_on(args, kwargs)
         if setting.verify:
             with _Bypass(OPS):
                 copies = {id(each): each.clone() for each in call.written}
@@ -130,25 +146,44 @@ class _Override:
                 verify.compare(op, inputs, tree_leaves((results, call.written)), native)
         else:
             results = call.run()
-        self._path.count(op, None)
+        path.count(op, None)
         return results
 
+    def _pass_on(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A native kernel may call its op's plain form, or its delegate. That is the same call."""
+        with _Bypass((self._op.name, self._op.delegate)):
+            return self._call_native(args, kwargs)
+
     def _call_native(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        native = self._native
+        beneath = self._beneath
         try:
-            return native.call_boxed(_KEYSET, *args, **kwargs)
+            return beneath.call_boxed(self._keys, *args, **kwargs)
         except RuntimeError as error:
-            if "SafeKernelFunction has been invalidated" not in str(error):
+            if beneath is self._atens or "SafeKernelFunction has been invalid" not in str(error):
                 raise
-        self._renew(expired=native)
-        return self._native.call_boxed(_KEYSET, *args, **kwargs)
+        self._beneath = self._atens  # another library has removed its override
+        return self._call_native(args, kwargs)
 
-    def _renew(self, expired: Any) -> None:
-        """Another library removed its override from beneath ours, and with it our way back.
 
-        The dispatcher shows only its topmost kernel, so ours has to step aside for a moment.
-        """
-        with _lock:
-            if self._native is expired:
-                self.library._destroy()
-                self._register()
+def _topmost_kernel(overload: str) -> Any:
+    return torch.library.get_kernel(f"aten::{overload}", _DISPATCH_KEY)
+
+
+def _is_atens(kernel: Any) -> bool:
+    return "ATen/Register" in repr(kernel)
+
+
+def _has_a_lasting_way_down(overload: str) -> bool:
+    """Python sees only the topmost kernel. Another library's may go, and leave us with none."""
+    return overload in _ATENS_KERNELS or _is_atens(_topmost_kernel(overload))
+
+
+def _atens_kernels() -> dict[str, Any]:
+    kernels = {}
+    for overload in [] if MISSING else [each for op in OPS.values() for each in op.overloads]:
+        with contextlib.suppress(RuntimeError):  # this torch has none for the device
+            kernels[overload] = _topmost_kernel(overload)
+    return {overload: kernel for overload, kernel in kernels.items() if _is_atens(kernel)}
+
+
+_ATENS_KERNELS = _atens_kernels()  # at import, before other libraries have had their chance

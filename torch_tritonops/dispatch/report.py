@@ -11,7 +11,7 @@ from .untraced import untraced
 
 
 def _snapshot() -> Tally:
-    return untraced(routes.chosen.tally) if routes.chosen else {}
+    return untraced(routes.tally)
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,8 @@ class Report(Mapping[str, Counts]):
         self._end: Tally | None = None
 
     def _close(self) -> None:
-        self._end = _snapshot()
+        if self._end is None:
+            self._end = _snapshot()
 
     def __getitem__(self, op: str) -> Counts:
         if op not in OPS:

@@ -12,7 +12,7 @@ _KEYED = re.compile(r"(Optional\[|List\[)*(Tensor|int|SymInt|bool|float|number|s
 _NUMBER = re.compile(r"(Optional\[)?(int|bool|float|number)\]?")
 
 
-def schema_of(overload: str) -> torch.FunctionSchema:
+def schema_of(overload: str) -> "torch.FunctionSchema":
     name, _, form = overload.partition(".")
     return torch._C._get_schema(f"aten::{name}", form)
 

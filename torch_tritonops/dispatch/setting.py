@@ -2,11 +2,13 @@
 
 from typing import NamedTuple
 
+from ..runtime.loader import Compile
+
 
 class Setting(NamedTuple):
     """The switch is a flag: removing an override can crash a call that is inside it."""
 
     ops: frozenset[str] = frozenset()
     force: bool = False
-    compile: bool = True
+    compile: Compile = Compile.WAIT
     verify: bool = False

@@ -2,96 +2,45 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterable
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Iterable
+from typing import Literal
 
 import torch
 
 from ..families import OPS
-from ..locks import fork_safe_lock
-from ..runtime import INTERPRETED
-from ..warn import warn_once
-from . import routes, verify
-from .report import Report, open_report
+from ..runtime.loader import Compile
+from . import blocks, machine, routes, verify
+from .blocks import Scope
 from .setting import Setting
 from .untraced import untraced
 
 Names = str | Iterable[str] | None
-_Parameters = ParamSpec("_Parameters")
-_Result = TypeVar("_Result")
+When = bool | Literal["wait", "background"]
 
-_INTERPRETER_BESIDE_A_GPU = (
-    "TRITON_INTERPRET is set, so torch_tritonops runs CPU tensors in Triton's interpreter and "
-    "leaves the GPU to PyTorch."
-)
-_NO_GPU = (
-    "torch_tritonops found no GPU, so every op runs natively. To try its kernels on the CPU, set "
-    "TRITON_INTERPRET=1 before Python starts."
-)
-
-_lock = fork_safe_lock()  # re-entrant, since the collector may close a generator's block
-_installed = _current = Setting()
-_blocks: dict[object, Setting] = {}  # the open ones, in the order that they were opened
-
-
-class Scope:
-    """A context manager and decorator. It can be used again, and inside itself."""
-
-    def __init__(self, setting: Setting) -> None:
-        self._setting = setting
-        self._open: list[tuple[object, Report]] = []
-
-    def __enter__(self) -> Report:
-        return untraced(self._enter)
-
-    def __exit__(self, *exception: object) -> None:
-        untraced(self._exit)
-
-    def _enter(self) -> Report:
-        setting = _make_ready(self._setting)
-        block, report = object(), open_report()
-        with _lock:
-            self._open.append((block, report))
-            _blocks[block] = setting
-            _publish()
-        return report
-
-    def _exit(self) -> None:
-        with _lock:
-            block, report = self._open.pop()
-            del _blocks[block]
-            _publish()
-        report._close()
-
-    def __call__(self, function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
-        @functools.wraps(function)
-        def scoped(*args: Any, **kwargs: Any) -> _Result:
-            with Scope(self._setting):
-                return function(*args, **kwargs)
-
-        return scoped
+_COMPILE = {"wait": Compile.WAIT, "background": Compile.BACKGROUND}
 
 
 def enable(
-    *, include: Names = None, exclude: Names = None, force: bool = False, compile: bool = True
+    *, include: Names = None, exclude: Names = None, force: bool = False, compile: When = True
 ) -> Scope:
     """Accelerate ops inside a `with` block, which yields a report, or a decorated function.
 
     `include` and `exclude` take one name from `supported_ops()` or several. `force` runs our
-    kernels even where ATen's are faster. With `compile=False` a call whose kernel is not loaded yet
-    runs natively instead of waiting for it. The switch holds for every thread, and the block that
+    kernels even where ATen's are faster. A call whose kernel is not loaded yet waits for it. With
+    `compile="background"` it runs natively while other processes compile, and with `compile=False`
+    it runs natively and nothing is compiled. The switch holds for every thread, and the block that
     was opened last decides.
     """
-    return Scope(_select(include, exclude, force, compile))
+    return Scope(functools.partial(_make_ready, _select(include, exclude, force, compile)))
 
 
 def disable() -> Scope:
     """Run every op natively inside a `with` block or a decorated function."""
-    return Scope(Setting())
+    return Scope(Setting)
 
 
 def install(
-    *, include: Names = None, exclude: Names = None, force: bool = False, compile: bool = True
+    *, include: Names = None, exclude: Names = None, force: bool = False, compile: When = True
 ) -> None:
     """Accelerate ops until `uninstall()`, wherever no block says otherwise.
 
@@ -105,9 +54,15 @@ def uninstall() -> None:
     untraced(_install, Setting())
 
 
+def wait() -> None:
+    """Return once all that `compile="background"` has begun is loaded, or has failed."""
+    untraced(routes.wait)
+
+
 def is_enabled(op: str | None = None) -> bool:
     """Whether any op, or this one, is being accelerated now."""
-    return bool(_current.ops & _checked(op, "op"))
+    ops = blocks.current.ops & _checked(op, "op")
+    return routes.chosen is not None and any(map(routes.chosen.serves, ops))
 
 
 def supported_ops() -> tuple[str, ...]:
@@ -121,23 +76,15 @@ def split_names(text: str) -> list[str]:
 
 
 def _install(setting: Setting) -> None:
-    global _installed
-    setting = _make_ready(setting)
-    with _lock:
-        _installed = setting
-        _publish()
+    blocks.install(_make_ready(setting))
 
 
-def _publish() -> None:
-    global _current
-    _current = next(reversed(_blocks.values()), _installed)
-    if routes.chosen:
-        routes.chosen.obey(_current)
-
-
-def _select(include: Names, exclude: Names, force: bool, compile: bool) -> Setting:
+def _select(include: Names, exclude: Names, force: bool, compile: When) -> Setting:
     excluded = _checked(() if exclude is None else exclude, "exclude")
-    return Setting(_checked(include, "include") - excluded, bool(force), bool(compile))
+    if isinstance(compile, str) and compile not in _COMPILE:
+        raise ValueError(f'compile must be True, False, "wait" or "background", got {compile!r}')
+    when = _COMPILE[compile] if isinstance(compile, str) else Compile(bool(compile))
+    return Setting(_checked(include, "include") - excluded, bool(force), when)
 
 
 def _checked(names: Names, argument: str) -> frozenset[str]:
@@ -151,27 +98,17 @@ def _checked(names: Names, argument: str) -> frozenset[str]:
 
 def _make_ready(setting: Setting) -> Setting:
     """Register the ops that this machine and its environment allow, and keep only those."""
-    ops = setting.ops and setting.ops - _excluded_by_environment()
-    if not ops or not _can_run():
+    ops, compile = setting.ops and setting.ops - _excluded_by_environment(), setting.compile
+    if not ops or not machine.can_run(stacklevel=5):  # the caller of enable or install
         return Setting()
-    return Setting(routes.choose().register(ops), setting.force, setting.compile, verify.wanted)
+    if verify.wanted and compile == Compile.BACKGROUND:
+        compile = Compile.WAIT
+    must_repeat = torch.are_deterministic_algorithms_enabled()
+    routes.register(ops, in_background=compile == Compile.BACKGROUND and not must_repeat)
+    return Setting(ops, setting.force, compile, verify.wanted)
 
 
 def _excluded_by_environment() -> frozenset[str]:
     variable = "TORCH_TRITONOPS_EXCLUDE"
     names = split_names(os.environ.get(variable, ""))
     return _checked(None if "all" in names else names, variable)
-
-
-def _can_run() -> bool:
-    has_gpu = _has_gpu()
-    if INTERPRETED == has_gpu:
-        message = _INTERPRETER_BESIDE_A_GPU if has_gpu else _NO_GPU
-        warn_once("device", message, stacklevel=6)  # the caller of enable or install
-    return INTERPRETED or has_gpu
-
-
-@functools.cache  # until CUDA is initialised, each answer takes a round of NVML calls
-def _has_gpu() -> bool:
-    # Unlike `is_available`, this leaves CUDA usable in a child that is forked later.
-    return torch.cuda.device_count() > 0

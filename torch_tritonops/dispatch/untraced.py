@@ -5,6 +5,8 @@ from typing import Any, TypeVar
 
 import torch
 
+from ..internals import MISSING
+
 _Result = TypeVar("_Result")
 
 
@@ -16,6 +18,10 @@ def untraced(function: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> 
 # What `torch.compiler.disable` achieves, without the seconds that it takes to import Dynamo: the
 # tracer does not inline this function, and the frame hook skips it and all that it calls.
 untraced._torchdynamo_disable = True  # type: ignore[attr-defined]
-_hook: Any = torch._C._dynamo.eval_frame
-_skip = _hook._FrameAction.SKIP
-_hook.set_code_exec_strategy(untraced.__code__, _hook._FrameExecStrategy(_skip, _skip))
+try:
+    _hook: Any = torch._C._dynamo.eval_frame
+    _skip = _hook._FrameAction.SKIP
+    _hook.set_code_exec_strategy(untraced.__code__, _hook._FrameExecStrategy(_skip, _skip))
+except (AttributeError, TypeError):
+    if not MISSING:
+        MISSING.append("Dynamo's frame hook")

@@ -3,17 +3,18 @@ call may pass them by."""
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch.autograd import forward_ad
 
 from ..dispatch.untraced import untraced
+from ..internals import MISSING
 
 LIBRARY = torch.library.Library("torch_tritonops", "FRAGMENT")
 
 Kernel = Callable[..., torch.Tensor]
-Overload = torch._ops.OpOverload[..., torch.Tensor]
+Overload: TypeAlias = "torch._ops.OpOverload[..., torch.Tensor]"
 
 
 def define(schema: str, launch: Callable[..., Any], portable: Kernel, fake: Kernel) -> Overload:
@@ -40,6 +41,7 @@ def is_unobserved(*tensors: Any) -> bool:
     """
     return not (
         torch.compiler.is_compiling()
+        or MISSING
         or torch._C._len_torch_dispatch_stack()
         or torch.overrides.has_torch_function(tensors)
         or torch._C._is_tracing()
@@ -57,7 +59,7 @@ def is_transformed(*tensors: torch.Tensor) -> bool:
 
     Dynamo would drop them too, so such calls stay out of its graphs. Those under vmap may enter.
     """
-    if forward_ad._current_level >= 0:
+    if MISSING or forward_ad._current_level >= 0:
         return True
     return torch._C._are_functorch_transforms_active() and not (
         torch.compiler.is_compiling()

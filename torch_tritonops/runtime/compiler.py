@@ -1,11 +1,9 @@
 """From a variant to a binary. This needs no GPU."""
 
 import re
+from typing import Any, NamedTuple
 
-import triton
-from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource, CompiledKernel
-
+from ..core.device.language import triton
 from ..core.variant import Passed, Variant, leaves, map_leaves
 
 # No cluster, no launch attribute, and no use for either scratch pointer.
@@ -22,7 +20,23 @@ _ENTRY = re.compile(r"\.entry \w+\((?P<parameters>[^)]*)\)[^{]*\.reqntid (?P<thr
 _PARAMETER_BITS = re.compile(r"\.param\s+\.(?:[a-z](\d+))?")
 
 
-def compile_variant(variant: Variant, capability: int) -> CompiledKernel:
+class Binary(NamedTuple):
+    """What the driver needs of a compiled kernel. Unlike Triton's record of one, it pickles."""
+
+    name: str
+    cubin: bytes
+    threads: int
+    shared_bytes: int
+    is_plain: bool
+
+
+def binary_of(variant: Variant, capability: int) -> Binary:
+    kernel = compile_variant(variant, capability)
+    resources = 32 * kernel.metadata.num_warps, kernel.metadata.shared
+    return Binary(kernel.name, kernel.kernel, *resources, is_launched_plainly(kernel, variant))
+
+
+def compile_variant(variant: Variant, capability: int) -> Any:
     """`capability` is 90 for sm_90."""
     types = map_leaves(
         lambda leaf: leaf.type if isinstance(leaf, Passed) else "constexpr", variant.parameters
@@ -32,8 +46,8 @@ def compile_variant(variant: Variant, capability: int) -> CompiledKernel:
     }
     signature = dict(zip(variant.kernel.arg_names, types, strict=True))
     return triton.compile(
-        ASTSource(variant.kernel, signature, constants),
-        target=GPUTarget("cuda", capability, 32),
+        triton.compiler.ASTSource(variant.kernel, signature, constants),
+        target=triton.backends.compiler.GPUTarget("cuda", capability, 32),
         options={
             "num_warps": variant.warps,
             "maxnreg": variant.registers or None,
@@ -42,7 +56,7 @@ def compile_variant(variant: Variant, capability: int) -> CompiledKernel:
     )
 
 
-def is_launched_plainly(kernel: CompiledKernel, variant: Variant) -> bool:
+def is_launched_plainly(kernel: Any, variant: Variant) -> bool:
     """Whether a bare `cuLaunchKernel` runs it, given our arguments and then two null pointers.
 
     This reads the binary's own declaration, so it holds for versions of Triton yet to come.

@@ -6,20 +6,19 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
-import triton
-from triton.compiler import ASTSource, CompiledKernel
 
+from ..core.device.language import triton
 from ..core.operand import Operand
 from ..core.plan import Decline, Device
 from ..core.variant import Variant
-from .compiler import compile_variant, is_launched_plainly
+from ..warn import warn_once
+from .compiler import Binary, binary_of, compile_variant
 
-DEVICE_TYPE = "cuda"
+DEVICE_TYPE, NEEDS_BINARIES = "cuda", True
 
-_OLDEST_CAPABILITY = 80
+OLDEST_CAPABILITY = 80
 
-# What torch.compile's own code allocates with. It skips the dispatcher, which saves microseconds.
-_allocate_here = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
+HAS_BULK_SCATTER_ADD = torch.__version__ >= (2, 13)
 
 PythonLauncher = Callable[[int, Sequence[int]], None]
 """Takes the number of programs, and the arguments in order with pointers as addresses."""
@@ -45,25 +44,29 @@ def default_device() -> torch.device:
 def describe(device: torch.device) -> Device:
     if torch.version.hip:
         raise Decline("ROCm is not supported")
-    if _facts(device.index).capability < _OLDEST_CAPABILITY:
+    if _facts(device.index).capability < OLDEST_CAPABILITY:
+        warn_once("device", f"torch_tritonops leaves {device}, older than sm_80, to PyTorch.")
         raise Decline("the GPU is older than sm_80")
     return _facts(device.index)
 
 
 def load(
-    variant: Variant, device: torch.device, by_driver: bool
+    variant: Variant, device: torch.device, by_driver: bool, binary: Binary | None
 ) -> PythonLauncher | DriverLauncher:
-    kernel = compile_variant(variant, _facts(device.index).capability)
+    """With a worker's `binary`, this process need not even start Triton's compiler."""
+    capability = _facts(device.index).capability
     with torch.cuda.device(device):
-        if by_driver and is_launched_plainly(kernel, variant):
-            return _driver_launcher(kernel, device.index)
-        return _python_launcher(kernel, variant, device.index)
+        if by_driver and (binary := binary or binary_of(variant, capability)).is_plain:
+            return _driver_launcher(binary, device.index)
+        return _python_launcher(compile_variant(variant, capability), variant, device.index)
 
 
 def allocate(like: Operand, device: torch.device) -> torch.Tensor:
     if torch._C._cuda_getDevice() != device.index:
         return torch.empty_strided(like.sizes, like.strides, dtype=like.dtype, device=device)
-    tensor: torch.Tensor = _allocate_here(like.sizes, like.strides, like.dtype)
+    # What torch.compile's own code allocates with. It skips the dispatcher.
+    guards: Any = torch._C._dynamo.guards
+    tensor: torch.Tensor = guards._empty_strided_cuda(like.sizes, like.strides, like.dtype)
     return tensor
 
 
@@ -71,21 +74,29 @@ def allocate(like: Operand, device: torch.device) -> torch.Tensor:
 def _facts(index: int) -> Device:
     gpu: Any = torch.cuda.get_device_properties(index)
     resources = gpu.multi_processor_count, gpu.shared_memory_per_block_optin
-    return Device(DEVICE_TYPE, 10 * gpu.major + gpu.minor, *resources)
+    return Device(DEVICE_TYPE, 10 * gpu.major + gpu.minor, *resources, 1, HAS_BULK_SCATTER_ADD)
 
 
-def _driver_launcher(kernel: CompiledKernel, index: int) -> DriverLauncher:
-    """This spares the launcher that Triton 3.6 would build with the C compiler for each kernel."""
-    shared_bytes, utilities = kernel.metadata.shared, triton.runtime.driver.active.utils
-    _, function, *_ = utilities.load_binary(kernel.name, kernel.kernel, shared_bytes, index)
-    return DriverLauncher(function, 32 * kernel.metadata.num_warps, shared_bytes)
+def _driver_launcher(binary: Binary, index: int) -> DriverLauncher:
+    """This spares the launcher that Triton 3.6 would build with the C compiler for each kernel.
+
+    It makes that launcher's checks, since a launch that fails may follow others of its plan.
+    """
+    name, cubin, threads, shared_bytes, _ = binary
+    if shared_bytes > (most := _facts(index).shared_bytes):
+        raise triton.OutOfResources(shared_bytes, most, "shared memory")
+    load_binary = triton.runtime.driver.active.utils.load_binary
+    _, function, _, _, most, *_ = load_binary(name, cubin, shared_bytes, index)
+    if threads > most:
+        raise triton.OutOfResources(threads, most, "threads")
+    return DriverLauncher(function, threads, shared_bytes)
 
 
-def _python_launcher(kernel: CompiledKernel, variant: Variant, index: int) -> PythonLauncher:
+def _python_launcher(kernel: Any, variant: Variant, index: int) -> PythonLauncher:
     # Triton builds a kernel's launcher from its source's signature. One without the constants and
     # the nesting describes the same binary, and is quicker to call.
     signature = {str(at): each.type for at, each in enumerate(variant.passed)}
-    kernel.src = ASTSource(variant.kernel, signature)
+    kernel.src = triton.compiler.ASTSource(variant.kernel, signature)
     run = kernel.run
 
     def launch(programs: int, arguments: Sequence[int]) -> None:

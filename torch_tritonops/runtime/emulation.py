@@ -43,7 +43,7 @@ def interpret(variant: Variant, programs: int, arguments: Sequence[int]) -> None
     with _lock, np.errstate(all="ignore"):
         scope = interpreter._LangPatchScope()
         try:
-            for patch in _patches():
+            for patch in patches():
                 scope.set_attr(*patch)
             variant.kernel[(programs,)](*map_leaves(typed, variant.parameters))
         except InterpreterError as error:
@@ -58,11 +58,12 @@ def interpret(variant: Variant, programs: int, arguments: Sequence[int]) -> None
 
 
 @functools.cache
-def _patches() -> list[tuple[Any, str, Any]]:
+def patches() -> list[tuple[Any, str, Any]]:
     """Triton's own are made once: it would make them again for every call inside a kernel."""
-    scope = interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
-    language = [(owner, name, vars(owner)[name]) for owner, name, _ in scope._changes]
-    scope.restore()
+    with _lock:
+        scope = interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
+        language = [(owner, name, vars(owner)[name]) for owner, name, _ in scope._changes]
+        scope.restore()
     return [
         *language,
         (interpreter, "_patch_lang", lambda function: interpreter._LangPatchScope()),

@@ -5,35 +5,34 @@ import operator
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from ..core.operand import VECTOR_BYTES
-from ..core.plan import Decline, Plan, Sort
-from . import backend
-from .loader import LoadedLaunch, LoadedStep, load_steps
+from ..core.plan import Decline, Fill, Launch, Plan, Sort
+from ..core.variant import Signature
+from ..internals import MISSING
+from . import backend, loader
+from .loader import Compile
 from .planning import OPAQUE, OVERLAP, PLAN_CACHE_SIZE, UNFIT_SCALAR, Description, Entry, plan_call
 
-_is_deterministic = torch._C._get_deterministic_algorithms
-_storage_address = torch._C._data_address  # type: ignore[attr-defined]
 
-# Those of a tensor that is just its strides and its memory.
-_PLAIN_KEYS = functools.reduce(
-    operator.or_,
-    [
-        torch.DispatchKeySet(getattr(torch.DispatchKey, key.format(device)))
-        for key in ("{}", "Autograd{}", "Autocast{}", "ADInplaceOrView")
-        for device in ("CPU", "CUDA")
-    ],
-).raw_repr()
+class _LoadedLaunch(NamedTuple):
+    launcher: Any
+    programs: int
+    values: list[int]  # in the kernel's order
+    signature: Signature
+
+
+_LoadedStep = _LoadedLaunch | Sort | Fill
 
 
 @dataclass
 class _Cached:
     plan: Plan
     device: torch.device
-    steps: list[LoadedStep] | None = None
+    steps: list[_LoadedStep] | None = None
 
 
 class Call:
@@ -46,16 +45,18 @@ class Call:
         self._scalars: list[complex] = []
         self._words: list[int] = []
 
-    def prepare(self, force: bool, compile: bool) -> str | None:
+    def prepare(self, force: bool, compile: Compile) -> str | None:
         """Any reason to decline."""
         try:
             scalars, numbered = self._entry.scalars, enumerate(self._arguments)
             keys = [self._key(each, at in scalars) for at, each in numbered]
-            found = look_up(self._entry, force, _is_deterministic(), *keys)
+            deterministic = torch._C._get_deterministic_algorithms()
+            found = look_up(self._entry, force, deterministic, *keys)
             if isinstance(found, str):
                 return found
             if found.steps is None:
-                found.steps = load_steps(found.plan, found.device, compile, by_driver=False)
+                must_repeat = deterministic and compile == Compile.BACKGROUND
+                found.steps = _load_steps(found, Compile.WAIT if must_repeat else compile)
             self._found, plan = found, found.plan
             for number, dtypes in plan.scalars:
                 value = self._scalars[number]
@@ -75,13 +76,13 @@ class Call:
             tensors.append(backend.allocate(like, found.device))
             addresses.append(tensors[-1].data_ptr())
         for step in found.steps or ():
-            if isinstance(step, LoadedLaunch):
-                kernel, values = step.kernel, step.values.copy()
-                for at in kernel.pointers:
+            if isinstance(step, _LoadedLaunch):
+                (_, pointers, scalars), values = step.signature, step.values.copy()
+                for at in pointers:
                     values[at] = addresses[values[at]]
-                for at in kernel.scalars:
+                for at in scalars:
                     values[at] = self._words[values[at]]
-                kernel.launcher(step.programs, values)  # type: ignore[operator]
+                step.launcher(step.programs, values)
             elif isinstance(step, Sort):
                 keys, *sorted_and_order = (tensors[slot] for slot in step)
                 torch.sort(keys, stable=True, out=sorted_and_order)
@@ -104,7 +105,7 @@ class Call:
             return "number", argument, repr(argument)  # 1 == 1.0 == True, and 0.0 == -0.0
         if not isinstance(argument, torch.Tensor):
             raise Decline(OPAQUE)
-        is_plain = not torch._C._dispatch_keys(argument).raw_repr() & ~_PLAIN_KEYS
+        is_plain = not torch._C._dispatch_keys(argument).raw_repr() & ~_plain_keys()
         address = address_of(argument) if is_plain else 0
         self._tensors.append(argument)
         self._addresses.append(address)
@@ -125,9 +126,43 @@ class Call:
         )
 
 
+def _load_steps(found: _Cached, compile: Compile) -> list[_LoadedStep]:
+    """All of them or a `Decline`, so that no plan runs in part. It asks for every kernel."""
+    steps: list[_LoadedStep] = []
+    refusals = []
+    for step in found.plan.steps:
+        if not isinstance(step, Launch):
+            steps.append(step)
+            continue
+        try:
+            launcher = loader.load(step.variant, found.device, compile, False)
+        except Decline as refusal:
+            refusals.append(refusal)
+        else:
+            signature = step.variant.signature
+            values = [step.values[at] for at in signature.entries]
+            steps.append(_LoadedLaunch(launcher, step.programs, values, signature))
+    if refusals:
+        raise refusals[-1]
+    return steps
+
+
+@functools.cache
+def _plain_keys() -> int:
+    """Those of a tensor that is just its strides and its memory."""
+    keys = [
+        torch.DispatchKeySet(getattr(torch.DispatchKey, key.format(device)))
+        for key in ("{}", "Autograd{}", "Autocast{}", "ADInplaceOrView")
+        for device in ("CPU", "CUDA")
+    ]
+    return int(functools.reduce(operator.or_, keys).raw_repr())
+
+
 def address_of(tensor: torch.Tensor) -> int:
     """0 if it has no memory. Unlike `data_ptr`, this does not make a copy-on-write tensor copy."""
-    base: int = _storage_address(tensor)
+    if MISSING:
+        return tensor.data_ptr()
+    base: int = torch._C._data_address(tensor)  # type: ignore[attr-defined]
     return base and base + int(tensor.storage_offset()) * tensor.itemsize
 
 

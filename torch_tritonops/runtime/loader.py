@@ -1,81 +1,123 @@
-"""The kernels that are loaded."""
+"""The kernels that are loaded, and those on their way."""
 
+import enum
+import functools
 import logging
+import math
 import time
+from collections.abc import Callable
+from concurrent.futures import Future
 from typing import NamedTuple
 
 import torch
 
-from ..core.plan import Decline, Fill, Launch, Plan, Sort
+from ..core.plan import Decline
 from ..core.variant import Variant
-from ..locks import fork_safe_lock
+from ..locks import after_fork, fork_safe_lock
 from ..warn import warn_once
-from . import backend
+from . import backend, workers
+from .compiler import Binary, binary_of
 from .cuda import DriverLauncher, PythonLauncher
+
+NOT_LOADED = "the kernel is not loaded, and compile=False"
+COMPILING = "the kernel is being compiled in the background"
+FAILED = "the kernel could not be compiled or loaded"
+
+Launcher = PythonLauncher | DriverLauncher
+
+
+class Compile(enum.IntEnum):
+    """What a call does whose kernel is not loaded. The gate has the same numbers."""
+
+    NEVER = 0
+    WAIT = 1
+    BACKGROUND = 2
+
+
+class Refusal(Decline):
+    """It stands for so many seconds, or until `listeners` are told."""
+
+    def __init__(self, reason: str, seconds: float = math.inf) -> None:
+        super().__init__(reason)
+        self.seconds = seconds
+
+
+class _Key(NamedTuple):
+    variant: Variant
+    device: torch.device
+    by_driver: bool  # Python cannot call what the gate has loaded
+
+
+class _Failure(NamedTuple):
+    attempts: int = 0
+    next_attempt: float = -math.inf
+
+
+listeners: list[Callable[[], None]] = []
+"""Each is called when a load ends."""
+
+recorders: list[Callable[[Variant], None]] = []
+"""Each is given the variants that are about to be loaded."""
 
 _log = logging.getLogger("torch_tritonops")
 _lock = fork_safe_lock()
 
-
-class Kernel(NamedTuple):
-    launcher: PythonLauncher | DriverLauncher
-    entries: tuple[int, ...]  # of a launch's values, in the order that the binary takes them
-    pointers: tuple[int, ...]  # where in that order the slots are
-    scalars: tuple[int, ...]  # and the words of the call's scalars
+# Never evicted: a captured CUDA graph may launch a kernel long after its plan is gone.
+_loaded: dict[_Key, Launcher] = {}
+_failures: dict[_Key, _Failure] = {}
+_compiling: dict[_Key, object] = {}
 
 
-class LoadedLaunch(NamedTuple):
-    kernel: Kernel
-    programs: int
-    values: list[int]  # in the kernel's order
+def load(variant: Variant, device: torch.device, compile: Compile, by_driver: bool) -> Launcher:
+    """Or raise `Refusal`. `by_driver` asks for a `DriverLauncher`, if possible."""
+    key = _Key(variant, device, by_driver)
+    if key in _loaded:
+        return _loaded[key]
+    if compile == Compile.NEVER:
+        raise Refusal(NOT_LOADED)
+    if _seconds_until_next_attempt(key) <= 0:
+        if compile == Compile.BACKGROUND and backend.NEEDS_BINARIES:
+            _compile_in_background(key)
+            raise Refusal(COMPILING)
+        with _lock:
+            if key not in _loaded and _seconds_until_next_attempt(key) <= 0:
+                _attempt(key, time.monotonic(), lambda: None)
+    if key not in _loaded:
+        raise Refusal(FAILED, _seconds_until_next_attempt(key))
+    return _loaded[key]
 
 
-LoadedStep = LoadedLaunch | Sort | Fill
+def _seconds_until_next_attempt(key: _Key) -> float:
+    return _failures.get(key, _Failure()).next_attempt - time.monotonic()
 
 
-# Never evicted: a captured CUDA graph may launch a kernel long after its plan is gone. None marks
-# a variant that failed, which is not tried again. Python cannot call what the gate has loaded.
-_loaded: dict[tuple[Variant, torch.device, bool], Kernel | None] = {}
+def _compile_in_background(key: _Key) -> None:
+    start = time.monotonic()
+
+    def finish(compiled: "Future[Binary]") -> None:
+        with _lock:
+            try:
+                if key not in _loaded:
+                    _attempt(key, start, compiled.result)
+            finally:
+                del _compiling[key]
+                _tell_listeners()
+
+    if _compiling.setdefault(key, finish) is finish:  # with no lock, which a compile may hold
+        capability = backend.describe(key.device).capability
+        workers.background.submit(functools.partial(binary_of, key.variant, capability), finish)
 
 
-def load_steps(
-    plan: Plan, device: torch.device, compile: bool, by_driver: bool
-) -> list[LoadedStep]:
-    """All of them or a `Decline`, so that no plan runs in part."""
-
-    def loaded(launch: Launch) -> LoadedLaunch:
-        kernel = load(launch.variant, device, compile, by_driver)
-        return LoadedLaunch(kernel, launch.programs, [launch.values[at] for at in kernel.entries])
-
-    return [loaded(step) if isinstance(step, Launch) else step for step in plan.steps]
-
-
-def load(variant: Variant, device: torch.device, compile: bool, by_driver: bool) -> Kernel:
-    """Without `compile` this never waits. `by_driver` asks for a `DriverLauncher`, if possible."""
+def _attempt(key: _Key, start: float, binary: Callable[[], Binary | None]) -> None:
+    name = key.variant.kernel.__name__
+    for record in recorders:
+        record(key.variant)
     try:
-        kernel = _loaded[variant, device, by_driver]
-    except KeyError:
-        if not compile:
-            raise Decline("the kernel is not loaded, and compile=False") from None
-        kernel = _load_once(variant, device, by_driver)
-    if kernel is None:
-        raise Decline("the kernel could not be compiled or loaded")
-    return kernel
-
-
-def _load_once(variant: Variant, device: torch.device, by_driver: bool) -> Kernel | None:
-    with _lock:
-        if (variant, device, by_driver) not in _loaded:
-            _try_loading(variant, device, by_driver)
-        return _loaded[variant, device, by_driver]
-
-
-def _try_loading(variant: Variant, device: torch.device, by_driver: bool) -> None:
-    name, start = variant.kernel.__name__, time.perf_counter()
-    try:
-        launcher = backend.load(variant, device, by_driver)
+        _loaded[key] = backend.load(*key, binary())
     except Exception as error:  # Triton, the C compiler and the cache each fail in their own way
-        _loaded[variant, device, by_driver] = None
+        # Memory or disk may come free. The pauses double, so a lasting fault costs little.
+        attempts = _failures.get(key, _Failure()).attempts
+        _failures[key] = _Failure(attempts + 1, time.monotonic() + 2**attempts - 1)
         _log.debug("could not compile or load %s", name, exc_info=True)
         warn_once(
             "kernel",
@@ -83,8 +125,16 @@ def _try_loading(variant: Variant, device: torch.device, by_driver: bool) -> Non
             f"natively. {type(error).__name__}: {error}",
         )
     else:
-        passed = variant.passed
-        kinds = (tuple(at for at, each in enumerate(passed) if each[0] == mark) for mark in "*$")
-        entries = tuple(each.entry for each in passed)
-        _loaded[variant, device, by_driver] = Kernel(launcher, entries, *kinds)
-        _log.debug("compiled %s in %.2f s", name, time.perf_counter() - start)
+        _log.debug("compiled %s in %.2f s", name, time.monotonic() - start)
+        _tell_listeners()
+
+
+def _tell_listeners() -> None:
+    for listener in listeners:
+        listener()
+
+
+@after_fork
+def _forget_the_parents_jobs() -> None:
+    _compiling.clear()
+    _tell_listeners()

@@ -1,13 +1,13 @@
 """From a call's description to its plan. Either executor asks here, on a miss in its cache."""
 
 import logging
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from ..core.integers import gcd
 from ..core.operand import VECTOR_BYTES, Operand
 from ..core.plan import OTHER_OUT, Decline, Plan, PlanBuilder, Scalar
 from ..core.record import Function, Op
@@ -54,7 +54,7 @@ class Description:
         misalignment: int,  # its address, modulo the widest access
         lazy: bool,  # its memory does not hold its values: it is negated, conjugated or absent
     ) -> Operand:
-        alignment = math.gcd(misalignment, VECTOR_BYTES)
+        alignment = gcd(misalignment, VECTOR_BYTES)
         self.operands.append(Operand(tuple(sizes), strides, dtype, len(self.operands), alignment))
         self.devices.append(device)
         self.is_lazy |= lazy and 0 not in sizes

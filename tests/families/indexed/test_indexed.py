@@ -77,7 +77,7 @@ def test_a_source_that_overlaps_the_input_fails_as_in_pytorch():
     memory, ids = random_tensor((8, 4)), torch.tensor([3, 0], device=DEVICE)
     with accelerated("index_add"):
         memory[:4].index_add_(0, ids, memory[4:6])
-    with declined("index_add", "out overlaps an input"), pytest.raises(RuntimeError):
+    with declined("index_add", "out overlaps an input", force=True), pytest.raises(RuntimeError):
         memory[:4].index_add_(0, ids, memory[3:5])
 
 

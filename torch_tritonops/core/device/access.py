@@ -5,10 +5,8 @@ strides. A tile is therefore flattened to one line, which leaves one possible or
 and the line carries hints. A hint holds only on an op of the function that gives it: the reshape.
 """
 
-import triton
-import triton.language as tl
-
 from ..tiles import Tile
+from .language import tl, triton
 
 
 @triton.jit

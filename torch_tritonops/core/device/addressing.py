@@ -6,8 +6,7 @@ scalar, and the same source serves both.
 
 from typing import Any, NamedTuple
 
-import triton
-import triton.language as tl
+from .language import tl, triton
 
 TARGET, SOURCE = tl.constexpr(0), tl.constexpr(1)
 

@@ -1,9 +1,7 @@
 """Conversions between the types of elements, and to and from the type that sums them."""
 
-import triton
-import triton.language as tl
-
 from .addressing import integer
+from .language import tl, triton
 
 
 @triton.jit

@@ -2,10 +2,8 @@
 
 from typing import Any, NamedTuple
 
-import triton
-import triton.language as tl
-
 from .addressing import integer, within
+from .language import tl, triton
 
 
 class Bound(NamedTuple):

@@ -2,9 +2,7 @@
 
 from typing import Any, NamedTuple
 
-import triton
-import triton.language as tl
-
+from .language import tl, triton
 from .numbers import from_accumulator, to_accumulator
 
 

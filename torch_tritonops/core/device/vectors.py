@@ -5,8 +5,7 @@ Both give a vector to the same thread, so nothing passes between threads. What S
 first to leave L2.
 """
 
-import triton
-import triton.language as tl
+from .language import tl, triton
 
 
 @triton.jit

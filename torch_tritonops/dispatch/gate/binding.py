@@ -1,18 +1,22 @@
 """The gate's Python half: it registers ops and functions, and answers the gate's misses."""
 
+import atexit
 import functools
 from collections.abc import Sequence
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
-from ...core.plan import Decline
+import torch
+
+from ...core.operand import Operand
+from ...core.plan import Launch, Plan
+from ...core.variant import Variant
 from ...families import OPS
 from ...families.copy.cat import LAID_OUT_ALIKE, MANY
 from ...families.copy.ops import DENSE
 from ...locks import fork_safe_lock
-from ...runtime import INTERPRETED, backend
+from ...runtime import INTERPRETED, loader
 from ...runtime.cuda import DriverLauncher
-from ...runtime.loader import Kernel, LoadedLaunch, LoadedStep, load_steps
 from ...runtime.planning import (
     OPAQUE,
     OTHER_DEVICE,
@@ -30,34 +34,57 @@ from ..setting import Setting
 from ..untraced import untraced
 
 RARE = "the call is small, and too rare to repay planning"
+BUSY = "Python is busy or is ending, so the call could not be planned"
 
 # Those for which the gate declines by itself, in the order of its `Reason`.
-_REASONS = OVERLAP, UNFIT_SCALAR, OPAQUE, RARE, OTHER_DEVICE, DENSE, MANY, LAID_OUT_ALIKE
+_REASONS = (
+    *(OVERLAP, UNFIT_SCALAR, OPAQUE, RARE, BUSY, OTHER_DEVICE, DENSE, MANY, LAID_OUT_ALIKE),
+    *(loader.NOT_LOADED, loader.COMPILING, loader.FAILED),
+)
+
+_LONGEST_REFUSAL_SECONDS = 3600
 
 _lock = fork_safe_lock()
+
+
+class NewShapes(NamedTuple):
+    """The calls whose key was not cached, by what answered them."""
+
+    by_class: int
+    by_admission: int
+    by_python: int
 
 
 class Gate:
     def __init__(self, module: ModuleType) -> None:
         self.description = f"on, loaded from {module.__file__}"
-        self._native = module.Gate(backend.DEVICE_TYPE, PLAN_CACHE_SIZE, Description, _REASONS)
+        dtypes = {each for each in vars(torch).values() if isinstance(each, torch.dtype)}
+        self._dtype_numbers = {dtype: module.number_of(dtype) for dtype in dtypes}
+        describe = functools.partial(_Description, {n: x for x, n in self._dtype_numbers.items()})
+        self._native = module.Gate(not INTERPRETED, PLAN_CACHE_SIZE, describe, _REASONS)
+        self._setting = Setting()
         self._registered: set[str] = set()
         self._kernel = functools.cache(self._hand_over)
         self._function = functools.cache(lambda entry: self._native.function(self._asks(entry)))
+        loader.listeners.append(self._native.forget_refusals)
+        atexit.register(self._native.close)
 
-    def register(self, names: frozenset[str]) -> frozenset[str]:
+    def register(self, names: frozenset[str]) -> None:
         with _lock:
-            for name in names - self._registered:
+            for name in sorted(names - self._registered):
                 op = OPS[name]
                 entries = {f"aten::{each}": entry_for(op, each) for each in op.overloads}
                 overloads = [
-                    (*overload.partition(".")[::2], self._asks(entry), entry.outs, entry.scalars)
+                    (*overload.partition(".")[::2], self._asks(entry), entry)
                     for overload, entry in entries.items()
                 ]
-                compare = functools.partial(untraced, verify.compare, op)
-                self._native.override(name, overloads, op.needs_admission, compare)
+                self._native.add_op(op, overloads, functools.partial(untraced, verify.compare, op))
+                self._native.obey(*self._setting)
+                self._native.enter(name)
                 self._registered.add(name)
-        return names
+
+    def serves(self, name: str) -> bool:
+        return True
 
     def unregister_all(self) -> None:
         with _lock:
@@ -65,53 +92,70 @@ class Gate:
             self._registered.clear()
 
     def obey(self, setting: Setting) -> None:
-        self._native.obey(*setting)
+        with _lock:
+            self._setting = setting
+            self._native.obey(*setting)
 
     def call(self, entry: Entry, arguments: Sequence[Any]) -> Any:
         return self._function(entry)(arguments)
 
     def tally(self) -> dict[tuple[str, str | None], int]:
-        return dict(self._native.tally())
+        return {(op, reason or None): calls for op, reason, calls in self._native.tally()}
 
     def cached_plans(self) -> int:
-        return int(self._native.cached_plans())
+        return int(self._native.statistics()[0])
+
+    def new_shapes(self) -> NewShapes:
+        return NewShapes(*self._native.statistics()[1:])
+
+    def forget_shapes(self) -> None:
+        """But not their classes."""
+        self._native.forget_shapes()
 
     def forget_plans(self) -> None:
         self._native.forget_plans()
+        self._kernel.cache_clear()
 
     def _asks(self, entry: Entry) -> Any:
         return functools.partial(untraced, self._answer, entry)
 
-    def _answer(
-        self,
-        entry: Entry,
-        call: Description,
-        arguments: Sequence[Any],
-        force: bool,
-        deterministic: bool,
-        compile: bool,
-    ) -> tuple[Any, ...] | str:
-        """A plan in the form that the gate's `read_plan` takes, or the reason to decline."""
-        plan = plan_call(entry, call, arguments, force, deterministic)
-        if isinstance(plan, str):
-            return plan
+    def _answer(self, entry: Entry, call: Description, *facts: Any) -> tuple[Any, ...] | str:
+        """A plan's form and its numbers, or the reason to decline. The call's sizes are traced."""
+        plan = plan_call(entry, call, *facts)
+        return plan if isinstance(plan, str) else self._form_of(plan, call.devices[0])
+
+    def _form_of(self, plan: Plan, device: torch.device) -> tuple[Any, list[int]]:
+        """As the gate's `read_plan` and `Answer` take them."""
+        numbers, number_of = list(plan.spans), self._dtype_numbers.__getitem__
+        steps: list[tuple[str, tuple[Any, ...]]] = []
+        for each in plan.allocations:
+            numbers += *each.sizes, *each.strides
+        for step in plan.steps:
+            if isinstance(step, Launch):
+                kernel, entries = self._kernel(step.variant, device)
+                numbers += step.programs, *[step.values[at] for at in entries]
+                steps.append(("Launch", (kernel, len(entries))))
+            else:
+                steps.append((type(step).__name__, step))
+        allocations = [(len(each.sizes), number_of(each.dtype)) for each in plan.allocations]
+        scalars = [(number, list(map(number_of, dtypes))) for number, dtypes in plan.scalars]
+        return (allocations, scalars, steps, plan.results, plan.written), numbers
+
+    def _hand_over(self, variant: Variant, device: torch.device) -> tuple[int, tuple[int, ...]]:
+        """The gate's number for a kernel, and which of a launch's values it takes."""
+        entries, pointers, scalars = variant.signature
+        load = functools.partial(untraced, self._load, variant, device)
+        return self._native.add_kernel(pointers, scalars, load), entries
+
+    def _load(self, variant: Variant, device: torch.device, compile: int) -> tuple[Any, Any]:
+        """As the gate's `load_in_python` takes it."""
         try:
-            steps = load_steps(plan, call.devices[0], compile, by_driver=True)
-        except Decline as decline:
-            return str(decline)
-        allocations = [each[:3] for each in plan.allocations]
-        return allocations, plan.scalars, list(map(self._tagged, steps)), *plan[3:]
-
-    def _tagged(self, step: LoadedStep) -> tuple[str, tuple[Any, ...]]:
-        if isinstance(step, LoadedLaunch):
-            return "Launch", (self._kernel(step.kernel), *step[1:])
-        return type(step).__name__, step
-
-    def _hand_over(self, kernel: Kernel) -> int:
-        """The gate's number for `kernel`."""
-        launcher, _, *places = kernel
+            launcher = loader.load(variant, device, loader.Compile(compile), True)
+        except loader.Refusal as refusal:
+            milliseconds = 1000 * min(refusal.seconds, _LONGEST_REFUSAL_SECONDS)
+            return _REASONS.index(str(refusal)), int(milliseconds)
         if isinstance(launcher, DriverLauncher):
-            return int(self._native.add_kernel(*places, None, *launcher))
+            return None, launcher
         if not INTERPRETED:
             self.description = "on, but launching through Python: this Triton is not recognised"
             warn_once(
@@ -119,4 +163,13 @@ class Gate:
                 "torch_tritonops does not recognise how this Triton launches its kernels, so "
                 "launches pass through Python, with the same results but some microseconds slower.",
             )
-        return int(self._native.add_kernel(*places, functools.partial(untraced, launcher), 0, 0, 0))
+        return functools.partial(untraced, launcher), (0, 0, 0)
+
+
+class _Description(Description):
+    def __init__(self, dtypes: dict[int, torch.dtype]) -> None:
+        super().__init__()
+        self._dtypes = dtypes
+
+    def numbered_tensor(self, sizes: Any, strides: Any, dtype: int, *rest: Any) -> Operand:
+        return self.tensor(sizes, strides, self._dtypes[dtype], *rest)

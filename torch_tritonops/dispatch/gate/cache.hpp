@@ -11,28 +11,30 @@
 
 namespace tritonops {
 
+// Never held while Python runs.
+inline std::mutex tables_mutex;
+
+// A child would find it held by a thread that it does not have.
+inline const int kIsFreedAtFork = pthread_atfork(
+    [] { tables_mutex.lock(); }, [] { tables_mutex.unlock(); }, [] { tables_mutex.unlock(); });
+
 template <class Value>
 class Cache {
  public:
-  explicit Cache(size_t capacity) : capacity_(capacity) {
-    // A child would find the mutex held by a thread that it does not have.
-    pthread_atfork([] { mutex_.lock(); }, [] { mutex_.unlock(); }, [] { mutex_.unlock(); });
-  }
+  explicit Cache(size_t capacity) : capacity_(capacity) {}
 
-  std::optional<Value> find(Words key) {
-    const std::lock_guard lock(mutex_);
+  // An empty value if there is none.
+  Value find(Words key) {
+    const std::lock_guard lock(tables_mutex);
     const auto found = index_.find(bytes_of(key));
-    if (found == index_.end()) return std::nullopt;
+    if (found == index_.end()) return {};
     entries_.splice(entries_.begin(), entries_, found->second);
     return found->second->value;
   }
 
   void put(Words key, Value value) {
-    const std::lock_guard lock(mutex_);
-    if (const auto found = index_.find(bytes_of(key)); found != index_.end()) {
-      found->second->value = std::move(value);
-      return;
-    }
+    const std::lock_guard lock(tables_mutex);
+    if (index_.contains(bytes_of(key))) return;
     entries_.push_front({std::string(bytes_of(key)), std::move(value)});
     index_.emplace(entries_.front().key, entries_.begin());
     if (entries_.size() > capacity_) {
@@ -42,12 +44,12 @@ class Cache {
   }
 
   size_t size() {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(tables_mutex);
     return entries_.size();
   }
 
   void clear() {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(tables_mutex);
     index_.clear();
     entries_.clear();
   }
@@ -58,7 +60,6 @@ class Cache {
     Value value;
   };
 
-  static inline std::mutex mutex_;  // never held while Python runs
   const size_t capacity_;
   std::list<Entry> entries_;  // the newest first
   std::unordered_map<std::string_view, typename std::list<Entry>::iterator> index_;

@@ -1,114 +1,117 @@
-// The gate as a Python module.
+// From a call's key to its answer: by the cache, by its class, or at last by Python.
 
-#include "override.hpp"
+#include "gate.hpp"
 
-namespace torch {
-// As for `toPyObject`, its header is not worth parsing.
-TORCH_PYTHON_API void translate_exception_to_python(const std::exception_ptr& error);
-}  // namespace torch
+#include <ATen/Context.h>
+
+#include "bridge.hpp"
 
 namespace tritonops {
 namespace {
 
-// Its name and form, and then what `Override` takes.
-using Overload = std::tuple<std::string, std::string, py::object, size_t, Row>;
+constexpr std::chrono::seconds kPatienceForAPlan{10}, kPatienceForALoad{300};
 
-template <class... Overloads>
-void offer_typed_entries(Override& candidate) {
-  (Typed<Overloads>::offer_to(candidate), ...);
-}
-
-void override_op(Gate& gate, const std::string& name, const std::vector<Overload>& overloads,
-                 bool needs_admission, py::object compare) {
-  auto& op = gate.ops[name];
-  if (op.overloads.empty()) {
-    op.name = py::str(name);
-    op.needs_admission = needs_admission;
-    op.compare = std::move(compare);
-    op.accelerated = gate.counter(op.name, py::none());
-    for (size_t at = 0; at < kReasons; ++at)
-      op.declined[at] = gate.counter(op.name, gate.reasons[at]);
-    for (const auto& [base, form, planner, outs, scalars] : overloads) {
-      const auto handle =
-          c10::Dispatcher::singleton().findSchemaOrThrow(base.c_str(), form.c_str());
-      auto overload = std::make_unique<Override>(gate, op, handle, planner, outs, scalars);
-      offer_typed_entries<TRITONOPS_OVERLOADS>(*overload);  // the build lists the op records'
-      op.overloads.push_back(std::move(overload));
-    }
-  }
-  for (const auto& overload : op.overloads) overload->enter();
-}
-
-// A call of a function by name: its result or a tuple of several, or None for a decline.
-py::object call_function(Gate& gate, py::handle planner, const py::tuple& arguments) try {
-  Call call;
-  gate.begin(call, planner, /*force=*/true);
-  for (const py::handle argument : arguments) call.write(argument);
-  if (call.is_opaque) return py::none();
-  auto answer = gate.cache.find(call.words);
-  const auto plan = (answer ? *answer : gate.ask(call, /*compile=*/true, nullptr)).plan;
-  if (!plan || plan->prepare(call)) return py::none();
-  const auto results = [&] {
-    const py::gil_scoped_release others_may_run;  // a launch waits if the GPU's queue is full
-    return plan->run(call);
-  }();
-  if (results.size() == 1) return py::cast(results[0]);
-  return py::tuple(py::cast(std::vector(results.begin(), results.end())));
-} catch (const c10::Error&) {
-  torch::translate_exception_to_python(std::current_exception());
-  throw py::error_already_set();
-}
-
-py::cpp_function function(Gate& gate, py::object planner) {
-  // Never freed, or another could take its address, and with that its plans.
-  return py::cpp_function([&gate, kept = planner.release()](const py::tuple& arguments) {
-    return call_function(gate, kept, arguments);
-  });
-}
-
-void withdraw(Gate& gate) {
-  for (const auto& [_, op] : gate.ops) {
-    for (const auto& overload : op.overloads) overload->leave();
-  }
-}
-
-void obey(Gate& gate, const py::frozenset& names, bool force, bool compile, bool verify) {
-  for (auto& [_, op] : gate.ops) op.setting = {names.contains(op.name), force, compile, verify};
-}
-
-py::dict tally(Gate& gate) {
-  py::dict calls;
-  auto counter = gate.counters.begin();
-  for (const auto& [label, _] : gate.labels) {
-    if (const int64_t count = *counter++) calls[label] = count;
-  }
-  return calls;
-}
-
-void forget_plans(Gate& gate) {
-  gate.cache.clear();
-  gate.admission.clear();
-}
-
-size_t add_kernel(Gate& gate, Row pointers, Row scalars, py::object launcher, uintptr_t function,
-                  unsigned threads, unsigned shared_bytes) {
-  gate.kernels.push_back({pointers, scalars, launcher, function, threads, shared_bytes});
-  return gate.kernel_count++;
-}
+const at::Context& context = at::globalContext();
 
 }  // namespace
 
-PYBIND11_MODULE(tritonops_gate, module) {
-  py::class_<Gate, std::unique_ptr<Gate, py::nodelete>>(module, "Gate")
-      .def(py::init<std::string, size_t, py::object, py::tuple>())
-      .def("override", override_op)
-      .def("function", function)
-      .def("withdraw", withdraw)
-      .def("obey", obey)
-      .def("tally", tally)
-      .def("add_kernel", add_kernel)
-      .def("cached_plans", [](Gate& gate) { return gate.cache.size(); })
-      .def("forget_plans", forget_plans);
+Gate::Gate(bool is_cuda, size_t capacity, PythonObject describe, std::vector<std::string> reasons)
+    : key(is_cuda ? c10::DispatchKey::CUDA : c10::DispatchKey::CPU),
+      describe(describe),
+      reasons(std::move(reasons)),
+      cache(capacity) {}
+
+void Gate::begin(Call& call, PythonObject planner, bool force) const {
+  call.push(reinterpret_cast<int64_t>(planner), force, context.deterministicAlgorithms());
+}
+
+SharedAnswer Gate::decide(Call& call, const Op* op, Setting setting) {
+  const auto decline = [&](Reason reason) -> SharedAnswer {
+    if (op) ++*op->declined[reason];
+    return nullptr;
+  };
+  if (call.is_opaque) return decline(kOpaque);
+  auto answer = cache.find(call.words);
+  if (!answer) {
+    auto found = answer_new_key(call, op);
+    if (const auto* reason = std::get_if<Reason>(&found)) return decline(*reason);
+    cache.put(call.words, answer = std::get<SharedAnswer>(std::move(found)));
+  }
+  if (!answer->plan) {
+    if (op) ++*answer->counter;
+    return nullptr;
+  }
+  if (const auto reason = make_ready(*answer->plan, call, setting)) return decline(*reason);
+  if (const auto reason = answer->prepare(call)) return decline(*reason);
+  return answer;
+}
+
+std::variant<SharedAnswer, Reason> Gate::answer_new_key(const Call& call, const Op* op) {
+  Branch missing;
+  if (auto answer = classes.find(call.words, missing)) return ++by_class, answer;
+  const bool may_wait = op && !call.words[kForce] &&  //
+                        !(op->needs_same_path && call.words[kDeterministic]);
+  if (may_wait && !admission.admits(missing, call.bytes, op->free_plans)) {
+    return ++by_admission, kRare;
+  }
+  ++by_python;
+  const auto answer = std::make_shared<Answer>();
+  auto job = [this, op, answer, key = Row(call.words.begin(), call.words.end())] {
+    const Bypass planning_copies_too;
+    *answer = plan_in_python(*this, key, op);
+  };
+  if (!run_in_python(std::move(job), kPatienceForAPlan)) return kBusy;
+  return answer;
+}
+
+// It asks for every kernel, so that in the background they are compiled side by side.
+std::optional<Reason> Gate::make_ready(const Plan& plan, Call& call, Setting setting) {
+  const bool must_repeat = call.words[kDeterministic] && setting.compile == Compile::kBackground;
+  std::optional<Reason> refusal;
+  bool needs_python = setting.verify;
+  for (const auto& step : plan.steps) {
+    const auto* launch = std::get_if<Launch>(&step);
+    if (!launch) continue;
+    Kernel& kernel = *launch->kernel;
+    const auto reason = kernel.is_loaded  //
+                            ? std::nullopt
+                            : load(kernel, must_repeat ? Compile::kWait : setting.compile);
+    if (reason) refusal = reason;
+    needs_python |= !reason && kernel.launcher.in_python;
+  }
+  if (!refusal && needs_python && !call.lease.emplace().is_granted) return kBusy;
+  return refusal;
+}
+
+std::optional<Reason> Gate::load(Kernel& kernel, Compile compile) {
+  {
+    const std::lock_guard lock(tables_mutex);
+    const auto& last = kernel.refusal;
+    if (last && last->compile == compile && last->loads == loads &&
+        std::chrono::steady_clock::now() < last->until) {
+      return last->reason;
+    }
+  }
+  auto job = [this, &kernel, compile] {
+    const Bypass loading_copies_too;
+    Refusal refusal{.compile = compile, .loads = loads};
+    if (load_in_python(kernel, refusal)) return;
+    const std::lock_guard lock(tables_mutex);
+    kernel.refusal = refusal;
+  };
+  if (!run_in_python(job, kPatienceForALoad)) return kBusy;
+  const std::lock_guard lock(tables_mutex);
+  return kernel.is_loaded ? std::nullopt : std::optional(kernel.refusal->reason);
+}
+
+Counter* Gate::counter(const std::string& op, const std::string& reason) {
+  return &counters[{op, reason}];
+}
+
+void Gate::forget_plans() {
+  cache.clear();
+  classes.clear();
+  admission.clear();
 }
 
 }  // namespace tritonops

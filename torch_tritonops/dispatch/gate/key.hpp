@@ -1,16 +1,13 @@
 // A call as a row of integers: all that its plan may depend on.
 #pragma once
 
-#include <torch/csrc/utils/pybind.h>
-
 #include <ATen/core/IListRef.h>
+#include <ATen/core/Tensor.h>
 #include <ATen/core/ivalue.h>
-#include <pybind11/complex.h>
 
 #include <bit>
 
-// Its header would bring in all of autograd, for the build to parse.
-TORCH_PYTHON_API extern PyObject* THPVariableClass;
+#include "gil.hpp"
 
 namespace tritonops {
 
@@ -19,13 +16,33 @@ using Words = c10::ArrayRef<int64_t>;
 constexpr int64_t kVectorBytes = 16;
 
 // Those for which the gate declines by itself.
-enum Reason { kOverlap, kUnfit, kOpaque, kRare, kTransfer, kDense, kMany, kLaidOutAlike, kReasons };
+enum Reason {
+  kOverlap,
+  kUnfit,
+  kOpaque,
+  kRare,
+  kBusy,
+  kTransfer,
+  kDense,
+  kMany,
+  kLaidOutAlike,
+  kNotLoaded,
+  kCompiling,
+  kFailed,
+  kReasons,
+};
 
 // Each value starts with its kind, so 1, 1.0 and True differ, and no key is a prefix of another.
 enum Kind : int64_t { kNone, kInt, kBool, kDouble, kComplex, kString, kList, kTensor, kScalar };
 
 // A key starts with these, and goes on with the arguments.
 enum Header { kEntry, kForce, kDeterministic, kArguments };
+
+// The words of a tensor before its sizes and strides. The last is its rank.
+constexpr size_t kTensorFields = 6;
+
+// A size or a stride of 0 or 1 is part of a shape's class. Any other varies within it.
+constexpr int64_t kLeastTraced = 2;
 
 inline std::string_view bytes_of(Words key) {
   return {reinterpret_cast<const char*>(key.data()), key.size() * sizeof(int64_t)};
@@ -57,6 +74,12 @@ struct Call {
   int64_t bytes = 0;       // in all the tensors
   bool by_kind = false;    // a number that is written now is read from each call
   bool is_opaque = false;  // no key can hold one of the arguments
+  std::optional<PythonLease> lease;
+
+  at::Tensor tensor(size_t slot) const {
+    using Owner = c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
+    return at::Tensor(Owner::reclaim_copy(tensors[slot]));
+  }
 
   template <class... Integers>
   void push(Integers... integers) {
@@ -90,33 +113,6 @@ struct Call {
     std::fill(words.begin() + start + 1, words.end(), 0);
     words.insert(words.begin() + start, kScalar);
     scalars.push_back(value.toScalar());
-  }
-
-  // An argument of a function that Python calls by name.
-  void write(py::handle value, int depth = 0) {
-    PyObject* const object = value.ptr();
-    int overflows = 0;
-    if (PyLong_CheckExact(object)) {
-      push(kInt, PyLong_AsLongLongAndOverflow(object, &overflows));
-      is_opaque |= overflows != 0;
-    } else if (PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(THPVariableClass))) {
-      write(value.cast<at::Tensor>());
-    } else if ((PyTuple_Check(object) || PyList_Check(object)) && depth < 4) {
-      const auto items = PySequence_Fast_ITEMS(object);
-      push(kList, Py_SIZE(object));
-      for (const auto item : c10::ArrayRef(items, Py_SIZE(object))) {
-        write(py::handle(item), depth + 1);
-      }
-    } else if (PyUnicode_CheckExact(object) && PyUnicode_IS_ASCII(object)) {
-      write(value.cast<std::string_view>());
-    } else if (PyBool_Check(object)) {
-      push(kBool, object == Py_True);
-    } else if (PyFloat_CheckExact(object)) {
-      write(PyFloat_AS_DOUBLE(object));
-    } else {
-      push(kNone);
-      is_opaque |= !value.is_none();
-    }
   }
 
   // These write what their boxed forms would, without allocating.
@@ -160,60 +156,6 @@ struct Call {
   template <class Other>
   void write(const Other& value) {
     write(c10::IValue(value));
-  }
-};
-
-// The planner is shown the key and not the call, so it cannot depend on what the key leaves out.
-struct KeyReader {
-  const int64_t* next;
-  py::object description;
-
-  py::object read() {
-    switch (*next++) {
-      case kInt:
-        return read_int();
-      case kBool:
-        return py::bool_(*next++ != 0);
-      case kDouble:
-        return py::float_(read_double());
-      case kComplex:
-        return py::cast(std::complex<double>{read_double(), read_double()});
-      case kString: {
-        const auto length = *next++;
-        next += length;
-        return py::str(std::string(next - length, next));
-      }
-      case kList:
-        return read_tuple(*next++, &KeyReader::read);
-      case kTensor:
-        return read_operand();
-      case kScalar:
-        return description.attr("scalar")(py::type::of(read()));
-      default:
-        return py::none();
-    }
-  }
-
-  py::object read_int() { return py::int_(*next++); }
-
-  double read_double() { return std::bit_cast<double>(*next++); }
-
-  py::tuple read_tuple(int64_t length, py::object (KeyReader::*read_item)()) {
-    py::tuple items(length);
-    for (int64_t at = 0; at < length; ++at) items[at] = (this->*read_item)();
-    return items;
-  }
-
-  py::object read_operand() {
-    const auto dtype = static_cast<at::ScalarType>(*next++);
-    const auto type = static_cast<c10::DeviceType>(*next++);
-    const c10::Device device(type, static_cast<c10::DeviceIndex>(*next++));
-    const auto misalignment = *next++;
-    const bool lazy = *next++;
-    const auto rank = *next++;
-    const auto sizes = read_tuple(rank, &KeyReader::read_int);
-    const auto strides = read_tuple(rank, &KeyReader::read_int);
-    return description.attr("tensor")(sizes, strides, dtype, device, misalignment, lazy);
   }
 };
 

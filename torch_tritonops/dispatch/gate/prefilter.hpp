@@ -1,5 +1,5 @@
-// Which calls are worth asking Python about. Some ops lie under nearly all others, and most of
-// their calls have nothing to gain: they must cost no plan, and no wait for the GIL.
+// Declines that need no key. Some ops lie under nearly all others, and most of their calls have
+// nothing to gain, so they must cost next to nothing.
 #pragma once
 
 #include <ATen/ops/cat_ops.h>
@@ -42,24 +42,5 @@ std::optional<Reason> prefilter(Overload, const at::ITensorListRef& tensors, int
   }
   return kLaidOutAlike;
 }
-
-// Cache admission. A plan costs as much as some tens of small calls save, and many shapes never
-// come back. So a call waits until those with its key have moved enough bytes between them.
-class Admission {
- public:
-  bool admits(const Call& call) {
-    // Keys that share a place only shorten each other's wait.
-    auto& moved = moved_[std::hash<std::string_view>()(bytes_of(call.words)) % moved_.size()];
-    if ((moved += std::max(call.bytes, kEnough / kMostCalls)) < kEnough) return false;
-    moved = 0;
-    return true;
-  }
-
-  void clear() { std::ranges::fill(moved_, 0); }
-
- private:
-  static constexpr int64_t kEnough = 1 << 23, kMostCalls = 256;
-  std::array<std::atomic<int64_t>, 4096> moved_{};
-};
 
 }  // namespace tritonops

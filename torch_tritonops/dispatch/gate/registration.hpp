@@ -1,14 +1,13 @@
-// One overload's place in the dispatcher, and the way back to the kernel that was there before.
-//
-// torch has no public way to pair a boxed kernel with a typed entry, or to call a captured kernel
-// unboxed. This file alone reaches into private members for that (-fno-access-control).
+// One overload's place in the dispatcher, and the way down to the kernels that were there before.
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <torch/csrc/utils/pybind.h>
-#include <torch/library.h>
 
 #include <deque>
+
+namespace torch {
+class Library;
+}
 
 namespace tritonops {
 
@@ -17,68 +16,35 @@ struct TypedEntry {
   bool takes_symint = false;
 };
 
-// `enter` and `leave` need the GIL, which is the lock for whatever is rare.
+// It is never destroyed. `enter` and `leave` need the GIL, which is the lock for whatever is rare.
 class Registration {
  public:
-  Registration(c10::OperatorHandle handle, c10::DispatchKey key)
-      : handle(handle),
-        boxed(c10::KernelFunction::makeFromBoxedFunctor(std::make_unique<Entry>(this))),
-        key_(key) {}
-
-  virtual ~Registration() = default;
+  Registration(c10::OperatorHandle handle, c10::DispatchKey key);
 
   virtual void call_boxed(c10::DispatchKeySet keys, c10::Stack& stack) = 0;
 
-  void enter() {
-    if (library_) return;
-    native_ = &natives_.emplace_back(handle.getComputedKernelForDispatchKey(key_));
-    torch::CppFunction kernel(boxed, std::nullopt, nullptr);
-    auto& table = kernel.func_;
-    (typed.takes_symint ? table.sym_unboxed_kernel_func_ : table.unboxed_kernel_func_) =
-        typed.function;
-    Silence silence;
-    const c10::WarningUtils::WarningHandlerGuard overriding_is_meant(&silence);
-    library_.emplace(torch::Library::IMPL, "aten", key_, "torch_tritonops", 0);
-    library_->impl(c10::toString(handle.operator_name()).c_str(), std::move(kernel));
-  }
+  void enter();
+  void leave();
 
-  void leave() { library_.reset(); }
-
-  const c10::KernelFunction& native() {
-    if (!native_.load()->token_->isValid()) renew();
-    return native_.load()->kernel_;
-  }
+  // The topmost of those beneath ours that its library has not removed since.
+  const c10::KernelFunction& native() const;
 
   const c10::OperatorHandle handle;
   const c10::KernelFunction boxed;  // leads to `call_boxed`
   TypedEntry typed;
 
  private:
-  struct Entry : c10::OperatorKernel {
-    explicit Entry(Registration* owner) : owner(owner) {}
-    void operator()(const c10::OperatorHandle&, c10::DispatchKeySet keys, c10::Stack* stack) {
-      owner->call_boxed(keys, *stack);
-    }
-    Registration* owner;
-  };
+  using Kernels = std::vector<c10::SafeKernelFunction>;
 
-  struct Silence : c10::WarningHandler {
-    void process(const c10::Warning&) override {}
-  };
+  static void call_owner(const c10::OperatorHandle&, c10::DispatchKeySet, c10::Stack*);
+  Kernels kernels_now() const;
 
-  // Another library removed its override from beneath ours, and with it our way back. The
-  // dispatcher shows only its topmost kernel, so ours has to step aside for a moment.
-  C10_NOINLINE void renew() {
-    const py::gil_scoped_acquire gil;
-    if (native_.load()->token_->isValid()) return;
-    leave();
-    enter();
-  }
-
+  static inline std::atomic<Registration*> newest_ = nullptr;
+  Registration* const older_;
   const c10::DispatchKey key_;
-  std::optional<torch::Library> library_;
-  std::atomic<const c10::SafeKernelFunction*> native_;
-  std::deque<c10::SafeKernelFunction> natives_;  // a call may still be inside any of them
+  torch::Library* library_ = nullptr;
+  std::atomic<const Kernels*> beneath_;
+  std::deque<Kernels> kept_;  // a call may still be inside any of them
 };
 
 }  // namespace tritonops

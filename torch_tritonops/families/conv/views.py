@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ...core.arguments import Arguments, integer_bits
 from ...core.device.addressing import Nest
 from ...core.device.padding import Bound
+from ...core.integers import gcd
 from ...core.loops import SOURCE, Loop, Loops, coalesce, max_offset, vector_width, volume
 from ...core.operand import Operand
 from ...core.tiles import Tile
@@ -66,7 +67,7 @@ class View(NamedTuple):
         if not fast or any(fast[0].positions):
             return 1
         width = vector_width(self.operand, SOURCE, fast, slow)
-        return math.gcd(width, *[bound.stride for bound in self.bounds])
+        return gcd(width, *[bound.stride for bound in self.bounds])
 
     def reach(self, spare: int) -> tuple[int, int]:
         """The largest index or position, and offset. Tiles pass a side by up to `spare`."""

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from ...core.dtypes import COMMON, FLOAT8
+from ...core.integers import gcd
 from ...core.loops import loops_over
 from ...core.operand import LINE_BYTES, VECTOR_BYTES, WIDEST_ELEMENT, Operand
 from ...core.output_strides import suggested_strides
@@ -78,7 +79,7 @@ def _is_fast_in_aten(inputs: Inputs, output: Operand, dim: int) -> bool:
     if len(output.sizes) > 4:  # it copies one by one, and by memcpy along the slowest dim
         return output.sizes[dim] * output.strides[dim] == math.prod(output.sizes)
     interleaves = output.strides[dim] == 1 and output.sizes[dim] == len(inputs) in (2, 4)
-    in_vectors = all(math.gcd(each.span, each.alignment) == VECTOR_BYTES for each in inputs)
+    in_vectors = all(gcd(each.span, each.alignment) == VECTOR_BYTES for each in inputs)
     return not (interleaves and in_vectors and output.itemsize <= 4 and output.span >= 2**22)
 
 
@@ -148,5 +149,5 @@ CAT = Op(
     lower=_lower_cat,
     reached_by=("`torch.cat`", "`torch.stack`", "the backward of `unbind` and `split`"),
     example=lambda x: torch.cat([x, x[:, ::2]], 1),
-    needs_admission=True,
+    free_plans=0,
 )

@@ -4,9 +4,7 @@ Its terms are the ways in which a tile wastes the memory system's work. Their we
 the times of every tiling of random copies on an H200, from other seeds than the benchmark's.
 """
 
-import math
-
-from ...core.integers import ceil_div
+from ...core.integers import ceil_div, gcd
 from ...core.loops import TARGET, Loops, vector_width, volume
 from ...core.operand import LINE_BYTES, SECTOR_BYTES, Operand
 from ...core.tiles import Tiling
@@ -30,7 +28,7 @@ def cost_of(problem: Copy, tiling: Tiling, source: int) -> float:
     if contiguous < len(columns):
         on_a_sector = Operand((), (), target.dtype, alignment=SECTOR_BYTES)
         starts.append(vector_width(on_a_sector, TARGET, columns))
-    skewed = 1 - math.gcd(stored * math.gcd(*starts), SECTOR_BYTES) / SECTOR_BYTES
+    skewed = 1 - gcd(stored * gcd(*starts), SECTOR_BYTES) / SECTOR_BYTES
     row_ends, run_ends = (SECTOR_BYTES / (each * stored) for each in (min(run, width), run))
     if transposed and shares_sectors(columns, rows, stored):
         skewed *= 0.25

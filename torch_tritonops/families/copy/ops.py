@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ...core.dtypes import COMMON, COPIED
+from ...core.integers import gcd
 from ...core.loops import ValidRanges, loops_over
 from ...core.operand import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, WIDEST_ELEMENT, Operand
 from ...core.output_strides import preserved_strides, suggested_strides
@@ -49,7 +50,7 @@ def _lower_copy(plan: PlanBuilder, target: Operand, source: Operand, _: bool) ->
 def _is_fast_dense(target: Operand, source: Operand) -> bool:
     if (source.dtype, target.dtype) not in _VECTORISED_CASTS:
         return source.dtype == target.dtype
-    in_vectors = math.gcd(source.span, source.alignment, 2 * target.alignment) == VECTOR_BYTES
+    in_vectors = gcd(source.span, source.alignment, 2 * target.alignment) == VECTOR_BYTES
     return not in_vectors or source.span + target.span <= _CACHED_BYTES
 
 
@@ -155,7 +156,7 @@ COPY = Op(
     lower=_lower_copy,
     reached_by=("`contiguous`", "`reshape`", "`clone`", "`to`", "`x[a:b] = y`", "`*_copy`"),
     example=lambda x: x.mT.contiguous(),
-    needs_admission=True,
+    free_plans=0,
     # Python gets the wrapped number in `x + 2` as a plain scalar, which ATen's kernel refuses.
     needs_gate=True,
 )
@@ -176,7 +177,7 @@ FLIP = Op(
     lower=_lower_flip,
     reached_by=("`torch.flip`", "`torch.rot90`"),
     example=lambda x: x.flip(0, 2),
-    needs_admission=True,
+    free_plans=0,
 )
 
 ROLL = Op(
@@ -186,7 +187,7 @@ ROLL = Op(
     lower=_lower_roll,
     reached_by=("`torch.roll`", "`torch.fft.fftshift`"),
     example=lambda x: x.roll((3, -2), (1, 2)),
-    needs_admission=True,
+    free_plans=0,
 )
 
 CONSTANT_PAD_ND = Op(
@@ -197,5 +198,5 @@ CONSTANT_PAD_ND = Op(
     reached_by=("`F.pad` with a constant",),
     example=lambda x: torch.nn.functional.pad(x, (1, 2, 0, 3), value=1),
     scalars=("value",),
-    needs_admission=True,
+    free_plans=0,
 )

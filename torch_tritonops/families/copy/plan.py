@@ -1,10 +1,15 @@
 """Plans for copies. Other families come here for theirs."""
 
+import itertools
 import math
+from collections.abc import Iterator
+
+import torch
 
 from ...core.loops import Loops, loops_over
 from ...core.operand import Operand
-from ...core.plan import Decline, PlanBuilder
+from ...core.plan import Decline, Device, Launch, PlanBuilder
+from ...core.variant import Variant
 from .launch import launch_tiles, launch_words
 from .problem import Copy
 from .tiles import TileSelector, select_word_transpose
@@ -46,3 +51,13 @@ def plan_problem(plan: PlanBuilder, problem: Copy) -> None:
         plan.add(launch_words(problem, in_words, plan.tile_scale))
     else:
         plan.add(launch_tiles(problem, tiling, plan.tile_scale))
+
+
+def common_variants() -> Iterator[Variant]:
+    """Those of the copies that most models make: casts, heads that change places, transposes."""
+    shapes, dtypes = ((64, 128, 256), (4, 4, 256)), (torch.bfloat16, torch.float32)
+    layouts = (2**15, 256, 1), (256, 2**14, 1), (2**15, 1, 128)
+    for sizes, strides, source, target in itertools.product(shapes, layouts, dtypes, dtypes):
+        plan = PlanBuilder([operand := Operand(sizes, strides, source)], Device())
+        plan_copy(plan, output := plan.output(sizes, target), operand)
+        yield from (each.variant for each in plan.build(output).steps if isinstance(each, Launch))

@@ -38,7 +38,7 @@ class Copy(NamedTuple):
             itemsize = operands[0].itemsize
             if itemsize > WIDEST_ELEMENT:
                 loops, itemsize = coalesce(in_halves(loops, len(operands))), itemsize // 2
-            elif loops and set(loops[0].strides) == {1}:
+            elif loops and all(stride == 1 for stride in loops[0].strides):
                 axes = loops[:1], loops[1:]
                 widths = [vector_width(each, at, *axes) for at, each in enumerate(operands)]
                 width = min(WIDEST_ELEMENT // itemsize, *widths)

@@ -4,10 +4,9 @@ The columns take the target's fastest loops, so that stores fill their sectors. 
 rest in the source's order, so that a tile uses all that it loads.
 """
 
-import math
 from collections.abc import Iterator
 
-from ...core.integers import ceil_div, next_power_of_two
+from ...core.integers import ceil_div, gcd, next_power_of_two
 from ...core.loops import SOURCE, TARGET, Loops, vector_width, volume
 from ...core.operand import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, WIDEST_ELEMENT
 from ...core.tiles import Tile, Tiling, mostly_fills
@@ -74,7 +73,7 @@ class TileSelector:
             load, store = self._vector(SOURCE, rows + columns), self._vector(TARGET, columns, rows)
         else:
             return None
-        tile = narrow_tile(self._itemsizes, volume(columns if is_width else rows), is_width)
+        tile = narrow_tile(self._itemsizes, int(volume(columns if is_width else rows)), is_width)
         return self._tiling(tile, columns, rows) if _allows(tile, load, store) else None
 
     def tiled(self) -> Iterator[Tiling]:
@@ -122,7 +121,7 @@ class TileSelector:
             columns, later = self._loops[: count + 1], self._loops[count + 2 :]
             if count == 0 or 2 * length >= sector:
                 yield columns, (following, *later)
-            factor = math.gcd(following.size, sector // math.gcd(length, sector))
+            factor = gcd(following.size, sector // gcd(length, sector))
             if 1 < factor < following.size and not following.valid:
                 inner, outer = following.split(factor)
                 yield (*columns, inner), (outer, *later)
@@ -134,7 +133,7 @@ class TileSelector:
             return
         height, width, *_ = tile_configs(self._itemsizes, False)[0]
         sector, length = SECTOR_BYTES // self._itemsizes[1], volume(inner)
-        multiple = sector // math.gcd(length, sector)
+        multiple = sector // gcd(length, sector)
         # Short shares keep a tile's rows near one another, and an odd multiple keeps them off the
         # same sets of L1. Where too few fit, one tile's rows span the whole loop.
         shares = [(ceil_div(8 * width, length * multiple) | 1) * multiple]
@@ -193,7 +192,7 @@ class TileSelector:
     def _vector(self, number: int, fast: Loops, slow: Loops = ()) -> int:
         """The kernel masks by an operand's end, so no vector may straddle that."""
         width = vector_width(self._problem.operands[number], number, fast, slow)
-        return math.gcd(width, self._ends[number])
+        return gcd(width, self._ends[number])
 
     def _in_source_order(self, loops: Loops) -> Loops:
         return tuple(sorted(loops, key=lambda loop: abs(loop.strides[self._source])))

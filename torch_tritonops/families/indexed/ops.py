@@ -1,11 +1,15 @@
 """ATen's ops that read, write or add to a tensor by an index."""
 
+import math
+import operator
+import sys
 from collections.abc import Sequence
 
 import torch
 
 from ...core.dtypes import COMMON, COMPLEX, FLOAT8, FLOATS
-from ...core.operand import Operand
+from ...core.integers import gcd
+from ...core.operand import VECTOR_BYTES, Operand
 from ...core.plan import Decline, PlanBuilder, Scalar
 from ...core.record import Op
 from ...core.strides import broadcastable_to, broadcasted_stride
@@ -17,6 +21,8 @@ from .selection import Selection, by_element, by_slice, by_subscript, with_a_dim
 from .subscript_strides import subscript_strides
 
 Subscripts = Sequence[Operand | None]
+
+UNMEASURED = "this torch adds rows by a new kernel, which ours has not been measured against"
 
 _ADDED = *FLOATS, torch.int32, torch.int64
 
@@ -120,6 +126,9 @@ def _add(
     alpha: int | None = None,
 ) -> Operand:
     repeatable = selection.is_subscript or plan.deterministic
+    may_yield = plan.device.has_bulk_scatter_add and not repeatable and not plan.force
+    if may_yield and _adds_whole_rows(table, selection, source):
+        raise Decline(UNMEASURED)
     result, problem = _begin_update(plan, table, selection, source)
     # On a GPU ATen's deterministic sums all go through `index_put`, and wrap as it does.
     if problem and plan.deterministic and plan.device.type == "cuda":
@@ -127,6 +136,20 @@ def _add(
     if problem:
         plan_sum(plan, problem, alpha, repeatable)
     return result
+
+
+def _adds_whole_rows(table: Operand, selection: Selection, source: Operand) -> bool:
+    """Along the first dim, by one index for each, and in aligned vectors of floats."""
+    sizes = selection.sizes
+    if selection.dim or len(sizes) < 2 or 0 in sizes or not table.dtype.is_floating_point:
+        return False
+    row_sizes, by_index = sizes[1:], zip(sizes[1:], selection.index_strides[1:], strict=True)
+    return not any(size > 1 and stride for size, stride in by_index) and all(
+        each.view(row_sizes, each.strides[1:]).is_contiguous
+        and gcd(each.alignment, gcd(each.steps[0], math.prod(row_sizes)) * each.itemsize)
+        == VECTOR_BYTES
+        for each in (table, source)
+    )
 
 
 def _begin_update(
@@ -148,7 +171,7 @@ def _check_dtype(source: Operand, table: Operand) -> None:
 def _covering(source: Operand, table: Operand, selection: Selection) -> Operand:
     _check_dtype(source, table)
     given, sizes = with_a_dim(source).sizes, selection.sizes
-    if 0 not in sizes and (len(sizes) != len(given) or any(map(int.__gt__, sizes, given))):
+    if 0 not in sizes and (len(sizes) != len(given) or any(map(operator.gt, sizes, given))):
         raise Decline("the source does not cover the index")
     return source
 
@@ -224,6 +247,7 @@ INDEX_ADD = Op(
     example=lambda x: x.index_add(0, _example_index(x, 1, 1), x, alpha=2),
     scalars=("alpha",),
     tolerance=tolerance.of_index_add,
+    delegate="scatter_add",
 )
 
 INDEX_COPY = Op(
@@ -244,4 +268,5 @@ INDEX_PUT = Op(
     reached_by=("`x[ids] = v`", "`torch.index_put`", "the backward of `x[ids]`"),
     example=lambda x: x.index_put((_example_index(x, -1, 1),), x, accumulate=True),
     tolerance=tolerance.of_index_put,
+    free_plans=sys.maxsize,  # its sums repeat, so a call's bits must not depend on earlier calls
 )

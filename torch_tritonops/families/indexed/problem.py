@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 
 from ...core.dtypes import WORDS
+from ...core.integers import gcd
 from ...core.loops import (
     SOURCE,
     TARGET,
@@ -48,7 +49,7 @@ class Indexing(NamedTuple):
         if not fast or fast[0].strides[INDEX]:
             return 1
         store = vector_width(self.target, TARGET, fast, slow)
-        return math.gcd(store, vector_width(self.source, SOURCE, fast, slow), self.stride)
+        return gcd(store, vector_width(self.source, SOURCE, fast, slow), self.stride)
 
     def by_vector(self, vector: int) -> Loops:
         """The loops that step from one `vector` of elements to the next."""

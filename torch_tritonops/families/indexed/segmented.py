@@ -1,6 +1,5 @@
 """Sums in a fixed order, as a sorted segmented reduction: keys, a sort, and levels of sums."""
 
-import math
 from typing import NamedTuple
 
 import torch
@@ -8,7 +7,7 @@ import torch
 from ...core.arguments import Arguments, integer_bits
 from ...core.device.reducers import SIGNED_ZERO_SUM
 from ...core.dtypes import accumulator_of
-from ...core.integers import ceil_div, previous_power_of_two
+from ...core.integers import ceil_div, gcd, previous_power_of_two
 from ...core.loops import TARGET, Loop, Loops, max_offset, volume
 from ...core.operand import Operand
 from ...core.plan import Decline, Launch, PlanBuilder, Sort
@@ -52,7 +51,7 @@ class SegmentedSum:
         room = (self._count + 2 * _LONGEST_CHUNK) * self._width  # for any level's sums
         largest = max(problem.largest_offset(problem.loops), room)
         self._bits = integer_bits(volume(loops) + LARGEST_TILE, largest)
-        self._unit = math.gcd(problem.stride, *[loop.target for loop in self._entries]) or 1
+        self._unit = gcd(problem.stride, *[loop.target for loop in self._entries]) or 1
 
     def add_steps(self, alpha: int | None) -> None:
         plan, problem, count = self._plan, self._problem, self._count

@@ -118,4 +118,4 @@ def unrolled_terms(terms: tuple[int, ...], most: int = _UNROLLED_TERMS) -> tuple
             block[dim] = previous_power_of_two(room) if room >= 8 else 1
             break
         block[dim] = count
-    return tuple(block)
+    return tuple(map(int, block))  # a cache outlives the trace

@@ -3,7 +3,7 @@
 import math
 
 from ...core.device.reducers import SUM
-from ...core.integers import next_power_of_two, power_of_two_factor, previous_power_of_two
+from ...core.integers import gcd, next_power_of_two, power_of_two_factor, previous_power_of_two
 from ...core.loops import SOURCE, TARGET, Loop, Loops, coalesce, vector_width, volume
 from ...core.operand import SECTOR_BYTES
 from ...core.tiles import REGISTERS_FOR_GATHERS, Tile, Tiling, mostly_fills
@@ -74,7 +74,7 @@ class FoldTileSelector:
         if dilation == 1:
             width = vector_width(source, SOURCE, (taps,), (channels, batch, *terms))
             # A thread's taps must be those of one vector of weights.
-            vector = math.gcd(width, padding, stride, positions[0].size, 4 if weights else 8)
+            vector = gcd(width, padding, stride, positions[0].size, 4 if weights else 8)
         if kernel >= _LONG_ROW or vector * source.itemsize >= 16:
             return self._along_rows(coalesce((channels, batch)), vector)
 

@@ -126,5 +126,5 @@ UNFOLD_BACKWARD = Op(
     lower=_lower_unfold_backward,
     reached_by=("the backward of `Tensor.unfold`", "`torch.istft`"),
     example=lambda x: torch.ops.aten.unfold_backward(x, (2, 150), 1, 20, 5),
-    needs_admission=True,
+    free_plans=0,
 )

@@ -3,11 +3,9 @@
 Tiles follow from the geometry and the layout, and as little as can be from the sizes.
 """
 
-import math
-
 import torch
 
-from ...core.integers import next_power_of_two, power_of_two_factor
+from ...core.integers import gcd, next_power_of_two, power_of_two_factor
 from ...core.loops import SOURCE, TARGET, Loops, coalesce, in_halves, volume
 from ...core.operand import SECTOR_BYTES, WIDEST_ELEMENT
 from ...core.tiles import REGISTERS_FOR_GATHERS, Tile, Tiling, mostly_fills
@@ -75,7 +73,7 @@ class UnfoldTileSelector:
         run = self._taps[0].size
         tile = Tile(32, 128, 4, True) if run >= 32 else Tile(16, 256, 4, True)
         tiling = Tiling(tile, self._windows + self._planes, self._taps, rows_first=True)
-        load = power_of_two_factor(math.gcd(run, self._windows[0].source))
+        load = power_of_two_factor(gcd(run, self._windows[0].source))
         return self._vectorised(tiling, (load,), (4, 2))
 
     def _whole_planes(self) -> Tiling:

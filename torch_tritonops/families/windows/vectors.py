@@ -1,7 +1,6 @@
 """The vectors that a tiling of windows allows."""
 
-import math
-
+from ...core.integers import gcd
 from ...core.loops import SOURCE, vector_width, volume
 from ...core.operand import VECTOR_BYTES, Operand
 from ...core.tiles import Tiling
@@ -27,7 +26,7 @@ def longest_vector(
         # No lane of this axis is spare, so a vector may run on into the other.
         fast, slow, side = fast + slow, (), area
     width = vector_width(operand, number, fast, slow + steps + inner + outer)
-    possible = math.gcd(width, side, area // (32 * tile.warps) or 1, *multiples)
+    possible = gcd(width, side, area // (32 * tile.warps) or 1, *multiples)
     for length in lengths:
         if possible % length == 0:
             return length

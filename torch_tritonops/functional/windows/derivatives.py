@@ -9,6 +9,7 @@ from torch.autograd import forward_ad
 
 from ...core.dtypes import accumulator_of
 from ...dispatch.untraced import untraced
+from ...internals import MISSING
 from ..geometry import Geometry
 from ..library import LIBRARY, is_recorded, is_transformed, is_unobserved
 from ..problem import unfold_problem
@@ -40,6 +41,8 @@ def fold(
 def is_differentiated(tensor: torch.Tensor) -> bool:
     if tensor.requires_grad and torch.is_grad_enabled():
         return True
+    if MISSING:
+        return forward_ad.unpack_dual(tensor).tangent is not None
     # A tensor that vmap has batched cannot be asked for its tangent.
     return forward_ad._current_level >= 0 and (
         not torch._C._functorch.is_batchedtensor(tensor)

@@ -2,10 +2,8 @@
 
 from typing import NamedTuple
 
-import triton
-import triton.language as tl
-
 from ....core.device.addressing import Nest, offsets_at
+from ....core.device.language import tl, triton
 from ....core.device.numbers import from_accumulator, to_accumulator
 from .matrix import Matrix, load_matrix, store_matrix
 

@@ -6,10 +6,8 @@ out the other side's part only once.
 
 from typing import Any, NamedTuple
 
-import triton
-import triton.language as tl
-
 from ....core.device.addressing import SOURCE, Nest, dot, integer, unravel
+from ....core.device.language import tl, triton
 from ....core.device.padding import Bound, confined
 from ....core.window import PADDING_MODES
 

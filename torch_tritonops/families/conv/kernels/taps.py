@@ -4,10 +4,8 @@ A tile is channels by windows. The first has a weight for each column of it and 
 row. The taps of a window find their pixels in L1.
 """
 
-import triton
-import triton.language as tl
-
 from ....core.device.addressing import SOURCE, TARGET, Nest, dot, integer, offsets_at, unravel
+from ....core.device.language import tl, triton
 from ....core.device.numbers import from_accumulator, to_accumulator
 from .gemm import store_sums, zero_tile
 from .matrix import Matrix, load_matrix, store_matrix

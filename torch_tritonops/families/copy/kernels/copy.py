@@ -7,11 +7,9 @@ So one comparison of the sum masks spare lanes, padding, and the other sources' 
 
 from typing import Any, NamedTuple
 
-import triton
-import triton.language as tl
-
 from ....core.device.access import load_tile, store_tile
 from ....core.device.addressing import Nest, dot, integer, offsets_at, unravel, unsigned, within
+from ....core.device.language import tl, triton
 from ....core.device.numbers import converted
 from ....core.tiles import Tile
 

@@ -7,10 +7,8 @@ result by its row's distance from a word's boundary.
 
 from typing import Any, NamedTuple
 
-import triton
-import triton.language as tl
-
 from ....core.device.addressing import Nest, offsets_at
+from ....core.device.language import tl, triton
 from ....core.integers import ceil_div
 
 WORDS_IN_A_ROW = 32

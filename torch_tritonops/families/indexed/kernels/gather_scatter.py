@@ -3,10 +3,8 @@
 A tile has a row for each vector. With `read_once`, the side that is not the table leaves L2 first.
 """
 
-import triton
-import triton.language as tl
-
 from ....core.device.addressing import Nest, lanes, offsets_at
+from ....core.device.language import tl, triton
 from ....core.device.numbers import from_accumulator, from_word, to_accumulator
 from ....core.device.vectors import add_vectors, load_vectors, store_vectors
 from ....core.tiles import Tile

@@ -7,9 +7,7 @@ A poor sample costs time and nothing else.
 
 from typing import Any, NamedTuple
 
-import triton
-import triton.language as tl
-
+from ....core.device.language import tl, triton
 from ....core.device.numbers import from_accumulator, to_accumulator
 from ....core.device.reducers import negative_zeros
 from .lookup import Lookup, look_up

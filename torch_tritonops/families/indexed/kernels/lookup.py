@@ -2,8 +2,7 @@
 
 from typing import Any, NamedTuple
 
-import triton
-import triton.language as tl
+from ....core.device.language import tl, triton
 
 
 class Lookup(NamedTuple):

@@ -1,9 +1,7 @@
 """The offset calculator as a kernel of its own."""
 
-import triton
-import triton.language as tl
-
 from ....core.device.addressing import Nest, lanes, offsets_at
+from ....core.device.language import tl, triton
 from .lookup import require
 
 

@@ -10,11 +10,9 @@ the places in the padding that repeat it.
 
 from typing import Any, NamedTuple
 
-import triton
-import triton.language as tl
-
 from ....core.device.access import load_tile, store_tile
 from ....core.device.addressing import Nest, integer, unravel, unsigned, within
+from ....core.device.language import tl, triton
 from ....core.device.numbers import from_accumulator, to_accumulator
 from ....core.device.padding import alias
 from ....core.device.reducers import Reducer

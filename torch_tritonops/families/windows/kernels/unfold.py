@@ -1,10 +1,8 @@
 """Unfold: a strided copy whose source is padded."""
 
-import triton
-import triton.language as tl
-
 from ....core.device.access import load_tile, store_tile
 from ....core.device.addressing import SOURCE, TARGET, Nest, dot, integer, unravel
+from ....core.device.language import tl, triton
 from ....core.device.padding import confined
 from .walk import Walk, locate
 

@@ -6,10 +6,8 @@ is unravelled by itself, so an element's offset costs one sum of three parts, wh
 
 from typing import NamedTuple
 
-import triton
-import triton.language as tl
-
 from ....core.device.addressing import SOURCE, TARGET, Nest, dot, integer, unravel
+from ....core.device.language import tl, triton
 from ....core.tiles import Tile
 
 

@@ -1,0 +1,132 @@
+"""Shapes that come once: whole programs, and a single call of each op."""
+
+import gc
+import random
+import statistics
+import time
+from collections.abc import Callable, Iterator
+
+import torch
+
+import torch_tritonops as tto
+from torch_tritonops.dispatch import routes
+from torch_tritonops.dispatch.gate.binding import Gate, NewShapes
+
+from .case import Case
+from .cases import WORKLOADS
+from .families.copy.cases import image_cases
+from .families.indexed.cases import indexed_case
+from .families.windows.cases import window_cases
+from .programs import PROGRAMS, Program
+from .steps import Step
+from .timing import Settings, profiled_milliseconds, seconds_each, without_overrides
+
+_SETTINGS: Settings = {"aten": without_overrides, "ours": tto.enable}
+_WARM_UP_STEPS, _STEPS, _PROFILED_STEPS = 10, 60, 2
+_STALL_SECONDS = 0.1
+_CALLS = 200
+
+
+def warm_caches(name: str) -> None:
+    """Triton's alone: the plans end with this process."""
+    with tto.enable(force=name not in PROGRAMS):
+        if name in PROGRAMS:
+            for step in _steps(PROGRAMS[name]("cuda"), _WARM_UP_STEPS + _STEPS):
+                step()
+        for call in [] if name in PROGRAMS else _calls(name):
+            call()
+
+
+def measure_program(name: str) -> dict[str, float]:
+    """Times are totals, so that every plan and every stall counts."""
+    gc.collect()  # the last model
+    torch.cuda.empty_cache()
+    _gate().forget_plans()
+    steps = _steps(PROGRAMS[name]("cuda"), _WARM_UP_STEPS + _STEPS + _PROFILED_STEPS)
+    for _ in range(_WARM_UP_STEPS):
+        _under_each_setting(next(steps), 0, _milliseconds)
+    before = _gate().new_shapes()
+    wall = [_under_each_setting(next(steps), at, _milliseconds) for at in range(_STEPS)]
+    counts = _new_shapes_since(before)
+    device = [_under_each_setting(step, 0, profiled_milliseconds) for step in steps]
+
+    def speed(times: list[tuple[float, float]]) -> float:
+        return round(sum(aten for aten, _ in times) / sum(ours for _, ours in times), 4)
+
+    return {
+        "aten": round(statistics.mean(aten for aten, _ in wall), 3),
+        "speed": speed(wall),
+        "median_speed": round(statistics.median(aten / ours for aten, ours in wall), 4),
+        "device_speed": speed(device),
+        "stalls": sum(ours - aten > 1000 * _STALL_SECONDS for aten, ours in wall),
+        **counts._asdict(),
+    }
+
+
+def measure_call(op: str) -> dict[str, float]:
+    """The host's time for shapes that it has not seen, after as many others of the op."""
+    calls = _calls(op)
+    with tto.enable(force=True):
+        for call in calls:  # for the kernels and the allocator
+            call()
+        _gate().forget_plans()
+        first = list(map(_timed, calls[:_CALLS]))
+        first_seen, cached = (list(map(_timed, calls[_CALLS:])) for _ in range(2))
+    pairs = [(new, old) for (new, counts), (old, _) in zip(first_seen, cached, strict=True)]
+    return {
+        "cached": round(statistics.median(old for _, old in pairs), 2),
+        "added": round(statistics.median(new - old for new, old in pairs), 2),
+        "by_class": round(statistics.mean(not counts.by_python for _, counts in first_seen), 3),
+        "new_class": round(statistics.median(each for each, counts in first if counts.by_python)),
+    }
+
+
+def _gate() -> Gate:
+    route = routes.choose()
+    if not isinstance(route, Gate):
+        raise RuntimeError(f"the gate is {route.description}")
+    return route
+
+
+def _new_shapes_since(before: NewShapes) -> NewShapes:
+    return NewShapes(*(now - then for now, then in zip(_gate().new_shapes(), before, strict=True)))
+
+
+def _steps(draw: Program, count: int) -> Iterator[Step]:
+    chance = random.Random(0)
+    return (draw(chance) for _ in range(count))
+
+
+def _milliseconds(step: Step) -> float:
+    return 1000 * seconds_each(step, 1)
+
+
+def _under_each_setting(
+    step: Step, number: int, measure: Callable[[Step], float]
+) -> tuple[float, float]:
+    """cuBLAS, cuDNN and the allocator meet the shape first, or one side would pay for both."""
+    with without_overrides():
+        step()
+    times = {}
+    for name in list(_SETTINGS)[:: 1 if number % 2 else -1]:
+        with _SETTINGS[name]():
+            times[name] = measure(step)
+    return times["aten"], times["ours"]
+
+
+def _calls(op: str) -> list[Callable[[], object]]:
+    calls: list[Callable[[], object]] = []
+    for pixel in random.Random(0).sample(range(40 * 40), 2 * _CALLS):
+        shape = [2, 16, 16 + pixel // 40, 16 + pixel % 40]
+        window = {**WORKLOADS["windows"][pixel % 6], "shape": shape}
+        copy = Case("unsqueeze_copy", "", "float32", tuple(shape), (0,), lambda x: x.movedim(1, 3))
+        indexed = indexed_case(op, "rows", "float32", [2000, 16], 0, 1 + pixel)
+        cases = *window_cases(window, "float32"), copy, *image_cases("", "float32", shape), indexed
+        calls.append(next(case for case in cases if case.op == op).call())
+    return calls
+
+
+def _timed(call: Callable[[], object]) -> tuple[float, NewShapes]:
+    before, start = _gate().new_shapes(), time.perf_counter()
+    call()
+    return 1e6 * (time.perf_counter() - start), _new_shapes_since(before)

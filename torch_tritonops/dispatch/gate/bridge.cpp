@@ -1,0 +1,182 @@
+#include "bridge.hpp"
+
+#include "tracer.hpp"
+// After Python.h.
+#include <pybind11/pybind11.h>
+
+namespace py = pybind11;
+
+namespace torch::jit {
+// Its header would bring in all of TorchScript, for the build to parse.
+py::object toPyObject(c10::IValue value);
+}  // namespace torch::jit
+
+namespace tritonops {
+namespace {
+
+// The planner is shown the key and not the call, so it cannot depend on what the key leaves out.
+struct KeyReader {
+  Words key;
+  Tracer& tracer;
+  py::object description;
+  size_t next = kArguments;
+
+  py::object read() {
+    switch (key[next++]) {
+      case kInt: return read_traced(Tape::kUnbounded);
+      case kBool: return py::bool_(key[next++] != 0);
+      case kDouble: return py::float_(read_double());
+      case kComplex: {
+        const double real = read_double(), imaginary = read_double();
+        return py::reinterpret_steal<py::object>(PyComplex_FromDoubles(real, imaginary));
+      }
+      case kString: {
+        const auto letters = key.slice(next + 1, key[next]);
+        next += 1 + letters.size();
+        return py::str(std::string(letters.begin(), letters.end()));
+      }
+      case kList: return read_tuple(key[next++], &KeyReader::read);
+      case kTensor: return read_operand();
+      case kScalar: return description.attr("scalar")(read().attr("__class__"));
+      default: return py::none();
+    }
+  }
+
+  py::object read_traced(int64_t lowest) {
+    const auto word = next++;
+    return py::reinterpret_steal<py::object>(tracer.input(word, key[word], lowest));
+  }
+
+  py::object read_extent() {
+    return key[next] < kLeastTraced ? py::int_(key[next++]) : read_traced(kLeastTraced);
+  }
+
+  double read_double() { return std::bit_cast<double>(key[next++]); }
+
+  py::tuple read_tuple(int64_t length, py::object (KeyReader::*read_item)()) {
+    py::tuple items(length);
+    for (int64_t at = 0; at < length; ++at) items[at] = (this->*read_item)();
+    return items;
+  }
+
+  py::object read_operand() {
+    const auto dtype = key[next++];
+    const auto type = static_cast<c10::DeviceType>(key[next++]);
+    const auto device = torch::jit::toPyObject(c10::Device(type, key[next++]));
+    const auto misalignment = key[next++];
+    const bool lazy = key[next++];
+    const auto rank = key[next++];
+    const auto sizes = read_tuple(rank, &KeyReader::read_extent);
+    const auto strides = read_tuple(rank, &KeyReader::read_extent);
+    return description.attr("numbered_tensor")(sizes, strides, dtype, device, misalignment, lazy);
+  }
+};
+
+int64_t integer(py::handle number) { return number.cast<int64_t>(); }
+
+template <size_t count>
+std::array<py::object, count> fields_of(py::handle tuple) {
+  std::array<py::object, count> fields;
+  for (size_t at = 0; at < count; ++at) fields[at] = tuple[py::int_(at)];
+  return fields;
+}
+
+at::ScalarType dtype_of(py::handle number) { return at::ScalarType(integer(number)); }
+
+// `form` is as `_form_of` in binding.py makes it.
+std::shared_ptr<const Plan> read_plan(Gate& gate, py::handle form) {
+  const auto [allocations, scalars, steps, results, written] = fields_of<5>(form);
+  auto plan = std::make_shared<Plan>();
+  for (const auto allocation : allocations) {
+    const auto [rank, dtype] = fields_of<2>(allocation);
+    plan->allocations.push_back({size_t(integer(rank)), dtype_of(dtype)});
+  }
+  for (const auto scalar : scalars) {
+    const auto [number, dtypes] = fields_of<2>(scalar);
+    auto& conversions = plan->scalars.emplace_back(integer(number), 0).second;
+    for (const auto dtype : dtypes) conversions.push_back(dtype_of(dtype));
+  }
+  for (const auto step : steps) {
+    const auto [tag, fields] = fields_of<2>(step);
+    const auto field = [&fields = fields](int at) -> size_t {
+      return integer(fields[py::int_(at)]);
+    };
+    const std::string kind = py::str(tag);
+    if (kind == "Launch") {
+      plan->steps.push_back(Launch{&gate.kernels.at(field(0)), field(1)});
+    } else if (kind == "Sort") {
+      plan->steps.push_back(Sort{field(0), field(1), field(2)});
+    } else {
+      TORCH_CHECK(kind == "Fill", "the gate knows no step of the kind ", kind);
+      plan->steps.push_back(Fill{field(0), fields[py::int_(1)].cast<double>()});
+    }
+  }
+  for (const auto slot : results) {
+    plan->results.push_back(slot.is_none() ? std::optional<size_t>() : integer(slot));
+  }
+  for (const auto slot : written) plan->written.push_back(integer(slot));
+  return plan;
+}
+
+py::list listed(Values values) {
+  py::list list;
+  for (const auto& value : values) list.append(torch::jit::toPyObject(value));
+  return list;
+}
+
+}  // namespace
+
+Answer plan_in_python(Gate& gate, Words key, const Op* op) {
+  Tracer tracer;
+  KeyReader reader{key, tracer, py::handle(gate.describe)()};
+  py::list arguments;
+  while (reader.next != key.size()) arguments.append(reader.read());
+  const py::handle planner(reinterpret_cast<PyObject*>(key[kEntry]));
+  const bool force = key[kForce], deterministic = key[kDeterministic];
+  const auto reply = planner(reader.description, py::tuple(arguments), force, deterministic);
+
+  Answer answer{op ? op->accelerated : nullptr};
+  Row registers;
+  if (py::isinstance<py::str>(reply)) {
+    if (op) answer.counter = gate.counter(op->name, py::str(reply));
+  } else {
+    const auto [form, numbers] = fields_of<2>(reply);
+    answer.plan = read_plan(gate, form);
+    for (const auto number : numbers) {
+      const auto node = tracer.node_of(number.ptr());
+      TORCH_CHECK(node && !tracer.tape[*node].is_real, "a plan has a number that is no int64");
+      answer.numbers.push_back(tracer.tape[*node].value);
+      registers.push_back(tracer.tape.emit(*node));
+    }
+  }
+  gate.classes.insert(key, tracer.tape.code(), {answer.counter, answer.plan, registers});
+  return answer;
+}
+
+bool load_in_python(Kernel& kernel, Refusal& refusal) {
+  const auto [first, second] = fields_of<2>(py::handle(kernel.load)(int(refusal.compile)));
+  if (py::isinstance<py::int_>(first)) {
+    refusal.reason = Reason(integer(first));
+    refusal.until = std::chrono::steady_clock::now() + std::chrono::milliseconds(integer(second));
+    return false;
+  }
+  if (kernel.is_loaded) return true;  // by another thread, which may be launching it
+  const auto [function, threads, shared_bytes] = fields_of<3>(second);
+  kernel.launcher = {first.is_none() ? nullptr : first.inc_ref().ptr(), function.cast<uintptr_t>(),
+                     unsigned(integer(threads)), unsigned(integer(shared_bytes))};
+  return kernel.is_loaded = true;
+}
+
+void launch_in_python(PythonObject launcher, unsigned programs, Words arguments) {
+  const py::gil_scoped_acquire gil;
+  py::list words;
+  for (const auto word : arguments) words.append(word);
+  py::handle{launcher}(programs, words);
+}
+
+void compare_in_python(const Op& op, Values inputs, Values ours, Values native) {
+  const py::gil_scoped_acquire gil;
+  py::handle(op.compare)(listed(inputs), listed(ours), listed(native));
+}
+
+}  // namespace tritonops

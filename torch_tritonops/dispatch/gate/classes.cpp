@@ -1,0 +1,110 @@
+#include "classes.hpp"
+
+#include <c10/util/hash.h>
+
+namespace tritonops {
+namespace {
+
+// Beyond this all is forgotten. The trees of a large model take a few hundredths of it.
+constexpr size_t kMostBytes = 1 << 25;
+
+// A key with 0 for each integer, 2 for each size from 2, and for each stride from 2 its rank.
+std::string class_of(Words key) {
+  std::string text(bytes_of(key));
+  const auto set = [&](size_t at, int64_t word) { std::memcpy(&text[8 * at], &word, 8); };
+  for (size_t at = kArguments; at < key.size();) {
+    switch (key[at++]) {
+      case kInt: set(at++, 0); break;
+      case kBool:
+      case kDouble:
+      case kList: at += 1; break;
+      case kComplex: at += 2; break;
+      case kString: at += 1 + key[at]; break;
+      case kTensor: {
+        at += kTensorFields;
+        const size_t rank = key[at - 1];
+        const auto strides = key.slice(at + rank, rank);
+        for (size_t dim = 0; dim < rank; ++dim, ++at) {
+          int64_t place = kLeastTraced;
+          for (const auto other : strides) place += other < strides[dim];
+          if (key[at] >= kLeastTraced) set(at, kLeastTraced);
+          if (strides[dim] >= kLeastTraced) set(at + rank, place);
+        }
+        at += rank;
+      }
+    }
+  }
+  return text;
+}
+
+bool is_same_step(const Instruction& a, const Instruction& b) {
+  return a.operation == b.operation && a.is_guard == b.is_guard && a.left == b.left &&
+         a.right == b.right && (a.is_guard || a.value == b.value);
+}
+
+}  // namespace
+
+SharedAnswer ShapeClasses::find(Words key, Branch& missing) const {
+  static int64_t registers[kLongestCode];
+  const auto name = class_of(key);
+  const std::lock_guard lock(tables_mutex);
+  const auto tree = trees_.find(name);
+  size_t done = 0;
+  const auto miss = [&](const Path* path, int64_t result) -> SharedAnswer {
+    missing = {c10::get_hash(name, path, done, result), path ? tree->second.plans : 0};
+    return nullptr;
+  };
+  if (tree == trees_.end()) return miss(nullptr, 0);
+  const Path* path = tree->second.trunk.get();
+  for (auto step = path->code.begin(); step != path->code.end();) {
+    const auto [operation, is_guard, left, right, value] = *step++;
+    int64_t result = value;
+    if (operation == Operation::kInput) {
+      result = key[left];
+    } else if (operation != Operation::kConstant) {
+      if (!apply(operation, registers[left], registers[right], result)) return miss(path, 0);
+    }
+    registers[done++] = result;
+    if (is_guard && result != value) {
+      const auto branch = path->branches.find({done, result});
+      if (branch == path->branches.end()) return miss(path, result);
+      path = branch->second.get();
+      step = path->code.begin();
+    }
+  }
+  auto answer = std::make_shared<Answer>(path->pattern);
+  for (auto& number : answer->numbers) number = registers[number];
+  return answer;
+}
+
+void ShapeClasses::insert(Words key, const Code& code, Answer pattern) {
+  if (code.size() > kLongestCode || key.size() > kLongestCode) return;
+  const std::lock_guard lock(tables_mutex);
+  if (bytes_ > kMostBytes) trees_.clear(), bytes_ = 0;
+  Tree& tree = trees_[class_of(key)];
+  ++tree.plans;
+  auto* path = &tree.trunk;
+  size_t done = 0;
+  for (size_t start = 0; *path; ++done) {
+    const Code& known = (*path)->code;
+    if (done == code.size() && done - start == known.size()) return;  // another thread was first
+    if (done == code.size() || done - start == known.size() ||
+        !is_same_step(code[done], known[done - start])) {
+      path = &tree.trunk, done = 0;  // the planner has changed, so start afresh
+      break;
+    }
+    if (code[done].value != known[done - start].value) {
+      start = done + 1;
+      path = &(*path)->branches[{start, code[done].value}];
+    }
+  }
+  bytes_ += sizeof(Instruction) * (code.size() - done + pattern.numbers.size() + key.size());
+  *path = std::make_unique<Path>(Path{Code(code.begin() + done, code.end()), std::move(pattern)});
+}
+
+void ShapeClasses::clear() {
+  const std::lock_guard lock(tables_mutex);
+  trees_.clear(), bytes_ = 0;
+}
+
+}  // namespace tritonops

@@ -1,0 +1,95 @@
+// What all calls share. It is never destroyed, since ops may be called until the process ends.
+#pragma once
+
+#include <deque>
+
+#include "admission.hpp"
+
+namespace tritonops {
+
+struct alignas(4) Setting {
+  bool on, force;
+  Compile compile;
+  bool verify;
+};
+
+class Registration;
+
+struct Overload {
+  std::string name, form;
+  PythonObject planner;
+  size_t outs;
+  Row scalars;
+};
+
+struct Op {
+  std::atomic<Setting> setting{};
+  std::string name;
+  PythonObject compare;
+  size_t free_plans;     // for each class, before admission begins
+  bool needs_same_path;  // in deterministic mode, since its bits may differ from ATen's
+  const Op* delegate;    // which its native kernel may call to do the work
+  Counter* accelerated;
+  std::array<Counter*, kReasons> declined;
+  std::vector<Registration*> overloads;
+
+  // In the dispatcher. Both need the GIL.
+  void enter() const;
+  void leave() const;
+};
+
+// Sends this thread's calls to the native kernels: those of one op and its delegate, or else all.
+class Bypass {
+ public:
+  explicit Bypass(const Op* op = nullptr) : current_(innermost_), outer_(current_), op_(op) {
+    current_ = this;
+  }
+  ~Bypass() { current_ = outer_; }
+
+  static bool covers(const Op& op) {
+    const Bypass* bypass = innermost_;
+    return bypass && (!bypass->op_ || bypass->op_ == &op || bypass->op_->delegate == &op);
+  }
+
+ private:
+  static inline thread_local const Bypass* innermost_ = nullptr;
+  const Bypass*& current_;
+  const Bypass* outer_;
+  const Op* op_;
+};
+
+struct Gate {
+  Gate(bool is_cuda, size_t capacity, PythonObject describe, std::vector<std::string> reasons);
+
+  // `planner` is the Python function that answers for an entry, and so stands for it in a key.
+  void begin(Call& call, PythonObject planner, bool force) const;
+
+  // The answer to run, or none if the call is declined, in which case it has been counted. `op` is
+  // null for a function.
+  SharedAnswer decide(Call& call, const Op* op, Setting setting);
+
+  // An empty reason counts the calls that were accelerated. It needs the GIL.
+  Counter* counter(const std::string& op, const std::string& reason);
+
+  void add_overload(Op& op, const Overload& overload);
+  void forget_plans();
+
+  const c10::DispatchKey key;
+  const PythonObject describe;
+  const std::vector<std::string> reasons;  // in words
+  Cache<SharedAnswer> cache;
+  ShapeClasses classes;
+  Admission admission;
+  std::map<std::string, Op> ops;
+  std::deque<Kernel> kernels;
+  std::atomic<size_t> loads = 0;
+  std::map<std::pair<std::string, std::string>, Counter> counters;
+  Counter by_class = 0, by_python = 0, by_admission = 0;  // the calls whose key was not cached
+
+ private:
+  std::variant<SharedAnswer, Reason> answer_new_key(const Call& call, const Op* op);
+  std::optional<Reason> make_ready(const Plan& plan, Call& call, Setting setting);
+  std::optional<Reason> load(Kernel& kernel, Compile compile);
+};
+
+}  // namespace tritonops

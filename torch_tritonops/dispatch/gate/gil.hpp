@@ -1,0 +1,30 @@
+// Reaching Python from inside an op, where the process may be ending and the caller may hold locks.
+#pragma once
+
+#include <chrono>
+#include <functional>
+
+namespace tritonops {
+
+// While one that is granted lives, Python does not shut down.
+class PythonLease {
+ public:
+  PythonLease();
+  PythonLease(const PythonLease&) = delete;
+  ~PythonLease();
+
+  const bool is_granted;
+};
+
+// Grants no more leases, and waits for those that are out. Call it without the GIL.
+void close_python();
+
+// Runs `job` with the GIL and passes on what it throws. Returns false if it has not finished: it
+// may then still run later, so it must own what it uses.
+//
+// An op's caller may hold a lock that the GIL's holder is waiting for, as DDP does around a copy.
+// So another thread waits for the GIL, and this one gives up after `patience`, or sooner if nothing
+// can get the GIL.
+bool run_in_python(std::function<void()> job, std::chrono::seconds patience);
+
+}  // namespace tritonops

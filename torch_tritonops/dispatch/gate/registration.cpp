@@ -1,0 +1,80 @@
+// torch has no public way to pair a boxed kernel with a typed entry, to see beneath the topmost
+// kernel, or to call a captured one unboxed. This file alone reaches into private members for that
+// (-fno-access-control).
+
+#include "registration.hpp"
+
+#include <torch/library.h>
+
+namespace tritonops {
+namespace {
+
+struct Silence : c10::WarningHandler {
+  void process(const c10::Warning&) override {}
+};
+
+// Those that stood in while the gate was being built stay registered, and have nothing more to do.
+bool is_from_python_path(const c10::impl::AnnotatedKernel& kernel) {
+  return kernel.debug.find("torch_tritonops/dispatch/python_path.py") != std::string::npos;
+}
+
+}  // namespace
+
+Registration::Registration(c10::OperatorHandle handle, c10::DispatchKey key)
+    : handle(handle),
+      boxed(c10::KernelFunction::makeFromBoxedFunction<&call_owner>()),
+      older_(newest_),
+      key_(key) {
+  newest_ = this;
+}
+
+void Registration::call_owner(const c10::OperatorHandle& handle, c10::DispatchKeySet keys,
+                              c10::Stack* stack) {
+  Registration* owner = newest_;
+  while (owner->handle != handle) owner = owner->older_;
+  owner->call_boxed(keys, *stack);
+}
+
+// In the order in which the dispatcher would turn to them.
+Registration::Kernels Registration::kernels_now() const {
+  using enum c10::DispatchKey;
+  const auto& by_key = handle.operatorDef_->op.kernels_;
+  Kernels kernels;
+  for (const auto key : {key_, CompositeExplicitAutogradNonFunctional, CompositeExplicitAutograd,
+                         CompositeImplicitAutograd}) {
+    const auto found = by_key.find(key);
+    if (found == by_key.end()) continue;
+    for (const auto& each : found->second) {
+      if (!is_from_python_path(each)) kernels.emplace_back(&each.kernel, each.debug, nullptr);
+    }
+  }
+  return kernels;
+}
+
+void Registration::enter() {
+  if (library_) return;
+  beneath_ = &kept_.emplace_back(kernels_now());
+  torch::CppFunction kernel(boxed, std::nullopt, nullptr);
+  auto& entry = kernel.func_;
+  (typed.takes_symint ? entry.sym_unboxed_kernel_func_ : entry.unboxed_kernel_func_) =
+      typed.function;
+  // torch rewrites its table without a lock, so another thread may pair the old function with the
+  // new functor. Ours needs no functor, and keeping the old one makes every such pair valid.
+  entry.boxed_kernel_func_.functor_ =
+      handle.getComputedKernelForDispatchKey(key_).kernel_.boxed_kernel_func_.functor_;
+  Silence silence;
+  const c10::WarningUtils::WarningHandlerGuard overriding_is_meant(&silence);
+  library_ = new torch::Library(torch::Library::IMPL, "aten", key_, "torch_tritonops", 0);
+  library_->impl(c10::toString(handle.operator_name()).c_str(), std::move(kernel));
+}
+
+void Registration::leave() { delete std::exchange(library_, nullptr); }
+
+const c10::KernelFunction& Registration::native() const {
+  for (const auto& each : *beneath_.load()) {
+    if (each.token_->isValid()) return each.kernel_;
+  }
+  TORCH_CHECK(false, handle.operator_name(), " has no kernel left beneath torch_tritonops");
+}
+
+}  // namespace tritonops
