@@ -16,3 +16,11 @@ def fork_safe_lock() -> "threading.RLock":
     lock = threading.RLock()
     after_fork(lambda: lock._at_fork_reinit())  # type: ignore[attr-defined]
     return lock
+
+
+def lock_that_holds_off_forks() -> threading.Lock:
+    lock = threading.Lock()
+    if hasattr(os, "register_at_fork"):
+        release = lock.release
+        os.register_at_fork(before=lock.acquire, after_in_parent=release, after_in_child=release)
+    return lock

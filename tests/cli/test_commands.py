@@ -78,6 +78,9 @@ def test_include_and_exclude(run):
         (["run"], "name a script"),
         (["run", "--report", "-m"], "name a script"),
         (["run", "missing.py"], "cannot open 'missing.py'"),
+        (["run", "--compile", "later", __file__], "invalid choice: 'later'"),
+        (["warm", "missing"], "cannot read 'missing'"),
+        (["warm", __file__, "--arch", "70"], "no architecture from 80 on"),
         (["run", "--include", "unfold", __file__], "unknown op 'unfold'.*im2col, col2im"),
     ],
 )

@@ -193,3 +193,67 @@ def test_a_function_is_planned_once_and_run_by_the_gate(name, fresh_plans):
         with mock.patch.object(binding, "plan_call", None):
             assert_same_bits(call(), first)
     assert routes.choose().cached_plans() == 1
+
+
+def test_a_call_goes_on_natively_while_python_waits_for_it():
+    """As under DDP, whose hooks copy under a lock that the GIL's holder may be waiting for."""
+    output = run_script(
+        """
+        import ctypes, sys, threading, time
+
+        copy_later = torch.jit.CompilationUnit('''
+        def copy_later(target: Tensor, source: Tensor, state: Tensor):
+            # Views, since touching a tensor that Python owns may take the GIL.
+            to, of, flag = target.T, source.T, state[0]
+            flag.add_(1)
+            while int(flag) < 2:
+                pass
+            return to.copy_(of), of, flag, target, source, state
+        ''').copy_later
+
+        source = torch.randn(5, 7, device=DEVICE).T
+        target, state = torch.empty(7, 5, device=DEVICE), torch.zeros(1, dtype=torch.int8)
+        flag = ctypes.c_int8.from_address(state.data_ptr())
+        tto.install(include="copy_", force=True)
+        run = torch.jit.optimized_execution(False)(copy_later.__call__)
+        thread = threading.Thread(target=run, args=(target, source, state))
+        thread.start()
+        while not flag.value:
+            time.sleep(0.01)
+        sys.setswitchinterval(1000)
+        flag.value, deadline = 2, time.monotonic() + 60
+        while BUSY not in tto.report()["copy_"].declined and time.monotonic() < deadline:
+            pass
+        print(tto.report()["copy_"].declined.get(BUSY))
+        sys.setswitchinterval(0.005)
+        thread.join()
+        print(target.equal(source))
+    """.replace("BUSY", repr(binding.BUSY))
+    )
+    assert output == "1\nTrue\n"
+
+
+def test_python_ends_only_once_a_plan_that_has_begun_is_done():
+    output = run_script("""
+        import atexit, threading, time
+        from torch_tritonops.core.plan import Decline
+        from torch_tritonops.families import OPS
+
+        def slowly(*arguments):
+            has_begun.set()
+            time.sleep(1)
+            print("planned")
+            raise Decline("too slow")
+
+        def at_the_end():
+            print(int(F.unfold(image.double(), 3).sum()), *tto.report()["im2col"].declined, sep="\\n")
+
+        atexit.register(at_the_end)  # after the gate's own
+        image, has_begun = torch.ones(1, 1, 4, 4, device=DEVICE), threading.Event()
+        tto.install()
+        vars(OPS["im2col"])["lower"] = slowly
+        threading.Thread(target=F.unfold, args=(image, 2), daemon=True).start()
+        has_begun.wait()
+    """)
+    planned, total, *reasons = output.splitlines()
+    assert (planned, total, binding.BUSY in reasons) == ("planned", "36", True)

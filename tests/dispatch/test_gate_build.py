@@ -39,7 +39,7 @@ class Compiler:
         self.path, self._log, self.hold = folder / "c++", folder / "log", folder / "hold"
         self._log.touch()
         self.path.write_text(
-            f"#!/bin/sh\ncase \"$*\" in *-shared*) ;; *) exit;; esac\n"  # it only links
+            f'#!/bin/sh\ncase "$*" in *-shared*) ;; *) exit;; esac\n'  # it only links
             f"echo >> '{self._log}'\nwhile [ -e '{self.hold}' ]; do sleep 0.1; done\n"
             f"for output; do :; done\ncp '{self.binary}' \"$output\"\n"
         )
@@ -197,3 +197,84 @@ def test_a_function_alone_uses_a_gate_that_is_there_and_builds_none(compiler, is
         print("tritonops" in torch._C._dispatch_dump("aten::im2col"))
     """)
     assert (output, compiler.builds) == (f"16 {route} 1\nFalse\n", is_built)
+
+
+def test_a_gate_that_builds_but_does_not_load_is_not_built_again(compiler):
+    compiler.path.write_text(compiler.path.read_text().replace(str(compiler.binary), __file__))
+    for _ in range(2):
+        assert run_script(PROGRAM).startswith("off\n")
+    assert compiler.builds == 1
+    compiler.path.write_text(compiler.path.read_text().replace(__file__, str(compiler.binary)))
+    assert run_script(PROGRAM) == "on\n"
+
+
+def test_a_compiler_command_that_cannot_be_parsed_is_a_warning(tmp_path):
+    output = run_script(PROGRAM, CXX="g++ '", TORCH_TRITONOPS_CACHE_DIR=tmp_path)
+    assert output.startswith("off\n")
+    assert "CXX is no command: No closing quotation" in output
+
+
+@pytest.mark.parametrize("cores", [2, 16])
+def test_each_source_and_overload_is_in_one_part(monkeypatch, cores):
+    monkeypatch.setattr(compilation, "cores", lambda: cores)
+    words = " ".join(str(word) for part in compilation._parts(build._overloads()) for word in part)
+    for source in compilation.SOURCES.glob("*.cpp"):
+        assert words.count(str(source)) == 1 or source.name == "typed.cpp"
+    assert words.count("at::_ops::") == len(build._overloads())
+
+
+@pytest.mark.exhaustive
+def test_the_gate_builds_in_many_parts(monkeypatch, tmp_path):
+    monkeypatch.setattr(compilation, "_CORES_FOR_PARTS", 1)
+    monkeypatch.setenv("TORCH_TRITONOPS_CACHE_DIR", str(tmp_path))
+    build.build_job()()
+    assert run_script(PROGRAM, CXX=tmp_path / "missing") == "on\n"
+
+
+IN_BACKGROUND = """
+    import os
+    from torch_tritonops.dispatch import routes
+
+    def unfold():
+        assert F.unfold(image, 2).equal(expected)
+
+    image = torch.randn(1, 2, 4, 4, device=DEVICE)
+    expected = F.unfold(image, 2)
+    with warnings.catch_warnings(record=True) as caught, tto.enable(compile="background") as report:
+        warnings.filterwarnings("always", "torch_tritonops")
+        unfold()
+        print(report["im2col"])
+        os.remove(os.environ["HOLD"])
+        for _ in range(2):  # the gate, and then the kernel
+            tto.wait()
+            unfold()
+    print(routes.chosen.description.split(",")[0], len(caught), tto.is_enabled())
+    counts = report["im2col"]
+    print(counts.accelerated > 0, counts.accelerated + sum(counts.declined.values()))
+"""
+
+
+@pytest.mark.parametrize(("fails", "state"), [(False, "on 0"), (True, "off 1")])
+def test_in_the_background_calls_run_natively_until_the_build_ends(compiler, fails, state):
+    compiler.hold.touch()
+    compiler.path.write_text(compiler.path.read_text() + "exit 1\n" * fails)
+    assert run_script(IN_BACKGROUND, HOLD=compiler.hold).splitlines() == [
+        "Counts(accelerated=0, declined={'the gate is being built in the background': 1})",
+        f"{state} False",
+        "True 3",
+    ]
+
+
+def test_a_program_does_not_outlast_its_work_for_a_build(compiler):
+    compiler.hold.touch()
+    script = """
+        import os, time
+
+        tto.install(compile="background")
+        while not os.path.getsize(os.environ["LOG"]):
+            time.sleep(0.1)
+    """
+    process = start_python("-c", with_imports(script), LOG=compiler._log)
+    assert finish(process) == ("", "")
+    compiler.hold.unlink()
+    assert run_script(PROGRAM) == "on\n"

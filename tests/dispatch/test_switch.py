@@ -1,7 +1,9 @@
 """enable, disable, install, and the report."""
 
 import contextlib
+import itertools
 import logging
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -309,3 +311,62 @@ def test_without_a_gpu_or_the_interpreter_it_warns_once_and_runs_natively():
 def test_the_interpreter_beside_a_gpu_warns_once():
     output = run_script(WARNED_ONCE, TRITON_INTERPRET="1")
     assert output.startswith("True 16.0\nTrue 16.0\n1 <string> TRITON_INTERPRET is set")
+
+
+def interrupted_at(number, function):
+    """Whether it ran as far as that one of the places where Python looks for signals."""
+    remaining = iter(range(number))
+
+    def profile(frame, event, argument):
+        if event in ("call", "c_return") and next(remaining, None) is None:
+            raise KeyboardInterrupt
+
+    try:
+        sys.setprofile(profile)
+        function()
+        sys.setprofile(None)
+    except KeyboardInterrupt:
+        return True
+    return False
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_an_interrupt_anywhere_in_a_block_leaves_the_plugin_off():
+    def block():
+        with tto.enable(include="im2col"):
+            pass
+
+    block()
+    for number in itertools.count():
+        if not interrupted_at(number, block):
+            break
+        assert not tto.is_enabled(), number
+        assert call_each_op() == set(), number
+    assert number > 20
+
+
+def test_real_interrupts_in_a_loop_of_empty_blocks():
+    output = run_script("""
+        import random, signal
+
+        def is_on():
+            before = tto.report()["im2col"]
+            F.unfold(torch.ones(1, 1, 2, 2, device=DEVICE), 1)
+            return tto.is_enabled() or tto.report()["im2col"] != before
+
+        with tto.enable():
+            assert is_on()
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        chance, left_on = random.Random(0), 0
+        for _ in range(1000):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, chance.uniform(1e-5, 1e-3))
+                for _ in range(10_000):
+                    with tto.enable():
+                        pass
+            except KeyboardInterrupt:
+                pass
+            left_on += is_on()
+        print(left_on)
+    """)
+    assert output == "0\n"

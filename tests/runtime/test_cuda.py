@@ -2,10 +2,12 @@
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 import torch
 import torch.nn.functional as F
+import triton
 
 from tests.families.opinfos import each_op
 from tests.families.windows.support import by_kernels
@@ -17,6 +19,8 @@ from torch_tritonops.core.variant import Variant, passed
 from torch_tritonops.families.copy.kernels.copy import copy
 from torch_tritonops.functional import unfold2d
 from torch_tritonops.runtime import backend, cuda, loader, planning
+from torch_tritonops.runtime.compiler import Binary
+from torch_tritonops.runtime.loader import Compile
 
 pytestmark = pytest.mark.both_routes
 
@@ -156,34 +160,69 @@ def test_a_broken_toolchain_warns_once_and_runs_natively(fault, tmp_path):
     assert output == f"1 Counts(accelerated=0, declined={{'{reason}': 3}})\n"
 
 
-def test_a_kernel_that_fails_is_not_tried_again_and_spares_the_others(monkeypatch):
-    attempts = []
+def test_a_kernel_that_fails_is_tried_ever_more_rarely_and_spares_the_others(monkeypatch):
+    attempts, clock = [], mock.Mock()
 
-    def load(variant, device, by_driver):
-        attempts.append(variant)
+    def load(variant, *_):
+        attempts.append((variant.warps, clock.monotonic()))
         if variant.warps > 1:
             raise OSError("no space left")
         return "a kernel"
 
+    def load_at(second, warps):
+        clock.monotonic.return_value = second
+        return loader.load(Variant(copy, warps, 0, (passed("i32", 0),)), 0, Compile.WAIT, False)
+
     monkeypatch.setattr(loader, "_loaded", {})
+    monkeypatch.setattr(loader, "_failures", {})
+    monkeypatch.setattr(loader, "time", clock)
     monkeypatch.setattr(warn, "_given", set())
     monkeypatch.setattr(backend, "load", load)
-    good, *bad = (Variant(copy, warps, 0, (passed("i32", 0),)) for warps in (1, 2, 4))
     with pytest.warns(RuntimeWarning, match="run natively. OSError: no space left") as caught:  # noqa: PT031
-        for variant in bad * 2:
+        for second in 0, *range(30):
             with pytest.raises(Decline, match="could not be compiled"):
-                loader.load(variant, 0, compile=True, by_driver=False)
+                load_at(second, warps=2)
     assert len(caught) == 1
-    assert loader.load(good, 0, compile=True, by_driver=False).launcher == "a kernel"
-    assert attempts == [*bad, good]
+    assert load_at(30, warps=1) == "a kernel"
+    assert attempts == [(2, 0), (2, 0), (2, 1), (2, 4), (2, 11), (2, 26), (1, 30)]
+
+
+@pytest.mark.usefixtures("fresh_plans")
+@pytest.mark.filterwarnings("ignore:torch_tritonops could not")
+def test_a_kernel_that_met_no_memory_is_loaded_by_the_next_call(monkeypatch):
+    monkeypatch.setattr(loader, "_loaded", {})
+    monkeypatch.setattr(loader, "_failures", {})
+    image = random_tensor((1, 2, 4, 4))
+    with (
+        mock.patch.object(backend, "load", side_effect=torch.OutOfMemoryError),
+        declined("im2col", loader.FAILED),
+    ):
+        expected = F.unfold(image, 2)
+    with accelerated("im2col"):
+        assert_same_bits(F.unfold(image, 2), expected)
+
+
+@pytest.mark.parametrize(
+    ("threads", "shared_bytes", "lacking"), [(512, 0, "threads"), (128, 2**18, "shared memory")]
+)
+def test_the_driver_is_given_no_kernel_that_the_gpu_cannot_run(threads, shared_bytes, lacking):
+    driver = mock.Mock()
+    driver.active.utils.load_binary.return_value = "module", 7, 255, 0, 256
+    with (
+        mock.patch.object(cuda, "_facts", return_value=Device()),
+        mock.patch.object(triton.runtime, "driver", driver),
+    ):
+        assert cuda._driver_launcher(Binary("", b"", 256, 64, True), 0) == (7, 256, 64)
+        with pytest.raises(triton.OutOfResources, match=lacking):
+            cuda._driver_launcher(Binary("", b"", threads, shared_bytes, True), 0)
 
 
 def test_a_kernel_that_the_gate_has_loaded_is_loaded_again_for_python(monkeypatch):
     monkeypatch.setattr(loader, "_loaded", {})
-    monkeypatch.setattr(backend, "load", lambda variant, device, by_driver: by_driver)
+    monkeypatch.setattr(backend, "load", lambda variant, device, by_driver, binary: by_driver)
     variant = Variant(copy, 1, 0, (passed("i32", 0),))
     for by_driver in True, False, True:
-        assert loader.load(variant, 0, compile=True, by_driver=by_driver).launcher is by_driver
+        assert loader.load(variant, 0, Compile.WAIT, by_driver) is by_driver
 
 
 @pytest.mark.usefixtures("fresh_plans")
@@ -202,6 +241,7 @@ def test_a_function_shares_a_kernel_with_an_override(monkeypatch):
     [("7.0", 90, "ROCm is not supported"), (None, 75, "the GPU is older than sm_80")],
 )
 @pytest.mark.usefixtures("fresh_plans")
+@pytest.mark.filterwarnings("ignore:torch_tritonops leaves")
 def test_an_unsupported_gpu_is_declined(monkeypatch, hip, capability, reason):
     image = random_tensor((1, 2, 4, 4))
     expected = F.unfold(image, 2)

@@ -17,10 +17,13 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
-from ..locks import after_fork
+from ..locks import after_fork, lock_that_holds_off_forks
 
 _MOST_WORKERS = 4
 _IDLE_SECONDS = 20  # each has torch in memory
+
+# A child forked while a worker starts would keep open the pipes whose closing we wait for.
+_no_fork = lock_that_holds_off_forks()
 
 Job = Callable[[], Any]
 Callback = Callable[["Future[Any]"], None]
@@ -42,8 +45,9 @@ class _Worker:
     def __init__(self) -> None:
         variables = os.environ | {"TRITON_INTERPRET": "0", "CUDA_VISIBLE_DEVICES": ""}
         script = Path(__file__).with_name("worker.py")
-        self.connection, theirs = multiprocessing.Pipe()
-        with theirs:
+        with _no_fork, contextlib.ExitStack() as closing:
+            self.connection, theirs = multiprocessing.Pipe()
+            closing.enter_context(theirs)
             self._process = subprocess.Popen(
                 [sys.executable, script, str(theirs.fileno()), str(os.getpid())],
                 stdin=subprocess.DEVNULL,

@@ -159,12 +159,26 @@ def test_a_large_call_is_planned_at_once_and_a_small_one_when_it_keeps_coming(fr
     assert all(result.equal(small) for result in results)
 
 
-def test_small_shapes_that_never_repeat_are_not_planned(fresh_plans):
-    tensor = random_tensor((40, 50))
+@pytest.mark.gate
+def test_small_shapes_that_never_repeat_pay_for_a_plan_together(fresh_plans):
+    tensor, before = random_tensor((40, 50)), routes.choose().new_shapes().by_python
     with tto.enable() as report:
         for rows, columns in itertools.product(range(2, 40), range(2, 50)):
-            tensor[:rows, :columns].T.contiguous()
-    assert (report["copy_"].accelerated, report["copy_"].declined) == (0, {RARE: 38 * 48})
+            part = tensor[:rows, :columns].T
+            assert part.contiguous().equal(part)
+    plans = routes.choose().new_shapes().by_python - before
+    assert report["copy_"].declined[RARE] >= 255 * plans > 0
+    assert report["copy_"].accelerated > 10 * plans
+
+
+@pytest.mark.parametrize(
+    ("tensor", "is_declined"),
+    [(meta(2**23), True), (meta(2**23 - 1), False), (meta((2**12, 2**12)).T, False)],
+)
+def test_a_large_dense_unsqueeze_copy_is_left_to_aten(tensor, is_declined):
+    assert plan_for("unsqueeze_copy", tensor, 0).launches
+    with pytest.raises(Decline, match="dense") if is_declined else contextlib.nullcontext():
+        plan_for("unsqueeze_copy", tensor, 0, force=False)
 
 
 def test_overlap_is_left_to_aten_though_it_shares_a_key_with_a_legal_copy():

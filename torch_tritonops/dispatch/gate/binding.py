@@ -171,5 +171,13 @@ class _Description(Description):
         super().__init__()
         self._dtypes = dtypes
 
-    def numbered_tensor(self, sizes: Any, strides: Any, dtype: int, *rest: Any) -> Operand:
-        return self.tensor(sizes, strides, self._dtypes[dtype], *rest)
+    def numbered_tensor(
+        self, sizes: Any, strides: Any, dtype: int, device_type: int, index: int, *rest: Any
+    ) -> Operand:
+        return self.tensor(sizes, strides, self._dtypes[dtype], _device(device_type, index), *rest)
+
+
+@functools.cache
+def _device(type: int, index: int) -> torch.device:
+    """No plan runs on a third kind, so one stands for them all."""
+    return torch.device({0: "cpu", 1: "cuda"}.get(type, "meta"), None if index < 0 else index)

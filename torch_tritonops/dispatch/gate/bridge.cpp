@@ -6,11 +6,6 @@
 
 namespace py = pybind11;
 
-namespace torch::jit {
-// Its header would bring in all of TorchScript, for the build to parse.
-py::object toPyObject(c10::IValue value);
-}  // namespace torch::jit
-
 namespace tritonops {
 namespace {
 
@@ -60,15 +55,13 @@ struct KeyReader {
   }
 
   py::object read_operand() {
-    const auto dtype = key[next++];
-    const auto type = static_cast<c10::DeviceType>(key[next++]);
-    const auto device = torch::jit::toPyObject(c10::Device(type, key[next++]));
-    const auto misalignment = key[next++];
-    const bool lazy = key[next++];
-    const auto rank = key[next++];
+    const auto fields = key.slice(next, kTensorFields);
+    next += kTensorFields;
+    const auto rank = fields.back();
     const auto sizes = read_tuple(rank, &KeyReader::read_extent);
     const auto strides = read_tuple(rank, &KeyReader::read_extent);
-    return description.attr("numbered_tensor")(sizes, strides, dtype, device, misalignment, lazy);
+    const auto describe = description.attr("numbered_tensor");
+    return describe(sizes, strides, fields[0], fields[1], fields[2], fields[3], fields[4] != 0);
   }
 };
 
@@ -81,7 +74,7 @@ std::array<py::object, count> fields_of(py::handle tuple) {
   return fields;
 }
 
-at::ScalarType dtype_of(py::handle number) { return at::ScalarType(integer(number)); }
+c10::ScalarType dtype_of(py::handle number) { return c10::ScalarType(integer(number)); }
 
 // `form` is as `_form_of` in binding.py makes it.
 std::shared_ptr<const Plan> read_plan(Gate& gate, py::handle form) {
@@ -116,12 +109,6 @@ std::shared_ptr<const Plan> read_plan(Gate& gate, py::handle form) {
   }
   for (const auto slot : written) plan->written.push_back(integer(slot));
   return plan;
-}
-
-py::list listed(Values values) {
-  py::list list;
-  for (const auto& value : values) list.append(torch::jit::toPyObject(value));
-  return list;
 }
 
 }  // namespace
@@ -167,16 +154,18 @@ bool load_in_python(Kernel& kernel, Refusal& refusal) {
   return kernel.is_loaded = true;
 }
 
+void call_in_python(PythonObject function, const std::function<PythonObject()>& arguments) {
+  const py::gil_scoped_acquire gil;
+  const auto tuple = py::reinterpret_steal<py::tuple>(arguments());
+  if (!tuple) throw py::error_already_set();
+  py::handle{function}(*tuple);
+}
+
 void launch_in_python(PythonObject launcher, unsigned programs, Words arguments) {
   const py::gil_scoped_acquire gil;
   py::list words;
   for (const auto word : arguments) words.append(word);
   py::handle{launcher}(programs, words);
-}
-
-void compare_in_python(const Op& op, Values inputs, Values ours, Values native) {
-  const py::gil_scoped_acquire gil;
-  py::handle(op.compare)(listed(inputs), listed(ours), listed(native));
 }
 
 }  // namespace tritonops

@@ -1,5 +1,7 @@
-// All that the gate asks of Python. Only bridge.cpp and module.cpp have to parse pybind11.
+// What the gate asks of Python: plans and kernels.
 #pragma once
+
+#include <functional>
 
 #include "gate.hpp"
 
@@ -11,10 +13,8 @@ Answer plan_in_python(Gate& gate, Words key, const Op* op);
 // Sets the kernel's launcher, or else the refusal's reason and its end.
 bool load_in_python(Kernel& kernel, Refusal& refusal);
 
-// These two take the GIL, so they need a lease.
+// These two take the GIL, so they need a lease. `arguments` makes a tuple, or fails with null.
+void call_in_python(PythonObject function, const std::function<PythonObject()>& arguments);
 void launch_in_python(PythonObject launcher, unsigned programs, Words arguments);
-
-using Values = c10::ArrayRef<c10::IValue>;
-void compare_in_python(const Op& op, Values inputs, Values ours, Values native);
 
 }  // namespace tritonops

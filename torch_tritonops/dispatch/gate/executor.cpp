@@ -6,6 +6,7 @@
 #include <ATen/ops/sort_ops.h>
 
 #include "bridge.hpp"
+#include "call.hpp"
 #include "driver.hpp"
 
 namespace tritonops {

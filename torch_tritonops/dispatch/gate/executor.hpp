@@ -1,8 +1,12 @@
 // Running a plan: check what no key can hold, allocate, and take its steps.
 #pragma once
 
+#include <c10/core/ScalarType.h>
+
 #include <atomic>
 #include <chrono>
+#include <memory>
+#include <optional>
 #include <variant>
 
 #include "key.hpp"
@@ -45,7 +49,7 @@ struct Kernel {
 
 struct Allocation {
   size_t rank;
-  at::ScalarType dtype;
+  c10::ScalarType dtype;
 };
 
 struct Launch {
@@ -65,7 +69,7 @@ struct Fill {
 // As `Plan` in Python, less its numbers, so that all the shapes on one path share it.
 struct Plan {
   std::vector<Allocation> allocations;
-  std::vector<std::pair<size_t, std::vector<at::ScalarType>>> scalars;
+  std::vector<std::pair<size_t, std::vector<c10::ScalarType>>> scalars;
   std::vector<std::variant<Launch, Sort, Fill>> steps;
   std::vector<std::optional<size_t>> results;
   Row written;

@@ -5,6 +5,7 @@
 #include <ATen/Context.h>
 
 #include "bridge.hpp"
+#include "call.hpp"
 
 namespace tritonops {
 namespace {

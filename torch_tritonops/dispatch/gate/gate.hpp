@@ -1,6 +1,8 @@
 // What all calls share. It is never destroyed, since ops may be called until the process ends.
 #pragma once
 
+#include <c10/core/DispatchKey.h>
+
 #include <deque>
 
 #include "admission.hpp"

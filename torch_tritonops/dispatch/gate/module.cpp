@@ -2,22 +2,10 @@
 
 #include <pybind11/pybind11.h>
 
-#include "gate.hpp"
+#include "gil.hpp"
+#include "values.hpp"
 
 namespace py = pybind11;
-
-// Their headers would bring in all of autograd and TorchScript, for the build to parse.
-#pragma GCC visibility push(default)
-extern PyObject* THPVariableClass;
-namespace torch {
-void translate_exception_to_python(const std::exception_ptr& error);
-}
-#pragma GCC visibility pop
-
-namespace torch::jit {
-py::object toPyObject(c10::IValue value);
-c10::IValue toIValue(py::handle object, const c10::TypePtr& type, std::optional<int32_t> length);
-}  // namespace torch::jit
 
 namespace tritonops {
 namespace {
@@ -58,55 +46,11 @@ void add_op(Gate& gate, py::handle record, py::handle overloads, py::handle comp
 
 void enter(Gate& gate, py::handle name) { gate.ops.at(py::str(name)).enter(); }
 
-// An argument of a function that Python calls by name.
-void write(Call& call, PyObject* object, int depth) {
-  int overflows = 0;
-  if (PyLong_CheckExact(object)) {
-    call.push(kInt, PyLong_AsLongLongAndOverflow(object, &overflows));
-    call.is_opaque |= overflows != 0;
-  } else if (PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(THPVariableClass))) {
-    call.write(torch::jit::toIValue(object, c10::getTypePtrCopy<at::Tensor>(), std::nullopt));
-  } else if ((PyTuple_Check(object) || PyList_Check(object)) && depth < 5) {
-    if (depth) call.push(kList, Py_SIZE(object));
-    for (const auto item : c10::ArrayRef(PySequence_Fast_ITEMS(object), Py_SIZE(object))) {
-      write(call, item, depth + 1);
-    }
-  } else if (PyUnicode_CheckExact(object) && PyUnicode_IS_ASCII(object)) {
-    call.write(py::handle(object).cast<std::string_view>());
-  } else if (PyBool_Check(object)) {
-    call.push(kBool, object == Py_True);
-  } else if (PyFloat_CheckExact(object)) {
-    call.write(PyFloat_AS_DOUBLE(object));
-  } else {
-    call.push(kNone);
-    call.is_opaque |= object != Py_None;
-  }
-}
-
-// Its result or a tuple of several, or None for a decline.
-py::object call_function(Gate& gate, PythonObject planner, py::handle arguments) try {
-  Call call;
-  gate.begin(call, planner, /*force=*/true);
-  write(call, arguments.ptr(), 0);
-  const auto answer = gate.decide(call, nullptr, {.compile = Compile::kWait});
-  if (!answer) return py::none();
-  const auto results = [&] {
-    const py::gil_scoped_release others_may_run;  // a launch waits if the GPU's queue is full
-    return answer->run(call);
-  }();
-  if (results.size() == 1) return torch::jit::toPyObject(results[0]);
-  py::list several;
-  for (const auto& each : results) several.append(torch::jit::toPyObject(each));
-  return py::tuple(several);
-} catch (const c10::Error&) {
-  torch::translate_exception_to_python(std::current_exception());
-  throw py::error_already_set();
-}
-
 py::cpp_function function(Gate& gate, py::handle planner) {
   // Never freed, or another could take its address, and with that its plans.
   return py::cpp_function([&gate, planner = kept(planner)](py::handle arguments) {
-    return call_function(gate, planner, arguments);
+    PyObject* result = call_function(gate, planner, arguments.ptr());
+    return result ? py::reinterpret_steal<py::object>(result) : throw py::error_already_set();
   });
 }
 
@@ -145,10 +89,6 @@ void forget_plans(Gate& gate) { gate.forget_plans(); }
 
 void forget_refusals(Gate& gate) { ++gate.loads; }
 
-int number_of(py::handle dtype) {
-  return torch::jit::toIValue(dtype, c10::IntType::get(), std::nullopt).toInt();
-}
-
 void close(Gate&) {
   const py::gil_scoped_release others_may_finish;
   close_python();
@@ -157,7 +97,7 @@ void close(Gate&) {
 }  // namespace
 
 PYBIND11_MODULE(tritonops_gate, module) {
-  module.def("number_of", number_of);
+  module.def("number_of", [](py::handle dtype) { return number_of(dtype.ptr()); });
   py::class_<Gate, std::unique_ptr<Gate, py::nodelete>>(module, "Gate")
       .def(py::init(&make_gate))
       .def("add_op", add_op)

@@ -1,6 +1,6 @@
 #include "override.hpp"
 
-#include "bridge.hpp"
+#include "values.hpp"
 
 namespace tritonops {
 

@@ -2,11 +2,12 @@
 // nothing to gain, so they must cost next to nothing.
 #pragma once
 
+#include <ATen/core/Tensor.h>
 #include <ATen/ops/cat_ops.h>
 #include <ATen/ops/copy_ops.h>
 #include <c10/util/accumulate.h>
 
-#include "key.hpp"
+#include "call.hpp"
 
 namespace tritonops {
 

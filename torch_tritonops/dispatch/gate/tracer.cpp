@@ -127,9 +127,10 @@ PyObject* bit_length(PyObject* self, PyObject*) {
 // Over a tuple, without a guard. None asks the caller to use Python's own.
 template <Operation integers, Operation reals = kCopy>
 PyObject* reduce(PyObject*, PyObject* values) {
-  if (!PyTuple_Check(values) || PyTuple_GET_SIZE(values) < 2) Py_RETURN_NONE;
+  if (!PyTuple_Check(values) || !PyTuple_GET_SIZE(values)) Py_RETURN_NONE;
   auto result = node_of(PyTuple_GET_ITEM(values, 0));
-  for (Py_ssize_t at = 1; at < PyTuple_GET_SIZE(values); ++at) {
+  // The gcd of a lone number is not itself, but its gcd with itself.
+  for (Py_ssize_t at = PyTuple_GET_SIZE(values) > 1; at < PyTuple_GET_SIZE(values); ++at) {
     result = compute({integers, reals}, result, node_of(PyTuple_GET_ITEM(values, at)));
   }
   return result ? number_for(*result) : Py_NewRef(Py_None);

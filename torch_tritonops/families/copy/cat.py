@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from ...core.dtypes import COMMON, FLOAT8
-from ...core.integers import gcd
+from ...core.integers import gcd, minimum
 from ...core.loops import loops_over
 from ...core.operand import LINE_BYTES, VECTOR_BYTES, WIDEST_ELEMENT, Operand
 from ...core.output_strides import suggested_strides
@@ -89,7 +89,7 @@ def _check_gain(problems: Sequence[Copy], inputs: Inputs, dim: int, output: Oper
     few = LAUNCH_BOUND_ITERATIONS < elements < 2 * len(problems) * _ELEMENTS_FOR_A_LAUNCH
     if (few or output.itemsize >= WIDEST_ELEMENT) and not all(map(_moves_in_vectors, problems)):
         raise Decline("ATen is as fast for few or wide elements that move one at a time")
-    shortest = min([each.sizes[dim] for each in inputs]) * output.strides[dim]
+    shortest = minimum(*[each.sizes[dim] for each in inputs]) * output.strides[dim]
     if len(problems) > 1 and (
         elements < (len(problems) - 1) * _ELEMENTS_FOR_A_LAUNCH
         or shortest * output.itemsize < LINE_BYTES

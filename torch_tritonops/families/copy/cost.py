@@ -4,7 +4,7 @@ Its terms are the ways in which a tile wastes the memory system's work. Their we
 the times of every tiling of random copies on an H200, from other seeds than the benchmark's.
 """
 
-from ...core.integers import ceil_div, gcd
+from ...core.integers import ceil_div, gcd, maximum, minimum
 from ...core.loops import TARGET, Loops, vector_width, volume
 from ...core.operand import LINE_BYTES, SECTOR_BYTES, Operand
 from ...core.tiles import Tiling
@@ -29,14 +29,14 @@ def cost_of(problem: Copy, tiling: Tiling, source: int) -> float:
         on_a_sector = Operand((), (), target.dtype, alignment=SECTOR_BYTES)
         starts.append(vector_width(on_a_sector, TARGET, columns))
     skewed = 1 - gcd(stored * gcd(*starts), SECTOR_BYTES) / SECTOR_BYTES
-    row_ends, run_ends = (SECTOR_BYTES / (each * stored) for each in (min(run, width), run))
+    row_ends, run_ends = (SECTOR_BYTES / (each * stored) for each in (minimum(run, width), run))
     if transposed and shares_sectors(columns, rows, stored):
         skewed *= 0.25
 
     across, down = _first_lanes(columns, width, source), _first_lanes(rows, height, source)
     pieces, piece_bytes = _footprint(across + down, loaded, SECTOR_BYTES)
     tile_bytes = height * width * loaded
-    together = min(_WARP * load, height) if transposed else _WARP * load
+    together = minimum(_WARP * load, height) if transposed else _WARP * load
     fast = (rows, together) if transposed else (columns, _WARP * store)
     stretches, length = _footprint(_first_lanes(*fast, source), loaded, LINE_BYTES // 2)
     lines = stretches * (1 + (length - loaded) / LINE_BYTES)
@@ -44,7 +44,7 @@ def cost_of(problem: Copy, tiling: Tiling, source: int) -> float:
     return (
         0.12 * lines * SECTOR_BYTES / (together * loaded)
         + 0.23 * pieces * SECTOR_BYTES / tile_bytes
-        + 0.1 * max(pieces * piece_bytes / tile_bytes, 1)
+        + 0.1 * maximum(pieces * piece_bytes / tile_bytes, 1)
         + 0.4 * row_ends
         + skewed * (1.2 * row_ends + 1.6 * run_ends)
         + lanes_each * (0.3 / (load * loaded) + 0.125 / (store * stored) + 0.1)
@@ -64,7 +64,7 @@ def _first_lanes(loops: Loops, count: int, operand: int) -> list[tuple[int, int]
     visits = []
     for size, strides, _, _ in loops:
         if count > 1:
-            visits.append((abs(strides[operand]), min(size, count)))
+            visits.append((abs(strides[operand]), minimum(size, count)))
             count = ceil_div(count, size)
     return visits
 

@@ -1,7 +1,7 @@
 """A copy and its tiling, as a kernel's arguments."""
 
 from ...core.arguments import Arguments, integer_bits
-from ...core.integers import ceil_div
+from ...core.integers import ceil_div, maximum
 from ...core.loops import SOURCE, TARGET, Loop, Loops, volume
 from ...core.plan import Launch
 from ...core.tiles import Tiling
@@ -20,7 +20,7 @@ def launch_tiles(problem: Copy, tiling: Tiling, scale: int) -> Launch:
     across = Loop(ceil_div(width, tile.width), (0, tile.width))
     # A loop that is split inexactly runs past its end, but by less than its own length.
     overrun = ceil_div(height * width, volume(problem.loops))
-    bits = integer_bits(max(height + tile.height, width + tile.width), max(ends) * overrun)
+    bits = integer_bits(maximum(height + tile.height, width + tile.width), maximum(*ends) * overrun)
     arguments = Arguments(bits, down.size * across.size, tile)
 
     target, *sources = [
@@ -66,7 +66,7 @@ def launch_words(problem: Copy, tiling: Tiling, scale: int) -> Launch:
         Loop(ceil_div(rows.size, tile.height), (tile.height, 0, 0, 0)),
         *[Loop(loop.size, (0, 0, loop.source, loop.target)) for loop in tiling.outer],
     ]
-    bits = integer_bits(volume(grid), max(ends) + 4 * max(*columns.strides, *rows.strides))
+    bits = integer_bits(volume(grid), maximum(*ends) + 4 * maximum(*columns.strides, *rows.strides))
     arguments = Arguments(bits, volume(grid), tile)
     matrix = rows.size, columns.size, width, columns.source, rows.target, ends[SOURCE] // 4 - 2
     return arguments.launch(

@@ -24,6 +24,9 @@ _VECTORISED_CASTS = (torch.float32, torch.float16), (torch.float32, torch.bfloat
 # Even those gain from our order of tiles, once both tensors no longer fit in L2.
 _CACHED_BYTES = 40 * 2**20
 
+# On an H200 memcpy is 5% ahead, which from here on is more than our quicker launch saves.
+_MEMCPY_WINS_BYTES = 2**25
+
 # ATen's own arithmetic overflows near 2**63. Whatever it then does, it is the one to do it.
 _LARGEST_AMOUNT = 2**61
 
@@ -55,7 +58,11 @@ def _is_fast_dense(target: Operand, source: Operand) -> bool:
 
 
 def _lower_unsqueeze_copy(plan: PlanBuilder, tensor: Operand, dim: int) -> Operand:
-    return plan_contiguous(plan, tensor.unsqueezed(wrapped_dim(dim, len(tensor.sizes) + 1)))
+    output = plan_contiguous(plan, tensor.unsqueezed(wrapped_dim(dim, len(tensor.sizes) + 1)))
+    is_memcpy = tensor.is_contiguous and tensor.alignment >= 4
+    if is_memcpy and not plan.force and tensor.span >= _MEMCPY_WINS_BYTES:
+        raise Decline(DENSE)
+    return output
 
 
 def _lower_flip(plan: PlanBuilder, tensor: Operand, dims: tuple[int, ...]) -> Operand:

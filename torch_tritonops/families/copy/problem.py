@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 
 from ...core.dtypes import FLOATS, WORDS
+from ...core.integers import minimum
 from ...core.loops import Loops, coalesce, in_groups, in_halves, max_offset, vector_width
 from ...core.operand import WIDEST_ELEMENT, Operand
 from ...core.plan import Decline
@@ -41,7 +42,7 @@ class Copy(NamedTuple):
             elif loops and all(stride == 1 for stride in loops[0].strides):
                 axes = loops[:1], loops[1:]
                 widths = [vector_width(each, at, *axes) for at, each in enumerate(operands)]
-                width = min(WIDEST_ELEMENT // itemsize, *widths)
+                width = minimum(WIDEST_ELEMENT // itemsize, *widths)
                 loops, itemsize = in_groups(loops, len(operands), width), itemsize * width
             operands = tuple([each.pointer_to(WORDS[itemsize]) for each in operands])
         return Copy(self.name, loops, operands, *self[3:])

@@ -6,7 +6,7 @@ rest in the source's order, so that a tile uses all that it loads.
 
 from collections.abc import Iterator
 
-from ...core.integers import ceil_div, gcd, next_power_of_two
+from ...core.integers import ceil_div, gcd, maximum, minimum, next_power_of_two
 from ...core.loops import SOURCE, TARGET, Loops, vector_width, volume
 from ...core.operand import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, WIDEST_ELEMENT
 from ...core.tiles import Tile, Tiling, mostly_fills
@@ -31,7 +31,7 @@ class TileSelector:
         self._itemsizes = max([source.itemsize for source in sources]), target.itemsize
         self._is_small = volume(self._loops) <= LAUNCH_BOUND_ITERATIONS
         # Of several sources, the largest sets the order.
-        self._source = self._ends.index(max(self._ends[1:]), 1)
+        self._source = max(range(SOURCE, len(self._ends)), key=self._ends.__getitem__)
 
     def best(self) -> Tiling:
         line = self.line()
@@ -51,7 +51,7 @@ class TileSelector:
         if load % widest == 0 and store % widest == 0:
             load, store, rank = widest, widest, 4 if len(self._loops) > 1 else 1
         elif len(self._loops) == 1 and not self._is_small:
-            load, store, rank = 1, min(store, 4 // self._itemsizes[1] or 1), 1
+            load, store, rank = 1, minimum(store, 4 // self._itemsizes[1] or 1), 1
         else:
             load, store, rank = 1, 1, 4
         tile = line_tile(self._itemsizes[0], load, store, self._is_small)
@@ -136,21 +136,19 @@ class TileSelector:
         multiple = sector // gcd(length, sector)
         # Short shares keep a tile's rows near one another, and an odd multiple keeps them off the
         # same sets of L1. Where too few fit, one tile's rows span the whole loop.
-        shares = [(ceil_div(8 * width, length * multiple) | 1) * multiple]
-        while multiple:
-            shares.append(ceil_div(slowest.size, height * multiple) * multiple)
-            multiple //= 2
-        for share in shares:
-            if mostly_fills(slowest.size, share * height):
-                first, rest = slowest.split(share)
-                yield from self._fitted((*inner, first), (rest,), False)
+        share = (ceil_div(8 * width, length * multiple) | 1) * multiple
+        while not mostly_fills(slowest.size, share * height):
+            if not multiple:
                 return
+            share, multiple = ceil_div(slowest.size, height * multiple) * multiple, multiple // 2
+        first, rest = slowest.split(share)
+        yield from self._fitted((*inner, first), (rest,), False)
 
     def _fitted(self, columns: Loops, rows: Loops, transposed: bool) -> Iterator[Tiling]:
         """With the best tile that their vectors allow, if they fill half of one."""
         vectors, height = self._vectors(columns, rows, transposed), volume(rows)
         # A few planes may lie interleaved in the source, as an image's colours do.
-        enough = max(next_power_of_two(height), 4)
+        enough = maximum(next_power_of_two(height), 4)
         for tile in tile_configs(self._itemsizes, transposed):
             if not transposed and enough < tile.height:
                 tile = tile._replace(height=enough)
@@ -177,7 +175,7 @@ class TileSelector:
         reach = self._ends[TARGET] - self._problem.operands[TARGET].origin
         if donor.valid or min(donor.strides) < 0 or donor.size * donor.target < reach:
             return columns, rows
-        parts = min(ceil_div(16 * width, length), volume(rows) // (4 * height))
+        parts = minimum(ceil_div(16 * width, length), volume(rows) // (4 * height))
         inner, outer = donor.split(ceil_div(donor.size, 16 * parts) * 16)
         if outer.size == 1 or donor.size < 0.9 * inner.size * outer.size:
             return columns, rows
@@ -187,7 +185,7 @@ class TileSelector:
         """The most elements that a load and a store can take."""
         axes = (rows, columns) if transposed else (columns, rows)
         loads = [self._vector(source, *axes) for source in range(SOURCE, len(self._ends))]
-        return min(loads), self._vector(TARGET, columns, rows)
+        return minimum(*loads), self._vector(TARGET, columns, rows)
 
     def _vector(self, number: int, fast: Loops, slow: Loops = ()) -> int:
         """The kernel masks by an operand's end, so no vector may straddle that."""

@@ -1,0 +1,126 @@
+// A call's arguments, written down as its key.
+#pragma once
+
+#include <ATen/core/IListRef.h>
+#include <ATen/core/Tensor.h>
+#include <ATen/core/ivalue.h>
+
+#include <bit>
+
+#include "gil.hpp"
+#include "key.hpp"
+
+namespace tritonops {
+
+// Whether a tensor is just its strides and its memory: no lazy negation, no subclass, no names.
+inline bool is_plain(const c10::TensorImpl& tensor) {
+  using c10::DispatchKey, c10::DispatchKeySet;
+  constexpr auto above =
+      c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset;
+  const auto keys = tensor.key_set() - above;
+  return (keys == DispatchKeySet(DispatchKey::CUDA) || keys == DispatchKeySet(DispatchKey::CPU)) &&
+         tensor.has_storage() && !tensor.is_wrapped_number();
+}
+
+// 0 if it has no memory. Unlike `mutable_data`, `data` does not make a copy-on-write tensor copy.
+inline int64_t address_of(const c10::TensorImpl& tensor) {
+  const auto base = reinterpret_cast<int64_t>(tensor.unsafe_storage().data());
+  return base ? base + tensor.storage_offset() * static_cast<int64_t>(tensor.itemsize()) : 0;
+}
+
+// A call's key, and what a run needs besides. The caller keeps the tensors alive.
+struct Call {
+  c10::SmallVector<int64_t, 96> words;
+  c10::SmallVector<c10::TensorImpl*, 8> tensors;  // by slot
+  c10::SmallVector<int64_t, 8> addresses;         // by slot
+  c10::SmallVector<c10::Scalar, 2> scalars;
+  c10::SmallVector<int64_t, 4> scalar_words;
+  int64_t bytes = 0;       // in all the tensors
+  bool by_kind = false;    // a number that is written now is read from each call
+  bool is_opaque = false;  // no key can hold one of the arguments
+  std::optional<PythonLease> lease;
+
+  at::Tensor tensor(size_t slot) const {
+    using Owner = c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
+    return at::Tensor(Owner::reclaim_copy(tensors[slot]));
+  }
+
+  template <class... Integers>
+  void push(Integers... integers) {
+    (words.push_back(static_cast<int64_t>(integers)), ...);
+  }
+
+  void write(const c10::IValue& value) {
+    if (value.isTensor()) return write(value.toTensor());
+    if (value.isNone()) return push(kNone);
+    if (value.isString()) return write(value.toStringView());
+    if (value.isList()) {
+      push(kList, value.toListRef().size());
+      for (const auto& item : value.toListRef()) write(item);
+      return;
+    }
+    const auto start = words.size();
+    if (value.isInt()) {
+      push(kInt, value.toInt());
+    } else if (value.isBool()) {
+      push(kBool, value.toBool());
+    } else if (value.isDouble()) {
+      push(kDouble, std::bit_cast<int64_t>(value.toDouble()));
+    } else if (value.isComplexDouble()) {
+      const auto parts = std::bit_cast<std::array<int64_t, 2>>(value.toComplexDouble());
+      push(kComplex, parts[0], parts[1]);
+    } else {
+      is_opaque = true;
+    }
+    if (!by_kind || is_opaque) return;
+    // A zero of its kind stands in the key.
+    std::fill(words.begin() + start + 1, words.end(), 0);
+    words.insert(words.begin() + start, kScalar);
+    scalars.push_back(value.toScalar());
+  }
+
+  // These write what their boxed forms would, without allocating.
+  void write(std::string_view text) {
+    push(kString, text.size());
+    for (const char letter : text) push(letter);
+  }
+
+  void write(c10::IntArrayRef integers) {
+    push(kList, integers.size());
+    for (const auto integer : integers) push(kInt, integer);
+  }
+
+  void write(c10::SymIntArrayRef integers) {
+    const auto concrete = c10::asIntArrayRefSlowOpt(integers);
+    is_opaque |= !concrete;
+    if (concrete) write(*concrete);
+  }
+
+  void write(const at::ITensorListRef& list) {
+    push(kList, list.size());
+    for (const auto& tensor : list) write(tensor);
+  }
+
+  void write(const at::Tensor& value) {
+    if (!value.defined()) return push(kNone);
+    auto& tensor = *value.unsafeGetTensorImpl();
+    const bool plain = is_plain(tensor);
+    const auto address = plain ? address_of(tensor) : 0;
+    tensors.push_back(&tensor);
+    addresses.push_back(address);
+    const auto device = tensor.device();
+    push(kTensor, value.scalar_type(), device.type(), device.index(), address % kVectorBytes,
+         address == 0, plain ? tensor.dim() : 0);
+    if (!plain) return;
+    bytes += std::min(tensor.numel(), int64_t{1} << 40) * static_cast<int64_t>(tensor.itemsize());
+    for (const auto size : tensor.sizes()) push(size);
+    for (const auto stride : tensor.strides()) push(stride);
+  }
+
+  template <class Other>
+  void write(const Other& value) {
+    write(c10::IValue(value));
+  }
+};
+
+}  // namespace tritonops
