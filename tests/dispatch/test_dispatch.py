@@ -23,6 +23,7 @@ from tests.support.tensors import assert_same_bits, random_tensor
 from torch_tritonops import warn
 from torch_tritonops.core.plan import Decline
 from torch_tritonops.dispatch import routes
+from torch_tritonops.dispatch.gate import Gate
 from torch_tritonops.families import OPS
 from torch_tritonops.runtime.planning import PLAN_CACHE_SIZE
 
@@ -131,14 +132,22 @@ def test_the_plan_cache_keeps_the_most_recently_used():
     planned = []
 
     def lower(plan, operand, dim):
-        planned.append(int(operand.sizes[1]))  # which makes each size a class of its own
+        planned.append(dim)
         return plan.output((0,), operand.dtype)
 
+    def misses():
+        is_gate = isinstance(route := routes.choose(), Gate)
+        return sum(route.new_shapes()) if is_gate else len(planned)
+
+    def is_cached(size):
+        before = misses()
+        torch.unsqueeze_copy(torch.empty(0, size, device=DEVICE), 0)
+        return misses() == before
+
     with lowered_by("unsqueeze_copy", lower), accelerated("unsqueeze_copy"):
-        for size in *range(PLAN_CACHE_SIZE), 0, PLAN_CACHE_SIZE, 0, 1:
-            torch.unsqueeze_copy(torch.empty(0, size, device=DEVICE), 0)
+        assert not any(map(is_cached, range(PLAN_CACHE_SIZE)))
+        assert list(map(is_cached, (0, PLAN_CACHE_SIZE, 0, 1))) == [True, False, True, False]
         assert routes.choose().cached_plans() == PLAN_CACHE_SIZE
-    assert planned == [*range(PLAN_CACHE_SIZE + 1), 1]
 
 
 def test_an_empty_output_whose_sizes_overflow_is_declined():

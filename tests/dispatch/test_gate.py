@@ -246,14 +246,18 @@ def test_python_ends_only_once_a_plan_that_has_begun_is_done():
             raise Decline("too slow")
 
         def at_the_end():
-            print(int(F.unfold(image.double(), 3).sum()), *tto.report()["im2col"].declined, sep="\\n")
+            print("closed")
+            thread.join()  # torch aborts if Python stops a thread that is inside an op
+            total = int(F.unfold(image.double(), 3).sum())
+            print(total, *tto.report()["im2col"].declined, sep="\\n")
 
         atexit.register(at_the_end)  # after the gate's own
         image, has_begun = torch.ones(1, 1, 4, 4, device=DEVICE), threading.Event()
         tto.install()
         vars(OPS["im2col"])["lower"] = slowly
-        threading.Thread(target=F.unfold, args=(image, 2), daemon=True).start()
+        thread = threading.Thread(target=F.unfold, args=(image, 2), daemon=True)
+        thread.start()
         has_begun.wait()
     """)
-    planned, total, *reasons = output.splitlines()
-    assert (planned, total, binding.BUSY in reasons) == ("planned", "36", True)
+    planned, closed, total, *reasons = output.splitlines()
+    assert (planned, closed, total, binding.BUSY in reasons) == ("planned", "closed", "36", True)

@@ -18,7 +18,7 @@ DEVICE_TYPE, NEEDS_BINARIES = "cuda", True
 
 OLDEST_CAPABILITY = 80
 
-HAS_BULK_SCATTER_ADD = torch.__version__ >= (2, 13)
+HAS_BULK_SCATTER_ADD = torch.__version__ >= "2.13.0.dev0"  # compared as a version
 
 PythonLauncher = Callable[[int, Sequence[int]], None]
 """Takes the number of programs, and the arguments in order with pointers as addresses."""

@@ -26,6 +26,7 @@ def _serve(descriptor: int, parent: int) -> None:
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
     connection = Connection(descriptor)
     sys.path[:] = connection.recv()
+    reply: tuple[object, str | None]
     while connection.poll(None):
         try:
             reply = connection.recv()(), None

@@ -180,4 +180,4 @@ class _Description(Description):
 @functools.cache
 def _device(type: int, index: int) -> torch.device:
     """No plan runs on a third kind, so one stands for them all."""
-    return torch.device({0: "cpu", 1: "cuda"}.get(type, "meta"), None if index < 0 else index)
+    return torch.device(f"cuda:{index}" if type == 1 else "cpu" if type == 0 else "meta")
