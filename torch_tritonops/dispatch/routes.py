@@ -184,7 +184,7 @@ def _build_beside_kernels() -> ModuleType:
         building = pool.submit(build.build_job())
         if not INTERPRETED and gpus.capabilities() and workers.cores() >= _CORES_FOR_KERNELS_TOO:
             with contextlib.suppress(Exception):  # a call that needs the kernel will report it
-                for variant in common_variants():
+                for variant in dict.fromkeys(common_variants()):
                     if not building.done():
                         compile_variant(variant, gpus.capabilities()[0])
         return build.load_built(building.result())

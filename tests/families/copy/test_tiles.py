@@ -217,3 +217,11 @@ def test_300_random_copies_need_at_most_60_kernels(seed):
 def test_dense_copies_of_any_rank_share_a_kernel():
     plans = [plan_for("unsqueeze_copy", meta((4,) * rank), 0) for rank in range(1, 9)]
     assert len({plan.launches[0].variant for plan in plans}) == 1
+
+
+@pytest.mark.parametrize(
+    "source", [meta((4, 8, 1000, 64)).transpose(1, 2), meta((32, 96, 3136)).mT], ids=["heads", "T"]
+)
+def test_the_kernels_compiled_beside_the_gate_serve_other_sizes(source):
+    (launch,) = plan_for("copy_", meta(source.shape), source, False).launches
+    assert launch.variant in set(plan.common_variants())

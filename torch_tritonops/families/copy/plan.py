@@ -54,10 +54,21 @@ def plan_problem(plan: PlanBuilder, problem: Copy) -> None:
 
 
 def common_variants() -> Iterator[Variant]:
-    """Those of the copies that most models make: casts, heads that change places, transposes."""
-    shapes, dtypes = ((64, 128, 256), (4, 4, 256)), (torch.bfloat16, torch.float32)
-    layouts = (2**15, 256, 1), (256, 2**14, 1), (2**15, 1, 128)
-    for sizes, strides, source, target in itertools.product(shapes, layouts, dtypes, dtypes):
+    """Those of the copies that most models make, the likeliest first."""
+    dtypes = torch.bfloat16, torch.float32
+    pairs = list(itertools.product(dtypes, dtypes))
+    # Casts and heads that change places, of large, middling and small tensors.
+    copies = [
+        ((batch, 128, 256), strides, *pair)
+        for batch in (64, 8, 2)
+        for strides in ((2**15, 256, 1), (256, 2**14, 1))
+        for pair in pairs
+    ]
+    # Transposes, whose vectors depend on what divides each side.
+    for rows, columns in itertools.product((256, 250, 255), repeat=2):
+        kinds = pairs if rows == columns == 256 else zip(dtypes, dtypes, strict=True)
+        copies += [((64, rows, columns), (rows * columns, 1, rows), *pair) for pair in kinds]
+    for sizes, strides, source, target in copies:
         plan = PlanBuilder([operand := Operand(sizes, strides, source)], Device())
         plan_copy(plan, output := plan.output(sizes, target), operand)
         yield from (each.variant for each in plan.build(output).steps if isinstance(each, Launch))
