@@ -210,7 +210,7 @@ def programs(results: Results) -> str:
             *(f"{figures[key]:.2f}" for key in ("median_speed", "device_speed")),
             figures["stalls"],
             new,
-            f"{1 - figures['by_python'] / (new or 1):.0%}",
+            f"{1 - figures['by_python'] / (new or 1):.1%}",
         ]
 
     title = f"program, on an {gpu_of(results, 'programs')}"
@@ -224,7 +224,7 @@ def new_shapes(results: Results) -> str:
         [
             f"`{op}`",
             *(f"{figures[key]:.1f}" for key in ("cached", "added")),
-            f"{figures['by_class']:.0%}",
+            f"{figures['by_class']:.1%}",
             figures["new_class"],
         ]
         for op, figures in results["new_shapes"].items()

@@ -164,7 +164,7 @@ OPERATIONS = (
     lambda a, b: a << b % 70,
     lambda a, b: a >> b % 70,
     lambda a, b: abs(a) - -b,
-    lambda a, b: a.bit_length() + ~b,
+    lambda a, b: a.bit_length() + ~(b + 0),
     lambda a, b: a or gcd(b),
     lambda a, b: a / b * 0.3 + 1 > b - 0.5,
     lambda a, b: len({a, b}),

@@ -1,9 +1,9 @@
 // Admission by gain: which calls are worth asking Python about.
 //
-// A plan takes about half a millisecond, which is what we save on a gigabyte, or on the launches of
-// 256 small calls. So the calls that leave a class's tree at one branch run natively until they
-// would have repaid a plan between them. A class's first plans are cheaper, as they serve most of
-// its shapes.
+// A plan takes about a millisecond, which is what we save on a gigabyte, or on the launches of some
+// hundreds of small calls. So the calls that leave a class's tree at one branch run natively until
+// they would have repaid a plan between them. A class's first plans are cheaper, as they serve most
+// of its shapes.
 #pragma once
 
 #include "classes.hpp"
