@@ -47,6 +47,17 @@ _TABLES = {
     "sweep": [tables.sweep],
 }
 
+# What compiles a name's kernels in another process, if anything, and what measures it.
+_BY_NAME: dict[str, tuple[Callable[[str], None] | None, Callable[[str], Any]]] = {
+    "cases": (measure.warm_caches, lambda name: measure.measure(case_named(name))),
+    "functions": (measure.warm_caches, lambda name: measure.measure(case_named(name))),
+    "filters": (filters.warm_caches, filters.measure_filter),
+    "models": (None, models.measure_model),
+    "programs": (new_shapes.warm_program, new_shapes.measure_program),
+    "new_shapes": (new_shapes.warm_calls, new_shapes.measure_call),
+    "sweep": (sweep.warm_caches, sweep.measure_series),
+}
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(
@@ -102,27 +113,15 @@ def _commit() -> str:
 
 
 def _measure(part: str, names: list[str]) -> dict[str, Any]:
-    if part == "models":
-        return {name: models.measure_model(name) for name in tqdm(names, "models")}
-    if part == "programs":
-        _compile_in_parallel(new_shapes.warm_caches, names)
-        return {name: new_shapes.measure_program(name) for name in tqdm(names, "programs")}
-    if part == "new_shapes":
-        _compile_in_parallel(new_shapes.warm_caches, names)
-        return {name: new_shapes.measure_call(name) for name in tqdm(names, "new shapes")}
+    if part in _BY_NAME:
+        warm_caches, measure_one = _BY_NAME[part]
+        if warm_caches:
+            _compile_in_parallel(warm_caches, names)
+        return {name: measure_one(name) for name in tqdm(names, part)}
     if part == "cold_start":
         return measure_cold_start()
     if part == "random":
         return measure_random_copies()
-    if part == "sweep":
-        _compile_in_parallel(sweep.warm_caches, names)
-        return {name: sweep.measure_series(name) for name in tqdm(names, "sweep")}
-    if part == "filters":
-        _compile_in_parallel(filters.warm_caches, names)
-        return {name: filters.measure_filter(name) for name in tqdm(names, "filters")}
-    if part in ("cases", "functions"):
-        _compile_in_parallel(measure.warm_caches, names)
-        return {name: measure.measure(case_named(name)) for name in tqdm(names, "measure")}
     if part == "overheads":
         return measure_overheads(list(map(case_named, names)))
     return measure_host() if part == "host" else measure_first_use()

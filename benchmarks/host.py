@@ -11,7 +11,7 @@ import torch_tritonops as tto
 from .case import Case
 from .families.copy.cases import CopyCase, image_cases
 from .families.indexed.cases import READS, indexed_case
-from .timing import Settings, interleaved, without_overrides
+from .timing import NATIVE_AND_ENABLED, Settings, interleaved, without_overrides
 
 _INDEXED = *READS, "scatter", "scatter_add", "index_add", "index_copy", "index_put"
 _GEOMETRY = (3, 1, 1, 1)
@@ -42,7 +42,7 @@ def _small_call(case: Case) -> dict[str, float]:
     call = case.call()
     case.settle(call)
     with tto.enable() as report:
-        rounds = interleaved(call, {"aten": without_overrides, "ours": tto.enable}, _ROUNDS)
+        rounds = interleaved(call, NATIVE_AND_ENABLED, _ROUNDS)
     case.check_accelerated(report)
     return {
         "aten": _median(each["aten"] for each in rounds),

@@ -10,9 +10,8 @@ import torch
 import torch_tritonops as tto
 
 from .steps import STEPS, Step
-from .timing import Settings, profiled_milliseconds, seconds_each, without_overrides
+from .timing import NATIVE_AND_ENABLED, profiled_milliseconds, seconds_each
 
-_SETTINGS: Settings = {"aten": without_overrides, "ours": tto.enable}
 # For a model's wall times: a quiet host needs few rounds, and a busy one gets more.
 _SECONDS, _MOST_SECONDS, _STANDARD_ERROR = 4, 14, 0.003
 _STEPS_IN_A_ROUND = 2
@@ -40,14 +39,14 @@ def _compared(
     measure: Callable[[], float], step: Step, rounds: int, most_rounds: int = 0
 ) -> dict[str, float]:
     """The order changes with each round, so that drift and a growing cache touch both alike."""
-    values: dict[str, list[float]] = {name: [] for name in _SETTINGS}
+    values: dict[str, list[float]] = {name: [] for name in NATIVE_AND_ENABLED}
     ratios: list[float] = []
     for done in range(max(rounds, most_rounds)):
         is_enough = done >= rounds and done % 2 == 0
         if is_enough and statistics.stdev(ratios) < _STANDARD_ERROR * math.sqrt(done):
             break
-        for name in list(_SETTINGS)[:: 1 if done % 2 else -1]:
-            with _SETTINGS[name]():
+        for name in list(NATIVE_AND_ENABLED)[:: 1 if done % 2 else -1]:
+            with NATIVE_AND_ENABLED[name]():
                 step()
                 values[name].append(measure())
         ratios.append(values["ours"][-1] / values["aten"][-1])

@@ -19,21 +19,23 @@ from .families.indexed.cases import indexed_case
 from .families.windows.cases import window_cases
 from .programs import PROGRAMS, Program
 from .steps import Step
-from .timing import Settings, profiled_milliseconds, seconds_each, without_overrides
+from .timing import NATIVE_AND_ENABLED, profiled_milliseconds, seconds_each, without_overrides
 
-_SETTINGS: Settings = {"aten": without_overrides, "ours": tto.enable}
 _WARM_UP_STEPS, _STEPS, _PROFILED_STEPS = 10, 60, 2
 _STALL_SECONDS = 0.1
 _CALLS = 200
 
 
-def warm_caches(name: str) -> None:
-    """Triton's alone: the plans end with this process."""
-    with tto.enable(force=name not in PROGRAMS):
-        if name in PROGRAMS:
-            for step in _steps(PROGRAMS[name]("cuda"), _WARM_UP_STEPS + _STEPS):
-                step()
-        for call in [] if name in PROGRAMS else _calls(name):
+def warm_program(name: str) -> None:
+    """This fills Triton's cache alone: the plans end with the process."""
+    with tto.enable():
+        for step in _steps(PROGRAMS[name]("cuda"), _WARM_UP_STEPS + _STEPS):
+            step()
+
+
+def warm_calls(op: str) -> None:
+    with tto.enable(force=True):
+        for call in _calls(op):
             call()
 
 
@@ -108,8 +110,8 @@ def _under_each_setting(
     with without_overrides():
         step()
     times = {}
-    for name in list(_SETTINGS)[:: 1 if number % 2 else -1]:
-        with _SETTINGS[name]():
+    for name in list(NATIVE_AND_ENABLED)[:: 1 if number % 2 else -1]:
+        with NATIVE_AND_ENABLED[name]():
             times[name] = measure(step)
     return times["aten"], times["ours"]
 
