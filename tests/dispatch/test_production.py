@@ -154,14 +154,16 @@ def test_data_parallel_training_under_torchrun(backend, strategy):
         loopback = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
         return start_python(*torchrun, f"--nproc-per-node={ranks}", *launcher, *program, **loopback)
 
-    processes = train(), train("-m", "torch_tritonops", "run", "--report")
-    (native, _), (enabled, reports) = map(finish, processes)
-    losses = [sorted(re.findall("^rank .*", output, re.MULTILINE)) for output in (native, enabled)]
-    assert losses[0] == losses[1]
+    run = "-m", "torch_tritonops", "run", "--report"
+    processes = train(), train(*run, "--compile=wait"), train(*run)
+    outputs, (_, waited, in_background) = zip(*map(finish, processes), strict=True)
+    losses = [sorted(re.findall("^rank .*", output, re.MULTILINE)) for output in outputs]
+    assert losses[0] == losses[1] == losses[2]
     assert len(losses[0]) == ranks
     for rank in range(ranks):
+        assert re.search(rf"on rank {rank}:\n.*\nim2col +6 +0\ncol2im +6 +0\n", waited)
         # What is not ours yet is being compiled in the background.
-        counts = re.search(rf"(?s)on rank {rank}:\n.*?\nim2col(.*?)col2im", reports)[1]
+        counts = re.search(rf"(?s)on rank {rank}:\n.*?\nim2col(.*?)col2im", in_background)[1]
         assert sum(map(int, re.findall(r"\d+", counts))) == 6
         assert all("background" in each for each in re.findall("[a-z].*", counts))
 
