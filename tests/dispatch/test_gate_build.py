@@ -14,6 +14,7 @@ import torch
 from tests.support.checks import finish, run_script, start_python, with_imports
 from torch_tritonops.dispatch import routes
 from torch_tritonops.dispatch.gate import build, compilation
+from torch_tritonops.families import all_overloads
 
 pytestmark = pytest.mark.gate
 
@@ -217,10 +218,10 @@ def test_a_compiler_command_that_cannot_be_parsed_is_a_warning(tmp_path):
 @pytest.mark.parametrize("cores", [2, 16])
 def test_each_source_and_overload_is_in_one_part(monkeypatch, cores):
     monkeypatch.setattr(compilation, "cores", lambda: cores)
-    words = " ".join(str(word) for part in compilation._parts(build._overloads()) for word in part)
+    words = " ".join(str(word) for part in compilation._parts(all_overloads()) for word in part)
     for source in compilation.SOURCES.glob("*.cpp"):
         assert words.count(str(source)) == 1 or source.name == "typed.cpp"
-    assert words.count("at::_ops::") == len(build._overloads())
+    assert words.count("at::_ops::") == len(all_overloads())
 
 
 @pytest.mark.exhaustive

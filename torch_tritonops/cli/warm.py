@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ..core.variant import Variant
 from ..dispatch import routes
+from ..dispatch.gate import Gate
 from ..runtime import workers
 from ..runtime.compiler import Binary, binary_of
 
@@ -57,9 +58,9 @@ def warm(variants: Sequence[Variant], capabilities: Sequence[int]) -> int:
         for variant in variants:
             callback = functools.partial(finish, f"{variant.label} for sm_{capability}")
             pool.submit(functools.partial(binary_of, variant, capability), callback)
-    gate = routes.choose().description
-    print(f"gate: {gate}", flush=True)
+    route = routes.choose()
+    print(f"gate: {route.description}", flush=True)
     pool.wait()
     wanted, targets = len(variants) * len(capabilities), [f"sm_{each}" for each in capabilities]
     print(f"kernels: {wanted - len(failures)} of {wanted} compiled for {', '.join(targets)}")
-    return int(bool(failures) or (routes.is_gate_wanted() and not gate.startswith("on")))
+    return int(bool(failures) or (routes.is_gate_wanted() and not isinstance(route, Gate)))

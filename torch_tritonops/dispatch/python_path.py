@@ -12,7 +12,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..core.record import Op
-from ..families import OPS
+from ..families import OPS, all_overloads
 from ..internals import MISSING
 from ..locks import fork_safe_lock
 from ..runtime import backend
@@ -180,7 +180,7 @@ def _has_a_lasting_way_down(overload: str) -> bool:
 
 def _atens_kernels() -> dict[str, Any]:
     kernels = {}
-    for overload in [] if MISSING else [each for op in OPS.values() for each in op.overloads]:
+    for overload in [] if MISSING else all_overloads():
         with contextlib.suppress(RuntimeError):  # this torch has none for the device
             kernels[overload] = _topmost_kernel(overload)
     return {overload: kernel for overload, kernel in kernels.items() if _is_atens(kernel)}

@@ -22,3 +22,7 @@ OPS = {
         *(COPY, CAT, ROLL, FLIP, CONSTANT_PAD_ND, UNFOLD_BACKWARD),
     )
 }
+
+
+def all_overloads() -> list[str]:
+    return [overload for op in OPS.values() for overload in op.overloads]

@@ -122,7 +122,7 @@ Answer plan_in_python(Gate& gate, Words key, const Op* op) {
   const bool force = key[kForce], deterministic = key[kDeterministic];
   const auto reply = planner(reader.description, py::tuple(arguments), force, deterministic);
 
-  Answer answer{op ? op->accelerated : nullptr};
+  Answer answer;
   Row registers;
   if (py::isinstance<py::str>(reply)) {
     if (op) answer.counter = gate.counter(op->name, py::str(reply));

@@ -19,7 +19,7 @@ from types import ModuleType
 
 import torch
 
-from ...families import OPS
+from ...families import all_overloads
 from . import compilation
 
 
@@ -37,7 +37,7 @@ def find_gate() -> ModuleType | None:
 
 def build_job() -> Callable[[], Path]:
     """Any process may call it. It returns a binary for `load_built`."""
-    return functools.partial(_build_once, cache_folder(), _overloads())
+    return functools.partial(_build_once, cache_folder(), all_overloads())
 
 
 def load_built(binary: Path) -> ModuleType:
@@ -52,16 +52,12 @@ def cache_folder() -> Path:
     user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     root = os.environ.get("TORCH_TRITONOPS_CACHE_DIR") or Path(user_cache, "torch_tritonops")
     sources = [path.read_bytes() for path in sorted(compilation.SOURCES.glob("*.[ch]pp"))]
-    flags = compilation.FLAGS, compilation.LINKER_FLAGS, _overloads()
+    flags = compilation.FLAGS, compilation.LINKER_FLAGS, all_overloads()
     # Machines that share a home folder may differ in their C library.
     inputs = sources, flags, torch.version.git_version, platform.libc_ver()
     python = sysconfig.get_config_var("SOABI")
     name = f"gate-torch{torch.__version__}-{python}-{_digest(repr(inputs).encode())}"
     return Path(root, name).absolute()
-
-
-def _overloads() -> list[str]:
-    return [overload for op in OPS.values() for overload in op.overloads]
 
 
 @functools.cache

@@ -76,7 +76,7 @@ struct Plan {
 };
 
 struct Answer {
-  Counter* counter;                    // none for a function
+  Counter* counter{};                  // of an op's decline
   std::shared_ptr<const Plan> plan{};  // none for a decline
   // In order: each slot's span if any is written, each allocation's sizes and strides, and each
   // launch's number of programs and its arguments.

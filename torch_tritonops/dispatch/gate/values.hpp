@@ -16,8 +16,9 @@ PythonObject call_function(Gate& gate, PythonObject planner, PythonObject argume
 // The dtype's number in a key.
 int number_of(PythonObject dtype);
 
-// It takes the GIL, so it needs a lease.
 using Values = c10::ArrayRef<c10::IValue>;
+
+// It takes the GIL, so it needs a lease.
 void compare_in_python(const Op& op, Values inputs, Values ours, Values native);
 
 }  // namespace tritonops
