@@ -12,7 +12,7 @@ from tests.support import DEVICE
 from tests.support.checks import accelerated, finish, lowered_by, python, start_python
 from tests.support.tensors import assert_same_bits, random_bits, random_tensor
 from torch_tritonops.cli import main
-from torch_tritonops.core.plan import Decline
+from torch_tritonops.core.plan import Decline, Fill
 from torch_tritonops.dispatch import routes, verify
 from torch_tritonops.families import OPS
 
@@ -149,8 +149,11 @@ def test_verify_accepts_every_dtype_nans_and_out(info):
 @pytest.mark.both_routes
 def test_verify_sees_an_out_that_was_not_written(info):
     def idle(plan, *arguments):
-        plan.add = lambda *steps: None
-        return lower(plan, *arguments)
+        add, plan.add = plan.add, lambda *steps: None
+        result = lower(plan, *arguments)
+        if result in plan._allocations:  # new memory may still hold an earlier, right result
+            add(Fill(result.slot, 0))
+        return result
 
     inputs, lower = info.inputs(info.typical), OPS[info.name].lower
     out = torch.zeros_like(info.op(*inputs))
