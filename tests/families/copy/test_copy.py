@@ -123,19 +123,18 @@ def test_a_dense_copy_is_left_to_aten_and_takes_no_plan(view, fresh_plans):
     assert routes.choose().cached_plans() == 0
 
 
-def test_of_dense_casts_only_those_that_aten_vectorises_are_left_to_it():
+def test_dense_casts_are_accelerated():
     tensor = random_tensor((2**21,))
-    with declined("copy_", DENSE):
+    with accelerated("copy_", force=False):
         narrow = tensor.bfloat16()
     with accelerated("copy_", force=False):
-        wide = narrow.float()
+        wide = tensor.new_empty(2**21).copy_(narrow)
+    assert_same_bits(narrow, tensor.bfloat16())
     assert_same_bits(wide, narrow.float())
 
 
-@pytest.mark.parametrize(
-    ("length", "is_declined"), [(2**22, True), (2**23, False), (2**23 + 1, True)]
-)
-def test_a_vectorised_cast_is_taken_once_it_outgrows_l2(length, is_declined):
+@pytest.mark.parametrize(("length", "is_declined"), [(768, False), (2**23, False), (769, True)])
+def test_a_cast_that_aten_vectorises_is_taken_only_in_whole_vectors(length, is_declined):
     arguments = "copy_", meta((length,), torch.bfloat16), meta((length,)), False
     with pytest.raises(Decline, match=DENSE) if is_declined else contextlib.nullcontext():
         assert plan_for(*arguments, force=False).launches
@@ -157,6 +156,18 @@ def test_a_large_call_is_planned_at_once_and_a_small_one_when_it_keeps_coming(fr
         results = [small.contiguous() for _ in range(258)]
     assert (report["copy_"].accelerated, report["copy_"].declined) == (3, {RARE: 255})
     assert all(result.equal(small) for result in results)
+
+
+@pytest.mark.gate
+@pytest.mark.parametrize(("rows", "declined_calls"), [(256, 255), (512, 1)])
+def test_bytes_shorten_the_wait_only_for_calls_that_outlast_their_launch(
+    rows, declined_calls, fresh_plans
+):
+    tensor = random_tensor((rows, 1024)).T
+    with tto.enable() as report:
+        while not report["copy_"].accelerated:
+            tensor.contiguous()
+    assert report["copy_"].declined == {RARE: declined_calls}
 
 
 @pytest.mark.gate
