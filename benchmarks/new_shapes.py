@@ -11,6 +11,7 @@ import torch
 import torch_tritonops as tto
 from torch_tritonops.dispatch import routes
 from torch_tritonops.dispatch.gate.binding import Gate, NewShapes
+from torch_tritonops.runtime import loader
 
 from .case import Case
 from .cases import WORKLOADS
@@ -22,6 +23,7 @@ from .steps import Step
 from .timing import NATIVE_AND_ENABLED, profiled_milliseconds, seconds_each, without_overrides
 
 _WARM_UP_STEPS, _STEPS, _PROFILED_STEPS = 10, 60, 2
+_RUNS = 5  # the host's noise moves one run's total by a percent or two
 _STALL_SECONDS = 0.1
 _CALLS = 200
 
@@ -43,26 +45,36 @@ def measure_program(name: str) -> dict[str, float]:
     """Times are totals, so that every plan and every stall counts."""
     gc.collect()  # the last model
     torch.cuda.empty_cache()
+    draw = PROGRAMS[name]("cuda")
+    runs = [_run(draw) for _ in range(_RUNS)]
+    wall = [step for steps, _ in runs for step in steps]
+    profiled = _steps(draw, _PROFILED_STEPS)
+    device = [_under_each_setting(step, 0, profiled_milliseconds) for step in profiled]
+    return {
+        "aten": round(statistics.mean(aten for aten, _ in wall), 3),
+        "speed": _speed(wall),
+        "worst_speed": min(_speed(steps) for steps, _ in runs),
+        "median_speed": round(statistics.median(aten / ours for aten, ours in wall), 4),
+        "device_speed": _speed(device),
+        "stalls": sum(ours - aten > 1000 * _STALL_SECONDS for aten, ours in wall),
+        **runs[0][1]._asdict(),
+    }
+
+
+def _run(draw: Program) -> tuple[list[tuple[float, float]], NewShapes]:
+    """Each step's times, from a start with no plan and no kernel loaded."""
     _gate().forget_plans()
-    steps = _steps(PROGRAMS[name]("cuda"), _WARM_UP_STEPS + _STEPS + _PROFILED_STEPS)
+    loader._loaded.clear()
+    steps = _steps(draw, _WARM_UP_STEPS + _STEPS)
     for _ in range(_WARM_UP_STEPS):
         _under_each_setting(next(steps), 0, _milliseconds)
     before = _gate().new_shapes()
-    wall = [_under_each_setting(next(steps), at, _milliseconds) for at in range(_STEPS)]
-    counts = _new_shapes_since(before)
-    device = [_under_each_setting(step, 0, profiled_milliseconds) for step in steps]
+    times = [_under_each_setting(step, at, _milliseconds) for at, step in enumerate(steps)]
+    return times, _new_shapes_since(before)
 
-    def speed(times: list[tuple[float, float]]) -> float:
-        return round(sum(aten for aten, _ in times) / sum(ours for _, ours in times), 4)
 
-    return {
-        "aten": round(statistics.mean(aten for aten, _ in wall), 3),
-        "speed": speed(wall),
-        "median_speed": round(statistics.median(aten / ours for aten, ours in wall), 4),
-        "device_speed": speed(device),
-        "stalls": sum(ours - aten > 1000 * _STALL_SECONDS for aten, ours in wall),
-        **counts._asdict(),
-    }
+def _speed(times: list[tuple[float, float]]) -> float:
+    return round(sum(aten for aten, _ in times) / sum(ours for _, ours in times), 4)
 
 
 def measure_call(op: str) -> dict[str, float]:
@@ -73,8 +85,8 @@ def measure_call(op: str) -> dict[str, float]:
             call()
         _gate().forget_plans()
         first = list(map(_timed, calls[:_CALLS]))
-        first_seen, cached = (list(map(_timed, calls[_CALLS:])) for _ in range(2))
-    pairs = [(new, old) for (new, counts), (old, _) in zip(first_seen, cached, strict=True)]
+        first_seen, cached = zip(*((_timed(x), _timed(x)) for x in calls[_CALLS:]), strict=True)
+    pairs = [(new, old) for (new, _), (old, _) in zip(first_seen, cached, strict=True)]
     return {
         "cached": round(statistics.median(old for _, old in pairs), 2),
         "added": round(statistics.median(new - old for new, old in pairs), 2),

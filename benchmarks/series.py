@@ -126,8 +126,8 @@ def _copy_case(op: str, name: str, dtype: str, elements: int) -> Case:
 
 
 def _cast_case(op: str, name: str, dtype: str, elements: int) -> Case:
-    case = _copy_case(op, name.removesuffix(", to float32"), dtype, elements)
-    return replace(case, workload=name, arguments=("float32",))
+    layout, target = name.split(", to ")
+    return replace(_copy_case(op, layout, dtype, elements), workload=name, arguments=(target,))
 
 
 def _image_case(op: str, name: str, dtype: str, elements: int) -> Case:
@@ -145,6 +145,7 @@ SERIES: dict[str, Series] = {
         ("unsqueeze_copy", _copy_case, list(_COPIES)[:4], (*_FLOATS, "uint8")),
         ("copy_", _copy_case, list(_COPIES)[4:], (*_FLOATS, "uint8")),
         ("copy_", _cast_case, ["dense, to float32", "permuted, to float32"], ("bfloat16", "uint8")),
+        ("copy_", _cast_case, ["dense, to bfloat16"], ("float32",)),
         *((op, _image_case, ["images", "channels last"], _FLOATS) for op in MOVERS),
         ("gather", _indexed_case, _BY_ELEMENT, _FLOATS),
         ("index_select", _indexed_case, _BY_SLICE, _FLOATS),

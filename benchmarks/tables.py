@@ -207,14 +207,14 @@ def programs(results: Results) -> str:
             name,
             f"{figures['aten']:.1f}",
             f"**{figures['speed']:.2f}**",
-            *(f"{figures[key]:.2f}" for key in ("median_speed", "device_speed")),
+            *(f"{figures[key]:.2f}" for key in ("worst_speed", "median_speed", "device_speed")),
             figures["stalls"],
             new,
             f"{1 - figures['by_python'] / (new or 1):.1%}",
         ]
 
     title = f"program, on an {gpu_of(results, 'programs')}"
-    speeds = "speed-up", "of the median step", "in device time"
+    speeds = "speed-up", "of the worst run", "of the median step", "in device time"
     header = title, "native, ms", *speeds, "stalls", "new shapes", "with no Python"
     return markdown(header, [row(*program) for program in results["programs"].items()])
 
