@@ -123,6 +123,8 @@ def _under_each_setting(
         step()
     times = {}
     for name in list(NATIVE_AND_ENABLED)[:: 1 if number % 2 else -1]:
+        with tto.enable(), without_overrides():
+            pass  # registering cools the host's caches, so both sides do it
         with NATIVE_AND_ENABLED[name]():
             times[name] = measure(step)
     return times["aten"], times["ours"]

@@ -133,8 +133,10 @@ def test_dense_casts_are_accelerated():
     assert_same_bits(wide, narrow.float())
 
 
-@pytest.mark.parametrize(("length", "is_declined"), [(768, False), (2**23, False), (769, True)])
-def test_a_cast_that_aten_vectorises_is_taken_only_in_whole_vectors(length, is_declined):
+@pytest.mark.parametrize(
+    ("length", "is_declined"), [(768, False), (2**23, False), (769, True), (2**25, True)]
+)
+def test_a_cast_that_aten_vectorises_is_taken_in_whole_vectors_up_to_a_size(length, is_declined):
     arguments = "copy_", meta((length,), torch.bfloat16), meta((length,)), False
     with pytest.raises(Decline, match=DENSE) if is_declined else contextlib.nullcontext():
         assert plan_for(*arguments, force=False).launches
@@ -159,26 +161,32 @@ def test_a_large_call_is_planned_at_once_and_a_small_one_when_it_keeps_coming(fr
 
 
 @pytest.mark.gate
-@pytest.mark.parametrize(("rows", "declined_calls"), [(256, 255), (512, 1)])
-def test_bytes_shorten_the_wait_only_for_calls_that_outlast_their_launch(
-    rows, declined_calls, fresh_plans
-):
-    tensor = random_tensor((rows, 1024)).T
+def test_the_bytes_of_small_calls_count_only_for_their_own_shape(fresh_plans):
+    tensors = [random_tensor((512 + 64 * more, 1024)).T for more in range(4)]
     with tto.enable() as report:
-        while not report["copy_"].accelerated:
+        for tensor in *tensors, tensors[0]:
             tensor.contiguous()
-    assert report["copy_"].declined == {RARE: declined_calls}
+    assert (report["copy_"].accelerated, report["copy_"].declined) == (1, {RARE: 4})
+
+
+@pytest.mark.gate
+def test_a_shape_that_was_waiting_is_served_once_another_has_had_its_plan(fresh_plans):
+    waiting, other = random_tensor((7, 9)).T, random_tensor((7, 11)).T
+    with tto.enable() as report:
+        for tensor in [waiting, waiting, *[other] * 256, waiting]:
+            assert tensor.contiguous().equal(tensor)
+    assert (report["copy_"].accelerated, report["copy_"].declined) == (2, {RARE: 257})
 
 
 @pytest.mark.gate
 def test_small_shapes_that_never_repeat_pay_for_a_plan_together(fresh_plans):
     tensor, before = random_tensor((40, 50)), routes.choose().new_shapes().by_python
     with tto.enable() as report:
-        for rows, columns in itertools.product(range(2, 40), range(2, 50)):
+        for rows, columns in 2 * list(itertools.product(range(2, 40), range(2, 50))):
             part = tensor[:rows, :columns].T
             assert part.contiguous().equal(part)
     plans = routes.choose().new_shapes().by_python - before
-    assert report["copy_"].declined[RARE] >= 255 * plans > 0
+    assert report["copy_"].declined[RARE] >= 2047 * plans > 0
     assert report["copy_"].accelerated > 10 * plans
 
 

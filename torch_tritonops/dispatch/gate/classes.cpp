@@ -51,7 +51,7 @@ SharedAnswer ShapeClasses::find(Words key, Branch& missing) const {
   const auto tree = trees_.find(name);
   size_t done = 0;
   const auto miss = [&](const Path* path, int64_t result) -> SharedAnswer {
-    missing = {c10::get_hash(name, path, done, result), path ? tree->second.plans : 0};
+    missing = {c10::get_hash(name, path, done, result), path ? tree->second.plans : 0, version_};
     return nullptr;
   };
   if (tree == trees_.end()) return miss(nullptr, 0);
@@ -82,7 +82,7 @@ void ShapeClasses::insert(Words key, const Code& code, Answer pattern) {
   const std::lock_guard lock(tables_mutex);
   if (bytes_ > kMostBytes) trees_.clear(), bytes_ = 0;
   Tree& tree = trees_[class_of(key)];
-  ++tree.plans;
+  ++tree.plans, ++version_;
   auto* path = &tree.trunk;
   size_t done = 0;
   for (size_t start = 0; *path; ++done) {

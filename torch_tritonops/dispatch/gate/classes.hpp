@@ -15,7 +15,8 @@ namespace tritonops {
 // Where a call left the tree.
 struct Branch {
   size_t hash;
-  size_t plans;  // that its class has had so far
+  size_t plans;    // that its class has had so far
+  size_t version;  // of the trees
 };
 
 class ShapeClasses {
@@ -27,6 +28,8 @@ class ShapeClasses {
   void insert(Words key, const Code& code, Answer pattern);
 
   void clear();
+
+  bool is_still_missing(Branch branch) const { return branch.version == version_; }
 
  private:
   struct Path {
@@ -43,6 +46,7 @@ class ShapeClasses {
 
   std::unordered_map<std::string, Tree> trees_;
   size_t bytes_ = 0;
+  std::atomic<size_t> version_ = 0;
 };
 
 }  // namespace tritonops

@@ -48,12 +48,16 @@ SharedAnswer Gate::decide(Call& call, const Op* op, Setting setting) {
 }
 
 std::variant<SharedAnswer, Reason> Gate::answer_new_key(const Call& call, const Op* op) {
-  Branch missing;
-  if (auto answer = classes.find(call.words, missing)) return ++by_class, answer;
+  const auto hash = std::hash<std::string_view>{}(bytes_of(call.words));
+  auto missing = admission.recall(hash);
+  const bool is_new = !missing;
+  if (is_new || !classes.is_still_missing(*missing)) {
+    if (auto answer = classes.find(call.words, missing.emplace())) return ++by_class, answer;
+  }
   const bool may_wait = op && !call.words[kForce] &&  //
                         !(op->needs_same_path && call.words[kDeterministic]);
-  if (may_wait && !admission.admits(missing, call.bytes, op->free_plans)) {
-    return ++by_admission, kRare;
+  if (may_wait && !admission.admits(hash, *missing, call.bytes, op->free_plans)) {
+    return by_admission += is_new, kRare;
   }
   ++by_python;
   const auto answer = std::make_shared<Answer>();

@@ -20,8 +20,10 @@ from .problem import Copy, check_cast
 DENSE = "ATen is as fast for a dense copy"
 
 # ATen's other casts look up both dtypes for each element, and reach half the limit even when dense.
-# With vectors of our own we match these on the device, and launch sooner.
 _VECTORISED_CASTS = (torch.float32, torch.float16), (torch.float32, torch.bfloat16)
+# Even those gain from our quicker launch, and from our order of tiles while L2 holds much of the
+# source. Beyond this ATen is 5% ahead on an H200.
+_LARGEST_VECTORISED_CAST_BYTES = 2**27
 
 # On an H200 memcpy is 5% ahead, which from here on is more than our quicker launch saves.
 _MEMCPY_WINS_BYTES = 2**25
@@ -52,7 +54,8 @@ def _lower_copy(plan: PlanBuilder, target: Operand, source: Operand, _: bool) ->
 def _is_fast_dense(target: Operand, source: Operand) -> bool:
     if (source.dtype, target.dtype) not in _VECTORISED_CASTS:
         return source.dtype == target.dtype
-    return gcd(source.span, source.alignment, 2 * target.alignment) != VECTOR_BYTES
+    in_vectors = gcd(source.span, source.alignment, 2 * target.alignment) == VECTOR_BYTES
+    return not in_vectors or source.span + target.span > _LARGEST_VECTORISED_CAST_BYTES
 
 
 def _lower_unsqueeze_copy(plan: PlanBuilder, tensor: Operand, dim: int) -> Operand:

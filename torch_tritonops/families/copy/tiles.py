@@ -20,9 +20,6 @@ _LONGEST_LINE = 2**30
 # A copy this small takes as long as its launch, whatever its tiles.
 LAUNCH_BOUND_ITERATIONS = 2**17
 
-# Fewer bytes crowd nothing out of L2, and do not deserve another variant.
-_WORTH_EVICTING = 2**22
-
 
 class TileSelector:
     def __init__(self, problem: Copy) -> None:
@@ -108,7 +105,7 @@ class TileSelector:
     def _reads_once(self) -> bool:
         """Whether no other load of a line needs a load's cache lines, which may then leave L2."""
         loops, itemsize, count = self._loops, self._itemsizes[0], volume(self._loops)
-        if not self._problem.is_plain or count * itemsize < _WORTH_EVICTING:
+        if not self._problem.is_plain or self._is_small:
             return False
         is_long = loops[0].size * itemsize >= LINE_BYTES
         return is_long and count <= self._ends[SOURCE] and all(loop.source for loop in loops)
