@@ -14,7 +14,8 @@ if not torch.cuda.is_available():
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 WITHOUT_GATE = os.environ.get("TORCH_TRITONOPS_GATE") == "0"
-os.environ.pop("TORCH_TRITONOPS_EXCLUDE", None)
+for variable in "TORCH_TRITONOPS", "TORCH_TRITONOPS_EXCLUDE", "RANK", "LOCAL_RANK":
+    os.environ.pop(variable, None)
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
@@ -82,3 +83,10 @@ def gpu_tiles(monkeypatch, fresh_plans):
     from torch_tritonops.runtime import interpreter
 
     monkeypatch.setattr(interpreter, "FACTS", interpreter.FACTS._replace(tile_scale=1))
+
+
+@pytest.fixture
+def app(tmp_path):
+    from tests.support.jobs import App
+
+    return App(tmp_path)

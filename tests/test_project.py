@@ -30,7 +30,7 @@ def test_the_generated_docs_are_current():
 def test_it_installs_and_runs_outside_the_checkout(source, tmp_path):
     project, site = tmp_path / "project", tmp_path / "site"
     shutil.copytree(ROOT / "torch_tritonops", project / "torch_tritonops")
-    for name in "pyproject.toml", "README.md", "LICENSE":
+    for name in "pyproject.toml", "README.md", "LICENSE", "_torch_tritonops_autoload.py":
         shutil.copy(ROOT / name, project)
     offline = "--no-deps", "--no-index", "--no-build-isolation"
     if source == "wheel":
@@ -55,7 +55,10 @@ def test_it_installs_and_runs_outside_the_checkout(source, tmp_path):
     )
     assert output == f"{site}/torch_tritonops/__init__.py 16 1\n"
     doctor = python(site / "bin" / "torch-tritonops", "doctor", cwd=tmp_path, PYTHONPATH=site)
-    assert re.match(r"torch_tritonops +\d+\.\d+", doctor)
+    assert re.match(rf"torch_tritonops +{tto.__version__}\n", doctor)
+    assert list(site.glob(f"torch_tritonops-{tto.__version__}.dist-info"))
+    loaded = "import sys, torch; print(sys.modules['torch_tritonops'].is_enabled())"
+    assert python("-c", loaded, cwd=tmp_path, PYTHONPATH=site, TORCH_TRITONOPS=1) == "True\n"
     assert (site / "torch_tritonops" / "py.typed").exists()
 
 

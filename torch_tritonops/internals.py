@@ -25,6 +25,7 @@ _NEEDED = (
     "torch._C:_is_tracing",
     "torch._C:_len_torch_dispatch_stack",
     "torch.autograd.forward_ad:_current_level",
+    "torch.cuda:_lazy_call",
     "torch.library:get_kernel",
     "torch:DispatchKey",
     "torch:DispatchKeySet.raw_repr",

@@ -8,7 +8,7 @@ from tests.support import DEVICE
 from tests.support.checks import finish, python, start_python
 from tests.support.planning import meta, plan_for
 from torch_tritonops.cli import main
-from torch_tritonops.cli.warm import read_record, recorder
+from torch_tritonops.job.record import read_record, recorder
 
 PROGRAM = f"""
 import torch
@@ -19,7 +19,7 @@ torch.nn.functional.unfold(image, 3), torch.unsqueeze_copy(image.mT, 0)
 # It fails if Triton has anything left to compile.
 FROM_THE_CACHE = """
 import pathlib, sys, triton
-from torch_tritonops.cli.warm import read_record
+from torch_tritonops.job.record import read_record
 from torch_tritonops.runtime.compiler import binary_of
 
 hits = []

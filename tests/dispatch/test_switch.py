@@ -204,25 +204,10 @@ def test_the_report():
     assert_expected_inline(
         str(report),
         """\
-op               accelerated  declined  why
-im2col                     2         2  the window is larger than the padded input
-                                     1  torch.int32 is not supported
-col2im                     0         0
-unsqueeze_copy             1         0
-gather                     0         0
-index_select               0         0
-index                      0         0
-scatter                    0         0
-scatter_add                0         0
-index_add                  0         0
-index_copy                 0         0
-index_put                  0         0
-copy_                      0         0
-cat                        0         0
-roll                       0         0
-flip                       0         0
-constant_pad_nd            0         0
-unfold_backward            0         0""",
+op              accelerated  declined  moved  why
+im2col                    2         2   832B  the window is larger than the padded input
+                                    1         torch.int32 is not supported
+unsqueeze_copy            1         0   256B""",
     )
     with pytest.raises(KeyError, match="supported ops"):
         report["unfold"]

@@ -14,7 +14,9 @@ SHARDS = 8 if DEVICE == "cuda" else 24
 FOR_TIME = re.compile("ATen is (as fast|faster)|too rare|not been measured")
 OTHER_SUBSCRIPTS = {
     "the index is not int32 or int64",
-    "there is not exactly one index tensor",
+    "the index is a mask",
+    "there are several index tensors",
+    "there is no index tensor",
     "the tensors are on different devices",
 }
 DECLINED = {

@@ -1,14 +1,17 @@
 """What this machine has, and whether each op works on it."""
 
 import importlib.metadata
+import os
 import platform
 
 import torch
 
+from .. import __version__
 from ..core.device.language import triton
 from ..core.record import EXAMPLE_SHAPE, Op
 from ..dispatch import machine, routes, verify
-from ..dispatch.switch import enable, is_enabled
+from ..dispatch.switch import enable, excluded_by_environment, is_enabled
+from ..environment import flag
 from ..families import OPS
 from ..internals import MISSING
 from ..runtime import INTERPRETED, backend
@@ -16,7 +19,7 @@ from ..runtime import INTERPRETED, backend
 
 def doctor() -> int:
     """The status is 1 if an op fails. Having no GPU is no failure: an image's build has none."""
-    _show("torch_tritonops", _own_version())
+    _show("torch_tritonops", __version__)
     _show("Python", platform.python_version())
     _show("torch", torch.__version__)
     _show("Triton", getattr(triton, "__version__", "not installed"))
@@ -26,6 +29,13 @@ def doctor() -> int:
         _show("unsupported", f"every op runs natively, because it cannot use {obstacle}")
         return 1
 
+    try:
+        excluded_by_environment(), routes.is_gate_wanted(), flag("TORCH_TRITONOPS", default=False)
+    except ValueError as error:
+        _show("environment", f"FAILED: {error}")
+        return 1
+
+    _show("autoload", _autoload())
     route = routes.choose()
     verify.wanted = True
     results = {name: _check(op, can_run) for name, op in OPS.items()}
@@ -39,9 +49,13 @@ def _show(label: str, value: str) -> None:
     print(f"{label:<16} {value}", flush=True)
 
 
-def _own_version() -> str:
-    installed = importlib.metadata.distributions(name="torch-tritonops")
-    return next((each.version for each in installed), "from a checkout")
+def _autoload() -> str:
+    lost = "so TORCH_TRITONOPS=1 does nothing, and `run` does not reach child processes"
+    if not importlib.metadata.entry_points(group="torch.backends", name="torch_tritonops"):
+        return f"off: the package is not installed, {lost}"
+    if os.environ.get("TORCH_DEVICE_BACKEND_AUTOLOAD", "1") != "1":
+        return f"off by TORCH_DEVICE_BACKEND_AUTOLOAD, {lost}"
+    return "ok"
 
 
 def _devices() -> str:

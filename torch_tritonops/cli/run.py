@@ -1,50 +1,34 @@
 """Running a program as `python` would."""
 
-import atexit
+import builtins
 import os
+import pkgutil
 import runpy
 import sys
 from importlib.machinery import SourceFileLoader
 from types import ModuleType
 
-from ..dispatch import verify
-from ..dispatch.report import report
+# What the interpreter itself calls. Unlike the public functions, it leaves `__main__` in place for
+# exit handlers and threads, and ends with one line if there is no such module.
+_run_module_as_main = runpy._run_module_as_main  # type: ignore[attr-defined]
 
 
-def run(program: list[str], is_module: bool, with_report: bool) -> int:
+def run(program: list[str], is_module: bool) -> None:
     """Whatever the program raises passes through, and so sets the exit status as it would have."""
-    # Handlers run newest first, so this one follows the program's own, and its threads.
-    atexit.register(_summarise, with_report)
-    sys.argv = list(program)
-    if not getattr(sys.flags, "safe_path", False):
-        sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.realpath(program[0]))
-    try:
-        if is_module:
-            runpy.run_module(program[0], run_name="__main__", alter_sys=True)
-        else:
-            _run_script(os.path.abspath(program[0]))
-    except SystemExit as exit:
-        if exit.code:
-            raise
-    return 1 if verify.mismatches else 0
-
-
-def _run_script(path: str) -> None:
-    """Unlike `runpy.run_path`, this leaves `argv[0]` as typed, and `__main__` in place at exit."""
-    loader = SourceFileLoader("__main__", path)
+    name, path = program[0], os.path.abspath(program[0])
     main = sys.modules["__main__"] = ModuleType("__main__")
-    main.__file__, main.__loader__ = path, loader
-    exec(loader.source_to_code(loader.get_data(path), path), vars(main))
-
-
-def _summarise(with_report: bool) -> None:
-    lines = []
-    rank = f" on rank {os.environ['RANK']}" if "RANK" in os.environ else ""
-    if with_report:
-        lines += [f"torch_tritonops{rank}:", str(report())]
-    if verify.mismatches:
-        lines.append(f"torch_tritonops{rank}: {verify.mismatches[0]}")
-    elif verify.wanted:
-        lines.append(f"torch_tritonops{rank}: verified {verify.compared} calls; none differed")
-    # One write, so that the ranks' tables do not interleave.
-    sys.stderr.write("".join(line + "\n" for line in lines))
+    vars(main).update(__builtins__=builtins, __annotations__={})
+    is_isolated = getattr(sys.flags, "safe_path", sys.flags.isolated)
+    first = slice(0, 0 if is_isolated else 1)  # in `sys.path`, what Python put there for us
+    sys.argv = list(program)
+    if is_module:
+        sys.argv[0], sys.path[first] = "-m", [] if is_isolated else [os.getcwd()]
+        _run_module_as_main(name)
+    elif pkgutil.get_importer(path):  # a folder or a zip file
+        sys.path[first] = [path]
+        _run_module_as_main("__main__", alter_argv=False)
+    else:
+        sys.path[first] = [] if is_isolated else [os.path.dirname(os.path.realpath(path))]
+        loader = SourceFileLoader("__main__", path)
+        vars(main).update(__file__=path, __loader__=loader, __cached__=None)
+        exec(loader.source_to_code(loader.get_data(path), path), vars(main))

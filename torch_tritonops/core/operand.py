@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import torch
 
+from .integers import minimum
+
 VECTOR_BYTES = 16
 """The widest load or store. Alignment beyond it changes nothing."""
 
@@ -45,6 +47,14 @@ class Operand(NamedTuple):
             return 0
         last = sum(map(operator.mul, self.sizes, self.strides)) - sum(self.strides)
         return (last + 1) * self.itemsize
+
+    @property
+    def distinct_bytes(self) -> int:
+        """Those of its elements, less what a broadcast or an overlap repeats."""
+        if 0 in self.sizes:
+            return 0
+        sizes = [size for size, stride in zip(self.sizes, self.strides, strict=True) if stride]
+        return minimum(math.prod(sizes) * self.itemsize, self.span)
 
     @property
     def is_contiguous(self) -> bool:

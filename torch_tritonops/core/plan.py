@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import torch
 
+from .integers import minimum
 from .operand import Operand
 from .strides import c_contiguous_stride
 from .variant import Variant
@@ -72,6 +73,7 @@ class Plan(NamedTuple):
     results: tuple[int | None, ...]  # slots
     written: tuple[int, ...]  # the call's own slots that change, and so may overlap no other
     spans: tuple[int, ...]  # the bytes that each of the call's slots reaches, if any is written
+    bytes_moved: int  # of the call's tensors and its results, each once
 
 
 class PlanBuilder:
@@ -93,6 +95,7 @@ class PlanBuilder:
         self._scalars: list[tuple[int, tuple[torch.dtype, ...]]] = []
         self._steps: list[Step] = []
         self._written: list[int] = []
+        self._visited_bytes: dict[int, int] = {}
 
     def output(
         self, sizes: tuple[int, ...], dtype: torch.dtype, strides: tuple[int, ...] | None = None
@@ -129,6 +132,12 @@ class PlanBuilder:
         self._written.append(tensor.slot)
         return tensor
 
+    def visits_only(self, tensor: Operand, elements: int) -> None:
+        """Declare that the plan reads or writes at most so many of an input's elements."""
+        self._visited_bytes[tensor.slot] = minimum(
+            tensor.distinct_bytes, elements * tensor.itemsize
+        )
+
     def read(self, scalar: Scalar, *dtypes: torch.dtype) -> int:
         """Have each run convert a scalar to each of `dtypes` in turn, or decline as ATen refuses.
 
@@ -145,4 +154,10 @@ class PlanBuilder:
         slots = tuple([each and each.slot for each in listed])
         spans = tuple([each.span for each in self._operands]) if self._written else ()
         work = tuple(self._allocations), tuple(self._scalars), tuple(self._steps)
-        return Plan(*work, slots, tuple(self._written), spans)
+        return Plan(*work, slots, tuple(self._written), spans, self._bytes_moved(slots))
+
+    def _bytes_moved(self, results: tuple[int | None, ...]) -> int:
+        tensors = *self._operands, *[each for each in self._allocations if each.slot in results]
+        visited = self._visited_bytes
+        total = sum([visited.get(each.slot, each.distinct_bytes) for each in tensors])
+        return minimum(total, 2**62) if self._steps else 0

@@ -43,15 +43,18 @@ class _Exit:
 
     def __get__(self, scope: "Scope | None", owner: type) -> Callable[..., None]:
         if scope is None:
-            return lambda scope, *exception: untraced(_exit, _Block(scope))
+            return lambda scope, *exception: untraced(_exit, _Block(scope), *exception)
         return untraced(_watched_exit, scope)
 
 
 class Scope:
     """A context manager and decorator. It can be used again, and inside itself."""
 
-    def __init__(self, make_ready: Callable[[], Setting]) -> None:
-        self._make_ready = make_ready
+    def __init__(
+        self, make_ready: Callable[[], Setting], check: Callable[[Report], None] | None = None
+    ) -> None:
+        """`check` gets the report of each block that ends without an exception."""
+        self._make_ready, self._check = make_ready, check
 
     def __enter__(self) -> Report:
         return untraced(self._enter)
@@ -103,6 +106,8 @@ def _exit(block: _Block, *exception: object) -> None:
             block.exit = None
             block = next((each for each in reversed(_open) if each.scope is block.scope), block)
         _close(block)
+    if block.scope._check and block.report is not None and not any(exception[:1]):
+        block.scope._check(block.report)
 
 
 def _close(block: _Block, *_: object) -> None:

@@ -31,6 +31,13 @@ def can_run(stacklevel: int) -> bool:
     return INTERPRETED or gpus.has_gpu()
 
 
+def obstacle() -> str | None:
+    """Why every op runs natively, if it does."""
+    if unusable := ", ".join(MISSING) or unsupported_gpu():
+        return f"it cannot use {unusable}"
+    return None if INTERPRETED or gpus.has_gpu() else "there is no GPU"
+
+
 def unsupported_gpu() -> str | None:
     """What is wrong with this machine's GPUs, if it is wrong with all."""
     if INTERPRETED:

@@ -22,6 +22,7 @@ from ..runtime.planning import Entry
 from . import verify
 from .schema import entry_for, schema_of
 from .setting import Setting
+from .tally import Tally, Total
 from .untraced import untraced
 
 BUILDING = "the gate is being built in the background"
@@ -57,7 +58,7 @@ class PythonPath:
         self.keep_building = keep_building
         self.setting = Setting()
         self._overrides: dict[str, list[_Override]] = {}
-        self._tally: Counter[tuple[str, str | None]] = Counter()
+        self._tally: Counter[tuple[str, Total | str]] = Counter()
 
     @property
     def is_interim(self) -> bool:
@@ -92,11 +93,11 @@ class PythonPath:
         call = Call(entry, arguments)
         return None if call.prepare(True, Compile.WAIT) else call.run()
 
-    def count(self, op: Op, reason: str | None) -> None:
+    def count(self, op: Op, label: Total | str, amount: int = 1) -> None:
         with _lock:
-            self._tally[op.name, reason] += 1
+            self._tally[op.name, label] += amount
 
-    def tally(self) -> dict[tuple[str, str | None], int]:
+    def tally(self) -> Tally:
         with _lock:
             return dict(self._tally)
 
@@ -146,7 +147,8 @@ class _Override:
                 verify.compare(op, inputs, tree_leaves((results, call.written)), native)
         else:
             results = call.run()
-        path.count(op, None)
+        path.count(op, Total.ACCELERATED)
+        path.count(op, Total.BYTES, call.bytes_moved)
         return results
 
     def _pass_on(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

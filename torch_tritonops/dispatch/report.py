@@ -2,22 +2,27 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from ..families import OPS
-from . import routes
-from .routes import Tally
+from ..tables import table
+from . import routes, verify
+from .rank import rank
+from .tally import Tally, Total
 from .untraced import untraced
 
 
 def _snapshot() -> Tally:
-    return untraced(routes.tally)
+    return untraced(routes.tally) | verify.tally()
 
 
 @dataclass(frozen=True)
 class Counts:
     accelerated: int
     declined: dict[str, int]
+    bytes_moved: int = field(default=0, repr=False, compare=False)
+    verified: int = field(default=0, repr=False, compare=False)
 
 
 class Report(Mapping[str, Counts]):
@@ -34,9 +39,7 @@ class Report(Mapping[str, Counts]):
     def __getitem__(self, op: str) -> Counts:
         if op not in OPS:
             raise KeyError(f"unknown op {op!r}; the supported ops are {', '.join(OPS)}")
-        tally = Counter(_snapshot() if self._end is None else self._end) - Counter(self._start)
-        declined = {why: calls for (name, why), calls in tally.most_common() if name == op and why}
-        return Counts(tally[op, None], declined)
+        return self._called().get(op, Counts(0, {}))
 
     def __iter__(self) -> Iterator[str]:
         return iter(OPS)
@@ -44,15 +47,46 @@ class Report(Mapping[str, Counts]):
     def __len__(self) -> int:
         return len(OPS)
 
+    def to_dict(self) -> dict[str, Any]:
+        """The rank and the ops that were called, in types that JSON holds."""
+        return {"rank": rank(), "ops": {op: asdict(each) for op, each in self._called().items()}}
+
     def __repr__(self) -> str:
-        width = max(map(len, OPS))
-        lines = [f"{'op':<{width}}  accelerated  declined  why"]
-        for op, counts in self.items():
-            lead = f"{op:<{width}}  {counts.accelerated:>11}"
+        return self._table() if rank() is None else f"{label()}:\n{self._table()}"
+
+    def _called(self) -> dict[str, Counts]:
+        tally = Counter(_snapshot() if self._end is None else self._end) - Counter(self._start)
+        declined: dict[str, dict[str, int]] = {op: {} for op, _ in tally}
+        for (op, why), calls in tally.most_common():
+            if isinstance(why, str):
+                declined[op][why] = calls
+        return {
+            op: Counts(
+                tally[op, Total.ACCELERATED],
+                declined[op],
+                tally[op, Total.BYTES],
+                tally[op, Total.VERIFIED],
+            )
+            for op in filter(declined.__contains__, OPS)
+        }
+
+    def _table(self) -> str:
+        from tqdm import tqdm
+
+        rows: list[tuple[object, ...]] = []
+        for op, counts in self._called().items():
+            moved = tqdm.format_sizeof(counts.bytes_moved, "B") if counts.bytes_moved else ""
+            name, accelerated = op, str(counts.accelerated)
             for why, calls in counts.declined.items() or [("", 0)]:
-                lines.append(f"{lead}  {calls:>8}  {why}".rstrip())
-                lead = " " * len(lead)
-        return "\n".join(lines)
+                rows.append((name, accelerated, calls, moved, why))
+                name = accelerated = moved = ""
+        if not rows:
+            return "no supported op was called while it was switched on"
+        return table(("op", "accelerated", "declined", "moved", "why"), rows, "<>>><")
+
+
+def label() -> str:
+    return "torch_tritonops" + ("" if (number := rank()) is None else f" on rank {number}")
 
 
 def open_report() -> Report:

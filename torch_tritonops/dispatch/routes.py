@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,6 +11,7 @@ from typing import Any, Protocol
 
 import torch
 
+from ..environment import flag
 from ..families import OPS
 from ..families.copy.plan import common_variants
 from ..internals import MISSING, warn_of_missing
@@ -23,10 +23,8 @@ from ..warn import warn_once
 from .gate import Gate, build
 from .python_path import PythonPath
 from .setting import Setting
+from .tally import Tally, Total
 from .untraced import untraced
-
-Tally = dict[tuple[str, str | None], int]
-"""Calls by op and by reason to decline; None for those that were accelerated."""
 
 _BUILD_ATTEMPTS = 3  # if workers die
 _CORES_FOR_KERNELS_TOO = 4
@@ -98,7 +96,7 @@ def obey(setting: Setting) -> None:
 
 
 def tally() -> Tally:
-    calls: Counter[tuple[str, str | None]] = Counter()
+    calls: Counter[tuple[str, Total | str]] = Counter()
     for route in {chosen, _interim}:
         calls.update(route.tally() if route else {})
     return calls
@@ -114,7 +112,7 @@ def choose(in_background: bool = False) -> Route:
     if chosen is None or (_is_interim() and not in_background):
         with _choosing:
             if chosen is None and not is_gate_wanted():
-                chosen = PythonPath("TORCH_TRITONOPS_GATE is 0")
+                chosen = PythonPath("TORCH_TRITONOPS_GATE is off")
             elif chosen is None and in_background:
                 _settle(build.find_gate)
                 if chosen is None:
@@ -139,7 +137,7 @@ _gate_from = functools.cache(Gate)
 
 
 def is_gate_wanted() -> bool:
-    return os.environ.get("TORCH_TRITONOPS_GATE") != "0"
+    return flag("TORCH_TRITONOPS_GATE", default=True)
 
 
 def _is_interim() -> bool:

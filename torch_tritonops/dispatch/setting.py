@@ -12,3 +12,4 @@ class Setting(NamedTuple):
     force: bool = False
     compile: Compile = Compile.WAIT
     verify: bool = False
+    admits_all: bool = False  # even a small call is planned the first time that it comes

@@ -8,8 +8,11 @@ from typing import Literal
 import torch
 
 from ..families import OPS
+from ..internals import MISSING
+from ..runtime import INTERPRETED
 from ..runtime.loader import Compile
-from . import blocks, machine, routes, verify
+from . import blocks, machine, routes, verdict
+from . import verify as verification
 from .blocks import Scope
 from .setting import Setting
 from .untraced import untraced
@@ -19,9 +22,16 @@ When = bool | Literal["wait", "background"]
 
 _COMPILE = {"wait": Compile.WAIT, "background": Compile.BACKGROUND}
 
+_deferred: list[Setting] = []  # what is to be installed when CUDA is first used
+
 
 def enable(
-    *, include: Names = None, exclude: Names = None, force: bool = False, compile: When = True
+    *,
+    include: Names = None,
+    exclude: Names = None,
+    force: bool = False,
+    compile: When = True,
+    verify: bool = False,
 ) -> Scope:
     """Accelerate ops inside a `with` block, which yields a report, or a decorated function.
 
@@ -30,8 +40,16 @@ def enable(
     `compile="background"` it runs natively while other processes compile, and with `compile=False`
     it runs natively and nothing is compiled. The switch holds for every thread, and the block that
     was opened last decides.
+
+    `verify` runs each accelerated call natively too, however small or rare, and raises
+    `RuntimeError` at one that differs. So does the end of a block in which none was compared.
     """
-    return Scope(functools.partial(_make_ready, _select(include, exclude, force, compile)))
+    return scope_of(select(include, exclude, force, compile, verify))
+
+
+def scope_of(setting: Setting) -> Scope:
+    check = verdict.require_a_comparison if setting.verify else None
+    return Scope(functools.partial(_make_ready, setting), check)
 
 
 def disable() -> Scope:
@@ -40,27 +58,48 @@ def disable() -> Scope:
 
 
 def install(
-    *, include: Names = None, exclude: Names = None, force: bool = False, compile: When = True
+    *,
+    include: Names = None,
+    exclude: Names = None,
+    force: bool = False,
+    compile: When = True,
+    verify: bool = False,
 ) -> None:
     """Accelerate ops until `uninstall()`, wherever no block says otherwise.
 
-    The arguments are those of `enable`. A second call replaces the first.
+    The arguments are those of `enable`. A second call replaces the first. With `verify`, the
+    process ends with a verdict, and with status 1 if a call differed or 3 if none was compared.
     """
-    untraced(_install, _select(include, exclude, force, compile))
+    untraced(_install, select(include, exclude, force, compile, verify))
+
+
+def install_when_cuda_starts(setting: Setting) -> None:
+    """So that a process which never uses the GPU builds nothing, and warns of nothing."""
+    _deferred[:] = [setting]
+    if INTERPRETED:
+        _install_deferred()
+    elif not MISSING:
+        torch.cuda._lazy_call(functools.partial(untraced, _install_deferred))
 
 
 def uninstall() -> None:
-    """Undo `install()`. Blocks that are open stay as they are."""
+    """Undo `install()`. Blocks that are open stay as they are.
+
+    After `install(verify=True)` it raises `RuntimeError` if no call was compared.
+    """
     untraced(_install, Setting())
+    untraced(verdict.end)
 
 
 def wait() -> None:
     """Return once all that `compile="background"` has begun is loaded, or has failed."""
+    untraced(_install_deferred)
     untraced(routes.wait)
 
 
 def is_enabled(op: str | None = None) -> bool:
     """Whether any op, or this one, is being accelerated now."""
+    untraced(_install_deferred)
     ops = blocks.current.ops & _checked(op, "op")
     return routes.chosen is not None and any(map(routes.chosen.serves, ops))
 
@@ -72,19 +111,35 @@ def supported_ops() -> tuple[str, ...]:
 
 def split_names(text: str) -> list[str]:
     """Ops as a variable or an option lists them."""
-    return text.replace(",", " ").split()
+    names = text.replace(",", " ").split()
+    return [op for name in names for op in (OPS if name == "all" else [name])]
 
 
 def _install(setting: Setting) -> None:
+    _deferred.clear()
     blocks.install(_make_ready(setting))
+    if setting.verify:
+        verdict.begin()
 
 
-def _select(include: Names, exclude: Names, force: bool, compile: When) -> Setting:
+def _install_deferred() -> None:
+    for setting in _deferred.copy():
+        _install(setting)
+
+
+def select(
+    include: Names = None,
+    exclude: Names = None,
+    force: bool = False,
+    compile: When = True,
+    verify: bool = False,
+) -> Setting:
+    """What the arguments of `enable` ask for. Raises `ValueError`."""
     excluded = _checked(() if exclude is None else exclude, "exclude")
     if isinstance(compile, str) and compile not in _COMPILE:
         raise ValueError(f'compile must be True, False, "wait" or "background", got {compile!r}')
     when = _COMPILE[compile] if isinstance(compile, str) else Compile(bool(compile))
-    return Setting(_checked(include, "include") - excluded, bool(force), when)
+    return Setting(_checked(include, "include") - excluded, bool(force), when, bool(verify))
 
 
 def _checked(names: Names, argument: str) -> frozenset[str]:
@@ -98,17 +153,17 @@ def _checked(names: Names, argument: str) -> frozenset[str]:
 
 def _make_ready(setting: Setting) -> Setting:
     """Register the ops that this machine and its environment allow, and keep only those."""
-    ops, compile = setting.ops and setting.ops - _excluded_by_environment(), setting.compile
+    ops, compile = setting.ops and setting.ops - excluded_by_environment(), setting.compile
     if not ops or not machine.can_run(stacklevel=5):  # the caller of enable or install
         return Setting()
-    if verify.wanted and compile == Compile.BACKGROUND:
+    verifies = setting.verify or verification.wanted
+    if verifies and compile == Compile.BACKGROUND:
         compile = Compile.WAIT
     must_repeat = torch.are_deterministic_algorithms_enabled()
     routes.register(ops, in_background=compile == Compile.BACKGROUND and not must_repeat)
-    return Setting(ops, setting.force, compile, verify.wanted)
+    return Setting(ops, setting.force, compile, verifies, verifies or setting.admits_all)
 
 
-def _excluded_by_environment() -> frozenset[str]:
+def excluded_by_environment() -> frozenset[str]:
     variable = "TORCH_TRITONOPS_EXCLUDE"
-    names = split_names(os.environ.get(variable, ""))
-    return _checked(None if "all" in names else names, variable)
+    return _checked(split_names(os.environ.get(variable, "")), variable)

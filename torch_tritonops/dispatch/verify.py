@@ -1,25 +1,37 @@
 """Comparing an accelerated call's result with the native kernel's."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from ..core.record import Op
+from ..locks import fork_safe_lock
 from ..shapes import MemOverlap, has_internal_overlapping
+from .tally import Tally, Total
 
 wanted = False
 """Whether the blocks and installs that come from now on run each accelerated call twice."""
 
-compared = 0
-
 mismatches: list[str] = []
 """Kept as well as raised, since a program may catch the exception."""
+
+listeners: list[Callable[[], None]] = []
+"""Each is called at a mismatch."""
+
+_compared: Counter[str] = Counter()
+_lock = fork_safe_lock()
 
 
 class MismatchError(RuntimeError):
     pass
+
+
+def tally() -> Tally:
+    with _lock:
+        return {(op, Total.VERIFIED): calls for op, calls in _compared.items()}
 
 
 def compare(op: Op, arguments: Sequence[Any], ours: Sequence[Any], native: Sequence[Any]) -> None:
@@ -28,12 +40,14 @@ def compare(op: Op, arguments: Sequence[Any], ours: Sequence[Any], native: Seque
     pairs = {id(a): (a, b) for a, b in zip(ours, native, strict=True) if a is not None}.values()
     if any(each.is_cuda for each, _ in pairs) and torch.cuda.is_current_stream_capturing():
         return  # no result exists yet
-    global compared
-    compared += 1
+    with _lock:
+        _compared[op.name] += 1
     for pair in pairs:
         if difference := _difference(op, arguments, *pair):
             call = f"{op.name}({', '.join(map(_describe, arguments))})"
             mismatches.append(f"{call} differs from PyTorch: {difference}")
+            for listener in listeners:
+                listener()
             raise MismatchError(mismatches[-1])
 
 

@@ -69,6 +69,10 @@ class Call:
     def written(self) -> list[torch.Tensor]:
         return [self._tensors[slot] for slot in self._found.plan.written]
 
+    @property
+    def bytes_moved(self) -> int:
+        return self._found.plan.bytes_moved
+
     def run(self) -> Any:
         """The result, or a tuple of several."""
         found, tensors, addresses = self._found, self._tensors, self._addresses

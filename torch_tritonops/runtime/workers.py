@@ -21,6 +21,7 @@ from ..locks import after_fork, lock_that_holds_off_forks
 
 _MOST_WORKERS = 4
 _IDLE_SECONDS = 20  # each has torch in memory
+_WORKERS_VARIABLES = {"TRITON_INTERPRET": "0", "CUDA_VISIBLE_DEVICES": "", "TORCH_TRITONOPS": "0"}
 
 # A child forked while a worker starts would keep open the pipes whose closing we wait for.
 _no_fork = lock_that_holds_off_forks()
@@ -43,7 +44,7 @@ def cores() -> int:
 
 class _Worker:
     def __init__(self) -> None:
-        variables = os.environ | {"TRITON_INTERPRET": "0", "CUDA_VISIBLE_DEVICES": ""}
+        variables = os.environ | _WORKERS_VARIABLES
         script = Path(__file__).with_name("worker.py")
         with _no_fork, contextlib.ExitStack() as closing:
             self.connection, theirs = multiprocessing.Pipe()

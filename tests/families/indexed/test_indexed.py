@@ -139,8 +139,8 @@ def test_out_keeps_its_strides_where_a_new_subscript_would_be_permuted():
 @pytest.mark.parametrize(
     ("subscript", "reason"),
     [
-        (lambda ids: ids > 1, "the index is not int32 or int64"),
-        (lambda ids: (ids, ids), "there is not exactly one index tensor"),
+        (lambda ids: ids > 1, "the index is a mask"),
+        (lambda ids: (ids, ids), "there are several index tensors"),
     ],
     ids=["mask", "pair"],
 )

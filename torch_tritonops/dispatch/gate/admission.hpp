@@ -12,6 +12,8 @@ namespace tritonops {
 
 class Admission {
  public:
+  static bool is_small(int64_t bytes) { return bytes < kLargeBytes; }
+
   // Where this key left the tree last time. Its class need not be run again unless that has grown.
   std::optional<Branch> recall(size_t key_hash) {
     const std::lock_guard lock(tables_mutex);
@@ -28,7 +30,7 @@ class Admission {
     auto& paid = paid_[branch.hash % kPlaces];
     const int64_t by_bytes = std::min(bytes, price) * kWhole / price;
     shape = {key_hash, branch, shape.paid + std::max(by_bytes, kWhole / kCallsOfOneShape)};
-    paid += bytes < kLargeBytes ? kWhole / kSmallCalls : by_bytes;
+    paid += is_small(bytes) ? kWhole / kSmallCalls : by_bytes;
     if (std::max(paid, shape.paid) < kWhole) return false;
     shape = {}, paid = 0;
     return true;

@@ -31,16 +31,24 @@ from ...warn import warn_once
 from .. import verify
 from ..schema import entry_for
 from ..setting import Setting
+from ..tally import Tally, Total
 from ..untraced import untraced
 
 RARE = "the call is small, and too rare to repay planning"
+RARE_IN_ITS_CLASS = (
+    "calls of this kind have had several plans, and this one is too rare for another"
+)
 BUSY = "Python is busy or is ending, so the call could not be planned"
 
 # Those for which the gate declines by itself, in the order of its `Reason`.
 _REASONS = (
-    *(OVERLAP, UNFIT_SCALAR, OPAQUE, RARE, BUSY, OTHER_DEVICE, DENSE, MANY, LAID_OUT_ALIKE),
+    *(OVERLAP, UNFIT_SCALAR, OPAQUE, RARE, RARE_IN_ITS_CLASS, BUSY),
+    *(OTHER_DEVICE, DENSE, MANY, LAID_OUT_ALIKE),
     *(loader.NOT_LOADED, loader.COMPILING, loader.FAILED),
 )
+
+# The labels of the gate's counters that are no reasons.
+_TOTALS = {"accelerated": Total.ACCELERATED, "bytes": Total.BYTES}
 
 _LONGEST_REFUSAL_SECONDS = 3600
 
@@ -99,8 +107,8 @@ class Gate:
     def call(self, entry: Entry, arguments: Sequence[Any]) -> Any:
         return self._function(entry)(arguments)
 
-    def tally(self) -> dict[tuple[str, str | None], int]:
-        return {(op, reason or None): calls for op, reason, calls in self._native.tally()}
+    def tally(self) -> Tally:
+        return {(op, _TOTALS.get(label, label)): count for op, label, count in self._native.tally()}
 
     def cached_plans(self) -> int:
         return int(self._native.statistics()[0])
@@ -126,7 +134,7 @@ class Gate:
 
     def _form_of(self, plan: Plan, device: torch.device) -> tuple[Any, list[int]]:
         """As the gate's `read_plan` and `Answer` take them."""
-        numbers, number_of = list(plan.spans), self._dtype_numbers.__getitem__
+        numbers, number_of = [plan.bytes_moved, *plan.spans], self._dtype_numbers.__getitem__
         steps: list[tuple[str, tuple[Any, ...]]] = []
         for each in plan.allocations:
             numbers += *each.sizes, *each.strides

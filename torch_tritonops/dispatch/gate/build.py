@@ -49,7 +49,7 @@ def load_built(binary: Path) -> ModuleType:
 
 
 def cache_folder() -> Path:
-    user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    user_cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
     root = os.environ.get("TORCH_TRITONOPS_CACHE_DIR") or Path(user_cache, "torch_tritonops")
     sources = [path.read_bytes() for path in sorted(compilation.SOURCES.glob("*.[ch]pp"))]
     flags = compilation.FLAGS, compilation.LINKER_FLAGS, all_overloads()
@@ -57,7 +57,7 @@ def cache_folder() -> Path:
     inputs = sources, flags, torch.version.git_version, platform.libc_ver()
     python = sysconfig.get_config_var("SOABI")
     name = f"gate-torch{torch.__version__}-{python}-{_digest(repr(inputs).encode())}"
-    return Path(root, name).absolute()
+    return Path(os.path.expanduser(root), name).absolute()
 
 
 @functools.cache

@@ -90,7 +90,7 @@ std::optional<Reason> Answer::prepare(Call& call) const {
   // A copy-on-write tensor gets memory of its own here, before any address is compared.
   for (const auto slot : plan->written) call.tensors[slot]->unsafe_storage().mutable_data();
   auto& starts = call.addresses;
-  const auto& spans = numbers;
+  const auto* spans = numbers.data() + 1;
   std::ranges::transform(call.tensors, starts.begin(), [](auto* x) { return address_of(*x); });
   for (const size_t slot : plan->written) {
     for (size_t other = 0; other < starts.size(); ++other) {
@@ -104,7 +104,7 @@ std::optional<Reason> Answer::prepare(Call& call) const {
 Tensors Answer::run(Call& call) const {
   const auto spans = plan->written.empty() ? 0 : call.tensors.size();
   // The allocator reuses memory in stream order, so workspace need only outlive the launches.
-  Run run{call, numbers.data() + spans, call.tensors[0]->device()};
+  Run run{call, numbers.data() + 1 + spans, call.tensors[0]->device()};
   const c10::DeviceGuard guard(run.device);
   for (const auto& allocation : plan->allocations) run(allocation);
   for (const auto& step : plan->steps) std::visit(run, step);

@@ -78,14 +78,16 @@ struct Plan {
 struct Answer {
   Counter* counter{};                  // of an op's decline
   std::shared_ptr<const Plan> plan{};  // none for a decline
-  // In order: each slot's span if any is written, each allocation's sizes and strides, and each
-  // launch's number of programs and its arguments.
+  // In order: the bytes that it moves, each slot's span if any is written, each allocation's sizes
+  // and strides, and each launch's number of programs and its arguments.
   Row numbers{};
 
   // Any reason to decline this very call. Nothing has been written yet.
   std::optional<Reason> prepare(Call& call) const;
 
   Tensors run(Call& call) const;
+
+  int64_t bytes_moved() const { return numbers[0]; }
 };
 
 using SharedAnswer = std::shared_ptr<const Answer>;

@@ -34,7 +34,7 @@ SharedAnswer Gate::decide(Call& call, const Op* op, Setting setting) {
   if (call.is_opaque) return decline(kOpaque);
   auto answer = cache.find(call.words);
   if (!answer) {
-    auto found = answer_new_key(call, op);
+    auto found = answer_new_key(call, op, setting.admits_all);
     if (const auto* reason = std::get_if<Reason>(&found)) return decline(*reason);
     cache.put(call.words, answer = std::get<SharedAnswer>(std::move(found)));
   }
@@ -47,17 +47,18 @@ SharedAnswer Gate::decide(Call& call, const Op* op, Setting setting) {
   return answer;
 }
 
-std::variant<SharedAnswer, Reason> Gate::answer_new_key(const Call& call, const Op* op) {
+std::variant<SharedAnswer, Reason> Gate::answer_new_key(const Call& call, const Op* op,
+                                                        bool admits_all) {
   const auto hash = std::hash<std::string_view>{}(bytes_of(call.words));
   auto missing = admission.recall(hash);
   const bool is_new = !missing;
   if (is_new || !classes.is_still_missing(*missing)) {
     if (auto answer = classes.find(call.words, missing.emplace())) return ++by_class, answer;
   }
-  const bool may_wait = op && !call.words[kForce] &&  //
+  const bool may_wait = op && !admits_all && !call.words[kForce] &&  //
                         !(op->needs_same_path && call.words[kDeterministic]);
   if (may_wait && !admission.admits(hash, *missing, call.bytes, op->free_plans)) {
-    return by_admission += is_new, kRare;
+    return by_admission += is_new, Admission::is_small(call.bytes) ? kRare : kRareInItsClass;
   }
   ++by_python;
   const auto answer = std::make_shared<Answer>();
@@ -109,8 +110,8 @@ std::optional<Reason> Gate::load(Kernel& kernel, Compile compile) {
   return kernel.is_loaded ? std::nullopt : std::optional(kernel.refusal->reason);
 }
 
-Counter* Gate::counter(const std::string& op, const std::string& reason) {
-  return &counters[{op, reason}];
+Counter* Gate::counter(const std::string& op, const std::string& label) {
+  return &counters[{op, label}];
 }
 
 void Gate::forget_plans() {

@@ -9,10 +9,10 @@
 
 namespace tritonops {
 
-struct alignas(4) Setting {
+struct alignas(8) Setting {
   bool on, force;
   Compile compile;
-  bool verify;
+  bool verify, admits_all;
 };
 
 class Registration;
@@ -31,7 +31,7 @@ struct Op {
   size_t free_plans;     // for each class, before admission begins
   bool needs_same_path;  // in deterministic mode, since its bits may differ from ATen's
   const Op* delegate;    // which its native kernel may call to do the work
-  Counter* accelerated;
+  Counter *accelerated, *bytes_moved;
   std::array<Counter*, kReasons> declined;
   std::vector<Registration*> overloads;
 
@@ -70,8 +70,8 @@ struct Gate {
   // null for a function.
   SharedAnswer decide(Call& call, const Op* op, Setting setting);
 
-  // An empty reason counts the calls that were accelerated. It needs the GIL.
-  Counter* counter(const std::string& op, const std::string& reason);
+  // The label is a reason to decline, or names a total. It needs the GIL.
+  Counter* counter(const std::string& op, const std::string& label);
 
   void add_overload(Op& op, const Overload& overload);
   void forget_plans();
@@ -89,7 +89,8 @@ struct Gate {
   Counter by_class = 0, by_python = 0, by_admission = 0;  // the calls whose key was not cached
 
  private:
-  std::variant<SharedAnswer, Reason> answer_new_key(const Call& call, const Op* op);
+  std::variant<SharedAnswer, Reason> answer_new_key(const Call& call, const Op* op,
+                                                    bool admits_all);
   std::optional<Reason> make_ready(const Plan& plan, Call& call, Setting setting);
   std::optional<Reason> load(Kernel& kernel, Compile compile);
 };

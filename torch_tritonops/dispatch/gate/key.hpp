@@ -22,6 +22,7 @@ enum Reason {
   kUnfit,
   kOpaque,
   kRare,
+  kRareInItsClass,
   kBusy,
   kTransfer,
   kDense,

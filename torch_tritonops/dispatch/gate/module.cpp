@@ -35,7 +35,8 @@ void add_op(Gate& gate, py::handle record, py::handle overloads, py::handle comp
   op.needs_same_path = !record.attr("tolerance").is_none();
   const py::object delegate = record.attr("delegate");
   op.delegate = delegate.is_none() ? nullptr : &gate.ops[py::str(delegate)];
-  op.accelerated = gate.counter(name, "");
+  op.accelerated = gate.counter(name, "accelerated");
+  op.bytes_moved = gate.counter(name, "bytes");
   for (size_t at = 0; at < kReasons; ++at) op.declined[at] = gate.counter(name, gate.reasons[at]);
   for (const auto overload : overloads) {
     const auto field = [&](int at) -> py::object { return overload[py::int_(at)]; };
@@ -58,9 +59,9 @@ void withdraw(Gate& gate) {
   for (const auto& [_, op] : gate.ops) op.leave();
 }
 
-void obey(Gate& gate, py::handle names, bool force, int compile, bool verify) {
+void obey(Gate& gate, py::handle names, bool force, int compile, bool verify, bool admits_all) {
   for (auto& [name, op] : gate.ops) {
-    op.setting = {names.contains(name), force, Compile(compile), verify};
+    op.setting = {names.contains(name), force, Compile(compile), verify, admits_all};
   }
 }
 

@@ -39,6 +39,7 @@ void Override::call_boxed(c10::DispatchKeySet keys, c10::Stack& stack) {
 Tensors Override::run(const Answer& answer, Call& call) {
   auto results = answer.run(call);
   ++*op_.accelerated;
+  *op_.bytes_moved += answer.bytes_moved();
   return results;
 }
 

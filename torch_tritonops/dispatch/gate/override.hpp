@@ -22,7 +22,7 @@ class Override final : public Registration {
     const c10::KernelFunction* next = &native();
     // A native `.out` form may call the plain one. That is the same call, already declined.
     bool bypasses = op_.delegate;
-    if (!setting.on || Bypass::covers(op_)) {
+    if (!setting.on || Bypass::covers(op_) || is_internal(Record{}, arguments...)) {
       bypasses = bypasses && !Bypass::covers(op_);
     } else if (const auto reason = prefilter(Record{}, arguments...); reason && !setting.force) {
       ++*op_.declined[*reason];

@@ -11,6 +11,14 @@
 
 namespace tritonops {
 
+// Whether ATen makes the call for itself and moves no tensor by it, so that it is not counted.
+bool is_internal(auto, const auto&...) { return false; }
+
+// It casts the 1 of `x + 1`.
+inline bool is_internal(at::_ops::copy_, const at::Tensor&, const at::Tensor& source, bool) {
+  return source.unsafeGetTensorImpl()->is_wrapped_number();
+}
+
 // A reason to decline that shows without a key. The op's record has the whole rule.
 std::optional<Reason> prefilter(auto, const auto&...) { return std::nullopt; }
 

@@ -50,6 +50,7 @@ def _read(
 ) -> Operand:
     output = plan.output(sizes, table.dtype, strides)
     if 0 not in sizes:
+        plan.visits_only(table, math.prod(sizes))
         plan_read(plan, selection.indexing(table, output, is_read=True))
     return output
 
@@ -160,6 +161,8 @@ def _begin_update(
         # On a GPU ATen then goes through `index_put`, which refuses some of these.
         raise Decline("a tensor has no dims in deterministic mode")
     result = plan.update(table) if plan.in_place else plan_contiguous(plan, table)
+    if plan.in_place:
+        plan.visits_only(table, math.prod(selection.sizes))
     return result, None if 0 in selection.sizes else selection.indexing(result, source)
 
 

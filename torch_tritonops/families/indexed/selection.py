@@ -79,8 +79,10 @@ def by_subscript(table: Operand, indices: Sequence[Operand | None]) -> Selection
         raise Decline("there are more indices than dims")
     given = [(dim, index) for dim, index in enumerate(indices) if index is not None]
     if len(given) != 1:
-        raise Decline("there is not exactly one index tensor")
+        raise Decline("there are several index tensors" if given else "there is no index tensor")
     ((dim, index),) = given
+    if index.dtype in (torch.bool, torch.uint8):
+        raise Decline("the index is a mask")
     return _in_place_of(table.sizes, dim, index, index)._replace(is_subscript=True)
 
 

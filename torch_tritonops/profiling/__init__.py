@@ -1,0 +1,1 @@
+"""What a program gains, by the clock and by `torch.profiler`."""

@@ -1,0 +1,97 @@
+"""Device times out of a profile.
+
+It reads the profiler's raw events, since building its tree takes seconds for each step.
+"""
+
+import bisect
+import collections
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.autograd.profiler import profile
+
+from ..families import OPS
+from ..runtime import INTERPRETED
+
+Event = Any
+
+OP_BY_EVENT = {
+    f"aten::{overload.partition('.')[0]}": op.name
+    for op in OPS.values()
+    for overload in op.overloads
+}
+
+
+def gpus_in_use() -> list[int]:
+    if INTERPRETED or not torch.cuda.is_initialized():
+        return []
+    return [each for each in range(torch.cuda.device_count()) if torch.cuda.memory_reserved(each)]
+
+
+def synchronize(gpus: list[int]) -> None:
+    for gpu in gpus:
+        torch.cuda.synchronize(gpu)
+
+
+class Trace:
+    def __init__(self) -> None:
+        self._host: list[Event] = []
+        self._device_ns: collections.Counter[int] = collections.Counter()  # by the launching event
+
+    def read(self, profiler: profile) -> None:
+        for event in profiler.kineto_results.events():  # type: ignore[union-attr]
+            if event.device_type().name != "CPU":
+                if not event.is_user_annotation():
+                    self._device_ns[event.linked_correlation_id()] += event.duration_ns()
+            # CUDA's own calls are numbered apart from the ops.
+            elif not event.linked_correlation_id() and not event.name().startswith("cu"):
+                self._host.append(event)
+
+    @property
+    def device_ms(self) -> float:
+        """The sum over every kernel and transfer."""
+        return self._device_ns.total() / 1e6
+
+    def outermost(self, is_wanted: Callable[[str], bool]) -> list[tuple[Event, float]]:
+        """Each wanted event that is inside no other, and the milliseconds of what it launched."""
+
+        def start(event: Event) -> tuple[int, int]:
+            return event.start_thread_id(), event.start_ns()
+
+        def holds(outer: Event, inner: Event) -> bool:
+            return start(inner) < (outer.start_thread_id(), outer.end_ns())
+
+        owners: list[Event] = []
+        for event in sorted((each for each in self._host if is_wanted(each.name())), key=start):
+            if not owners or not holds(owners[-1], event):
+                owners.append(event)
+        starts, times = list(map(start, owners)), [0.0] * len(owners)
+        for event in self._host:
+            if nanoseconds := self._device_ns[event.correlation_id()]:
+                at = bisect.bisect_right(starts, start(event)) - 1
+                if at >= 0 and holds(owners[at], event):
+                    times[at] += nanoseconds / 1e6
+        return list(zip(owners, times, strict=True))
+
+    def supported_calls(self) -> list[tuple[str, Event, float]]:
+        """What ATen's `roll` spends in `cat` counts for `roll`."""
+        calls = self.outermost(OP_BY_EVENT.__contains__)
+        return [(OP_BY_EVENT[event.name()], event, ms) for event, ms in calls]
+
+
+def new_profiler(record_shapes: bool = False) -> profile:
+    device = "cuda" if gpus_in_use() else None
+    return profile(use_device=device, use_kineto=True, record_shapes=record_shapes)
+
+
+@contextmanager
+def traced() -> Iterator[Trace]:
+    """The trace is filled in when the block ends."""
+    gpus, trace = gpus_in_use(), Trace()
+    synchronize(gpus)
+    with (profiler := new_profiler()):
+        yield trace
+        synchronize(gpus)
+    trace.read(profiler)
