@@ -5,7 +5,7 @@ import multiprocessing
 import os
 import re
 import subprocess
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ import torch
 import triton
 from tqdm import tqdm
 
-from . import measure, models, new_shapes, results, sweep, tables
+from . import measure, model_tables, models, new_shapes, results, sweep, tables
 from .cases import all_cases, all_function_cases, case_named
 from .cold_start import measure_cold_start
 from .families.conv import filters
@@ -25,7 +25,7 @@ from .host import SMALL, measure_host
 from .overheads import measure_overheads
 from .programs import PROGRAMS
 from .series import SERIES
-from .steps import STEPS
+from .suite import OTHERS, SUITE
 
 # In the order in which they run: `host` and `overheads` need kernels that are not loaded yet.
 _TABLES = {
@@ -41,18 +41,18 @@ _TABLES = {
         filter_tables.dynamic_filters,
     ],
     "random": [tables.random_copies],
-    "models": [tables.models],
+    "models": [model_tables.models],
+    "compiled": [model_tables.compiled],
     "programs": [tables.programs],
     "new_shapes": [tables.new_shapes],
     "sweep": [tables.sweep],
 }
 
-# What compiles a name's kernels in another process, if anything, and what measures it.
-_BY_NAME: dict[str, tuple[Callable[[str], None] | None, Callable[[str], Any]]] = {
+# What compiles a name's kernels in another process, and what measures it.
+_BY_NAME: dict[str, tuple[Callable[[str], None], Callable[[str], Any]]] = {
     "cases": (measure.warm_caches, lambda name: measure.measure(case_named(name))),
     "functions": (measure.warm_caches, lambda name: measure.measure(case_named(name))),
     "filters": (filters.warm_caches, filters.measure_filter),
-    "models": (None, models.measure_model),
     "programs": (new_shapes.warm_program, new_shapes.measure_program),
     "new_shapes": (new_shapes.warm_calls, new_shapes.measure_call),
     "sweep": (sweep.warm_caches, sweep.measure_series),
@@ -80,7 +80,8 @@ def main() -> None:
         "functions": (case.name for case in all_function_cases()),
         "filters": [*filters.CONVOLUTIONS, *filters.DYNAMIC_FILTERS],
         "sweep": SERIES,
-        "models": STEPS,
+        "models": SUITE | OTHERS,
+        "compiled": models.COMPILED,
         "programs": PROGRAMS,
         "new_shapes": (case.op for case in SMALL),
     }
@@ -99,11 +100,11 @@ def main() -> None:
     }
     records = results.read(options.output) if options.update else {}
     for part in filter(parts.__contains__, _TABLES):
-        measured = _measure(part, chosen.get(part, chosen["cases"]))
         if not options.filter:
             records = {key: each for key, each in records.items() if key.split()[0] != part}
-        records |= results.records_of(part, measured, provenance)
-        results.write(options.output, records)
+        for measured in _measure(part, chosen.get(part, chosen["cases"])):
+            records |= results.records_of(part, measured, provenance)
+            results.write(options.output, records)
         printed = (table(results.by_part(records)) for table in _TABLES[part])
         print(*printed, sep="\n\n", end="\n\n", flush=True)
 
@@ -112,12 +113,21 @@ def _commit() -> str:
     return subprocess.check_output(["git", "describe", "--always", "--dirty"], text=True).strip()
 
 
-def _measure(part: str, names: list[str]) -> dict[str, Any]:
+def _measure(part: str, names: list[str]) -> Iterator[dict[str, Any]]:
+    """A name at a time, so that a failure loses none of those before it."""
     if part in _BY_NAME:
         warm_caches, measure_one = _BY_NAME[part]
-        if warm_caches:
-            _compile_in_parallel(warm_caches, names)
-        return {name: measure_one(name) for name in tqdm(names, part)}
+        _compile_in_parallel(warm_caches, names)
+        measured: Iterable[tuple[str, Any]] = ((name, measure_one(name)) for name in names)
+    elif part in results.BY_NAME:
+        measured = (models.measure_models if part == "models" else models.measure_compiled)(names)
+    else:
+        yield _measure_whole(part, names)
+        return
+    yield from ({name: figures} for name, figures in tqdm(measured, part, len(names)))
+
+
+def _measure_whole(part: str, names: list[str]) -> dict[str, Any]:
     if part == "cold_start":
         return measure_cold_start()
     if part == "random":

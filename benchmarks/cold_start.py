@@ -15,7 +15,7 @@ from torch_tritonops.dispatch.python_path import BUILDING
 from torch_tritonops.runtime.loader import COMPILING
 
 from .first_use import empty_caches, in_a_new_process
-from .steps import STEPS
+from .suite import build
 from .timing import seconds_each
 
 MODEL = "volo_d1_224"
@@ -33,7 +33,7 @@ def measure_cold_start() -> dict[str, dict[str, float]]:
 
 def _first_steps(compile: Literal["wait", "background"]) -> dict[str, float]:
     """Until no call has waited for a compile, or been declined for one, in many steps."""
-    step = STEPS[MODEL]()
+    step = build(MODEL)
     seconds_each(step, 3)
     native = statistics.median(seconds_each(step, 1) for _ in range(_NATIVE_STEPS))
     ends, settled = [time.perf_counter()], 0

@@ -1,63 +1,100 @@
-"""Whole models, native and enabled alternately: wall time, device time and peak memory."""
+"""Whole models by `compare`, and some of them under `torch.compile`.
 
-import gc
-import math
-import statistics
-from collections.abc import Callable
+Each has a process of its own, since a profile leaves the launches that follow it slower.
+"""
+
+import functools
+import multiprocessing
+import os
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from contextlib import nullcontext
+from typing import Any
 
 import torch
 
 import torch_tritonops as tto
+from torch_tritonops.profiling.compare import Contest, compare_with
+from torch_tritonops.profiling.comparison import Comparison
 
-from .steps import STEPS, Step
-from .timing import NATIVE_AND_ENABLED, profiled_milliseconds, seconds_each
+from .suite import build
+from .timing import profiled_milliseconds, seconds_each, without_overrides
 
-# For a model's wall times: a quiet host needs few rounds, and a busy one gets more.
-_SECONDS, _MOST_SECONDS, _STANDARD_ERROR = 4, 14, 0.003
-_STEPS_IN_A_ROUND = 2
+COMPILED = (
+    *("volo_d1_224", "convnext_tiny", "vit_base_patch16_224", "resnet50/channels_last"),
+    *("poolformer_s24", "sam_encoder", "unet2d", "bert_base", "llama_prefill", "pyg_gcn"),
+)
 
+_STEPS = 24
+_REMAINING_KEPT = 3
 
-def measure_model(name: str) -> dict[str, dict[str, float]]:
-    torch.manual_seed(0)
-    gc.collect()  # the last model
-    torch.cuda.empty_cache()
-    step = STEPS[name]()
-    with tto.enable():
-        seconds_each(step, 3)
-        seconds = seconds_each(step, 2)
-        seconds_each(step, round(0.5 / seconds))  # so that small calls that recur are planned
-    rounds = max(round(_SECONDS / seconds / (2 * _STEPS_IN_A_ROUND + 2)) // 2 * 2, 6)
-    most = round(_MOST_SECONDS / seconds / (2 * _STEPS_IN_A_ROUND + 2))
-    return {
-        "wall": _compared(lambda: 1000 * seconds_each(step, _STEPS_IN_A_ROUND), step, rounds, most),
-        "device": _compared(lambda: profiled_milliseconds(step), step, 2),
-        "memory": _compared(lambda: _peak_bytes(step), step, 2),
-    }
+Figures = dict[str, Any]
 
 
-def _compared(
-    measure: Callable[[], float], step: Step, rounds: int, most_rounds: int = 0
-) -> dict[str, float]:
-    """The order changes with each round, so that drift and a growing cache touch both alike."""
-    values: dict[str, list[float]] = {name: [] for name in NATIVE_AND_ENABLED}
-    ratios: list[float] = []
-    for done in range(max(rounds, most_rounds)):
-        is_enough = done >= rounds and done % 2 == 0
-        if is_enough and statistics.stdev(ratios) < _STANDARD_ERROR * math.sqrt(done):
-            break
-        for name in list(NATIVE_AND_ENABLED)[:: 1 if done % 2 else -1]:
-            with NATIVE_AND_ENABLED[name]():
-                step()
-                values[name].append(measure())
-        ratios.append(values["ours"][-1] / values["aten"][-1])
-    return {
-        name: round(statistics.median(each), 4)
-        for name, each in (values | {"ratio": ratios}).items()
-    }
+def measure_models(names: list[str]) -> Iterator[tuple[str, Figures]]:
+    with _forkserver().Pool(1, maxtasksperchild=1) as pool:
+        yield from zip(names, pool.imap(_measure_model, names), strict=True)
 
 
-def _peak_bytes(step: Step) -> float:
-    """Those that were asked for, which unlike the allocator's blocks do not depend on history."""
-    torch.cuda.reset_peak_memory_stats()
-    step()
-    return float(torch.cuda.memory_stats()["requested_bytes.all.peak"])
+def measure_compiled(names: list[str]) -> Iterator[tuple[str, Figures]]:
+    """They compile side by side, and then are timed one at a time."""
+    context = _forkserver()
+    with context.Manager() as manager, ProcessPoolExecutor(len(names), context) as pool:
+        turns = manager.Barrier(len(names)), manager.Lock()
+        futures = {pool.submit(_measure_compiled, name, *turns): name for name in names}
+        for future in sorted(as_completed(futures), key=lambda each: bool(each.exception())):
+            yield futures[future], future.result()
+
+
+def _forkserver() -> Any:
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # an import must not initialise CUDA
+    multiprocessing.set_forkserver_preload([__name__, "timm", "transformers.modeling_utils"])
+    return multiprocessing.get_context("forkserver")
+
+
+def _measure_model(name: str) -> Figures:
+    step = build(name)
+    figures = _figures(compare_with(without_overrides, step, _STEPS))
+    # By another reader of the profiler, as a check on `compare`.
+    native, enabled = (
+        side()(profiled_milliseconds)(step) for side in (without_overrides, tto.enable)
+    )
+    return figures | {"separate_device_ms": [round(native, 4), round(enabled, 4)]}
+
+
+def _measure_compiled(name: str, all_compiled: Any, turn: Any) -> Figures:
+    with tempfile.TemporaryDirectory() as empty:
+        os.environ.update(TORCHINDUCTOR_CACHE_DIR=empty, TRITON_CACHE_DIR=f"{empty}/triton")
+        try:
+            step = build(name)
+            step.model.compile()
+            first_step = seconds_each(step, 1)
+            step.model.zero_grad()
+            torch.cuda.empty_cache()
+        finally:
+            all_compiled.wait()
+        eager = functools.partial(torch.compiler.set_stance, "force_eager")
+        with turn, Contest(step, eager, nullcontext, _STEPS) as contest:
+            contest.warm_up()
+            contest.time()
+            contest.profile()
+            step.model.zero_grad()
+            torch.cuda.empty_cache()
+    figures = _figures(Comparison(*contest.sides(), [], []))
+    return figures | {"verdict": None, "first_step": round(first_step, 1)}
+
+
+def _figures(comparison: Comparison) -> Figures:
+    def rounded(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {
+                key: rounded(x) for key, x in value.items() if key not in ("steps_ms", "source")
+            }
+        if isinstance(value, list):
+            return list(map(rounded, value))
+        return round(value, 4) if isinstance(value, float) else value
+
+    figures = comparison.to_dict()
+    figures["remaining"] = figures["remaining"][:_REMAINING_KEPT]
+    return dict(rounded(figures))

@@ -19,7 +19,7 @@ from .families.copy.cases import image_cases
 from .families.indexed.cases import indexed_case
 from .families.windows.cases import window_cases
 from .programs import PROGRAMS, Program
-from .steps import Step
+from .suite.step import Step
 from .timing import NATIVE_AND_ENABLED, profiled_milliseconds, seconds_each, without_overrides
 
 _WARM_UP_STEPS, _STEPS, _PROFILED_STEPS = 10, 60, 2

@@ -7,18 +7,16 @@ from collections.abc import Callable
 import torch
 import torch.nn.functional as F
 
-from .steps import LLAMA, Step
+from .suite.language import LLAMA, create
+from .suite.step import Step
 
 Program = Callable[[random.Random], Step]
 """It draws a batch, and returns the step that runs on it."""
 
 
 def _llama(prompts: int, shortest: int, longest: int, device: str) -> Program:
-    import transformers
-
-    sizes = LLAMA | {"num_hidden_layers": 6, "vocab_size": 32000, "tie_word_embeddings": False}
     with torch.device(device):
-        model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes)).bfloat16().eval()
+        model = create("LlamaForCausalLM", **LLAMA).bfloat16().eval()
     run = torch.inference_mode()(functools.partial(model, logits_to_keep=1))
 
     def draw(chance: random.Random) -> Step:

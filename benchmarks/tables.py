@@ -121,22 +121,6 @@ def _figures(times: dict[str, dict[str, float]]) -> list[str]:
     return [f"{limit:.1f}", *clocks(times, CONTENDERS), efficiency]
 
 
-def models(results: Results) -> str:
-    def row(name: str, figures: dict[str, dict[str, float]]) -> list[str]:
-        wall, device, memory = (figures[key] for key in ("wall", "device", "memory"))
-        return [
-            name,
-            *(f"{wall[each]:.1f}" for each in ("aten", "ours")),
-            f"**{1 / wall['ratio']:.2f}**",
-            f"{1 / device['ratio']:.2f}",
-            f"{memory['ratio']:.3f}",
-        ]
-
-    title = f"model, on an {gpu_of(results, 'models')}"
-    header = title, "native, ms", "enabled, ms", "speed-up", "in device time", "peak memory"
-    return markdown(header, [row(*model) for model in results["models"].items()])
-
-
 def random_copies(results: Results) -> str:
     cases = results["random"]["cases"]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks import results, tables
+from benchmarks import model_tables, results, tables
 from benchmarks.families.conv import tables as filter_tables
 from torch_tritonops.families import OPS
 
@@ -28,7 +28,9 @@ def regenerate(page: str) -> str:
         "machine": tables.versions(RESULTS),
         "provenance": tables.provenance(RESULTS),
         "summary": tables.summary(RESULTS),
-        "models": tables.models(RESULTS),
+        "headline": model_tables.headline(RESULTS),
+        "models": model_tables.models(RESULTS),
+        "compiled": model_tables.compiled(RESULTS),
         "functions_summary": tables.functions_summary(RESULTS),
         "functions": tables.functions(RESULTS),
         "convolutions_summary": filter_tables.convolutions_summary(RESULTS),
@@ -91,14 +93,19 @@ def _draw_efficiencies(path: Path) -> None:
 
 
 def _draw_models(path: Path) -> None:
-    figure = Figure(figsize=(8, 4), layout="constrained")
-    axes, models = figure.add_subplot(), RESULTS["models"]
-    speed_ups = [1 / figures["wall"]["ratio"] for figures in models.values()]
-    bars = axes.barh(list(models), speed_ups, color=_MARKS["ours"][0])
-    axes.bar_label(bars, fmt="%.2f", padding=3)
+    figure = Figure(figsize=(9, 7), layout="constrained")
+    axes = figure.add_subplot()
+    models = sorted(model_tables.of_the_suite(RESULTS).items(), key=lambda x: x[1]["speedup"])
+    names = [name for name, _ in models]
+    wall, device = ([each[key] for _, each in models] for key in ("speedup", "device_speedup"))
+    axes.barh(
+        names, [each - 1 for each in wall], left=1, color=_MARKS["ours"][0], label="wall time"
+    )
+    axes.plot(device, names, "D", color=_MARKS["compile"][0], label="device time")
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xlabel="speed-up of a step in wall time; 1 is native", xlim=(0, 1.1 * max(speed_ups)))
-    axes.invert_yaxis()
+    axes.set(xlabel="speed-up of a step; 1 is native", xlim=(min(0.95, *wall, *device), None))
+    axes.grid(axis="x", alpha=0.3)
+    axes.legend(loc="lower right")
     figure.savefig(path, dpi=90)
 
 

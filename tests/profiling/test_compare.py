@@ -131,7 +131,7 @@ op     accelerated  declined  native, ms  enabled, ms  saved, ms
 roll             1         0       2.000        0.500      1.500
 copy_            2       0.5       1.000        0.600      0.400
 
-Memory-bound calls that remain lose 3.10 ms. The most is lost in
+Memory-bound calls that remain lose 3.10 ms, and the most in
 native_batch_norm (2.70), index (0.40). The slowest calls:
 op                 calls     ms  efficiency  largest tensor   line                  declined
 native_batch_norm     53  3.000        0.10  bfloat16[8, 64]  b/net.py:12

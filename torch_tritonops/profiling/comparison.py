@@ -150,7 +150,7 @@ class Comparison:
         ]
         header = "op", "calls", "ms", "efficiency", "largest tensor", "line", "declined"
         return (
-            f"Memory-bound calls that remain lose {sum(lost.values()):.2f} ms. The most is lost in\n"
+            f"Memory-bound calls that remain lose {sum(lost.values()):.2f} ms, and the most in\n"
             f"{', '.join(f'{op} ({lost[op]:.2f})' for op in most)}. The slowest calls:\n"
             + table(header, rows, "<>>><<<")
         )
