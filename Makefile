@@ -33,7 +33,7 @@ lint:
 	@scripts/python-with lint "mypy matplotlib" -m mypy
 
 bench:
-	@scripts/python-with models "tqdm timm torchvision transformers" -m benchmarks $(ARGS)
+	@scripts/python-with models "timm torch_geometric torchaudio torchvision transformers" -m benchmarks $(ARGS)
 
 docs:
 	@scripts/python-with bench matplotlib -m scripts.generate_docs

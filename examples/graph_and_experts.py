@@ -5,8 +5,6 @@ Each is trained twice from the same start: natively, and then with torch_tritono
 
 import copy
 import os
-import statistics
-import time
 from collections.abc import Callable
 
 import torch
@@ -84,17 +82,7 @@ def trainer(model: nn.Module, inputs: Tensor) -> Callable[..., Tensor]:
     return step
 
 
-def milliseconds(step: Callable[..., Tensor], repeats: int = 3) -> float:
-    """The weights stay put, or the first to meet each expert's new batch size would pay for it."""
-    torch.cuda.synchronize()
-    start = time.perf_counter()
-    for _ in range(repeats):
-        step(learning_rate=0.0)
-    torch.cuda.synchronize()
-    return 1000 * (time.perf_counter() - start) / repeats
-
-
-def compare(title: str, model: nn.Module, inputs: Tensor) -> None:
+def train_both_ways(title: str, model: nn.Module, inputs: Tensor) -> None:
     native, enabled = trainer(model, inputs), trainer(model, inputs)
     expected = torch.stack([native() for _ in range(STEPS)])
     with tto.enable(force=not GPU) as report:  # sums this small are otherwise left to PyTorch
@@ -105,9 +93,8 @@ def compare(title: str, model: nn.Module, inputs: Tensor) -> None:
     print(f"  largest relative difference in a loss: {(losses / expected - 1).abs().max():.1e}")
     torch.testing.assert_close(losses, expected, rtol=1e-3, atol=0)
     if GPU:
-        rounds = [(milliseconds(native), milliseconds(tto.enable()(enabled))) for _ in range(5)]
-        before, after = (statistics.median(times) for times in zip(*rounds, strict=True))
-        print(f"  step: {before:.1f} ms native, {after:.1f} ms enabled, {before / after:.2f}x")
+        # The weights stay put, or the first to meet each expert's new batch size would pay for it.
+        print(f"\n{tto.compare(lambda: enabled(learning_rate=0.0))}")
 
 
 def main() -> None:
@@ -116,10 +103,12 @@ def main() -> None:
     torch.manual_seed(0)
     features = torch.randn(NODES, FEATURES, device=DEVICE)
     uniform = torch.randint(NODES, (2, EDGES), device=DEVICE)
-    compare("message passing, random edges", MessagePassing(*uniform), features)
+    train_both_ways("message passing, random edges", MessagePassing(*uniform), features)
     skewed = torch.pow(NODES, torch.rand(2, EDGES, device=DEVICE)).long() - 1
-    compare("message passing, with hot rows", MessagePassing(*skewed), features)
-    compare("mixture of experts", MixtureOfExperts(), torch.randn(TOKENS, WIDTH, device=DEVICE))
+    train_both_ways("message passing, with hot rows", MessagePassing(*skewed), features)
+    train_both_ways(
+        "mixture of experts", MixtureOfExperts(), torch.randn(TOKENS, WIDTH, device=DEVICE)
+    )
 
 
 if __name__ == "__main__":

@@ -1,8 +1,6 @@
 """timm's VOLO, unedited, forward and backward: natively, and then with torch_tritonops enabled."""
 
 import os
-import statistics
-import time
 from collections.abc import Callable
 
 import torch
@@ -52,15 +50,6 @@ def largest_difference(results: list[torch.Tensor], expected: list[torch.Tensor]
     return max((a - b).abs().max().item() for a, b in zip(results, expected, strict=True))
 
 
-def milliseconds(step: Step, repeats: int = 5) -> float:
-    torch.cuda.synchronize()
-    start = time.perf_counter()
-    for _ in range(repeats):
-        step()
-    torch.cuda.synchronize()
-    return 1000 * (time.perf_counter() - start) / repeats
-
-
 def main() -> None:
     if GPU:
         print(f"VOLO-D1 at batch {BATCH} in bfloat16 on {torch.cuda.get_device_name()}\n")
@@ -80,10 +69,7 @@ def main() -> None:
     torch.testing.assert_close(enabled, native, rtol=1e-3, atol=1e-4)
 
     if GPU:
-        rounds = [(milliseconds(step), milliseconds(tto.enable()(step))) for _ in range(7)]
-        before, after = (statistics.median(times) for times in zip(*rounds, strict=True))
-        print(f"training step: {before:.1f} ms native, {after:.1f} ms enabled")
-        print(f"speed-up: {before / after:.2f}x")
+        print(f"\n{tto.compare(step)}")
 
 
 if __name__ == "__main__":
