@@ -52,6 +52,23 @@ def test_a_call_has_its_line_and_its_fate_and_so_has_its_backward():
     assert calls["index"].source == f"{__file__}:{line + 1}"
 
 
+@pytest.mark.parametrize(
+    ("op", "call", "is_accelerated"),
+    [
+        ("clone", lambda x, ids: x.T.contiguous(), True),
+        ("index_put", lambda x, ids: x.index_put((ids,), x[:2]), True),
+        ("index_copy", lambda x, ids: x.index_copy(0, ids, x[:2]), True),
+        ("masked_fill", lambda x, ids: x.masked_fill(x > 0, 1), False),
+        ("native_layer_norm", lambda x, ids: torch.nn.functional.layer_norm(x.T, [64]), False),
+    ],
+)
+@pytest.mark.gate
+def test_a_copy_inside_a_call_does_not_decide_its_fate(op, call, is_accelerated):
+    arguments = random_tensor((64, 8)), torch.tensor([1, 7], device=DEVICE)
+    found = calls_of(lambda: call(*arguments))[op]
+    assert (found.is_accelerated, found.declined) == (is_accelerated, None)
+
+
 def test_each_call_is_marked_in_a_profile():
     tensor = random_tensor((4, 8))
     with traced() as trace, CallRecorder() as recorder:

@@ -27,6 +27,9 @@ _VISITS_PART_OF_ITS_FIRST_TENSOR = re.compile(
     "index|gather|scatter|take|^embedding(_bag)?$|nll_loss(2d)?_forward"
 )
 _IGNORES_ITS_FIRST_TENSOR = re.compile("^(copy|fill|zero|normal|uniform|bernoulli)_$|_like$|^new_")
+_IS_A_COPY = re.compile(
+    "^(copy_|_to_copy|clone|repeat|(?!index).*_copy|pixel_.*|(slice|select)_backward)$"
+)
 
 _LIBRARIES = tuple(f"{each}/" for each in (Path(torch.__file__).parent, Path(__file__).parents[1]))
 
@@ -61,9 +64,11 @@ class CallRecorder(TorchDispatchMode):
         source, before = self._source(), Counter(routes.tally())
         with torch.profiler.record_function(f"{MARK}{len(self.calls)}"):
             results = func(*args, **kwargs or {})
-        labels = [label for _, label in Counter(routes.tally()) - before]
-        reasons = [label for label in labels if isinstance(label, str)]
         op, inputs, outputs = func.overloadpacket.__name__, _tensors(args), _tensors(results)
+        counted = Counter(routes.tally()) - before
+        # Many ops copy an argument first, and what we did with that copy says nothing of them.
+        labels = [label for ours, label in counted if ours != "copy_" or _IS_A_COPY.search(op)]
+        reasons = [label for label in labels if isinstance(label, str)]
         largest = max(inputs + outputs, key=torch.Tensor.numel, default=None)
         self.calls.append(
             Call(
