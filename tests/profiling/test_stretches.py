@@ -28,6 +28,7 @@ def test_it_switches_an_unedited_program_off_and_on_and_gives_the_table(app):
     output, errors = app.command(LOOP, "run", "--profile", "--report-file=out.json", "app.py")
     assert output == f"{[True, False] * 3}\n"
     assert re.search(r"\nop +accelerated +declined.*\nim2col +[1-9]", errors)
+    assert "Toggling" not in errors
     (row,) = json.loads((app.folder / "out.json").read_text())["profile"]
     assert (
         ("saved, ms" in errors) == (not INTERPRETED) == bool(row["native_ms"] and row["enabled_ms"])

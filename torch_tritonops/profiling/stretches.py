@@ -30,6 +30,8 @@ from .trace import Event, Trace, gpus_in_use, new_profiler, synchronize
 # a short program, and the pauses get past a long one's start.
 _PAIRS = (0.05, 0), (0.1, 0), (0.2, 0.5), (0.25, 1), (0.25, 3), (0.25, 10), (0.25, 30), (0.25, 0)
 _POLL_SECONDS = 0.02
+# torch warns at each toggle that does not name all three.
+_ACTIVITIES = ProfilerActivity.CPU, ProfilerActivity.CUDA, ProfilerActivity.XPU
 
 _autograd: Any = torch.autograd
 
@@ -71,7 +73,7 @@ class Stretches:
         yield from _until_a_call()
         if not gpus_in_use() or _autograd._profiler_enabled():
             return
-        profiler, activities = new_profiler(True), [ProfilerActivity.CPU, ProfilerActivity.CUDA]
+        profiler = new_profiler(True)
         try:
             with profiler:
                 for number, (length, pause) in enumerate(_PAIRS):
@@ -82,12 +84,12 @@ class Stretches:
                     self._switches.append((time.time_ns(), None))
                     if pause:
                         synchronize(gpus_in_use())
-                        profiler.toggle_collection_dynamic(False, activities)
+                        profiler.toggle_collection_dynamic(False, _ACTIVITIES)
                         try:
                             yield pause
                             yield from _until_a_call()
                         finally:
-                            profiler.toggle_collection_dynamic(True, activities)
+                            profiler.toggle_collection_dynamic(True, _ACTIVITIES)
         finally:
             (trace := Trace()).read(profiler)
             self._times = paired_times(map(self._sample, trace.supported_calls()))
