@@ -6,7 +6,7 @@ from tests.support.jobs import UNEDITED, WITHOUT_A_GPU
 
 IMPORTED = """
 import sys, torch
-print(sorted(name for name in sys.modules if "tritonops" in name))
+print(sorted(name for name in sys.modules if name.lstrip("_").startswith("torch_tritonops")))
 """
 
 SETTLED = """
