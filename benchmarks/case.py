@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 import torch_tritonops as tto
-from torch_tritonops.dispatch.gate.binding import RARE, RARE_IN_ITS_CLASS
+from torch_tritonops.dispatch.gate.binding import AWAITING_ADMISSION
 from torch_tritonops.dispatch.report import Report
 
 Inputs = tuple[torch.Tensor, ...]
@@ -96,7 +96,7 @@ class Case:
         for _ in range(256):
             with tto.enable() as report:
                 call()
-            if not {RARE, RARE_IN_ITS_CLASS} & report[self.op].declined.keys():
+            if not AWAITING_ADMISSION & report[self.op].declined.keys():
                 break
         return bool(report[self.op].declined)
 

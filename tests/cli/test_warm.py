@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import DEVICE
 from tests.support.checks import finish, python, start_python
+from tests.support.jobs import WITHOUT_A_GPU
 from tests.support.planning import meta, plan_for
 from torch_tritonops.cli import main
 from torch_tritonops.job.record import read_record, recorder
@@ -37,7 +38,7 @@ FIRST, SECOND = (
 def test_a_record_fills_the_caches_of_a_machine_with_no_gpu(tmp_path):
     (tmp_path / "app.py").write_text(PROGRAM)
     python("-m", "torch_tritonops", "run", "--record", "kernels", "app.py", cwd=tmp_path)
-    bare = {"CUDA_VISIBLE_DEVICES": "", "TRITON_INTERPRET": None, "TRITON_CACHE_DIR": tmp_path}
+    bare = WITHOUT_A_GPU | {"TRITON_CACHE_DIR": tmp_path}
     output = python("-m", "torch_tritonops", "warm", tmp_path / "kernels", "--arch=90", **bare)
     assert output.endswith("\nkernels: 2 of 2 compiled for sm_90\n")
     assert python("-c", FROM_THE_CACHE, tmp_path / "kernels", **bare) == "[True, True]\n"

@@ -23,7 +23,7 @@ from tests.support.tensors import assert_same_bits, random_tensor
 from torch_tritonops.core.integers import gcd, maximum, minimum
 from torch_tritonops.core.plan import Decline
 from torch_tritonops.dispatch import routes
-from torch_tritonops.dispatch.gate.binding import RARE, RARE_IN_ITS_CLASS
+from torch_tritonops.dispatch.gate.binding import AWAITING_ADMISSION
 from torch_tritonops.families import OPS
 from torch_tritonops.runtime import backend, loader
 
@@ -76,7 +76,7 @@ def outcome(call, launches, **options):
         launches.clear()
         with tto.enable(**options) as report:
             result = call()
-        if not any({RARE, RARE_IN_ITS_CLASS} & report[op].declined.keys() for op in report):
+        if not any(AWAITING_ADMISSION & report[op].declined.keys() for op in report):
             return list(launches), result.shape, result.stride(), dict(report)
 
 

@@ -14,6 +14,7 @@ from expecttest import assert_expected_inline
 
 import torch_tritonops as tto
 from tests.support.checks import accelerated, declined, forget_plans, run_script
+from tests.support.jobs import WITHOUT_A_GPU
 from tests.support.tensors import assert_same_bits, random_tensor
 from torch_tritonops.runtime import loader
 
@@ -288,7 +289,7 @@ WARNED_ONCE = """
 
 
 def test_without_a_gpu_or_the_interpreter_it_warns_once_and_runs_natively():
-    output = run_script(WARNED_ONCE, TRITON_INTERPRET=None, CUDA_VISIBLE_DEVICES="")
+    output = run_script(WARNED_ONCE, **WITHOUT_A_GPU)
     assert output.startswith("False 16.0\nFalse 16.0\n0 <string> torch_tritonops found no GPU")
 
 

@@ -10,7 +10,7 @@ from .. import __version__
 from ..core.device.language import triton
 from ..core.record import EXAMPLE_SHAPE, Op
 from ..dispatch import machine, routes, verify
-from ..dispatch.switch import enable, excluded_by_environment, is_enabled
+from ..dispatch.switch import check_environment, enable, is_enabled
 from ..environment import flag
 from ..families import OPS
 from ..internals import MISSING
@@ -25,12 +25,13 @@ def doctor() -> int:
     _show("Triton", getattr(triton, "__version__", "not installed"))
     can_run = INTERPRETED or torch.cuda.is_available()
     _show("device", _devices() if can_run else "no GPU, so every op runs natively")
-    if obstacle := ", ".join(MISSING) or machine.unsupported_gpu():
-        _show("unsupported", f"every op runs natively, because it cannot use {obstacle}")
+    if MISSING or machine.unsupported_gpu():
+        _show("unsupported", f"every op runs natively, because {machine.obstacle()}")
         return 1
 
     try:
-        excluded_by_environment(), routes.is_gate_wanted(), flag("TORCH_TRITONOPS", default=False)
+        check_environment()
+        flag("TORCH_TRITONOPS", default=False)
     except ValueError as error:
         _show("environment", f"FAILED: {error}")
         return 1

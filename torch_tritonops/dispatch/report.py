@@ -52,7 +52,10 @@ class Report(Mapping[str, Counts]):
         return {"rank": rank(), "ops": {op: asdict(each) for op, each in self._called().items()}}
 
     def __repr__(self) -> str:
-        return self._table() if rank() is None else f"{label()}:\n{self._table()}"
+        return self._table() if rank() is None else self._labelled_table()
+
+    def _labelled_table(self) -> str:
+        return f"{label()}:\n{self._table()}"
 
     def _called(self) -> dict[str, Counts]:
         tally = Counter(_snapshot() if self._end is None else self._end) - Counter(self._start)

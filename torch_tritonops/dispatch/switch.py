@@ -153,7 +153,7 @@ def _checked(names: Names, argument: str) -> frozenset[str]:
 
 def _make_ready(setting: Setting) -> Setting:
     """Register the ops that this machine and its environment allow, and keep only those."""
-    ops, compile = setting.ops and setting.ops - excluded_by_environment(), setting.compile
+    ops, compile = setting.ops and setting.ops - _excluded_by_environment(), setting.compile
     if not ops or not machine.can_run(stacklevel=5):  # the caller of enable or install
         return Setting()
     verifies = setting.verify or verification.wanted
@@ -164,6 +164,12 @@ def _make_ready(setting: Setting) -> Setting:
     return Setting(ops, setting.force, compile, verifies, verifies or setting.admits_all)
 
 
-def excluded_by_environment() -> frozenset[str]:
+def check_environment() -> None:
+    """Raise now the `ValueError` that a bad variable would raise when an op is enabled."""
+    _excluded_by_environment()
+    routes.is_gate_wanted()
+
+
+def _excluded_by_environment() -> frozenset[str]:
     variable = "TORCH_TRITONOPS_EXCLUDE"
     return _checked(split_names(os.environ.get(variable, "")), variable)

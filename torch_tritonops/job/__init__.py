@@ -9,7 +9,8 @@ import os
 import threading
 from pathlib import Path
 
-from ..dispatch import routes, switch, verify
+from ..dispatch import switch, verify
+from ..dispatch.setting import Setting
 from ..environment import flag
 from ..profiling.stretches import Stretches
 from ..runtime import loader
@@ -25,7 +26,7 @@ _summary: Summary | None = None
 
 def lead(options: Options) -> Summary:
     """Start a job in this process. Raises `ValueError` for a bad option or variable."""
-    _check(options)
+    _checked_setting(options)
     if options.has_summary:
         options = dataclasses.replace(options, ledger=ledger.create())
     summary = _apply(options, is_leader=True)
@@ -38,15 +39,15 @@ def join() -> None:
     """Take part in the job that the environment describes."""
     if flag(_SWITCH, default=False):
         options = Options(**json.loads(os.environ.get(_OPTIONS, "{}")))
-        _check(options)
+        setting = _checked_setting(options)
         _apply(options, is_leader=False)
-        switch.install_when_cuda_starts(switch.select(**options.of_the_switch()))
+        switch.install_when_cuda_starts(setting)
 
 
-def _check(options: Options) -> None:
-    switch.select(**options.of_the_switch())
-    switch.excluded_by_environment()
-    routes.is_gate_wanted()
+def _checked_setting(options: Options) -> Setting:
+    setting = switch.select(**options.of_the_switch())
+    switch.check_environment()
+    return setting
 
 
 def _apply(options: Options, is_leader: bool) -> Summary:

@@ -86,7 +86,7 @@ class Summary:
         return []
 
     def _own_lines(self, own: dict[str, Any], times: dict[str, tuple[float, float]]) -> list[str]:
-        counts = f"{label()}:\n{self._report._table()}"
+        counts = self._report._labelled_table()
         lines = [counts] if self._options.report else []
         if self._options.profile:
             rows = op_times(own["ops"], times)

@@ -23,6 +23,7 @@ from tests.families.windows.support import (
 )
 from tests.support import DEVICE, ROOT
 from tests.support.checks import run_script
+from tests.support.jobs import WITHOUT_A_GPU
 from tests.support.tensors import (
     LAYOUTS,
     assert_same_bits,
@@ -315,4 +316,4 @@ def test_cpu_tensors_need_neither_a_gpu_nor_the_interpreter():
         assert plan.run(image.detach(), torch.empty(plan.output_shape)).equal(F.unfold(image, 3))
         print(plan.sku.variant, plan.sku.architecture)
     """
-    assert run_script(script, TRITON_INTERPRET=None, CUDA_VISIBLE_DEVICES="") == "pytorch cpu\n"
+    assert run_script(script, **WITHOUT_A_GPU) == "pytorch cpu\n"

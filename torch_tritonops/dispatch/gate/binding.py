@@ -38,6 +38,7 @@ RARE = "the call is small, and too rare to repay planning"
 RARE_IN_ITS_CLASS = (
     "calls of this kind have had several plans, and this one is too rare for another"
 )
+AWAITING_ADMISSION = frozenset({RARE, RARE_IN_ITS_CLASS})
 BUSY = "Python is busy or is ending, so the call could not be planned"
 
 # Those for which the gate declines by itself, in the order of its `Reason`.
