@@ -2,60 +2,25 @@
 
 from ...core.arguments import Arguments, integer_bits
 from ...core.integers import ceil_div, maximum
-from ...core.loops import SOURCE, TARGET, Loop, Loops, volume
+from ...core.loops import SOURCE, TARGET, Loop, volume
 from ...core.plan import Launch
+from ...core.tiled_launch import TiledArguments
 from ...core.tiles import Tiling
-from .kernels.copy import Array, Part, ValidRange, copy
+from .kernels.copy import copy
 from .kernels.words import WORDS_IN_A_ROW, Matrix, stored_width, transpose_words
 from .problem import Copy
 
 
 def launch_tiles(problem: Copy, tiling: Tiling, scale: int) -> Launch:
-    tile, columns, rows, *_ = tiling.scaled(scale)
-    operands, ends = problem.operands, problem.ends()
-    if len(operands) > 2:
-        tile = tile._replace(registers=2 * tile.registers)
-    height, width = volume(rows), volume(columns)
-    down = Loop(ceil_div(height, tile.height), (tile.height, 0))
-    across = Loop(ceil_div(width, tile.width), (0, tile.width))
-    # A loop that is split inexactly runs past its end, but by less than its own length.
-    overrun = ceil_div(height * width, volume(problem.loops))
-    bits = integer_bits(maximum(height + tile.height, width + tile.width), maximum(*ends) * overrun)
-    arguments = Arguments(bits, down.size * across.size, tile)
-
-    target, *sources = [
-        Array(
-            arguments.pointer(operand),
-            arguments.offset(ends[number]),
-            _part(arguments, rows, number, 0),
-            _part(arguments, columns, number, operand.origin),
-            problem.wraps,
-        )
-        for number, operand in enumerate(operands)
-    ]
+    tiling = tiling.scaled(scale)
+    if len(problem.operands) > 2:
+        tiling = tiling.with_tile(registers=2 * tiling.tile.registers)
+    arguments = TiledArguments(problem.operands, problem.loops, tiling)
+    target, *sources = arguments.arrays(problem.wraps)
+    fill = tuple(map(arguments.scalar, problem.fill))
     # The place of a valid range is compiled in, so such copies would share few variants anyway.
-    rank = ceil_div(max(len(rows), len(columns)), tiling.rank) * tiling.rank * problem.is_plain
-    return arguments.launch(
-        copy,
-        target,
-        tuple(sources),
-        tuple(map(arguments.scalar, problem.fill)),
-        arguments.nest((down, across) if tiling.rows_first else (across, down), 2),
-        arguments.nest(rows, len(operands), rank if rows else 1),
-        arguments.nest(columns, len(operands), rank),
-        tile,
-        problem.name,
-    )
-
-
-def _part(arguments: Arguments, loops: Loops, number: int, origin: int) -> Part:
-    ranges = []
-    for at, (size, strides, _, valid) in enumerate(loops):
-        if strides[number] < 0:
-            origin -= (size - 1) * strides[number]
-        if valid and number != TARGET:
-            ranges.append(ValidRange(at, *map(arguments.index, valid[number - 1])))
-    return Part(arguments.offset(origin), tuple(ranges))
+    nests = arguments.nests(is_padded=problem.is_plain)
+    return arguments.launch(copy, target, tuple(sources), fill, *nests, tiling.tile, problem.name)
 
 
 def launch_words(problem: Copy, tiling: Tiling, scale: int) -> Launch:

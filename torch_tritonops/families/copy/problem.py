@@ -6,9 +6,10 @@ import torch
 
 from ...core.dtypes import FLOATS, WORDS
 from ...core.integers import minimum
-from ...core.loops import Loops, coalesce, in_groups, in_halves, max_offset, vector_width
+from ...core.loops import Loops, coalesce, in_groups, in_halves, vector_width
 from ...core.operand import WIDEST_ELEMENT, Operand
 from ...core.plan import Decline
+from ...core.tiled_launch import ends_of
 
 
 class Copy(NamedTuple):
@@ -28,9 +29,7 @@ class Copy(NamedTuple):
         return len(self.operands) == 2 and not self.fill and not self.wraps
 
     def ends(self) -> list[int]:
-        """The offset after each operand's last element."""
-        numbered = enumerate(self.operands)
-        return [each.origin + max_offset(self.loops, number) + 1 for number, each in numbered]
+        return ends_of(self.operands, self.loops)
 
     def simplified(self) -> "Copy":
         """The same copy in the fewest loops, and the widest elements that a kernel can move."""
