@@ -1,6 +1,7 @@
 """The benchmark's command: python -m benchmarks --help"""
 
 import argparse
+import functools
 import multiprocessing
 import os
 import re
@@ -14,12 +15,11 @@ import torch
 import triton
 from tqdm import tqdm
 
-from . import measure, model_tables, models, new_shapes, results, sweep, tables
+from . import measure, model_tables, models, new_shapes, random_calls, results, sweep, tables
 from .cases import all_cases, all_function_cases, case_named
 from .cold_start import measure_cold_start
 from .families.conv import filters
 from .families.conv import tables as filter_tables
-from .families.copy.random_copies import measure_random_copies
 from .first_use import measure_first_use
 from .host import SMALL, measure_host
 from .overheads import measure_overheads
@@ -41,6 +41,7 @@ _TABLES = {
         filter_tables.dynamic_filters,
     ],
     "random": [tables.random_copies],
+    "random_elementwise": [tables.random_expressions],
     "models": [model_tables.models],
     "compiled": [model_tables.compiled],
     "programs": [tables.programs],
@@ -130,8 +131,10 @@ def _measure(part: str, names: list[str]) -> Iterator[dict[str, Any]]:
 def _measure_whole(part: str, names: list[str]) -> dict[str, Any]:
     if part == "cold_start":
         return measure_cold_start()
-    if part == "random":
-        return measure_random_copies()
+    if part in random_calls.GENERATORS:
+        shards = list(map(str, range(random_calls.SHARDS)))
+        _compile_in_parallel(functools.partial(random_calls.warm_shard, part), shards)
+        return random_calls.measure_random(part)
     if part == "overheads":
         return measure_overheads(list(map(case_named, names)))
     return measure_host() if part == "host" else measure_first_use()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from .case import Case
 from .families.copy.cases import copy_case, mover_case
+from .families.elementwise.cases import workload_case
 from .families.indexed.cases import indexed_cases
 from .families.windows.cases import window_cases
 from .families.windows.functions import function_cases
@@ -24,6 +25,7 @@ def all_cases() -> Iterator[Case]:
     for workload in WORKLOADS["indexed"]:
         for dtype in ("float32", "bfloat16"):
             yield from indexed_cases(workload, dtype)
+    yield from map(workload_case, WORKLOADS["elementwise"])
 
 
 def all_function_cases() -> Iterator[Case]:

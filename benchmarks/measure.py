@@ -9,6 +9,7 @@ import torch_tritonops as tto
 
 from .case import Case, Function, Inputs
 from .cases import case_named
+from .families.elementwise.cases import ElementwiseCase
 from .families.indexed.cases import ORDERED
 from .timing import both_clocks, without_overrides
 
@@ -26,7 +27,8 @@ def measure(case: Case) -> Times:
             if compiled:
                 # torch.compile folds with atomic adds in the output's dtype.
                 folds = case.op in ("col2im", "unfold_backward", "fold")
-                check(case, compiled, inputs, expected, 0.02 if folds else tolerance)
+                rounds_otherwise = folds or isinstance(case, ElementwiseCase)
+                check(case, compiled, inputs, expected, 0.02 if rounds_otherwise else tolerance)
         check_ours(case, inputs, expected, tolerance)
 
         rivals = {"compile": functools.partial(compiled, *inputs)} if compiled else {}

@@ -5,6 +5,9 @@ import re
 import statistics
 from collections.abc import Iterable, Sequence
 
+from torch_tritonops.families.elementwise.ops import ELEMENTWISE
+
+from .layouts import KINDS
 from .results import Results, chosen
 
 CONTENDERS = {"aten": "ATen", "compile": "torch.compile", "ours": "ours"}
@@ -17,6 +20,7 @@ GROUPS = {
     "indexed read": "gather|index_select",
     "indexed sum": "(index|scatter)_add/[^,]*$",
     "ordered sum": ".*, ordered",
+    "elementwise": f"({'|'.join(op.name for op in ELEMENTWISE)})/",
 }
 """A pattern for the names of each group's cases."""
 
@@ -122,7 +126,16 @@ def _figures(times: dict[str, dict[str, float]]) -> list[str]:
 
 
 def random_copies(results: Results) -> str:
-    cases = results["random"]["cases"]
+    return _random(results, "random", "copies", "float64", "float32", "bfloat16", "uint8")
+
+
+def random_expressions(results: Results) -> str:
+    dtypes = "float32", "bfloat16", "float16", "int", "bool"
+    return _random(results, "random_elementwise", "elementwise calls", *dtypes)
+
+
+def _random(results: Results, part: str, title: str, *dtypes: str) -> str:
+    cases = results[part]["cases"]
 
     def row(label: str, pattern: str) -> list[object]:
         matching = [times for name, times in cases.items() if re.search(pattern, name)]
@@ -131,11 +144,10 @@ def random_copies(results: Results) -> str:
         figures = statistics.median(aten), statistics.median(ours), min(ours), gain
         return [label, len(matching), *(f"{each:.2f}" for each in figures)]
 
-    kinds = "permuted", "sliced", "broadcast", "float64", "float32", "bfloat16", "uint8"
-    title = f"copies, on an {gpu_of(results, 'random')}"
+    title = f"{title}, on an {gpu_of(results, part)}"
     header = title, "count", "ATen, median", "ours, median", "ours, worst", "least speed-up"
-    table = markdown(header, [row("all", ""), *(row(kind, kind) for kind in kinds)])
-    return f"{table}\n\nThey need {results['random']['compiles']} compiles between them."
+    table = markdown(header, [row("all", ""), *(row(x, rf"\bu?{x}") for x in (*KINDS, *dtypes))])
+    return f"{table}\n\nThey need {results[part]['compiles']} compiles between them."
 
 
 def overheads(results: Results) -> str:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from .device.addressing import Bits, Divisor, Nest
 from .device.padding import Bound
 from .dtypes import TRITON_NAMES
 from .integers import INT32_MAX, maximum, reciprocal
-from .loops import SOURCE, TARGET, Loop
+from .loops import SOURCE, TARGET, Loop, volume
 from .operand import Operand
 from .plan import Decline, Launch
 from .tiles import Tile
@@ -66,6 +67,24 @@ class Arguments:
         padded = [*loops, *[Loop(1, (0,) * strides)] * (max(rank, 1) - len(loops))]
         return _nest(self.bits, self._set_aside(padded), *[(None,) * (1 + strides)] * len(padded))
 
+    def nest_of_quotients(self, loops: Sequence[Loop], strides: int, rank: int) -> Nest:
+        """The same offsets with no remainders, in half the instructions. Indices have 32 bits.
+
+        Each loop has taken `index // the volume inside it` steps in all, and a step adds its
+        stride less what the loop inside it has just gained. With rows of 3 that are 5 apart, the
+        offset is `index + 2 * (index // 3)`. The terms may overflow where their sum does not.
+        """
+        volumes, carries, length, gained = [], [], 1, (0,) * strides
+        for size, steps, _, _ in loops:
+            carries.append(tuple(map(operator.sub, steps, gained)))
+            length, gained = length * size, tuple([size * step for step in steps])
+            volumes.append(length)
+        if self.bits.offsets == 32:
+            carries = [tuple([(x + 2**31) % 2**32 - 2**31 for x in each]) for each in carries]
+        idle = [Loop(1, (0,) * strides)] * (rank - len(loops))
+        start = self._set_aside([*map(Loop, volumes, carries), *idle], length)
+        return _nest(self.bits, start, *[(None,) * (1 + strides)] * (len(loops) + len(idle)))
+
     def specialised_nest(
         self, loops: Sequence[Loop], coordinates: int, unit_target: bool = False
     ) -> Nest:
@@ -92,17 +111,16 @@ class Arguments:
         self.values.append(value)
         return passed(type, len(self.values) - 1)
 
-    def _set_aside(self, loops: Sequence[Loop]) -> int:
+    def _set_aside(self, loops: Sequence[Loop], length: int | None = None) -> int:
         """Each loop's reciprocal, size and strides, and then their volume. Returns the start."""
-        values, start, length = self.values, len(self.values), 1
+        values, start = self.values, len(self.values)
         for size, strides, _, _ in loops:
             # None is needed for a 64-bit size, or for an empty loop.
             values += reciprocal(size) if 0 < size <= INT32_MAX else (0, 0)
             values.append(size)
             # A loop that never takes its step may have one that no offset could hold.
             values += strides if size > 1 else [s * (abs(s) <= INT32_MAX) for s in strides]
-            length *= size
-        values.append(length)
+        values.append(volume(loops) if length is None else length)
         return start
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from .operand import Operand
-from .strides import c_contiguous_stride, ordered_stride
+from .strides import broadcasted_stride, c_contiguous_stride, ordered_stride
 
 Strides = Sequence[int]
 
@@ -13,6 +13,21 @@ def preserved_strides(tensor: Operand) -> tuple[int, ...]:
     if 0 in tensor.sizes or tensor.is_dense:
         return tensor.strides
     return ordered_stride(tensor.sizes, fastest_first(tensor.sizes, [tensor.strides]))
+
+
+def iterated_strides(sizes: tuple[int, ...], inputs: Sequence[Operand]) -> tuple[int, ...]:
+    """Those that TensorIterator gives a result that is not empty. A number has no dims."""
+    if all(each.sizes == sizes for each in inputs):
+        if all(each.is_contiguous for each in inputs):
+            return c_contiguous_stride(sizes)
+        if len(sizes) == 4:
+            last = inputs[0].view(sizes, ordered_stride(sizes, _channels_last_order(4)))
+            if all(each.steps == last.steps for each in inputs):
+                return last.strides
+        if inputs[0].is_dense and all(each.strides == inputs[0].strides for each in inputs):
+            return inputs[0].strides
+    expanded = [broadcasted_stride(each.sizes, each.strides, sizes) for each in inputs]
+    return ordered_stride(sizes, fastest_first(sizes, expanded))
 
 
 def suggested_strides(sizes: Sequence[int], like: Sequence[Operand]) -> tuple[int, ...]:

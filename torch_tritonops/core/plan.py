@@ -4,6 +4,7 @@ A plan names tensors by slot: first the call's own in order, and then those that
 records are named tuples, which are far quicker to build than dataclasses. A new shape waits.
 """
 
+import enum
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -37,6 +38,22 @@ class Scalar(NamedTuple):
 
     number: int  # among the call's scalars
     kind: type
+    dtype: torch.dtype | None = None  # if it came as a tensor of no dims on the CPU
+
+
+ZERO = Scalar(-1, int)
+"""It is none of the call's, so that an op with no scalar can share the kernel of one that has."""
+
+
+class Adjustment(enum.IntEnum):
+    """What a run may do to a scalar besides convert it. The gate has the same numbers."""
+
+    NEGATE = -1
+    INVERT = -2  # in float64
+    DECLINE_NAN = -3
+
+
+Conversions = tuple[torch.dtype | Adjustment, ...]
 
 
 class Launch(NamedTuple):
@@ -68,10 +85,11 @@ Results = Operand | Sequence[Operand | None]
 
 class Plan(NamedTuple):
     allocations: tuple[Operand, ...]  # new outputs and workspace, by slot
-    scalars: tuple[tuple[int, tuple[torch.dtype, ...]], ...]  # each one's number and conversions
+    scalars: tuple[tuple[int, Conversions], ...]  # each one's number and conversions
     steps: tuple[Step, ...]
     results: tuple[int | None, ...]  # slots
     written: tuple[int, ...]  # the call's own slots that change, and so may overlap no other
+    aliases: tuple[int, ...]  # except that these may start just where a written one does
     spans: tuple[int, ...]  # the bytes that each of the call's slots reaches, if any is written
     bytes_moved: int  # of the call's tensors and its results, each once
 
@@ -92,9 +110,10 @@ class PlanBuilder:
         self.in_place, self.tile_scale = in_place, device.tile_scale
         self._operands, self._outs = operands, list(outs)
         self._allocations: list[Operand] = []
-        self._scalars: list[tuple[int, tuple[torch.dtype, ...]]] = []
+        self._scalars: list[tuple[int, Conversions]] = []
         self._steps: list[Step] = []
         self._written: list[int] = []
+        self._aliases: list[int] = []
         self._visited_bytes: dict[int, int] = {}
 
     def output(
@@ -103,15 +122,15 @@ class PlanBuilder:
         """A new tensor, contiguous unless it has `strides`; or the call's next `out` if it fits."""
         if not self._outs:
             return self.allocate(sizes, dtype, strides)
-        out = self._outs.pop(0)
-        if out.dtype != dtype:
-            raise Decline(OTHER_OUT)
-        if out.sizes != sizes:
-            raise Decline("out has to be resized")
+        out = self._next_out(sizes, dtype)
         if not out.is_contiguous:
             raise Decline("out is not contiguous")
         self._written.append(out.slot)
         return out.view(sizes, c_contiguous_stride(sizes))
+
+    def strided_out(self, sizes: tuple[int, ...], dtype: torch.dtype) -> Operand | None:
+        """The call's next `out`, if it has one, for a kernel that can write any strides."""
+        return self.update(self._next_out(sizes, dtype), "out") if self._outs else None
 
     def allocate(
         self, sizes: tuple[int, ...], dtype: torch.dtype, strides: tuple[int, ...] | None = None
@@ -132,18 +151,23 @@ class PlanBuilder:
         self._written.append(tensor.slot)
         return tensor
 
+    def may_alias(self, tensor: Operand) -> None:
+        """Declare that an input may be the written tensor itself: it is laid out just as that is,
+        and each of its elements is read before the same thread block writes it."""
+        self._aliases.append(tensor.slot)
+
     def visits_only(self, tensor: Operand, elements: int) -> None:
         """Declare that the plan reads or writes at most so many of an input's elements."""
         self._visited_bytes[tensor.slot] = minimum(
             tensor.distinct_bytes, elements * tensor.itemsize
         )
 
-    def read(self, scalar: Scalar, *dtypes: torch.dtype) -> int:
-        """Have each run convert a scalar to each of `dtypes` in turn, or decline as ATen refuses.
+    def read(self, scalar: Scalar, *conversions: torch.dtype | Adjustment) -> int:
+        """Have each run take a scalar through each conversion in turn, or decline as ATen refuses.
 
         The element is repeated over two int64 words. Returns the first, for `Arguments.scalar`.
         """
-        self._scalars.append((scalar.number, dtypes))
+        self._scalars.append((scalar.number, conversions))
         return 2 * len(self._scalars) - 2
 
     def add(self, *steps: Step) -> None:
@@ -154,7 +178,16 @@ class PlanBuilder:
         slots = tuple([each and each.slot for each in listed])
         spans = tuple([each.span for each in self._operands]) if self._written else ()
         work = tuple(self._allocations), tuple(self._scalars), tuple(self._steps)
-        return Plan(*work, slots, tuple(self._written), spans, self._bytes_moved(slots))
+        overlaps = tuple(self._written), tuple(self._aliases), spans
+        return Plan(*work, slots, *overlaps, self._bytes_moved(slots))
+
+    def _next_out(self, sizes: tuple[int, ...], dtype: torch.dtype) -> Operand:
+        out = self._outs.pop(0)
+        if out.dtype != dtype:
+            raise Decline(OTHER_OUT)
+        if out.sizes != sizes:
+            raise Decline("out has to be resized")
+        return out
 
     def _bytes_moved(self, results: tuple[int | None, ...]) -> int:
         tensors = *self._operands, *[each for each in self._allocations if each.slot in results]

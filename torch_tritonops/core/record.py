@@ -2,12 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal, get_args
 
 import torch
 
 from .plan import Decline, Results
 
 EXAMPLE_SHAPE = 2, 27, 20
+
+Mode = Literal["default", "max"]
+MODES: tuple[Mode, ...] = get_args(Mode)
+"""Each takes the ops of those before it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,14 +32,16 @@ class Op(Function):
     """An ATen op. `lower` gets every argument but `out`, with defaults for those left out."""
 
     overloads: tuple[str, ...]
-    dtypes: tuple[torch.dtype, ...]  # of the first tensor
+    dtypes: tuple[torch.dtype, ...]  # of the first tensor, or in which an elementwise op computes
     reached_by: tuple[str, ...]  # what users write, for the docs
     example: Callable[[torch.Tensor], object]  # for `doctor`, on a tensor of `EXAMPLE_SHAPE`
-    scalars: tuple[str, ...] = ()  # the arguments that `lower` gets as a `Scalar`, by name
+    scalars: tuple[str, ...] = ()  # what `lower` gets as a `Scalar` if it is on the host, by name
     tolerance: Callable[..., torch.Tensor] | None = None  # for `--verify`, if bits may differ
     free_plans: int = 8  # for each class of shapes, before small calls must recur to be planned
     delegate: str | None = None  # an op that ATen's kernel may call to do this one's work
     needs_gate: bool = False
+    mode: Mode = "default"  # the first that takes it unasked; in "max" its bits may not be ATen's
+    is_elementwise: bool = False  # so its dense calls are passed on without a key
 
 
 def wrapped_dim(dim: int, rank: int) -> int:

@@ -9,7 +9,7 @@ from ..runtime.planning import Entry
 
 # What a key can hold, alone, optional or in a list.
 _KEYED = re.compile(r"(Optional\[|List\[)*(Tensor|int|SymInt|bool|float|number|str)\]*")
-_NUMBER = re.compile(r"(Optional\[)?(int|bool|float|number)\]?")
+_NUMBER = re.compile(r"(Optional\[)?(int|bool|float|number|Tensor)\]?")
 
 
 def schema_of(overload: str) -> "torch.FunctionSchema":
@@ -22,7 +22,8 @@ def entry_for(op: Op, overload: str) -> Entry:
     schema = schema_of(overload)
     arguments, aliases = schema.arguments, [each.alias_info for each in schema.returns]
     types = {each.name: str(each.real_type) for each in arguments}
-    scalars = tuple(at for at, each in enumerate(arguments) if each.name in op.scalars)
+    read = ((at, each.name) for at, each in enumerate(arguments) if not each.is_write)
+    scalars = tuple(at for at, name in read if name in op.scalars)
     for is_served, why in (
         ({str(each.type) for each in schema.returns} == {"Tensor"}, "must return only tensors"),
         (all(each is None or each.is_write for each in aliases), "returns a view"),

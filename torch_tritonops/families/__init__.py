@@ -2,6 +2,7 @@
 
 from .copy.cat import CAT
 from .copy.ops import CONSTANT_PAD_ND, COPY, FLIP, ROLL, UNSQUEEZE_COPY
+from .elementwise.ops import ELEMENTWISE
 from .indexed.ops import (
     GATHER,
     INDEX,
@@ -20,6 +21,7 @@ OPS = {
         *(IM2COL, COL2IM, UNSQUEEZE_COPY),
         *(GATHER, INDEX_SELECT, INDEX, SCATTER, SCATTER_ADD, INDEX_ADD, INDEX_COPY, INDEX_PUT),
         *(COPY, CAT, ROLL, FLIP, CONSTANT_PAD_ND, UNFOLD_BACKWARD),
+        *ELEMENTWISE,
     )
 }
 

@@ -52,6 +52,7 @@ def compile_variant(variant: Variant, capability: int) -> Any:
             "num_warps": variant.warps,
             "maxnreg": variant.registers or None,
             **ASSERT_OPTIONS,
+            **getattr(variant.kernel.fn, "compiler_options", {}),
         },
     )
 

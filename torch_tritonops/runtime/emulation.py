@@ -5,12 +5,14 @@ So the kernels need no branch of their own for it. The corrections last for one 
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import triton.language as tl
+from triton.language.extra import libdevice
 from triton.runtime import interpreter
 from triton.runtime.errors import InterpreterError
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
@@ -73,6 +75,12 @@ def patches() -> list[tuple[Any, str, Any]]:
         (builder, "cast_impl", _cast),
         (builder, "create_dot", _dot),
         (builder, "create_atomic_rmw", _atomic),
+        (builder, "create_fma", _fused),
+        (builder, "create_maxnumf", functools.partial(_extremum, np.fmax, np.bitwise_and)),
+        (builder, "create_minnumf", functools.partial(_extremum, np.fmin, np.bitwise_or)),
+        (libdevice, "exp", _in_float64(np.exp)),
+        (libdevice, "tanh", _in_float64(np.tanh)),
+        (libdevice, "erf", _in_float64(np.vectorize(math.erf))),
     ]
 
 
@@ -91,6 +99,28 @@ def _cast(source: TensorHandle, to: tl.dtype) -> TensorHandle:
     bits = single.view(np.uint32)
     rounded = np.where(np.isnan(single), 0x7FFF, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
     return TensorHandle(rounded.astype(np.uint16), tl.bfloat16)
+
+
+def _fused(a: TensorHandle, b: TensorHandle, c: TensorHandle) -> TensorHandle:
+    """It rounds the product, which in float64 is exact."""
+    return TensorHandle((a.data.astype(np.float64) * b.data + c.data).astype(c.data.dtype), c.dtype)
+
+
+def _extremum(choose: Any, signs: Any, a: TensorHandle, b: TensorHandle) -> TensorHandle:
+    """A GPU has -0 below +0."""
+    tied = np.copysign(a.data, np.where(signs(np.signbit(a.data), np.signbit(b.data)), -1, 1))
+    chosen = np.where(a.data == b.data, tied, choose(a.data, b.data))
+    return TensorHandle(chosen.astype(a.data.dtype), a.dtype)
+
+
+def _in_float64(function: Callable[[Any], Any]) -> Callable[[tl.tensor], tl.tensor]:
+    """For CUDA's library, which it lacks. The last bit may differ."""
+
+    def rounded(x: tl.tensor) -> tl.tensor:
+        data = function(x.handle.data.astype(np.float64)).astype(x.handle.data.dtype)
+        return tl.tensor(TensorHandle(data, x.handle.dtype), x.type)
+
+    return rounded
 
 
 def _dot(left: TensorHandle, right: TensorHandle, total: TensorHandle, *rest: Any) -> TensorHandle:

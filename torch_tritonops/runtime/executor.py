@@ -1,6 +1,7 @@
 """Runs calls by their plans, on a machine without the gate. The gate does the same in C++."""
 
 import functools
+import math
 import operator
 import struct
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ..core.operand import VECTOR_BYTES
-from ..core.plan import Decline, Fill, Launch, Plan, Sort
+from ..core.plan import ZERO, Adjustment, Conversions, Decline, Fill, Launch, Plan, Sort
 from ..core.variant import Signature
 from ..internals import MISSING
 from . import backend, loader
@@ -58,9 +59,9 @@ class Call:
                 must_repeat = deterministic and compile == Compile.BACKGROUND
                 found.steps = _load_steps(found, Compile.WAIT if must_repeat else compile)
             self._found, plan = found, found.plan
-            for number, dtypes in plan.scalars:
-                value = self._scalars[number]
-                self._words += _words_of(value, repr(value), dtypes)
+            for number, conversions in plan.scalars:
+                value = 0 if number == ZERO.number else self._scalars[number]
+                self._words += _words_of(value, repr(value), conversions)
         except Decline as decline:
             return str(decline)
         return OVERLAP if plan.written and self._overlaps(plan) else None
@@ -126,7 +127,7 @@ class Call:
             max(start, reaches[written][0]) < min(end, reaches[written][1])
             for written in plan.written
             for slot, (start, end) in enumerate(reaches)
-            if slot != written
+            if slot != written and not (slot in plan.aliases and start == reaches[written][0])
         )
 
 
@@ -190,11 +191,18 @@ def look_up(entry: Entry, force: bool, deterministic: bool, *keys: Any) -> _Cach
 
 
 @functools.lru_cache(256)
-def _words_of(value: Any, spelling: str, dtypes: tuple[torch.dtype, ...]) -> tuple[int, int]:
+def _words_of(value: Any, spelling: str, conversions: Conversions) -> tuple[int, int]:
     """`spelling` keeps 0.0 and -0.0 apart in the cache."""
-    for dtype in dtypes:
+    for step in conversions:
+        if step is Adjustment.DECLINE_NAN and value != value:
+            raise Decline(UNFIT_SCALAR)
+        if step is Adjustment.INVERT:
+            value = 1 / value if value else math.copysign(math.inf, value)
+        if isinstance(step, Adjustment):
+            value = -value if step is Adjustment.NEGATE else value
+            continue
         try:
-            elements = torch.full((VECTOR_BYTES,), value, dtype=dtype, device="cpu")
+            elements = torch.full((VECTOR_BYTES,), value, dtype=step, device="cpu")
         except (RuntimeError, TypeError, OverflowError):
             raise Decline(UNFIT_SCALAR) from None
         value = elements[0].item()

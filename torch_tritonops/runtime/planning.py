@@ -60,9 +60,9 @@ class Description:
         self.is_lazy |= lazy and 0 not in sizes
         return self.operands[-1]
 
-    def scalar(self, kind: type) -> Scalar:
+    def scalar(self, kind: type, dtype: torch.dtype | None = None) -> Scalar:
         self._scalars += 1
-        return Scalar(self._scalars - 1, kind)
+        return Scalar(self._scalars - 1, kind, dtype)
 
 
 def plan_call(
@@ -96,7 +96,8 @@ def _check_tensors(entry: Entry, call: Description) -> None:
     dtype, device = call.operands[0].dtype, call.devices[0]
     if entry.outs and set(call.devices[-entry.outs :]) != {device}:
         raise Decline(OTHER_OUT)
-    if isinstance(entry.function, Op) and dtype not in entry.function.dtypes:
+    op = entry.function
+    if isinstance(op, Op) and not op.is_elementwise and dtype not in op.dtypes:
         raise Decline(f"{dtype} is not supported")
     if call.devices.count(device) < len(call.devices):
         raise Decline(OTHER_DEVICE)

@@ -51,20 +51,35 @@ def within(position: tl.tensor, size: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def divided(index: tl.tensor, divisor: Divisor) -> tl.tensor:
+    if index.dtype == tl.int64:
+        quotient = index // divisor.size
+    elif divisor.constant:
+        quotient = (unsigned(index) // divisor.size).to(tl.int32)
+    else:
+        high = tl.umulhi(unsigned(index + index), tl.cast(divisor.multiplier, tl.uint32))
+        quotient = (high >> divisor.shift).to(tl.int32)
+    return quotient
+
+
+@triton.jit
 def unravel(index: tl.tensor, divisors: tl.tuple) -> tl.tuple:
     """The counter of each loop at a linear index: (2, 1) for 5, if the fastest has size 3."""
     counters: tl.tuple = ()
     for loop in tl.static_range(len(divisors)):
-        if index.dtype == tl.int64:
-            quotient = index // divisors[loop].size
-        elif divisors[loop].constant:
-            quotient = (unsigned(index) // divisors[loop].size).to(tl.int32)
-        else:
-            high = tl.umulhi(unsigned(index + index), tl.cast(divisors[loop].multiplier, tl.uint32))
-            quotient = (high >> divisors[loop].shift).to(tl.int32)
+        quotient = divided(index, divisors[loop])
         counters += (index - quotient * divisors[loop].size,)
         index = quotient
     return counters + (index,)
+
+
+@triton.jit
+def quotients(index: tl.tensor, divisors: tl.tuple) -> tl.tuple:
+    """What takes the counters' place in a nest from `Arguments.nest_of_quotients`."""
+    steps: tl.tuple = (index,)
+    for loop in tl.static_range(len(divisors)):
+        steps += (divided(index, divisors[loop]),)
+    return steps
 
 
 @triton.jit

@@ -1,11 +1,20 @@
 """Triton, or where it is not installed a stand-in that lets the kernels' modules be imported."""
 
+from typing import Any
+
 try:
     import triton
     import triton.language as tl
+    from triton.language.extra import libdevice
 except ImportError:
     from unittest.mock import MagicMock
 
-    triton, tl = MagicMock(), MagicMock()
+    triton, tl, libdevice = MagicMock(), MagicMock(), MagicMock()
 
-__all__ = ["tl", "triton"]
+__all__ = ["libdevice", "rounds_as_written", "tl", "triton"]
+
+
+def rounds_as_written(kernel: Any) -> Any:
+    """The compiler fuses no product with a sum, and its library keeps subnormals."""
+    kernel.fn.compiler_options = {"enable_fp_fusion": False, "enable_reflect_ftz": False}
+    return kernel

@@ -1,6 +1,5 @@
 """Conversions between the types of elements, and to and from the type that sums them."""
 
-from .addressing import integer
 from .language import tl, triton
 
 
@@ -23,8 +22,8 @@ def to_accumulator(values: tl.tensor, PAIRED: tl.constexpr = False) -> tl.tensor
 
 @triton.jit
 def from_word(word: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
-    """A number of 32 or 64 bits, from the low end of an int64."""
-    return integer(word, DTYPE.primitive_bitwidth).to(DTYPE, bitcast=True)
+    """A number from the low end of an int64."""
+    return word.to(tl.core.get_int_dtype(DTYPE.primitive_bitwidth, True)).to(DTYPE, bitcast=True)
 
 
 @triton.jit

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import torch
 
 from ...core.operand import Operand
-from ...core.plan import Launch, Plan
+from ...core.plan import Adjustment, Launch, Plan, Scalar
 from ...core.variant import Variant
 from ...families import OPS
 from ...families.copy.cat import LAID_OUT_ALIKE, MANY
 from ...families.copy.ops import DENSE
+from ...families.elementwise.plan import DENSE_OPERANDS
 from ...locks import fork_safe_lock
 from ...runtime import INTERPRETED, loader
 from ...runtime.cuda import DriverLauncher
@@ -44,7 +45,7 @@ BUSY = "Python is busy or is ending, so the call could not be planned"
 # Those for which the gate declines by itself, in the order of its `Reason`.
 _REASONS = (
     *(OVERLAP, UNFIT_SCALAR, OPAQUE, RARE, RARE_IN_ITS_CLASS, BUSY),
-    *(OTHER_DEVICE, DENSE, MANY, LAID_OUT_ALIKE),
+    *(OTHER_DEVICE, DENSE, MANY, LAID_OUT_ALIKE, DENSE_OPERANDS),
     *(loader.NOT_LOADED, loader.COMPILING, loader.FAILED),
 )
 
@@ -147,8 +148,11 @@ class Gate:
             else:
                 steps.append((type(step).__name__, step))
         allocations = [(len(each.sizes), number_of(each.dtype)) for each in plan.allocations]
-        scalars = [(number, list(map(number_of, dtypes))) for number, dtypes in plan.scalars]
-        return (allocations, scalars, steps, plan.results, plan.written), numbers
+        scalars = [
+            (number, [each if isinstance(each, Adjustment) else number_of(each) for each in chain])
+            for number, chain in plan.scalars
+        ]
+        return (allocations, scalars, steps, plan.results, plan.written, plan.aliases), numbers
 
     def _hand_over(self, variant: Variant, device: torch.device) -> tuple[int, tuple[int, ...]]:
         """The gate's number for a kernel, and which of a launch's values it takes."""
@@ -184,6 +188,9 @@ class _Description(Description):
         self, sizes: Any, strides: Any, dtype: int, device_type: int, index: int, *rest: Any
     ) -> Operand:
         return self.tensor(sizes, strides, self._dtypes[dtype], _device(device_type, index), *rest)
+
+    def numbered_scalar(self, kind: type, dtype: int) -> Scalar:
+        return self.scalar(kind, self._dtypes.get(dtype))
 
 
 @functools.cache

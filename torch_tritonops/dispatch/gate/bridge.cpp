@@ -32,7 +32,10 @@ struct KeyReader {
       }
       case kList: return read_tuple(key[next++], &KeyReader::read);
       case kTensor: return read_operand();
-      case kScalar: return description.attr("scalar")(read().attr("__class__"));
+      case kScalar: {
+        const auto dtype = key[next++];
+        return description.attr("numbered_scalar")(read().attr("__class__"), dtype);
+      }
       default: return py::none();
     }
   }
@@ -78,16 +81,15 @@ c10::ScalarType dtype_of(py::handle number) { return c10::ScalarType(integer(num
 
 // `form` is as `_form_of` in binding.py makes it.
 std::shared_ptr<const Plan> read_plan(Gate& gate, py::handle form) {
-  const auto [allocations, scalars, steps, results, written] = fields_of<5>(form);
+  const auto [allocations, scalars, steps, results, written, aliases] = fields_of<6>(form);
   auto plan = std::make_shared<Plan>();
   for (const auto allocation : allocations) {
     const auto [rank, dtype] = fields_of<2>(allocation);
     plan->allocations.push_back({size_t(integer(rank)), dtype_of(dtype)});
   }
   for (const auto scalar : scalars) {
-    const auto [number, dtypes] = fields_of<2>(scalar);
-    auto& conversions = plan->scalars.emplace_back(integer(number), 0).second;
-    for (const auto dtype : dtypes) conversions.push_back(dtype_of(dtype));
+    const auto [number, conversions] = fields_of<2>(scalar);
+    plan->scalars.emplace_back(integer(number), row_of(conversions.ptr()));
   }
   for (const auto step : steps) {
     const auto [tag, fields] = fields_of<2>(step);
@@ -107,11 +109,17 @@ std::shared_ptr<const Plan> read_plan(Gate& gate, py::handle form) {
   for (const auto slot : results) {
     plan->results.push_back(slot.is_none() ? std::optional<size_t>() : integer(slot));
   }
-  for (const auto slot : written) plan->written.push_back(integer(slot));
+  plan->written = row_of(written.ptr()), plan->aliases = row_of(aliases.ptr());
   return plan;
 }
 
 }  // namespace
+
+Row row_of(PythonObject integers) {
+  Row row;
+  for (const auto each : py::handle(integers)) row.push_back(integer(each));
+  return row;
+}
 
 Answer plan_in_python(Gate& gate, Words key, const Op* op) {
   Tracer tracer;

@@ -7,6 +7,9 @@
 
 namespace tritonops {
 
+// It needs the GIL.
+Row row_of(PythonObject integers);
+
 // These two need the GIL. The first also adds the planner's trace to the key's class.
 Answer plan_in_python(Gate& gate, Words key, const Op* op);
 

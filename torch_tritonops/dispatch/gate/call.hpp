@@ -13,13 +13,17 @@
 namespace tritonops {
 
 // Whether a tensor is just its strides and its memory: no lazy negation, no subclass, no names.
-inline bool is_plain(const c10::TensorImpl& tensor) {
+inline bool is_bare(const c10::TensorImpl& tensor) {
   using c10::DispatchKey, c10::DispatchKeySet;
   constexpr auto above =
       c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset;
   const auto keys = tensor.key_set() - above;
   return (keys == DispatchKeySet(DispatchKey::CUDA) || keys == DispatchKeySet(DispatchKey::CPU)) &&
-         tensor.has_storage() && !tensor.is_wrapped_number();
+         tensor.has_storage();
+}
+
+inline bool is_plain(const c10::TensorImpl& tensor) {
+  return is_bare(tensor) && !tensor.is_wrapped_number();
 }
 
 // 0 if it has no memory. Unlike `mutable_data`, `data` does not make a copy-on-write tensor copy.
@@ -28,15 +32,19 @@ inline int64_t address_of(const c10::TensorImpl& tensor) {
   return base ? base + tensor.storage_offset() * static_cast<int64_t>(tensor.itemsize()) : 0;
 }
 
+// The value of a tensor with no dims on the CPU, such as the 2 of `x + 2`.
+std::optional<c10::Scalar> number_in(const c10::TensorImpl& tensor);
+
 // A call's key, and what a run needs besides. The caller keeps the tensors alive.
 struct Call {
   c10::SmallVector<int64_t, 96> words;
   c10::SmallVector<c10::TensorImpl*, 8> tensors;  // by slot
   c10::SmallVector<int64_t, 8> addresses;         // by slot
   c10::SmallVector<c10::Scalar, 2> scalars;
-  c10::SmallVector<int64_t, 4> scalar_words;
+  c10::SmallVector<int64_t, 8> scalar_words;
   int64_t bytes = 0;       // in all the tensors
   bool by_kind = false;    // a number that is written now is read from each call
+  bool is_cuda = false;    // so a tensor on the CPU may be such a number
   bool is_opaque = false;  // no key can hold one of the arguments
   std::optional<PythonLease> lease;
 
@@ -50,7 +58,7 @@ struct Call {
     (words.push_back(static_cast<int64_t>(integers)), ...);
   }
 
-  void write(const c10::IValue& value) {
+  void write(const c10::IValue& value, int64_t scalars_dtype = kNoDtype) {
     if (value.isTensor()) return write(value.toTensor());
     if (value.isNone()) return push(kNone);
     if (value.isString()) return write(value.toStringView());
@@ -75,7 +83,7 @@ struct Call {
     if (!by_kind || is_opaque) return;
     // A zero of its kind stands in the key.
     std::fill(words.begin() + start + 1, words.end(), 0);
-    words.insert(words.begin() + start, kScalar);
+    words.insert(words.begin() + start, {kScalar, scalars_dtype});
     scalars.push_back(value.toScalar());
   }
 
@@ -104,6 +112,12 @@ struct Call {
   void write(const at::Tensor& value) {
     if (!value.defined()) return push(kNone);
     auto& tensor = *value.unsafeGetTensorImpl();
+    const bool is_wrapped = tensor.is_wrapped_number();
+    if (by_kind && tensor.is_cpu() && (is_cuda || is_wrapped)) {
+      if (const auto number = number_in(tensor)) {
+        return write(c10::IValue(*number), is_wrapped ? kNoDtype : int64_t(value.scalar_type()));
+      }
+    }
     const bool plain = is_plain(tensor);
     const auto address = plain ? address_of(tensor) : 0;
     tensors.push_back(&tensor);

@@ -16,6 +16,7 @@ std::string class_of(Words key) {
     switch (key[at++]) {
       case kInt: set(at++, 0); break;
       case kBool:
+      case kScalar:
       case kDouble:
       case kList: at += 1; break;
       case kComplex: at += 2; break;

@@ -1,5 +1,6 @@
 """Compiles the gate against the installed torch, in as many parts as there are cores for."""
 
+import collections
 import logging
 import os
 import shlex
@@ -13,6 +14,7 @@ from pathlib import Path
 import torch
 
 from ...runtime.workers import cores
+from ..schema import schema_of
 
 SOURCES = Path(__file__).parent
 FLAGS = "-std=c++20", "-O2", "-DNDEBUG", "-fno-access-control", "-fPIC", "-fvisibility=hidden"
@@ -20,7 +22,7 @@ LINKER_FLAGS = "-shared", "-s", "-lc10", "-ltorch_cpu", "-ltorch_python", "-ldl"
 
 _TORCH = Path(torch.__file__).parent
 _TYPED = "typed.cpp"
-_OVERLOADS_IN_A_PART = 8
+_SIGNATURES_IN_A_PART = 8
 
 # Each part parses torch's headers again, which takes as long as all its own code.
 _CORES_FOR_PARTS = 4
@@ -58,9 +60,16 @@ def _parts(overloads: Sequence[str]) -> list[_Part]:
     sources = sorted(path for path in SOURCES.glob("*.cpp") if path.name != _TYPED)
     if cores() < _CORES_FOR_PARTS:
         return [[*(f"-include{each}" for each in sources[1:]), sources[0]], _typed(overloads)]
-    starts = range(0, len(overloads), _OVERLOADS_IN_A_PART)
-    typed = [_typed(overloads[start : start + _OVERLOADS_IN_A_PART]) for start in starts]
-    return typed + [[source] for source in sources]
+    # Overloads of one signature share nearly all their code.
+    signatures = list(dict.fromkeys(map(_signature, overloads)))
+    groups = collections.defaultdict(list)
+    for each in overloads:
+        groups[signatures.index(_signature(each)) // _SIGNATURES_IN_A_PART].append(each)
+    return [*map(_typed, groups.values()), *([source] for source in sources)]
+
+
+def _signature(overload: str) -> tuple[tuple[str, bool], ...]:
+    return tuple((str(each.real_type), each.is_write) for each in schema_of(overload).arguments)
 
 
 def _typed(overloads: Sequence[str]) -> _Part:

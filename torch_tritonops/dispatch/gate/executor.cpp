@@ -77,11 +77,21 @@ struct Run {
 }  // namespace
 
 std::optional<Reason> Answer::prepare(Call& call) const {
-  for (const auto& [number, dtypes] : plan->scalars) {
+  for (const auto& [number, conversions] : plan->scalars) {
     call.scalar_words.append(2, 0);
+    if (number < 0) continue;  // `ZERO`
     auto value = call.scalars[number];
     try {
-      for (const auto dtype : dtypes) convert(value, dtype, call.scalar_words.end() - 2);
+      for (const auto step : conversions) {
+        switch (step) {
+          case kNegate: value = -value; break;
+          case kInvert: value = 1 / value.toDouble(); break;
+          case kDeclineNan:
+            if (std::isnan(value.toDouble())) return kUnfit;
+            break;
+          default: convert(value, at::ScalarType(step), call.scalar_words.end() - 2);
+        }
+      }
     } catch (const std::exception&) {
       return kUnfit;
     }
@@ -95,7 +105,10 @@ std::optional<Reason> Answer::prepare(Call& call) const {
   for (const size_t slot : plan->written) {
     for (size_t other = 0; other < starts.size(); ++other) {
       const auto end = std::min(starts[slot] + spans[slot], starts[other] + spans[other]);
-      if (other != slot && std::max(starts[slot], starts[other]) < end) return kOverlap;
+      if (other == slot || std::max(starts[slot], starts[other]) >= end) continue;
+      const bool is_alias =
+          starts[other] == starts[slot] && std::ranges::count(plan->aliases, other);
+      if (!is_alias) return kOverlap;
     }
   }
   return std::nullopt;

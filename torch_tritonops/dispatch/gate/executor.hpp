@@ -66,13 +66,15 @@ struct Fill {
   double value;
 };
 
+enum Adjustment { kNegate = -1, kInvert = -2, kDeclineNan = -3 };
+
 // As `Plan` in Python, less its numbers, so that all the shapes on one path share it.
 struct Plan {
   std::vector<Allocation> allocations;
-  std::vector<std::pair<size_t, std::vector<c10::ScalarType>>> scalars;
+  std::vector<std::pair<int64_t, Row>> scalars;  // each conversion is a dtype or an `Adjustment`
   std::vector<std::variant<Launch, Sort, Fill>> steps;
   std::vector<std::optional<size_t>> results;
-  Row written;
+  Row written, aliases;
 };
 
 struct Answer {

@@ -23,6 +23,7 @@ Gate::Gate(bool is_cuda, size_t capacity, PythonObject describe, std::vector<std
       cache(capacity) {}
 
 void Gate::begin(Call& call, PythonObject planner, bool force) const {
+  call.is_cuda = key == c10::DispatchKey::CUDA;
   call.push(reinterpret_cast<int64_t>(planner), force, context.deterministicAlgorithms());
 }
 

@@ -30,7 +30,8 @@ struct Op {
   PythonObject compare;
   size_t free_plans;     // for each class, before admission begins
   bool needs_same_path;  // in deterministic mode, since its bits may differ from ATen's
-  const Op* delegate;    // which its native kernel may call to do the work
+  bool is_elementwise;
+  const Op* delegate;  // which its native kernel may call to do the work
   Counter *accelerated, *bytes_moved;
   std::array<Counter*, kReasons> declined;
   std::vector<Registration*> overloads;

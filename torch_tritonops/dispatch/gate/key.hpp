@@ -28,6 +28,7 @@ enum Reason {
   kDense,
   kMany,
   kLaidOutAlike,
+  kDenseOperands,
   kNotLoaded,
   kCompiling,
   kFailed,
@@ -36,6 +37,9 @@ enum Reason {
 
 // Each value starts with its kind, so 1, 1.0 and True differ, and no key is a prefix of another.
 enum Kind : int64_t { kNone, kInt, kBool, kDouble, kComplex, kString, kList, kTensor, kScalar };
+
+// After `kScalar` comes the dtype of the tensor that held it, or else this.
+constexpr int64_t kNoDtype = -1;
 
 // A key starts with these, and goes on with the arguments.
 enum Header { kEntry, kForce, kDeterministic, kArguments };

@@ -2,6 +2,7 @@
 
 #include <pybind11/pybind11.h>
 
+#include "bridge.hpp"
 #include "gil.hpp"
 #include "values.hpp"
 
@@ -11,12 +12,6 @@ namespace tritonops {
 namespace {
 
 PythonObject kept(py::handle object) { return object.inc_ref().ptr(); }
-
-Row row_of(py::handle integers) {
-  Row row;
-  for (const auto each : integers) row.push_back(each.cast<int64_t>());
-  return row;
-}
 
 Gate* make_gate(bool is_cuda, size_t capacity, py::handle describe, py::handle reasons) {
   std::vector<std::string> words;
@@ -33,6 +28,7 @@ void add_op(Gate& gate, py::handle record, py::handle overloads, py::handle comp
   op.compare = kept(compare);
   op.free_plans = record.attr("free_plans").cast<size_t>();
   op.needs_same_path = !record.attr("tolerance").is_none();
+  op.is_elementwise = record.attr("is_elementwise").cast<bool>();
   const py::object delegate = record.attr("delegate");
   op.delegate = delegate.is_none() ? nullptr : &gate.ops[py::str(delegate)];
   op.accelerated = gate.counter(name, "accelerated");
@@ -40,8 +36,9 @@ void add_op(Gate& gate, py::handle record, py::handle overloads, py::handle comp
   for (size_t at = 0; at < kReasons; ++at) op.declined[at] = gate.counter(name, gate.reasons[at]);
   for (const auto overload : overloads) {
     const auto field = [&](int at) -> py::object { return overload[py::int_(at)]; };
-    gate.add_overload(op, {py::str(field(0)), py::str(field(1)), kept(field(2)),
-                           field(3).attr("outs").cast<size_t>(), row_of(field(3).attr("scalars"))});
+    gate.add_overload(
+        op, {py::str(field(0)), py::str(field(1)), kept(field(2)),
+             field(3).attr("outs").cast<size_t>(), row_of(field(3).attr("scalars").ptr())});
   }
 }
 
@@ -80,7 +77,7 @@ py::object statistics(Gate& gate) {
 }
 
 size_t add_kernel(Gate& gate, py::handle pointers, py::handle scalars, py::handle load) {
-  gate.kernels.emplace_back(row_of(pointers), row_of(scalars), kept(load));
+  gate.kernels.emplace_back(row_of(pointers.ptr()), row_of(scalars.ptr()), kept(load));
   return gate.kernels.size() - 1;
 }
 

@@ -16,16 +16,17 @@ class Override final : public Registration {
 
   // The same steps for a caller that has the arguments unboxed, as nearly all do. Boxing a list
   // allocates, which would add microseconds even to a call that is switched off.
-  template <class Record, class Result, class... Arguments>
-  Result call_typed(c10::DispatchKeySet keys, Arguments... arguments) {
+  template <class Kind, class Result, class... Arguments>
+  [[gnu::noinline]] Result call_typed(c10::DispatchKeySet keys, Arguments... arguments) {
     const Setting setting = op_.setting;
     const c10::KernelFunction* next = &native();
     // A native `.out` form may call the plain one. That is the same call, already declined.
     bool bypasses = op_.delegate;
-    if (!setting.on || Bypass::covers(op_) || is_internal(Record{}, arguments...)) {
+    if (!setting.on || Bypass::covers(op_) || is_internal(Kind{}, arguments...)) {
       bypasses = bypasses && !Bypass::covers(op_);
-    } else if (const auto reason = prefilter(Record{}, arguments...); reason && !setting.force) {
+    } else if (const auto reason = prefilter(Kind{}, op_, arguments...); reason && !setting.force) {
       ++*op_.declined[*reason];
+      bypasses |= op_.is_elementwise;
     } else if constexpr (!std::is_same_v<std::remove_cvref_t<Result>, at::Tensor>) {
       next = &boxed, bypasses = false;  // several results are left for torch to unbox
     } else if (setting.verify) {

@@ -20,8 +20,9 @@ struct Typed<Record, Result(Arguments...)> {
   }
 
   static Result call(c10::OperatorKernel*, c10::DispatchKeySet keys, Arguments... arguments) {
-    return owner->call_typed<Record, Result, Arguments...>(keys,
-                                                           std::forward<Arguments>(arguments)...);
+    using Kind = decltype(kind_of<Record>());
+    return owner->call_typed<Kind, Result, Arguments...>(keys,
+                                                         std::forward<Arguments>(arguments)...);
   }
 
   static inline Override* owner;

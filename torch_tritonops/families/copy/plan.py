@@ -2,13 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 
-from ...core.loops import Loops, loops_over
+from ...core.loops import TARGET, Loop, Loops, loops_over
 from ...core.operand import Operand
 from ...core.plan import Decline, Device, Launch, PlanBuilder
+from ...core.tiles import Tile, Tiling
 from ...core.variant import Variant
 from .launch import launch_tiles, launch_words
 from .problem import Copy
@@ -51,6 +52,27 @@ def plan_problem(plan: PlanBuilder, problem: Copy) -> None:
         plan.add(launch_words(problem, in_words, plan.tile_scale))
     else:
         plan.add(launch_tiles(problem, tiling, plan.tile_scale))
+
+
+def transposed_tilings(
+    operands: Sequence[Operand], loops: Loops, source: int, tiles: tuple[Tile, ...]
+) -> Iterator[Tiling]:
+    """The ways in which a copy of operand `source` to the target could use another kernel's tiles.
+
+    The loops keep their strides in all the other operands.
+    """
+
+    def with_strides(loops: Loops, numbers: Iterable[int]) -> Loops:
+        return tuple(
+            [Loop(each.size, tuple([each.strides[at] for at in numbers])) for each in loops]
+        )
+
+    numbers = range(len(operands))
+    alone = operands[TARGET], operands[source]
+    problem = Copy("", with_strides(loops, (TARGET, source, *numbers)), alone)
+    for tiling in TileSelector(problem, lambda _, transposed: tiles * transposed).tiled():
+        columns, rows = (with_strides(axis, [2 + at for at in numbers]) for axis in tiling[1:3])
+        yield Tiling(tiling.tile, columns, rows, rows_first=tiling.rows_first)
 
 
 def common_variants() -> Iterator[Variant]:

@@ -1,6 +1,7 @@
 """The tiles that the copy kernel is compiled for. They are few, so that any copy shares them."""
 
 import functools
+from collections.abc import Callable
 
 from ...core.operand import VECTOR_BYTES
 from ...core.tiles import Tile
@@ -41,6 +42,9 @@ _IN_ORDER: dict[int, tuple[_Row, ...]] = {
 
 Itemsizes = tuple[int, int]
 """The widest source's and the target's."""
+
+Configs = Callable[[Itemsizes, bool], tuple[Tile, ...]]
+"""A kernel's tiles, transposed or not, the best first."""
 
 
 @functools.cache

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from ...core.integers import ceil_div, gcd, maximum, minimum, next_power_of_two
 from ...core.loops import SOURCE, TARGET, Loops, vector_width, volume
 from ...core.operand import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, WIDEST_ELEMENT
+from ...core.tile_cost import cost_of, shares_sectors
 from ...core.tiles import Tile, Tiling, mostly_fills
-from .cost import cost_of, shares_sectors
 from .kernels.words import WORDS_IN_A_ROW, stored_width
 from .problem import Copy
-from .tile_configs import line_tile, narrow_tile, tile_configs
+from .tile_configs import Configs, line_tile, narrow_tile, tile_configs
 
 _LONGEST_LINE = 2**30
 
@@ -22,7 +22,8 @@ LAUNCH_BOUND_ITERATIONS = 2**17
 
 
 class TileSelector:
-    def __init__(self, problem: Copy) -> None:
+    def __init__(self, problem: Copy, configs: Configs = tile_configs) -> None:
+        self._configs = configs
         self._problem, self._loops, self._ends = problem, problem.loops, problem.ends()
         target, *sources = problem.operands
         self._itemsizes = max([source.itemsize for source in sources]), target.itemsize
@@ -36,10 +37,10 @@ class TileSelector:
             return line
         if narrow := self.narrow():
             return narrow
-        problem, source = self._problem, self._source
+        facts = self._problem.operands, self._loops
         # The widest elements are few enough to unravel one by one, and L1 may do their transposing.
         options = [*self.tiled(), *[line] * (self._itemsizes[0] == WIDEST_ELEMENT)]
-        return min(options, key=lambda each: cost_of(problem, each, source), default=line)
+        return min(options, key=lambda each: cost_of(*facts, each, self._source), default=line)
 
     def line(self) -> Tiling:
         """All in the target's order: at the limit where both sides allow the widest vector."""
@@ -128,7 +129,9 @@ class TileSelector:
         *inner, slowest = self._loops
         if not inner or slowest.valid or min(slowest.strides) < 0:
             return
-        height, width, *_ = tile_configs(self._itemsizes, False)[0]
+        if not self._configs(self._itemsizes, False):
+            return
+        height, width, *_ = self._configs(self._itemsizes, False)[0]
         sector, length = SECTOR_BYTES // self._itemsizes[1], volume(inner)
         multiple = sector // gcd(length, sector)
         # Short shares keep a tile's rows near one another, and an odd multiple keeps them off the
@@ -146,7 +149,7 @@ class TileSelector:
         vectors, height = self._vectors(columns, rows, transposed), volume(rows)
         # A few planes may lie interleaved in the source, as an image's colours do.
         enough = maximum(next_power_of_two(height), 4)
-        for tile in tile_configs(self._itemsizes, transposed):
+        for tile in self._configs(self._itemsizes, transposed):
             if not transposed and enough < tile.height:
                 tile = tile._replace(height=enough)
             if not _allows(tile, *vectors) or 2 * height < tile.height + transposed:

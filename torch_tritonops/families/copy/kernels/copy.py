@@ -28,17 +28,17 @@ def copy(
 ) -> None:
     """Write one tile from the sources, and from `fill` where none of them has an element."""
     DTYPE: tl.constexpr = target.pointer.dtype.element_ty
-    corner, nests = corner_of(grid), (rows, columns)
+    corner = corner_of(grid)
     if len(sources) == 1 and len(fill) == 0:
-        offsets = tile_offsets(corner, nests, 1, sources[0], tile)
+        offsets = tile_offsets(corner, (rows, columns), 1, sources[0], tile)
         values = converted(load_whole(sources[0], offsets, tile), DTYPE)
     else:
         values = _filled(fill, tile, DTYPE) if len(fill) else tl.full((), 0, DTYPE)
         for at in tl.static_range(len(sources)):
-            offsets = tile_offsets(corner, nests, at + 1, sources[at], tile)
+            offsets = tile_offsets(corner, (rows, columns), at + 1, sources[at], tile)
             exists = within(offsets, sources[at].end)
             loaded = converted(load_tile(sources[at].pointer + offsets, exists, None, tile), DTYPE)
             values = loaded if at == 0 and len(fill) == 0 else tl.where(exists, loaded, values)
 
-    offsets = tile_offsets(corner, nests, 0, target, tile)
+    offsets = tile_offsets(corner, (rows, columns), 0, target, tile)
     store_tile(target.pointer + offsets, values, within(offsets, target.end), tile)

@@ -4,22 +4,23 @@ Its terms are the ways in which a tile wastes the memory system's work. Their we
 the times of every tiling of random copies on an H200, from other seeds than the benchmark's.
 """
 
-from ...core.integers import ceil_div, gcd, maximum, minimum
-from ...core.loops import TARGET, Loops, vector_width, volume
-from ...core.operand import LINE_BYTES, SECTOR_BYTES, Operand
-from ...core.tiles import Tiling
-from .problem import Copy
+from collections.abc import Sequence
+
+from .integers import ceil_div, gcd, maximum, minimum
+from .loops import TARGET, Loops, vector_width, volume
+from .operand import LINE_BYTES, SECTOR_BYTES, Operand
+from .tiles import Tiling
 
 _WARP = 32
 
 
-def cost_of(problem: Copy, tiling: Tiling, source: int) -> float:
+def cost_of(operands: Sequence[Operand], loops: Loops, tiling: Tiling, source: int) -> float:
     """`source` is the operand whose loads count."""
     (height, width, _, transposed, load, store, *_), columns, rows, *_ = tiling
-    target = problem.operands[TARGET]
-    stored, loaded = target.itemsize, problem.operands[source].itemsize
+    target = operands[TARGET]
+    stored, loaded = target.itemsize, operands[source].itemsize
     lanes = ceil_div(volume(columns), width) * width * ceil_div(volume(rows), height) * height
-    lanes_each = lanes / volume(problem.loops)
+    lanes_each = lanes / volume(loops)
 
     contiguous, run = 0, 1
     while contiguous < len(columns) and columns[contiguous].target == run:

@@ -1,0 +1,76 @@
+"""Random elementwise calls: every op, on operands of any layouts and of mixed dtypes."""
+
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from benchmarks.case import Case
+from benchmarks.families.elementwise.cases import elementwise_case
+from benchmarks.layouts import KINDS, SMALLEST_BYTES, random_sizes, random_view
+from torch_tritonops.dispatch.schema import schema_of
+from torch_tritonops.families.elementwise.ops import ELEMENTWISE
+
+_FLOATS = torch.float32, torch.bfloat16, torch.float16
+_INTEGERS = torch.int32, torch.int64, torch.uint8
+
+
+def random_cases(count: int = 300, seed: int = 0) -> Iterator[Case]:
+    """The ops take turns. One tensor of a call is permuted, sliced or broadcast, and each other
+    is so or else is contiguous. One in five has another dtype, and one call in six is in place."""
+    chance = random.Random(seed)
+    for number in range(count):
+        op = ELEMENTWISE[number % len(ELEMENTWISE)]
+        overload = chance.choice([x for x in op.overloads if _is_functional(x)])
+        parameters = [each for each in schema_of(overload).arguments if not each.kwarg_only]
+        dtype = _dtype(chance, op.name, op.dtypes)
+        sizes = random_sizes(chance, chance.randint(2, 6), SMALLEST_BYTES // dtype.itemsize)
+        places = [at for at, x in enumerate(parameters) if _is_tensor(chance, x, op.scalars)]
+        kind = chance.choice(KINDS if places[1:] else KINDS[1:])  # alone, a permuted one is dense
+        kinds = [kind, *chance.choices((*KINDS, "dense"), (1, 1, 1, 3), k=len(places) - 1)]
+        chance.shuffle(kinds)
+        arguments: list[Any] = [chance.randint(1, 5) for _ in parameters]
+        for at, each in zip(places, kinds, strict=True):
+            is_mixed = dtype in _FLOATS and at != places[0] and chance.random() < 0.2
+            own = chance.choice([x for x in _FLOATS if x != dtype]) if is_mixed else dtype
+            is_mask = parameters[at].name in ("mask", "condition")
+            arguments[at] = _tensor(chance, each, sizes, torch.bool if is_mask else own)
+        can_be_in_place = any(each.startswith(op.name + "_") for each in op.overloads)
+        in_place = can_be_in_place and chance.random() < 1 / 6 and _can_hold(arguments, dtype)
+        options = {"approximate": chance.choice(["none", "tanh"])} if "gelu" in op.name else {}
+        yield elementwise_case(op.name + "_" * in_place, f"{number} {kind}", *arguments, **options)
+
+
+def _is_functional(overload: str) -> bool:
+    is_filled_by_a_tensor = overload == "masked_fill.Tensor"
+    return not is_filled_by_a_tensor and not any(x.is_write for x in schema_of(overload).arguments)
+
+
+def _dtype(chance: random.Random, op: str, supported: tuple[torch.dtype, ...]) -> torch.dtype:
+    if op.startswith("logical") and chance.random() < 0.7:
+        return torch.bool
+    is_integer = torch.int32 in supported and chance.random() < 0.1
+    return chance.choice(_INTEGERS if is_integer else _FLOATS)
+
+
+def _is_tensor(chance: random.Random, parameter: Any, scalars: tuple[str, ...]) -> bool:
+    """Arithmetic has a number for its second operand one time in five."""
+    may_be_a_number = parameter.name == "other" and ("alpha" in scalars)
+    return "Tensor" in str(parameter.type) and not (may_be_a_number and chance.random() < 0.2)
+
+
+def _tensor(chance: random.Random, kind: str, sizes: list[int], dtype: torch.dtype) -> torch.Tensor:
+    if kind == "dense":
+        return torch.empty(sizes, dtype=dtype, device="meta")
+    # The view's order does not depend on the sizes, so a twin of `chance` can foretell it.
+    twin = random.Random()
+    twin.setstate(chance.getstate())
+    order = random_view(twin, kind, sizes).order
+    view = random_view(chance, kind, [sizes[order.index(dim)] for dim in range(len(sizes))])
+    return view(torch.empty(view.stored, dtype=dtype, device="meta"))
+
+
+def _can_hold(arguments: list[Any], dtype: torch.dtype) -> bool:
+    tensors = [each for each in arguments if isinstance(each, torch.Tensor)]
+    return all(arguments[0].stride()) and {each.dtype for each in tensors} <= {dtype, torch.bool}

@@ -1,0 +1,80 @@
+"""From the loaded elements to those to store.
+
+A kernel holds several functions and is told at run time which to apply. All its threads take the
+same branch, once, so that costs next to nothing and spares a compile for each op.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+
+from ....core.device.language import tl, triton
+from ....core.device.numbers import converted, from_word
+from ....core.dtypes import FLOATS, INTEGERS
+
+# A record cannot hold a dtype or its name, so it has a place in here.
+DTYPES = *FLOATS, *INTEGERS, torch.uint16, torch.uint32, torch.uint64
+
+
+@triton.constexpr_function
+def _triton_dtype(place: int) -> Any:
+    return getattr(tl, str(DTYPES[place]).removeprefix("torch."))
+
+
+class Argument(NamedTuple):
+    """One of a function's arguments: an input's elements, or a number."""
+
+    dtype: int  # that the function gets, among `DTYPES`
+    input: int = -1
+    is_bool: bool = False  # so any byte but 0 is 1
+    word: Any = 0  # with the number's bits
+
+
+class Choice(NamedTuple):
+    function: Any
+    arity: int
+
+
+class Formula(NamedTuple):
+    choices: tuple[Choice, ...]
+    chosen: Any
+    arguments: tuple[Argument, ...]
+    gives_bools: bool
+
+
+@triton.jit
+def _value(loaded: tl.tuple, argument: Argument) -> tl.tensor:
+    DTYPE: tl.constexpr = _triton_dtype(argument.dtype)
+    if argument.input < 0:
+        value = tl.full(loaded[0].shape, from_word(argument.word, DTYPE), DTYPE)
+    else:
+        value = loaded[argument.input]
+        if argument.is_bool:
+            value = (value != 0).to(tl.uint8)
+        value = converted(value, DTYPE) if DTYPE.is_floating() else value.to(DTYPE)
+    return value
+
+
+@triton.jit
+def _applied(
+    values: tl.tuple, formula: Formula, AT: tl.constexpr, DTYPE: tl.constexpr
+) -> tl.tensor:
+    result = formula.choices[AT].function(*values[: formula.choices[AT].arity])
+    if formula.gives_bools or result.dtype == tl.int1:
+        result = (result != 0).to(tl.uint8)
+    return result.to(DTYPE)
+
+
+@triton.jit
+def evaluate(loaded: tl.tuple, formula: Formula, DTYPE: tl.constexpr) -> tl.tensor:
+    values: tl.tuple = ()
+    for at in tl.static_range(len(formula.arguments)):
+        values += (_value(loaded, formula.arguments[at]),)
+    if len(formula.choices) == 1:
+        result = _applied(values, formula, 0, DTYPE)
+    else:
+        result = tl.zeros(loaded[0].shape, DTYPE)
+        for at in tl.static_range(len(formula.choices)):
+            if formula.chosen == at:
+                result = _applied(values, formula, at, DTYPE)
+    return result

@@ -1,0 +1,94 @@
+"""From an expression to its result's tensor, its loops and its launches."""
+
+import functools
+
+import torch
+
+from ...core.dtypes import WORDS
+from ...core.loops import coalesce, loops_over
+from ...core.operand import Operand
+from ...core.output_strides import iterated_strides, preserved_strides
+from ...core.plan import Decline, PlanBuilder
+from ...core.strides import broadcasted_stride
+from .expression import Expression
+from .formula import formula_of, moves_words
+from .launch import launch_lines, launch_transposing
+from .tiles import select_transposing
+
+DENSE_OPERANDS = "ATen is as fast where all operands are dense and of one dtype"
+
+_NO_DIMS = Operand((), (), torch.bool)
+
+
+def plan_elementwise(plan: PlanBuilder, expression: Expression, first: Operand | None) -> Operand:
+    """`first` is the tensor that a call in place writes."""
+    sizes = _broadcast_sizes(expression.tensors)
+    if 0 in sizes:
+        raise Decline("ATen is as fast for an empty result")
+    target = _target(plan, expression, sizes, first)
+    sources = [x.view(sizes, broadcasted_stride(*x[:2], sizes)) for x in expression.tensors]
+    if not plan.force and _is_fast_in_aten(expression, target, sources, plan.in_place):
+        raise Decline(DENSE_OPERANDS)
+    for source in sources:
+        if source.itemsize == target.itemsize and source.steps == target.steps:
+            plan.may_alias(source)
+
+    operands = [target, *sources]
+    if moves_words(expression, target):
+        operands = [each._replace(dtype=WORDS[each.itemsize]) for each in operands]
+    loops = coalesce(loops_over(sizes, [each.strides for each in operands]))
+    formula = functools.partial(formula_of, plan, expression=expression, target=target)
+    if tiling := select_transposing(operands, loops):
+        plan.add(launch_transposing(operands, loops, tiling, formula, plan.tile_scale))
+    else:
+        plan.add(*launch_lines(operands, loops, formula, plan.tile_scale))
+    return target
+
+
+def _broadcast_sizes(tensors: list[Operand]) -> tuple[int, ...]:
+    sizes = [1] * max([len(each.sizes) for each in tensors])
+    for tensor in tensors:
+        for dim, size in enumerate(tensor.sizes, len(sizes) - len(tensor.sizes)):
+            if sizes[dim] == 1:
+                sizes[dim] = size
+            elif size not in (1, sizes[dim]):
+                raise Decline("the shapes do not broadcast")
+    return tuple(sizes)
+
+
+def _target(
+    plan: PlanBuilder, expression: Expression, sizes: tuple[int, ...], first: Operand | None
+) -> Operand:
+    dtype = expression.result_dtype
+    if first:
+        if first.sizes != sizes:
+            raise Decline("the result is larger than the tensor that is to hold it")
+        narrows = expression.may_narrow and torch.can_cast(dtype, first.dtype)
+        if first.dtype != dtype and not (narrows or expression.is_test):
+            raise Decline("the result has another dtype than the tensor that is to hold it")
+        return plan.update(first)
+    if out := plan.strided_out(sizes, dtype):
+        return out
+    if expression.is_contiguous:
+        return plan.allocate(sizes, dtype)
+    inputs = [each if isinstance(each, Operand) else _NO_DIMS for each in expression.operands]
+    # There ATen makes a converted copy of an input first, whose strides are those that count.
+    if expression.selects or plan.device.type == "cpu":
+        for at in range(expression.selects, len(inputs)):
+            if inputs[at].dtype != expression.dtype:
+                inputs[at] = inputs[at].view(inputs[at].sizes, preserved_strides(inputs[at]))
+    return plan.allocate(sizes, dtype, iterated_strides(sizes, inputs))
+
+
+def _is_fast_in_aten(
+    expression: Expression, target: Operand, sources: list[Operand], in_place: bool
+) -> bool:
+    if expression.is_contiguous and not in_place:
+        return False  # it copies first, and then fills
+    typed = sources[expression.selects :]
+    return (
+        target.dtype == expression.result_dtype
+        and all(each.dtype == expression.dtype for each in typed)
+        and all(each.steps == target.steps for each in sources)
+        and target.is_dense
+    )
