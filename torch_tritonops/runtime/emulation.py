@@ -5,7 +5,6 @@ So the kernels need no branch of their own for it. The corrections last for one 
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -80,7 +79,6 @@ def patches() -> list[tuple[Any, str, Any]]:
         (builder, "create_minnumf", functools.partial(_extremum, np.fmin, np.bitwise_or)),
         (libdevice, "exp", _in_float64(np.exp)),
         (libdevice, "tanh", _in_float64(np.tanh)),
-        (libdevice, "erf", _in_float64(np.vectorize(math.erf))),
     ]
 
 

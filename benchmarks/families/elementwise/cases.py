@@ -43,7 +43,12 @@ class ElementwiseCase(Case):
         return *self._with(inputs), *(given.get(each.name, each.default_value) for each in rest)
 
     def function(self) -> Function:
-        op, options = getattr(torch.ops.aten, self.op + "_" * self.in_place), dict(self.options)
+        # ATen's packets print the tensors when an overload does not match, which a capture forbids.
+        owner, name = (torch.Tensor, self.op + "_") if self.in_place else (torch, self.op)
+        op, options = (
+            getattr(owner, name, None) or getattr(torch.ops.aten, name),
+            dict(self.options),
+        )
         return lambda *inputs: op(*self._with(inputs), **options)
 
     def _with(self, inputs: Inputs) -> list[Any]:

@@ -22,7 +22,7 @@ _TESTS = (
     *(arithmetic.eq, arithmetic.ne, arithmetic.lt, arithmetic.le, arithmetic.gt, arithmetic.ge),
     *(arithmetic.logical_and, arithmetic.logical_or, arithmetic.logical_not),
 )
-_SHORT_OF_FLOATS = arithmetic.div, activations.sigmoid_backward, activations.tanh_backward
+_SHORT_OF_FLOATS = activations.sigmoid_backward, activations.tanh_backward
 
 # By the number of tensors. Long functions are kept apart, as they would slow the others' compile.
 _SHARING: dict[int, tuple[tuple[Any, ...], ...]] = {
@@ -39,7 +39,12 @@ _SHARING: dict[int, tuple[tuple[Any, ...], ...]] = {
     ),
     2: (
         (*_ARITHMETIC, activations.threshold_backward, *_SHORT_OF_FLOATS),
-        (activations.silu_backward, activations.gelu_backward, activations.gelu_tanh_backward),
+        (
+            arithmetic.div,
+            activations.silu_backward,
+            activations.gelu_backward,
+            activations.gelu_tanh_backward,
+        ),
         _TESTS,
     ),
     3: ((arithmetic.addcmul, _CLAMP),),

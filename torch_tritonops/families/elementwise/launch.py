@@ -9,39 +9,52 @@ from ...core.plan import Launch
 from ...core.tiled_launch import TiledArguments, ends_of
 from ...core.tiles import Tiling
 from .kernels.evaluate import Formula
-from .kernels.line import Strided, elementwise_line
+from .kernels.in_order import Rows, Strided, elementwise_in_order
 from .kernels.transposing import Source, elementwise_transposing
-from .tiles import Operands, access_in_a_line, best_load, line_tile, loads_of
+from .tiles import RANK, Operands, best_load, has_vectors, loads_of, select_in_order
 
 MakeFormula = Callable[[Arguments], Formula]
 
 _LONGEST_LINE = 2**31 - 2**20  # so that indices, which are slow to divide in 64 bits, fit 32
-_LINE_RANK = 4
 
 
-def launch_lines(
+def launch_in_order(
     operands: Operands, loops: Loops, formula: MakeFormula, scale: int
 ) -> Iterator[Launch]:
-    length = volume(loops)
-    if length > _LONGEST_LINE:
+    if volume(loops) > _LONGEST_LINE:
         for part in _halves(operands, loops):
-            yield from launch_lines(*part, formula, scale)
+            yield from launch_in_order(*part, formula, scale)
         return
-    tile = line_tile(operands).scaled(scale, 1, length)
-    bits = integer_bits(length + tile.width, maximum(*ends_of(operands, loops)))
-    arguments = Arguments(bits, ceil_div(length, tile.width), tile)
+    tile, columns, rows, size, _, ragged_column, scatters = tiling = select_in_order(
+        operands, loops, scale
+    )
+    ends, length = ends_of(operands, loops), volume(columns)
+    reach = maximum(*ends_of(operands, (*columns, rows)), size * rows.size)
+    arguments = Arguments(
+        integer_bits(length + tile.width, reach), ceil_div(length, tile.width), tile
+    )
     target, *sources = [
         Strided(
             arguments.pointer(operand),
-            arguments.offset(operand.origin),
-            arguments.index(int(access_in_a_line(operand, number, loops, tile.store_vector))),
+            *map(arguments.offset, (operand.origin, rows.strides[number], ends[number])),
+            arguments.index(int(has_vectors(operand, number, tiling))),
         )
         for number, operand in enumerate(operands)
     ]
-    nest = arguments.nest_of_quotients(
-        loops, len(operands), ceil_div(len(loops) or 1, _LINE_RANK) * _LINE_RANK
+    ragged_tile = ragged_column // tile.width
+    rank = ceil_div(len(columns) or 1, RANK) * RANK
+    yield arguments.launch(
+        elementwise_in_order,
+        target,
+        tuple(sources),
+        formula(arguments),
+        Rows(
+            *map(arguments.index, (rows.strides[-1], size, ragged_tile)),
+        ),
+        arguments.nest_of_quotients(columns, len(operands) + 1, rank),
+        tile,
+        scatters,
     )
-    yield arguments.launch(elementwise_line, target, tuple(sources), formula(arguments), nest, tile)
 
 
 def _halves(operands: Operands, loops: Loops) -> Iterator[tuple[Operands, Loops]]:

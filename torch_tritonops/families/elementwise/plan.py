@@ -12,7 +12,7 @@ from ...core.plan import Decline, PlanBuilder
 from ...core.strides import broadcasted_stride
 from .expression import Expression
 from .formula import formula_of, moves_words
-from .launch import launch_lines, launch_transposing
+from .launch import launch_in_order, launch_transposing
 from .tiles import select_transposing
 
 DENSE_OPERANDS = "ATen is as fast where all operands are dense and of one dtype"
@@ -41,7 +41,7 @@ def plan_elementwise(plan: PlanBuilder, expression: Expression, first: Operand |
     if tiling := select_transposing(operands, loops):
         plan.add(launch_transposing(operands, loops, tiling, formula, plan.tile_scale))
     else:
-        plan.add(*launch_lines(operands, loops, formula, plan.tile_scale))
+        plan.add(*launch_in_order(operands, loops, formula, plan.tile_scale))
     return target
 
 

@@ -15,6 +15,14 @@ _TANH_SCALE = tl.constexpr(math.sqrt(2 / math.pi))
 _CUBIC = tl.constexpr(0.044715)
 _CUBIC_SLOPE = tl.constexpr(0.13414499163627625)  # three times that, in float32
 
+_ERF_BOUNDARY = tl.constexpr(1.00296)
+_ERF_NEAR = tl.constexpr(
+    (8.4834945e-05, -0.00082130916, 0.005213489, -0.026868774, 0.11284005, -0.37612665, 0.12837915)
+)
+_ERF_FAR = tl.constexpr(
+    (0.000112198715, -0.0013275252, 0.008396535, -0.040246584, 0.15950431, 0.9129177, 0.62906003)
+)
+
 
 @triton.jit
 def _one_plus_exp(x: tl.tensor) -> tl.tensor:
@@ -38,8 +46,23 @@ def tanh(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _erf(x: tl.tensor) -> tl.tensor:
+    """By the polynomials of CUDA 12.6 to 13. The library that comes with Triton has older ones."""
+    is_far = tl.abs(x) >= _ERF_BOUNDARY
+    power = tl.where(is_far, tl.abs(x), x * x)
+    total = tl.where(is_far, _ERF_FAR[0], _ERF_NEAR[0])
+    for at in tl.static_range(1, 7):
+        total = tl.fma(total, power, tl.where(is_far, _ERF_FAR[at], _ERF_NEAR[at]))
+    factor = tl.where(is_far, power * -1, x)
+    total = tl.fma(total, factor, factor)
+    sign = x.to(tl.int32, bitcast=True) & -(2**31)
+    far = (1 - tl.exp2(total)).to(tl.int32, bitcast=True) | sign
+    return tl.where(is_far, far.to(tl.float32, bitcast=True), total)
+
+
+@triton.jit
 def _erf_gate(x: tl.tensor) -> tl.tensor:
-    return libdevice.erf(x * _SQRT_HALF)
+    return _erf(x * _SQRT_HALF)
 
 
 @triton.jit

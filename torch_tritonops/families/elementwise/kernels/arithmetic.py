@@ -19,7 +19,15 @@ def is_nan(x: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def add(a: tl.tensor, b: tl.tensor, alpha: tl.tensor) -> tl.tensor:
-    return tl.fma(wide(b), alpha, wide(a)) if a.dtype.is_floating() else a + alpha * b
+    if not a.dtype.is_floating():
+        result = a + alpha * b
+    elif a.dtype == tl.float32 or b.dtype == tl.float32:
+        result = tl.fma(wide(b), alpha, wide(a))
+    elif alpha == 1:  # the same bits, by one instruction for each pair
+        result = (wide(a) + wide(b)).to(a.dtype)
+    else:
+        result = tl.fma(wide(b), alpha, wide(a)).to(a.dtype)
+    return result
 
 
 @triton.jit
@@ -29,7 +37,7 @@ def mul(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def div(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    return tl.div_rn(wide(a), wide(b))
+    return tl.div_rn(*tl.broadcast(wide(a), wide(b)))
 
 
 @triton.jit

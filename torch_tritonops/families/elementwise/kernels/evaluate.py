@@ -46,7 +46,7 @@ class Formula(NamedTuple):
 def _value(loaded: tl.tuple, argument: Argument) -> tl.tensor:
     DTYPE: tl.constexpr = _triton_dtype(argument.dtype)
     if argument.input < 0:
-        value = tl.full(loaded[0].shape, from_word(argument.word, DTYPE), DTYPE)
+        value = from_word(argument.word, DTYPE)
     else:
         value = loaded[argument.input]
         if argument.is_bool:
@@ -57,12 +57,12 @@ def _value(loaded: tl.tuple, argument: Argument) -> tl.tensor:
 
 @triton.jit
 def _applied(
-    values: tl.tuple, formula: Formula, AT: tl.constexpr, DTYPE: tl.constexpr
+    values: tl.tuple, formula: Formula, AT: tl.constexpr, SHAPE: tl.constexpr, DTYPE: tl.constexpr
 ) -> tl.tensor:
     result = formula.choices[AT].function(*values[: formula.choices[AT].arity])
     if formula.gives_bools or result.dtype == tl.int1:
         result = (result != 0).to(tl.uint8)
-    return result.to(DTYPE)
+    return tl.broadcast_to(result.to(DTYPE), SHAPE)
 
 
 @triton.jit
@@ -71,10 +71,10 @@ def evaluate(loaded: tl.tuple, formula: Formula, DTYPE: tl.constexpr) -> tl.tens
     for at in tl.static_range(len(formula.arguments)):
         values += (_value(loaded, formula.arguments[at]),)
     if len(formula.choices) == 1:
-        result = _applied(values, formula, 0, DTYPE)
+        result = _applied(values, formula, 0, loaded[0].shape, DTYPE)
     else:
         result = tl.zeros(loaded[0].shape, DTYPE)
         for at in tl.static_range(len(formula.choices)):
             if formula.chosen == at:
-                result = _applied(values, formula, at, DTYPE)
+                result = _applied(values, formula, at, loaded[0].shape, DTYPE)
     return result
