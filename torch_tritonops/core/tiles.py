@@ -10,6 +10,9 @@ from .loops import Loops, volume
 # Given an allowance it issues them all, and still takes only what it needs.
 REGISTERS_FOR_GATHERS = 128
 
+LAUNCH_BOUND_ITERATIONS = 2**17
+"""A call this small takes as long as its launch, whatever its tiles."""
+
 LARGEST_TILE = 2**17
 """In elements, however it is scaled."""
 

@@ -23,6 +23,7 @@ from ..locks import fork_safe_lock
 from .compiler import ASSERT_OPTIONS
 
 _NUMPY_TYPES = {"i32": "int32", "u32": "uint32", "i64": "int64"}
+_INSTRUCTIONS = {"ex2": np.exp2, "rcp": np.reciprocal}
 
 # The interpreter keeps its program id in a global, and patches `triton.language` while it runs.
 _lock = fork_safe_lock()
@@ -77,8 +78,8 @@ def patches() -> list[tuple[Any, str, Any]]:
         (builder, "create_fma", _fused),
         (builder, "create_maxnumf", functools.partial(_extremum, np.fmax, np.bitwise_and)),
         (builder, "create_minnumf", functools.partial(_extremum, np.fmin, np.bitwise_or)),
-        (libdevice, "exp", _in_float64(np.exp)),
-        (libdevice, "tanh", _in_float64(np.tanh)),
+        (libdevice, "exp", functools.partial(_in_float64, np.exp)),
+        (tl, "inline_asm_elementwise", _instruction),
     ]
 
 
@@ -111,14 +112,14 @@ def _extremum(choose: Any, signs: Any, a: TensorHandle, b: TensorHandle) -> Tens
     return TensorHandle(chosen.astype(a.data.dtype), a.dtype)
 
 
-def _in_float64(function: Callable[[Any], Any]) -> Callable[[tl.tensor], tl.tensor]:
+def _in_float64(function: Callable[[Any], Any], x: tl.tensor) -> tl.tensor:
     """For CUDA's library, which it lacks. The last bit may differ."""
+    data = function(x.handle.data.astype(np.float64)).astype(x.handle.data.dtype)
+    return tl.tensor(TensorHandle(data, x.handle.dtype), x.type)
 
-    def rounded(x: tl.tensor) -> tl.tensor:
-        data = function(x.handle.data.astype(np.float64)).astype(x.handle.data.dtype)
-        return tl.tensor(TensorHandle(data, x.handle.dtype), x.type)
 
-    return rounded
+def _instruction(assembly: str, _: str, arguments: list[tl.tensor], *rest: Any) -> tl.tensor:
+    return _in_float64(_INSTRUCTIONS[assembly.partition(".")[0]], *arguments)
 
 
 def _dot(left: TensorHandle, right: TensorHandle, total: TensorHandle, *rest: Any) -> TensorHandle:

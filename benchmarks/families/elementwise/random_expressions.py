@@ -1,5 +1,6 @@
 """Random elementwise calls: every op, on operands of any layouts and of mixed dtypes."""
 
+import itertools
 import random
 from collections.abc import Iterator
 from typing import Any
@@ -9,6 +10,7 @@ import torch
 from benchmarks.case import Case
 from benchmarks.families.elementwise.cases import elementwise_case
 from benchmarks.layouts import KINDS, SMALLEST_BYTES, random_sizes, random_view
+from torch_tritonops.core.record import Op
 from torch_tritonops.dispatch.schema import schema_of
 from torch_tritonops.families.elementwise.ops import ELEMENTWISE
 
@@ -22,24 +24,34 @@ def random_cases(count: int = 300, seed: int = 0) -> Iterator[Case]:
     chance = random.Random(seed)
     for number in range(count):
         op = ELEMENTWISE[number % len(ELEMENTWISE)]
-        overload = chance.choice([x for x in op.overloads if _is_functional(x)])
-        parameters = [each for each in schema_of(overload).arguments if not each.kwarg_only]
-        dtype = _dtype(chance, op.name, op.dtypes)
-        sizes = random_sizes(chance, chance.randint(2, 6), SMALLEST_BYTES // dtype.itemsize)
-        places = [at for at, x in enumerate(parameters) if _is_tensor(chance, x, op.scalars)]
-        kind = chance.choice(KINDS if places[1:] else KINDS[1:])  # alone, a permuted one is dense
-        kinds = [kind, *chance.choices((*KINDS, "dense"), (1, 1, 1, 3), k=len(places) - 1)]
-        chance.shuffle(kinds)
-        arguments: list[Any] = [chance.randint(1, 5) for _ in parameters]
-        for at, each in zip(places, kinds, strict=True):
-            is_mixed = dtype in _FLOATS and at != places[0] and chance.random() < 0.2
-            own = chance.choice([x for x in _FLOATS if x != dtype]) if is_mixed else dtype
-            is_mask = parameters[at].name in ("mask", "condition")
-            arguments[at] = _tensor(chance, each, sizes, torch.bool if is_mask else own)
-        can_be_in_place = any(each.startswith(op.name + "_") for each in op.overloads)
-        in_place = can_be_in_place and chance.random() < 1 / 6 and _can_hold(arguments, dtype)
-        options = {"approximate": chance.choice(["none", "tanh"])} if "gelu" in op.name else {}
-        yield elementwise_case(op.name + "_" * in_place, f"{number} {kind}", *arguments, **options)
+        cases = (_random_case(chance, op, number) for _ in itertools.count())
+        yield next(case for case in cases if _bytes_moved(case) >= SMALLEST_BYTES)
+
+
+def _bytes_moved(case: Case) -> int:
+    inputs = case.make_inputs("meta")
+    return case.limits(inputs, case.function()(*inputs))["limit"]
+
+
+def _random_case(chance: random.Random, op: Op, number: int) -> Case:
+    overload = chance.choice([x for x in op.overloads if _is_functional(x)])
+    parameters = [each for each in schema_of(overload).arguments if not each.kwarg_only]
+    dtype = _dtype(chance, op.name, op.dtypes)
+    sizes = random_sizes(chance, chance.randint(2, 6), SMALLEST_BYTES // dtype.itemsize)
+    places = [at for at, x in enumerate(parameters) if _is_tensor(chance, x, op.scalars)]
+    kind = chance.choice(KINDS if places[1:] else KINDS[1:])  # alone, a permuted one is dense
+    kinds = [kind, *chance.choices((*KINDS, "dense"), (1, 1, 1, 3), k=len(places) - 1)]
+    chance.shuffle(kinds)
+    arguments: list[Any] = [chance.randint(1, 5) for _ in parameters]
+    for at, each in zip(places, kinds, strict=True):
+        is_mixed = dtype in _FLOATS and at != places[0] and chance.random() < 0.2
+        own = chance.choice([x for x in _FLOATS if x != dtype]) if is_mixed else dtype
+        is_mask = parameters[at].name in ("mask", "condition")
+        arguments[at] = _tensor(chance, each, sizes, torch.bool if is_mask else own)
+    can_be_in_place = any(each.startswith(op.name + "_") for each in op.overloads)
+    in_place = can_be_in_place and chance.random() < 1 / 6 and _can_hold(arguments, dtype)
+    options = {"approximate": chance.choice(["none", "tanh"])} if "gelu" in op.name else {}
+    return elementwise_case(op.name + "_" * in_place, f"{number} {kind}", *arguments, **options)
 
 
 def _is_functional(overload: str) -> bool:

@@ -15,9 +15,10 @@ from ...core.output_strides import suggested_strides
 from ...core.plan import Decline, PlanBuilder
 from ...core.record import Op, wrapped_dim
 from ...core.strides import ordered_stride, stride_order
+from ...core.tiles import LAUNCH_BOUND_ITERATIONS
 from .plan import plan_problem
 from .problem import Copy, check_cast
-from .tiles import LAUNCH_BOUND_ITERATIONS, TileSelector
+from .tiles import TileSelector
 
 MANY = "ATen is as fast for more than 16 inputs"
 LAID_OUT_ALIKE = "ATen is as fast for inputs in the output's layout"

@@ -10,15 +10,12 @@ from ...core.integers import ceil_div, gcd, maximum, minimum, next_power_of_two
 from ...core.loops import SOURCE, TARGET, Loops, vector_width, volume
 from ...core.operand import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, WIDEST_ELEMENT
 from ...core.tile_cost import cost_of, shares_sectors
-from ...core.tiles import Tile, Tiling, mostly_fills
+from ...core.tiles import LAUNCH_BOUND_ITERATIONS, Tile, Tiling, mostly_fills
 from .kernels.words import WORDS_IN_A_ROW, stored_width
 from .problem import Copy
 from .tile_configs import Configs, line_tile, narrow_tile, tile_configs
 
 _LONGEST_LINE = 2**30
-
-# A copy this small takes as long as its launch, whatever its tiles.
-LAUNCH_BOUND_ITERATIONS = 2**17
 
 
 class TileSelector:

@@ -8,10 +8,11 @@ from ...core.loops import Loop, Loops, coalesce, volume
 from ...core.plan import Launch
 from ...core.tiled_launch import TiledArguments, ends_of
 from ...core.tiles import Tiling
+from .in_order_tiles import RANK, Operands, select_in_order
 from .kernels.evaluate import Formula
 from .kernels.in_order import Rows, Strided, elementwise_in_order
 from .kernels.transposing import Source, elementwise_transposing
-from .tiles import RANK, Operands, best_load, has_vectors, loads_of, select_in_order
+from .transposing_tiles import best_load, loads_of
 
 MakeFormula = Callable[[Arguments], Formula]
 
@@ -25,32 +26,32 @@ def launch_in_order(
         for part in _halves(operands, loops):
             yield from launch_in_order(*part, formula, scale)
         return
-    tile, columns, rows, size, _, ragged_column, scatters = tiling = select_in_order(
-        operands, loops, scale
+    tile, columns, rows, size, scatters = tiling = select_in_order(operands, loops, scale)
+    length, row_bytes = (
+        volume(columns),
+        [x.itemsize * rows.strides[at] for at, x in enumerate(operands)],
     )
-    ends, length = ends_of(operands, loops), volume(columns)
-    reach = maximum(*ends_of(operands, (*columns, rows)), size * rows.size)
+    reach = maximum(*ends_of(operands, loops), *row_bytes, 2 * size + rows.size * rows.strides[-1])
     arguments = Arguments(
         integer_bits(length + tile.width, reach), ceil_div(length, tile.width), tile
     )
     target, *sources = [
         Strided(
             arguments.pointer(operand),
-            *map(arguments.offset, (operand.origin, rows.strides[number], ends[number])),
-            arguments.index(int(has_vectors(operand, number, tiling))),
+            arguments.offset(operand.origin),
+            arguments.offset(row_bytes[number]),
+            arguments.index(int(tiling.has_vectors(operand, number))),
         )
         for number, operand in enumerate(operands)
     ]
-    ragged_tile = ragged_column // tile.width
+    copies = arguments.index(rows.size // tile.height) if len(sources) == 1 else 1
     rank = ceil_div(len(columns) or 1, RANK) * RANK
     yield arguments.launch(
         elementwise_in_order,
         target,
         tuple(sources),
         formula(arguments),
-        Rows(
-            *map(arguments.index, (rows.strides[-1], size, ragged_tile)),
-        ),
+        Rows(arguments.offset(rows.strides[-1]), arguments.offset(size), copies),
         arguments.nest_of_quotients(columns, len(operands) + 1, rank),
         tile,
         scatters,

@@ -13,7 +13,7 @@ from ...core.strides import broadcasted_stride
 from .expression import Expression
 from .formula import formula_of, moves_words
 from .launch import launch_in_order, launch_transposing
-from .tiles import select_transposing
+from .transposing_tiles import select_transposing
 
 DENSE_OPERANDS = "ATen is as fast where all operands are dense and of one dtype"
 

@@ -7,6 +7,7 @@ other order would change the last bit.
 import math
 
 from ....core.device.language import libdevice, tl, triton
+from . import transcendental
 from .arithmetic import wide
 
 _SQRT_HALF = tl.constexpr(math.sqrt(0.5))
@@ -15,59 +16,51 @@ _TANH_SCALE = tl.constexpr(math.sqrt(2 / math.pi))
 _CUBIC = tl.constexpr(0.044715)
 _CUBIC_SLOPE = tl.constexpr(0.13414499163627625)  # three times that, in float32
 
-_ERF_BOUNDARY = tl.constexpr(1.00296)
-_ERF_NEAR = tl.constexpr(
-    (8.4834945e-05, -0.00082130916, 0.005213489, -0.026868774, 0.11284005, -0.37612665, 0.12837915)
-)
-_ERF_FAR = tl.constexpr(
-    (0.000112198715, -0.0013275252, 0.008396535, -0.040246584, 0.15950431, 0.9129177, 0.62906003)
-)
-
 
 @triton.jit
-def _one_plus_exp(x: tl.tensor) -> tl.tensor:
-    """Of -x. Triton's own minus is a subtraction, and takes an instruction."""
-    return 1 + libdevice.exp(x * -1)
+def _gated(dividend: tl.tensor, x: tl.tensor) -> tl.tensor:
+    """Over 1 + exp(-x).
+
+    An IEEE division takes a branch for each element. For an `x` of 16 bits, one step of Newton's
+    method gives the same quotient, and those are few enough for a test to try them all.
+    """
+    power = libdevice.exp(wide(x) * -1)  # a minus would be a subtraction from zero
+    if x.dtype == tl.float32:
+        quotient = tl.div_rn(*tl.broadcast(dividend, 1 + power))
+    else:
+        # A quarter of each, so that the reciprocal is never subnormal.
+        dividend, divisor = dividend * 0.25, tl.fma(power, 0.25, 0.25)
+        reciprocal = transcendental.approximate_reciprocal(divisor)
+        guess = dividend * reciprocal
+        error = tl.fma(divisor * -1, guess, dividend)
+        # That is NaN at an infinity, and adding a zero could change a sign.
+        quotient = tl.where(tl.abs(error) > 0, tl.fma(error, reciprocal, guess), guess)
+    return quotient
 
 
 @triton.jit
 def sigmoid(x: tl.tensor) -> tl.tensor:
-    return tl.div_rn(tl.full(x.shape, 1, tl.float32), _one_plus_exp(wide(x)))
+    return _gated(tl.full((), 1, tl.float32), x)
 
 
 @triton.jit
 def silu(x: tl.tensor) -> tl.tensor:
-    return tl.div_rn(wide(x), _one_plus_exp(wide(x)))
+    return _gated(wide(x), x)
 
 
 @triton.jit
 def tanh(x: tl.tensor) -> tl.tensor:
-    return libdevice.tanh(wide(x))
-
-
-@triton.jit
-def _erf(x: tl.tensor) -> tl.tensor:
-    """By the polynomials of CUDA 12.6 to 13. The library that comes with Triton has older ones."""
-    is_far = tl.abs(x) >= _ERF_BOUNDARY
-    power = tl.where(is_far, tl.abs(x), x * x)
-    total = tl.where(is_far, _ERF_FAR[0], _ERF_NEAR[0])
-    for at in tl.static_range(1, 7):
-        total = tl.fma(total, power, tl.where(is_far, _ERF_FAR[at], _ERF_NEAR[at]))
-    factor = tl.where(is_far, power * -1, x)
-    total = tl.fma(total, factor, factor)
-    sign = x.to(tl.int32, bitcast=True) & -(2**31)
-    far = (1 - tl.exp2(total)).to(tl.int32, bitcast=True) | sign
-    return tl.where(is_far, far.to(tl.float32, bitcast=True), total)
+    return transcendental.tanh(wide(x))
 
 
 @triton.jit
 def _erf_gate(x: tl.tensor) -> tl.tensor:
-    return _erf(x * _SQRT_HALF)
+    return transcendental.erf(x * _SQRT_HALF)
 
 
 @triton.jit
 def _tanh_gate(x: tl.tensor) -> tl.tensor:
-    return libdevice.tanh(tl.fma(x * x * x, _CUBIC, x) * _TANH_SCALE)
+    return transcendental.tanh(tl.fma(x * x * x, _CUBIC, x) * _TANH_SCALE)
 
 
 @triton.jit

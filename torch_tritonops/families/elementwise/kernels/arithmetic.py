@@ -102,10 +102,8 @@ def at_most(x: tl.tensor, high: tl.tensor) -> tl.tensor:
 def between(x: tl.tensor, low: tl.tensor, high: tl.tensor) -> tl.tensor:
     is_low = wide(x) < wide(low)
     is_high = tl.where(is_low, wide(low), wide(x)) > wide(high)
-    limited = tl.where(
-        is_high | is_nan(high), high.to(x.dtype), tl.where(is_low, low.to(x.dtype), x)
-    )
-    return _unless_nan(x, low, limited)
+    limited = tl.where(is_high, high.to(x.dtype), tl.where(is_low, low.to(x.dtype), x))
+    return _unless_nan(x, low, _unless_nan(limited, high, limited))
 
 
 @triton.jit

@@ -1,13 +1,13 @@
 """The elementwise kernel for inputs that can be read in the target's order.
 
-A tile's rows are steps of one loop, so a thread unravels its columns once and then only adds a
-stride. Which operands move in vectors is passed at run time, so that layouts share a binary. The
-others hold one element for each vector, or in a kernel that `SCATTERS` hold them anywhere.
+A tile's rows are steps of one loop. So a thread unravels its columns once, and each further address
+takes one instruction. Which sources move in vectors is passed at run time, so that layouts share a
+binary. The others have one element for each vector or, if the kernel `SCATTERS`, lie anywhere.
 """
 
 from typing import Any, NamedTuple
 
-from ....core.device.addressing import Nest, dot, integer, quotients
+from ....core.device.addressing import Nest, dot, quotients
 from ....core.device.language import rounds_as_written, tl, triton
 from ....core.device.tiling import last_first
 from ....core.device.vectors import load_vectors, store_vectors
@@ -18,8 +18,7 @@ from .evaluate import Formula, evaluate
 class Strided(NamedTuple):
     pointer: Any
     origin: Any
-    row_stride: Any
-    end: Any
+    row_bytes: Any
     has_vectors: Any
 
 
@@ -28,69 +27,58 @@ class Rows(NamedTuple):
 
     stride: Any
     size: Any
-    ragged_tile: Any  # if one has a partial vector, and so must move single elements
+    copies: Any  # of the tile, one below another, where the loop does not move any source
+
+
+class _Lanes(NamedTuple):
+    """One for each vector of the tile."""
+
+    column: Any  # its first
+    has_column: Any  # in the first row
+    row: Any
 
 
 @triton.jit
-def _offsets(index: tl.tensor, nest: Nest, NUMBER: tl.constexpr) -> tl.tensor:
-    return dot(quotients(index, nest.divisors), nest.strides[NUMBER], nest.bits.offsets)
+def _offsets(column: tl.tensor, nest: Nest, NUMBER: tl.constexpr) -> tl.tensor:
+    return dot(quotients(column, nest.divisors), nest.strides[NUMBER], nest.bits.offsets)
+
+
+@triton.jit
+def _addresses(operand: Strided, lanes: _Lanes, nest: Nest, NUMBER: tl.constexpr) -> tl.tensor:
+    """A lane with no column has the operand's first element. In bytes, a row takes no shift."""
+    offsets = tl.where(lanes.has_column, _offsets(lanes.column, nest, NUMBER), 0) + operand.origin
+    in_bytes = (operand.pointer + offsets).to(tl.pointer_type(tl.int8))
+    return (in_bytes + lanes.row.to(tl.int64) * operand.row_bytes).to(operand.pointer.dtype)
 
 
 @triton.jit
 def _load_vectors(
-    source: Strided, is_wanted: tl.tensor, firsts: tl.tensor, row: tl.tensor, VECTOR: tl.constexpr
+    source: Strided, lanes: _Lanes, nest: Nest, NUMBER: tl.constexpr, VECTOR: tl.constexpr
 ) -> tl.tensor:
-    values = tl.zeros([row.shape[0], VECTOR], source.pointer.dtype.element_ty)
-    if is_wanted:
-        offsets = firsts + (source.origin + row * source.row_stride)
-        starts = source.pointer + tl.minimum(offsets, (source.end & -VECTOR) - VECTOR)
-        values = load_vectors(starts, tl.full(row.shape, True, tl.int1), VECTOR)
+    values = tl.zeros([lanes.row.shape[0], VECTOR], source.pointer.dtype.element_ty)
+    if VECTOR == 1 or source.has_vectors:
+        every = tl.full(lanes.row.shape, True, tl.int1)
+        values = load_vectors(_addresses(source, lanes, nest, NUMBER), every, VECTOR)
     return values
 
 
 @triton.jit
-def _load_singles(source: Strided, columns: tl.tensor, row: tl.tensor) -> tl.tensor:
-    offsets = columns + (source.origin + row * source.row_stride)
-    return tl.load(source.pointer + tl.minimum(offsets, source.end - 1))
-
-
-@triton.jit
-def _load(
-    sources: tl.tuple,
-    is_single: tl.tensor,
-    columns: tl.tuple,
-    row: tl.tensor,
-    VECTOR: tl.constexpr,
-    SCATTERS: tl.constexpr,
-) -> tl.tuple:
-    """Spare lanes read the last elements again.
-
-    Vectors go first. Single elements are packed as they arrive, and any later load waits for that.
-    """
-    vectors: tl.tuple = ()
-    for at in tl.static_range(len(sources)):
-        is_wanted = (sources[at].has_vectors != 0) & ~is_single
-        vectors += (_load_vectors(sources[at], is_wanted, columns[at + 1][0], row, VECTOR),)
-    loaded: tl.tuple = ()
-    for at in tl.static_range(len(sources)):
-        loaded += (_completed(vectors[at], sources[at], is_single, columns[at + 1], row, SCATTERS),)
-    return loaded
-
-
-@triton.jit
-def _completed(
+def _load_otherwise(
     values: tl.tensor,
     source: Strided,
-    is_single: tl.tensor,
-    columns: tl.tuple,
-    row: tl.tensor,
+    lanes: _Lanes,
+    nest: Nest,
+    NUMBER: tl.constexpr,
     SCATTERS: tl.constexpr,
 ) -> tl.tensor:
-    if (source.has_vectors == 0) | is_single:
+    if values.shape[1] > 1 and source.has_vectors == 0:
         if SCATTERS:
-            values = _load_singles(source, columns[1], row[:, None])
+            columns = lanes.column[:, None] + tl.arange(0, values.shape[1])[None, :]
+            each = _Lanes(columns, lanes.has_column[:, None], lanes.row[:, None])
+            values = tl.load(_addresses(source, each, nest, NUMBER))
         else:
-            values = tl.broadcast_to(_load_singles(source, columns[0], row)[:, None], values.shape)
+            singles = tl.load(_addresses(source, lanes, nest, NUMBER))
+            values = tl.broadcast_to(singles[:, None], values.shape)
     return values
 
 
@@ -106,34 +94,26 @@ def elementwise_in_order(
     SCATTERS: tl.constexpr,
 ) -> None:
     VECTOR: tl.constexpr = tile.store_vector
-    LANES: tl.constexpr = tile.width // VECTOR
-    start, lane = last_first() * tile.width, tl.arange(0, tile.height * LANES).to(tl.uint32)
-    row, lane = integer(lane // LANES, nest.bits.offsets), (lane % LANES).to(tl.int32)
-    is_single = tl.full((), False, tl.int1)
-    if SCATTERS and VECTOR > 1:
-        is_single = (target.has_vectors == 0) | (last_first() == rows.ragged_tile)
-    # With no vectors to store, neighbouring threads take neighbouring columns.
-    firsts = start + lane * tl.where(is_single, 1, VECTOR)
-    each = firsts[:, None] + tl.arange(0, VECTOR)[None, :] * tl.where(is_single, LANES, 1)
-    last = nest.length - 1
-    inside = (
-        tl.minimum(firsts, tl.where(is_single, last, nest.length - VECTOR)),
-        tl.minimum(each, last),
-    )
-    columns: tl.tuple = ()
-    for at in tl.static_range(len(nest.strides)):
-        columns += ((_offsets(inside[0], nest, at), _offsets(inside[1], nest, at)),)
-    positions = columns[len(sources) + 1]
-    positions = (
-        tl.where(firsts <= last, positions[0], rows.size),
-        tl.where(each <= last, positions[1], rows.size),
-    )
+    ACROSS: tl.constexpr = tile.width // VECTOR
+    lane = tl.arange(0, tile.height * ACROSS).to(tl.uint32)
+    column = last_first() * tile.width + VECTOR * (lane % ACROSS).to(tl.int32)
+    row = (lane // ACROSS).to(tl.int32)
+    left = tl.where(column < nest.length, rows.size - _offsets(column, nest, len(sources) + 1), 0)
+    # A spare lane reads the first row, so no load needs a mask.
+    lanes = _Lanes(column, left > 0, tl.where(row * rows.stride < left, row, 0))
 
-    loaded = _load(sources, is_single, columns, row, VECTOR, SCATTERS)
+    # Vectors go first. Single elements are packed as they arrive, and later loads wait for that.
+    vectors: tl.tuple = ()
+    for at in tl.static_range(len(sources)):
+        vectors += (_load_vectors(sources[at], lanes, nest, at + 1, VECTOR),)
+    loaded: tl.tuple = ()
+    for at in tl.static_range(len(sources)):
+        loaded += (_load_otherwise(vectors[at], sources[at], lanes, nest, at + 1, SCATTERS),)
     values = evaluate(loaded, formula, target.pointer.dtype.element_ty)
-    down, left = target.origin + row * target.row_stride, rows.size - row * rows.stride
-    if is_single:
-        pointers = target.pointer + (columns[0][1] + down[:, None])
-        tl.store(pointers, values, positions[1] < left[:, None])
-    else:
-        store_vectors(target.pointer + (columns[0][0] + down), values, positions[0] < left)
+
+    starts = _addresses(target, _Lanes(column, True, row), nest, 0)
+    store_vectors(starts, values, row * rows.stride < left)
+    for _ in range(1, rows.copies):
+        row += tile.height
+        starts = _addresses(target, _Lanes(column, True, row), nest, 0)
+        store_vectors(starts, values, row * rows.stride < left)

@@ -1,0 +1,111 @@
+"""Tile selection for elementwise inputs that are read in the target's order.
+
+One loop is split in three: a share that runs along the columns, the rows, and the rest, which is
+columns again. With 7 x 1001 elements and 2 rows, a share of 4 makes rows of 4004, which both start
+on a vector although 1001 is odd. The second has 3003 elements, and then spare lanes.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ...core.integers import ceil_div, gcd, maximum, minimum
+from ...core.loops import TARGET, Loop, Loops, vector_width, volume
+from ...core.operand import LINE_BYTES, VECTOR_BYTES, Operand
+from ...core.tiles import LAUNCH_BOUND_ITERATIONS, Tile
+
+Operands = Sequence[Operand]
+"""The target, and then each source."""
+
+RANK = 6
+"""Idle loops pad the columns to a multiple of this."""
+
+_MOST_COPIES = 4
+
+
+class InOrder(NamedTuple):
+    """Strides end with one for the place in the loop that was split."""
+
+    tile: Tile
+    columns: Loops
+    rows: Loop
+    split_size: int
+    scatters: bool
+
+    def has_vectors(self, operand: Operand, number: int) -> bool:
+        return (
+            vector_width(operand, number, self.columns, (self.rows,)) % self.tile.load_vector == 0
+        )
+
+    def can_reach(self, operand: Operand, number: int) -> bool:
+        repeated = itertools.takewhile(lambda loop: not loop.strides[number], self.columns)
+        is_loaded_otherwise = self.scatters or volume(repeated) % self.tile.load_vector == 0
+        return (number != TARGET and is_loaded_otherwise) or self.has_vectors(operand, number)
+
+
+def widest_vector(operands: Operands) -> int:
+    return VECTOR_BYTES // max([each.itemsize for each in operands])
+
+
+def vector_tile(operands: Operands) -> Tile:
+    return _tile(2, widest_vector(operands))
+
+
+def scattering_tile(operands: Operands) -> Tile:
+    return _tile(4, min(widest_vector(operands), 4))
+
+
+def single_tile(operands: Operands) -> Tile:
+    return _tile(8, 1)
+
+
+def _tile(height: int, vector: int) -> Tile:
+    return Tile(height, 128 * vector, 4, False, vector, vector)
+
+
+def select_in_order(operands: Operands, loops: Loops, scale: int) -> InOrder:
+    """The first tile that the operands allow and mostly fill, or else the fullest."""
+    loops = loops or (Loop(1, (0,) * len(operands)),)
+    count, sparse = volume(loops), []
+    for tile, scatters in (
+        (vector_tile(operands), False),
+        (scattering_tile(operands), True),
+        (single_tile(operands), False),
+    ):
+        scaled = tile.scaled(scale, 1, ceil_div(count, tile.height))
+        for tiling in _splits(operands, loops, scaled, scatters):
+            lanes = volume(tiling.columns) * tiling.rows.size
+            if count <= LAUNCH_BOUND_ITERATIONS or count >= 0.75 * lanes:
+                return tiling
+            sparse.append((lanes, len(sparse), tiling))
+    return min(sparse)[2]
+
+
+def _splits(operands: Operands, loops: Loops, tile: Tile, scatters: bool) -> Iterator[InOrder]:
+    """Of the fastest loop first, so that a tile's rows lie close. A small call has the slowest."""
+    places = [len(loops) - 1] if volume(loops) <= LAUNCH_BOUND_ITERATIONS else range(len(loops))
+    repeated = [at for at in places if len(operands) == 2 and not loops[at].source]
+    for at in dict.fromkeys([*repeated, *places]):
+        tiling = _split(operands[TARGET], loops, at, tile, scatters, at in repeated)
+        if tiling and all(map(tiling.can_reach, operands, itertools.count())):
+            yield tiling
+
+
+def _split(
+    target: Operand, loops: Loops, at: int, tile: Tile, scatters: bool, is_repeated: bool
+) -> InOrder | None:
+    inside, size, vector = volume(loops[:at]), loops[at].size, tile.store_vector
+    if inside * size % vector:
+        return None  # the loop would end inside a vector
+    multiple = vector // gcd(vector, inside)
+    tiles = size // (ceil_div(tile.width, inside * multiple) * multiple * tile.height)
+    copies = maximum(minimum(tiles, _MOST_COPIES), 1) if is_repeated else 1
+    rest = maximum(tiles // copies, 1) if len(loops) < RANK else 1
+    share = ceil_div(size, rest * copies * tile.height * multiple) * multiple
+    if at < len(loops) - 1 and inside * share * target.itemsize < 2 * LINE_BYTES:
+        return None  # a row would be in many short pieces
+    tracked = [Loop(x.size, (*x.strides, int(number == at))) for number, x in enumerate(loops)]
+    inner, others = tracked[at].split(share)
+    rows, outer = others.split(copies * tile.height)
+    columns = [each for each in (*tracked[:at], inner, outer, *tracked[at + 1 :]) if each.size > 1]
+    return InOrder(tile, tuple(columns), rows, size, scatters)

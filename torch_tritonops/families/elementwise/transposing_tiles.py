@@ -1,0 +1,76 @@
+"""Tile selection for elementwise inputs whose order is not the target's."""
+
+from collections.abc import Iterator, Sequence
+
+from ...core.integers import gcd
+from ...core.loops import Loops, vector_width, volume
+from ...core.operand import LINE_BYTES, Operand
+from ...core.tile_cost import cost_of
+from ...core.tiled_launch import ends_of
+from ...core.tiles import LAUNCH_BOUND_ITERATIONS, Tile, Tiling
+from ..copy.plan import transposed_tilings
+from .in_order_tiles import Operands, widest_vector
+
+
+def transposing_tiles(operands: Operands) -> tuple[Tile, ...]:
+    vector = widest_vector(operands)
+    shape = (64, 128, 8) if vector > 8 else (64, 64, 8) if vector == 8 else (32, 64, 4)
+    vectors = ((vector, vector), (1, vector), (vector, 1), (1, 1))
+    return tuple([Tile(*shape, True, *each) for each in vectors])
+
+
+def loads_of(tile: Tile, operands: Operands) -> tuple[Tile, ...]:
+    """Down the columns and along the rows, in vectors and one at a time.
+
+    Triton computes in the layout of the last, which is therefore the store's.
+    """
+    vectors = sorted({1, widest_vector(operands)}, reverse=tile.store_vector == 1)
+    return tuple(
+        [tile._replace(transposed=down, load_vector=n) for down in (True, False) for n in vectors]
+    )
+
+
+def best_load(operands: Operands, loops: Loops, tiling: Tiling, source: int) -> tuple[float, int]:
+    """Its cost, and its place among `loads_of`."""
+    end, costs = ends_of(operands, loops)[source], []
+    for at, tile in enumerate(loads_of(tiling.tile, operands)):
+        axes = (tiling.rows, tiling.columns) if tile.transposed else (tiling.columns, tiling.rows)
+        if gcd(vector_width(operands[source], source, *axes), end) % tile.load_vector == 0:
+            costs.append((cost_of(operands, loops, tiling._replace(tile=tile), source), at))
+    return min(costs)
+
+
+def transposing_options(
+    operands: Operands, loops: Loops, sources: Sequence[int]
+) -> Iterator[Tiling]:
+    for source in sources:
+        for tiling in transposed_tilings(operands, loops, source, transposing_tiles(operands)):
+            yield tiling.with_tile(load_vector=1)._replace(rank=4)
+
+
+def select_transposing(operands: Operands, loops: Loops) -> Tiling | None:
+    """None if a line will do."""
+    if volume(loops) <= LAUNCH_BOUND_ITERATIONS:
+        return None
+    sources = range(1, len(operands))
+    crossing = [at for at in sources if _crosses(operands[at], at, loops)]
+    return min(
+        transposing_options(operands, loops, crossing),
+        key=lambda each: sum([best_load(operands, loops, each, at)[0] for at in sources]),
+        default=None,
+    )
+
+
+def _crosses(operand: Operand, number: int, loops: Loops) -> bool:
+    """Whether a line would leave a cache line of it early, for a later loop to come back to."""
+    lanes = 1
+    for at, (size, strides, _, _) in enumerate(loops):
+        if lanes * operand.itemsize >= LINE_BYTES // 2:
+            return False
+        if strides[number] * operand.itemsize >= LINE_BYTES // 2:
+            return any(
+                0 < each.strides[number] * operand.itemsize <= LINE_BYTES // 2
+                for each in loops[at + 1 :]
+            )
+        lanes *= size
+    return False
