@@ -39,8 +39,7 @@ def cost_of(operands: Sequence[Operand], loops: Loops, tiling: Tiling, source: i
     tile_bytes = height * width * loaded
     together = minimum(_WARP * load, height) if transposed else _WARP * load
     fast = (rows, together) if transposed else (columns, _WARP * store)
-    stretches, length = _footprint(_first_lanes(*fast, source), loaded, LINE_BYTES // 2)
-    lines = stretches * (1 + (length - loaded) / LINE_BYTES)
+    lines = lines_touched(*fast, source, loaded)
 
     return (
         0.12 * lines * SECTOR_BYTES / (together * loaded)
@@ -52,6 +51,12 @@ def cost_of(operands: Sequence[Operand], loops: Loops, tiling: Tiling, source: i
         + 0.03 * transposed
         + 0.05 * bool(rows)
     )
+
+
+def lines_touched(loops: Loops, lanes: int, operand: int, itemsize: int) -> float:
+    """The cache lines that so many neighbouring iterations reach, on average."""
+    stretches, length = _footprint(_first_lanes(loops, lanes, operand), itemsize, LINE_BYTES // 2)
+    return stretches * (1 + (length - itemsize) / LINE_BYTES)
 
 
 def shares_sectors(columns: Loops, rows: Loops, itemsize: int) -> bool:

@@ -9,9 +9,10 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ...core.integers import ceil_div, gcd, maximum, minimum
+from ...core.integers import ceil_div, gcd
 from ...core.loops import TARGET, Loop, Loops, vector_width, volume
 from ...core.operand import LINE_BYTES, VECTOR_BYTES, Operand
+from ...core.tile_cost import lines_touched
 from ...core.tiles import LAUNCH_BOUND_ITERATIONS, Tile
 
 Operands = Sequence[Operand]
@@ -21,6 +22,7 @@ RANK = 6
 """Idle loops pad the columns to a multiple of this."""
 
 _MOST_COPIES = 4
+_MOST_LINES = 10  # for one load of a warp
 
 
 class InOrder(NamedTuple):
@@ -31,6 +33,10 @@ class InOrder(NamedTuple):
     rows: Loop
     split_size: int
     scatters: bool
+
+    @property
+    def lanes(self) -> int:
+        return volume(self.columns) * self.rows.size
 
     def has_vectors(self, operand: Operand, number: int) -> bool:
         return (
@@ -52,7 +58,13 @@ def vector_tile(operands: Operands) -> Tile:
 
 
 def scattering_tile(operands: Operands) -> Tile:
-    return _tile(4, min(widest_vector(operands), 4))
+    """Wider vectors would spread the threads of one load over more cache lines."""
+    narrowest = min([each.itemsize for each in operands])
+    return (
+        _tile(4, min(widest_vector(operands), 4))
+        if narrowest < 4
+        else _tile(widest_vector(operands) * 2, 2)
+    )
 
 
 def single_tile(operands: Operands) -> Tile:
@@ -67,25 +79,35 @@ def select_in_order(operands: Operands, loops: Loops, scale: int) -> InOrder:
     """The first tile that the operands allow and mostly fill, or else the fullest."""
     loops = loops or (Loop(1, (0,) * len(operands)),)
     count, sparse = volume(loops), []
-    for tile, scatters in (
-        (vector_tile(operands), False),
-        (scattering_tile(operands), True),
-        (single_tile(operands), False),
-    ):
+    for tile, scatters in _tiles(operands, loops):
         scaled = tile.scaled(scale, 1, ceil_div(count, tile.height))
         for tiling in _splits(operands, loops, scaled, scatters):
-            lanes = volume(tiling.columns) * tiling.rows.size
-            if count <= LAUNCH_BOUND_ITERATIONS or count >= 0.75 * lanes:
+            if count <= LAUNCH_BOUND_ITERATIONS or count >= 0.85 * tiling.lanes:
                 return tiling
-            sparse.append((lanes, len(sparse), tiling))
-    return min(sparse)[2]
+            sparse.append(tiling)
+        fullest = min(sparse, key=lambda each: each.lanes, default=None)
+        if fullest and count >= 0.65 * fullest.lanes:
+            return fullest
+    return min(sparse, key=lambda each: each.lanes)
+
+
+def _tiles(operands: Operands, loops: Loops) -> Iterator[tuple[Tile, bool]]:
+    """Each with whether its kernel scatters."""
+    yield vector_tile(operands), False
+    tile = scattering_tile(operands)
+    lanes = 32 * tile.load_vector
+    lines = (lines_touched(loops, lanes, at, x.itemsize) for at, x in enumerate(operands))
+    if volume(loops) <= LAUNCH_BOUND_ITERATIONS or all(each <= _MOST_LINES for each in lines):
+        yield tile, True
+    yield single_tile(operands), False
 
 
 def _splits(operands: Operands, loops: Loops, tile: Tile, scatters: bool) -> Iterator[InOrder]:
-    """Of the fastest loop first, so that a tile's rows lie close. A small call has the slowest."""
+    """Best are rows that need no loads, and then those that share sectors or at least lie close."""
     places = [len(loops) - 1] if volume(loops) <= LAUNCH_BOUND_ITERATIONS else range(len(loops))
     repeated = [at for at in places if len(operands) == 2 and not loops[at].source]
-    for at in dict.fromkeys([*repeated, *places]):
+    interleaved = [at for at in places if at and 1 in loops[at].strides]
+    for at in dict.fromkeys([*repeated, *interleaved * (tile.load_vector == 1), *places]):
         tiling = _split(operands[TARGET], loops, at, tile, scatters, at in repeated)
         if tiling and all(map(tiling.can_reach, operands, itertools.count())):
             yield tiling
@@ -98,9 +120,9 @@ def _split(
     if inside * size % vector:
         return None  # the loop would end inside a vector
     multiple = vector // gcd(vector, inside)
-    tiles = size // (ceil_div(tile.width, inside * multiple) * multiple * tile.height)
-    copies = maximum(minimum(tiles, _MOST_COPIES), 1) if is_repeated else 1
-    rest = maximum(tiles // copies, 1) if len(loops) < RANK else 1
+    tiles = ceil_div(size, ceil_div(tile.width, inside * multiple) * multiple * tile.height)
+    groups = ceil_div(tiles, _MOST_COPIES) if is_repeated else tiles
+    copies, rest = ceil_div(tiles, groups), groups if len(loops) < RANK else 1
     share = ceil_div(size, rest * copies * tile.height * multiple) * multiple
     if at < len(loops) - 1 and inside * share * target.itemsize < 2 * LINE_BYTES:
         return None  # a row would be in many short pieces

@@ -1,6 +1,6 @@
 """An elementwise call and its tiling, as a kernel's arguments."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from ...core.arguments import Arguments, integer_bits
 from ...core.integers import ceil_div, maximum
@@ -8,19 +8,17 @@ from ...core.loops import Loop, Loops, coalesce, volume
 from ...core.plan import Launch
 from ...core.tiled_launch import TiledArguments, ends_of
 from ...core.tiles import Tiling
+from .formula import FormulaBuilder
 from .in_order_tiles import RANK, Operands, select_in_order
-from .kernels.evaluate import Formula
 from .kernels.in_order import Rows, Strided, elementwise_in_order
 from .kernels.transposing import Source, elementwise_transposing
 from .transposing_tiles import best_load, loads_of
-
-MakeFormula = Callable[[Arguments], Formula]
 
 _LONGEST_LINE = 2**31 - 2**20  # so that indices, which are slow to divide in 64 bits, fit 32
 
 
 def launch_in_order(
-    operands: Operands, loops: Loops, formula: MakeFormula, scale: int
+    operands: Operands, loops: Loops, formula: FormulaBuilder, scale: int
 ) -> Iterator[Launch]:
     if volume(loops) > _LONGEST_LINE:
         for part in _halves(operands, loops):
@@ -50,7 +48,7 @@ def launch_in_order(
         elementwise_in_order,
         target,
         tuple(sources),
-        formula(arguments),
+        formula.build(arguments),
         Rows(arguments.offset(rows.strides[-1]), arguments.offset(size), copies),
         arguments.nest_of_quotients(columns, len(operands) + 1, rank),
         tile,
@@ -68,7 +66,7 @@ def _halves(operands: Operands, loops: Loops) -> Iterator[tuple[Operands, Loops]
 
 
 def launch_transposing(
-    operands: Operands, loops: Loops, tiling: Tiling, formula: MakeFormula, scale: int
+    operands: Operands, loops: Loops, tiling: Tiling, formula: FormulaBuilder, scale: int
 ) -> Launch:
     chosen = [best_load(operands, loops, tiling, at)[1] for at in range(1, len(operands))]
     tiling = tiling.scaled(scale).with_tile(transposed=False)
@@ -78,7 +76,7 @@ def launch_transposing(
         elementwise_transposing,
         target,
         tuple(map(Source, arrays, map(arguments.index, chosen))),
-        formula(arguments),
+        formula.build(arguments),
         *arguments.nests(),
         tiling.tile,
         loads_of(tiling.tile, operands),

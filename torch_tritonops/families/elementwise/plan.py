@@ -1,17 +1,14 @@
 """From an expression to its result's tensor, its loops and its launches."""
 
-import functools
-
 import torch
 
-from ...core.dtypes import WORDS
 from ...core.loops import coalesce, loops_over
 from ...core.operand import Operand
 from ...core.output_strides import iterated_strides, preserved_strides
 from ...core.plan import Decline, PlanBuilder
 from ...core.strides import broadcasted_stride
 from .expression import Expression
-from .formula import formula_of, moves_words
+from .formula import FormulaBuilder
 from .launch import launch_in_order, launch_transposing
 from .transposing_tiles import select_transposing
 
@@ -33,15 +30,12 @@ def plan_elementwise(plan: PlanBuilder, expression: Expression, first: Operand |
         if source.itemsize == target.itemsize and source.steps == target.steps:
             plan.may_alias(source)
 
-    operands = [target, *sources]
-    if moves_words(expression, target):
-        operands = [each._replace(dtype=WORDS[each.itemsize]) for each in operands]
-    loops = coalesce(loops_over(sizes, [each.strides for each in operands]))
-    formula = functools.partial(formula_of, plan, expression=expression, target=target)
-    if tiling := select_transposing(operands, loops):
-        plan.add(launch_transposing(operands, loops, tiling, formula, plan.tile_scale))
+    formula = FormulaBuilder(plan, expression, [target, *sources])
+    loops = coalesce(loops_over(sizes, [each.strides for each in formula.operands]))
+    if tiling := select_transposing(formula.operands, loops):
+        plan.add(launch_transposing(formula.operands, loops, tiling, formula, plan.tile_scale))
     else:
-        plan.add(*launch_in_order(operands, loops, formula, plan.tile_scale))
+        plan.add(*launch_in_order(formula.operands, loops, formula, plan.tile_scale))
     return target
 
 

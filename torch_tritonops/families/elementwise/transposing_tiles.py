@@ -4,19 +4,35 @@ from collections.abc import Iterator, Sequence
 
 from ...core.integers import gcd
 from ...core.loops import Loops, vector_width, volume
-from ...core.operand import LINE_BYTES, Operand
+from ...core.operand import LINE_BYTES, SECTOR_BYTES, Operand
 from ...core.tile_cost import cost_of
 from ...core.tiled_launch import ends_of
 from ...core.tiles import LAUNCH_BOUND_ITERATIONS, Tile, Tiling
 from ..copy.plan import transposed_tilings
 from .in_order_tiles import Operands, widest_vector
 
+RANK = 4
+
+# Height, width and warps, with vector stores and without, by the elements in a vector.
+_SHAPES = {
+    16: ((64, 128, 8), (32, 128, 4)),
+    8: ((64, 64, 8), (32, 128, 4)),
+    4: ((32, 64, 4), (32, 64, 4)),
+    2: ((32, 64, 4), (32, 64, 4)),
+}
+
 
 def transposing_tiles(operands: Operands) -> tuple[Tile, ...]:
+    """Rows are long where stores are narrow. Only the store's vector is compiled in."""
     vector = widest_vector(operands)
-    shape = (64, 128, 8) if vector > 8 else (64, 64, 8) if vector == 8 else (32, 64, 4)
-    vectors = ((vector, vector), (1, vector), (vector, 1), (1, 1))
-    return tuple([Tile(*shape, True, *each) for each in vectors])
+    wide, narrow = _SHAPES[vector]
+    return tuple(
+        [
+            Tile(*shape, True, load, store)
+            for shape, store in ((wide, vector), (narrow, 1))
+            for load in (vector, 1)
+        ]
+    )
 
 
 def loads_of(tile: Tile, operands: Operands) -> tuple[Tile, ...]:
@@ -43,9 +59,15 @@ def best_load(operands: Operands, loops: Loops, tiling: Tiling, source: int) -> 
 def transposing_options(
     operands: Operands, loops: Loops, sources: Sequence[int]
 ) -> Iterator[Tiling]:
+    """If no tile would be half full, a quarter will do."""
+    tiles = transposing_tiles(operands)
+    heights = {each.store_vector: each.height for each in tiles}
+    lower = tuple([each._replace(height=each.height // 2) for each in tiles])
     for source in sources:
-        for tiling in transposed_tilings(operands, loops, source, transposing_tiles(operands)):
-            yield tiling.with_tile(load_vector=1)._replace(rank=4)
+        fitted = [*transposed_tilings(operands, loops, source, tiles)]
+        for each in fitted or transposed_tilings(operands, loops, source, lower):
+            height = heights[each.tile.store_vector]
+            yield each.with_tile(height=height, load_vector=1)._replace(rank=RANK)
 
 
 def select_transposing(operands: Operands, loops: Loops) -> Tiling | None:
@@ -67,7 +89,7 @@ def _crosses(operand: Operand, number: int, loops: Loops) -> bool:
     for at, (size, strides, _, _) in enumerate(loops):
         if lanes * operand.itemsize >= LINE_BYTES // 2:
             return False
-        if strides[number] * operand.itemsize >= LINE_BYTES // 2:
+        if strides[number] * operand.itemsize >= SECTOR_BYTES:
             return any(
                 0 < each.strides[number] * operand.itemsize <= LINE_BYTES // 2
                 for each in loops[at + 1 :]

@@ -21,6 +21,12 @@ def _triton_dtype(place: int) -> Any:
     return getattr(tl, str(DTYPES[place]).removeprefix("torch."))
 
 
+@triton.constexpr_function
+def _meant(dtype: Any, is_swapped: bool) -> Any:
+    others = {tl.float16: tl.bfloat16, tl.bfloat16: tl.float16}
+    return others.get(dtype, dtype) if is_swapped else dtype
+
+
 class Argument(NamedTuple):
     """One of a function's arguments: an input's elements, or a number."""
 
@@ -40,15 +46,17 @@ class Formula(NamedTuple):
     chosen: Any
     arguments: tuple[Argument, ...]
     gives_bools: bool
+    is_swapped: Any = False  # float16 stands for bfloat16 throughout, and the other way round
 
 
 @triton.jit
-def _value(loaded: tl.tuple, argument: Argument) -> tl.tensor:
-    DTYPE: tl.constexpr = _triton_dtype(argument.dtype)
+def _value(loaded: tl.tuple, argument: Argument, SWAPPED: tl.constexpr) -> tl.tensor:
+    DTYPE: tl.constexpr = _meant(_triton_dtype(argument.dtype), SWAPPED)
     if argument.input < 0:
         value = from_word(argument.word, DTYPE)
     else:
         value = loaded[argument.input]
+        value = value.to(_meant(value.dtype, SWAPPED), bitcast=True)
         if argument.is_bool:
             value = (value != 0).to(tl.uint8)
         value = converted(value, DTYPE) if DTYPE.is_floating() else value.to(DTYPE)
@@ -66,10 +74,13 @@ def _applied(
 
 
 @triton.jit
-def evaluate(loaded: tl.tuple, formula: Formula, DTYPE: tl.constexpr) -> tl.tensor:
+def _evaluate(
+    loaded: tl.tuple, formula: Formula, STORED: tl.constexpr, SWAPPED: tl.constexpr
+) -> tl.tensor:
+    DTYPE: tl.constexpr = _meant(STORED, SWAPPED)
     values: tl.tuple = ()
     for at in tl.static_range(len(formula.arguments)):
-        values += (_value(loaded, formula.arguments[at]),)
+        values += (_value(loaded, formula.arguments[at], SWAPPED),)
     if len(formula.choices) == 1:
         result = _applied(values, formula, 0, loaded[0].shape, DTYPE)
     else:
@@ -77,4 +88,13 @@ def evaluate(loaded: tl.tuple, formula: Formula, DTYPE: tl.constexpr) -> tl.tens
         for at in tl.static_range(len(formula.choices)):
             if formula.chosen == at:
                 result = _applied(values, formula, at, loaded[0].shape, DTYPE)
+    return result.to(STORED, bitcast=True)
+
+
+@triton.jit
+def evaluate(loaded: tl.tuple, formula: Formula, STORED: tl.constexpr) -> tl.tensor:
+    if formula.is_swapped:
+        result = _evaluate(loaded, formula, STORED, True)
+    else:
+        result = _evaluate(loaded, formula, STORED, False)
     return result

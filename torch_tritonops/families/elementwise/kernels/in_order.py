@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ....core.device.addressing import Nest, dot, quotients
 from ....core.device.language import rounds_as_written, tl, triton
 from ....core.device.tiling import last_first
-from ....core.device.vectors import load_vectors, store_vectors
+from ....core.device.vectors import load_vectors, packed, store_vectors, unpacked, word_for
 from ....core.tiles import Tile
 from .evaluate import Formula, evaluate
 
@@ -52,34 +52,41 @@ def _addresses(operand: Strided, lanes: _Lanes, nest: Nest, NUMBER: tl.constexpr
 
 
 @triton.jit
-def _load_vectors(
-    source: Strided, lanes: _Lanes, nest: Nest, NUMBER: tl.constexpr, VECTOR: tl.constexpr
-) -> tl.tensor:
-    values = tl.zeros([lanes.row.shape[0], VECTOR], source.pointer.dtype.element_ty)
-    if VECTOR == 1 or source.has_vectors:
-        every = tl.full(lanes.row.shape, True, tl.int1)
-        values = load_vectors(_addresses(source, lanes, nest, NUMBER), every, VECTOR)
-    return values
+def _load_vectors(source: Strided, starts: tl.tensor, tile: Tile) -> tl.tensor:
+    """As words. Narrow elements would be unpacked inside the branch, which waits for the load."""
+    ELEMENT: tl.constexpr = starts.dtype.element_ty
+    WORD: tl.constexpr = word_for(ELEMENT, tile.load_vector)
+    COUNT: tl.constexpr = tile.load_vector * ELEMENT.primitive_bitwidth // WORD.primitive_bitwidth
+    words = tl.zeros([starts.shape[0], COUNT], WORD)
+    if tile.load_vector == 1 or source.has_vectors:
+        every = tl.full(starts.shape, True, tl.int1)
+        words = load_vectors(starts.to(tl.pointer_type(WORD)), every, COUNT, tile.read_once)
+    return words
 
 
 @triton.jit
 def _load_otherwise(
-    values: tl.tensor,
+    early: tl.tuple,
     source: Strided,
     lanes: _Lanes,
     nest: Nest,
     NUMBER: tl.constexpr,
+    tile: Tile,
     SCATTERS: tl.constexpr,
 ) -> tl.tensor:
-    if values.shape[1] > 1 and source.has_vectors == 0:
+    starts, words = early
+    if tile.load_vector > 1 and source.has_vectors == 0:
         if SCATTERS:
-            columns = lanes.column[:, None] + tl.arange(0, values.shape[1])[None, :]
+            columns = lanes.column[:, None] + tl.arange(0, tile.load_vector)[None, :]
             each = _Lanes(columns, lanes.has_column[:, None], lanes.row[:, None])
-            values = tl.load(_addresses(source, each, nest, NUMBER))
+            values = tl.load(
+                _addresses(source, each, nest, NUMBER),
+                eviction_policy="evict_first" if tile.read_once else "",
+            )
         else:
-            singles = tl.load(_addresses(source, lanes, nest, NUMBER))
-            values = tl.broadcast_to(singles[:, None], values.shape)
-    return values
+            values = tl.broadcast_to(tl.load(starts)[:, None], [starts.shape[0], tile.load_vector])
+        words = packed(values, words.dtype)
+    return unpacked(words, starts.dtype.element_ty)
 
 
 @rounds_as_written
@@ -105,10 +112,11 @@ def elementwise_in_order(
     # Vectors go first. Single elements are packed as they arrive, and later loads wait for that.
     vectors: tl.tuple = ()
     for at in tl.static_range(len(sources)):
-        vectors += (_load_vectors(sources[at], lanes, nest, at + 1, VECTOR),)
+        starts = _addresses(sources[at], lanes, nest, at + 1)
+        vectors += ((starts, _load_vectors(sources[at], starts, tile)),)
     loaded: tl.tuple = ()
     for at in tl.static_range(len(sources)):
-        loaded += (_load_otherwise(vectors[at], sources[at], lanes, nest, at + 1, SCATTERS),)
+        loaded += (_load_otherwise(vectors[at], sources[at], lanes, nest, at + 1, tile, SCATTERS),)
     values = evaluate(loaded, formula, target.pointer.dtype.element_ty)
 
     starts = _addresses(target, _Lanes(column, True, row), nest, 0)
