@@ -6,10 +6,13 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+import torch
+
 import torch_tritonops as tto
 
 from .case import Case
 from .families.copy.cases import CopyCase, image_cases
+from .families.elementwise.cases import elementwise_case, image_expressions
 from .families.indexed.cases import READS, indexed_case
 from .timing import NATIVE_AND_ENABLED, Settings, interleaved, without_overrides
 
@@ -21,9 +24,12 @@ SMALL = (
     Case("unsqueeze_copy", "small", "float32", (16, 16), (0,)),
     *(indexed_case(op, "small", "float32", [16, 16], 0, 8) for op in _INDEXED),
     *image_cases("small", "float32", [1, 3, 10, 10]),
+    *image_expressions("small", "float32", [2, 3, 10, 10]),
 )
 
 _DENSE_COPY = CopyCase("copy_", "small", "float32", (16, 16), ("float32",))
+# Too large to be taken however often it comes, and still quicker on the GPU than on the host.
+_DENSE_ADD = elementwise_case("add", "dense", *[torch.empty(129, 1024, device="meta")] * 2)
 
 _ROUNDS = 301
 
@@ -34,6 +40,7 @@ def measure_host() -> dict[str, Any]:
     return {
         "ops": {case.op: _small_call(case) | passed_on[case.op] for case in SMALL},
         "dense_copy": _added_to_a_native_call(_DENSE_COPY)["declined"],
+        "dense_add": _added_to_a_native_call(_DENSE_ADD)["declined"],
         "block": _block(),
     }
 

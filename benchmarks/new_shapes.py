@@ -16,6 +16,7 @@ from torch_tritonops.runtime import loader
 from .case import Case
 from .cases import WORKLOADS
 from .families.copy.cases import image_cases
+from .families.elementwise.cases import image_expressions
 from .families.indexed.cases import indexed_case
 from .families.windows.cases import window_cases
 from .programs import PROGRAMS, Program
@@ -137,7 +138,8 @@ def _calls(op: str) -> list[Callable[[], object]]:
         window = {**WORKLOADS["windows"][pixel % 6], "shape": shape}
         copy = Case("unsqueeze_copy", "", "float32", tuple(shape), (0,), lambda x: x.movedim(1, 3))
         indexed = indexed_case(op, "rows", "float32", [2000, 16], 0, 1 + pixel)
-        cases = *window_cases(window, "float32"), copy, *image_cases("", "float32", shape), indexed
+        images = *image_cases("", "float32", shape), *image_expressions("", "float32", shape)
+        cases = *window_cases(window, "float32"), copy, *images, indexed
         calls.append(next(case for case in cases if case.op == op).call())
     return calls
 

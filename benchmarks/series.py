@@ -10,6 +10,7 @@ import torch
 
 from .case import Case
 from .families.copy.cases import CopyCase, image_cases
+from .families.elementwise.cases import image_expressions
 from .families.indexed.cases import ORDERED, indexed_case
 from .families.windows.cases import window_cases
 from .tables import MOVERS
@@ -131,11 +132,13 @@ def _cast_case(op: str, name: str, dtype: str, elements: int) -> Case:
 
 
 def _image_case(op: str, name: str, dtype: str, elements: int) -> Case:
-    cases = image_cases(name, dtype, _images(elements, smallest=4), name == "channels last")
+    facts = name, dtype, _images(elements, smallest=4), name == "channels last"
+    cases = *image_cases(*facts), *image_expressions(*facts)
     return next(case for case in cases if case.op == op)
 
 
 _FLOATS = "float32", "bfloat16"
+_EXPRESSIONS = "add", "silu", "masked_fill"
 
 SERIES: dict[str, Series] = {
     f"{op}/{name}/{dtype}": functools.partial(make, op, name, dtype)
@@ -147,6 +150,7 @@ SERIES: dict[str, Series] = {
         ("copy_", _cast_case, ["dense, to float32", "permuted, to float32"], ("bfloat16", "uint8")),
         ("copy_", _cast_case, ["dense, to bfloat16"], ("float32",)),
         *((op, _image_case, ["images", "channels last"], _FLOATS) for op in MOVERS),
+        *((op, _image_case, ["images", "channels last"], ("bfloat16",)) for op in _EXPRESSIONS),
         ("gather", _indexed_case, _BY_ELEMENT, _FLOATS),
         ("index_select", _indexed_case, _BY_SLICE, _FLOATS),
         ("index", _indexed_case, _A_FEW, _FLOATS),

@@ -192,7 +192,8 @@ def host(results: Results) -> str:
         markdown([f"a small call on an {gpu_of(results, 'host')}, us", *labels.values()], rows)
         + f"\n\nThe ratios' geometric mean is {mean:.2f}. Entering and leaving `enable()` takes "
         f"{results['host']['block']:.0f} us.\nA dense `copy_`, which the gate declines without a "
-        f"key, pays {results['host']['dense_copy']:.2f} us."
+        f"key, pays {results['host']['dense_copy']:.2f} us, and a dense `add` "
+        f"{results['host']['dense_add']:.2f} us."
     )
 
 

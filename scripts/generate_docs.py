@@ -37,6 +37,7 @@ def regenerate(page: str) -> str:
         "convolutions": filter_tables.convolutions(RESULTS),
         "dynamic_filters": filter_tables.dynamic_filters(RESULTS),
         "random": tables.random_copies(RESULTS),
+        "random_elementwise": tables.random_expressions(RESULTS),
         "by_elements": tables.by_elements(RESULTS),
         "overheads": tables.overheads(RESULTS),
         "host": tables.host(RESULTS),
@@ -54,13 +55,14 @@ def _ops_table() -> str:
     rows = [
         [
             f"`{op.name}`",
+            op.mode,
             ", ".join(op.reached_by),
             ", ".join(f"`{overload}`" for overload in op.overloads),
             ", ".join(str(dtype).removeprefix("torch.") for dtype in op.dtypes),
         ]
         for op in OPS.values()
     ]
-    return tables.markdown(["op", "reached by", "ATen overloads", "dtypes"], rows, text_columns=4)
+    return tables.markdown(["op", "mode", "reached by", "ATen overloads", "dtypes"], rows, 5)
 
 
 def _draw_efficiencies(path: Path) -> None:

@@ -9,6 +9,7 @@ from torch import nn
 
 import torch_tritonops as tto
 from tests.support import DEVICE
+from tests.support.checks import ELEMENTWISE
 from torch_tritonops.families import OPS
 
 STEPS = 50
@@ -56,7 +57,56 @@ def test_fifty_steps_give_the_native_losses(ops, tolerance):
     with tto.enable():
         ops = set(filter(tto.is_enabled, ops))  # `copy_` is off without the gate
     expected, _ = train(contextlib.nullcontext())
-    losses, report = train(tto.enable(include=OPS if tolerance else ops, force=True))
+    losses, report = train(
+        tto.enable(include=OPS.keys() - ELEMENTWISE if tolerance else ops, force=True)
+    )
     assert all(report[op].accelerated >= STEPS for op in ops), report
     assert losses == pytest.approx(expected, rel=tolerance, abs=0)
+    assert losses[-1] < losses[0] / 4
+
+
+class GatedBlock(nn.Module):
+    """A norm, a masked attention and a gated layer, written out in elementwise ops."""
+
+    def __init__(self):
+        super().__init__()
+        self.scale, self.bias = nn.Parameter(torch.ones(16)), nn.Parameter(torch.zeros(6, 6))
+        self.mix, self.gates, self.head = nn.Linear(16, 32), nn.Linear(16, 64), nn.Linear(16, 4)
+
+    def forward(self, x):
+        x = x / (x.abs().mean(-1, keepdim=True) + 1e-3).clamp(min=0.1) * self.scale
+        queries, keys = self.mix(x).chunk(2, -1)
+        places = torch.arange(6, device=x.device)
+        scores = (queries @ keys.mT - self.bias.T).masked_fill(places > places[:, None], -1e4)
+        a, b, c, d = self.gates(x + scores.softmax(-1) @ x).chunk(4, -1)
+        gated = torch.addcmul(F.silu(a) * F.gelu(b), c.sigmoid(), d.tanh()) + a.relu()
+        return self.head(gated.mean(1))
+
+
+def train_gated(scope, in_halves):
+    torch.manual_seed(0)
+    tokens, labels = torch.randn(8, 6, 16, device=DEVICE), torch.arange(8, device=DEVICE) % 4
+    model, losses = GatedBlock().to(DEVICE), []
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, foreach=False)
+    with scope as report:
+        for _ in range(STEPS):
+            optimizer.zero_grad()
+            with torch.autocast(DEVICE, torch.bfloat16, enabled=in_halves):
+                loss = F.cross_entropy(model(tokens), labels)
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.item())
+    return losses, report
+
+
+@pytest.mark.gpu
+@pytest.mark.gate
+@pytest.mark.parametrize("in_halves", [False, True], ids=["float32", "autocast"])
+def test_fifty_steps_of_arithmetic_give_identical_losses(in_halves):
+    expected, _ = train_gated(contextlib.nullcontext(), in_halves)
+    losses, report = train_gated(tto.enable(force=True), in_halves)
+    activations = "silu", "gelu", "sigmoid", "tanh"
+    ops = "add", "mul", "div", "masked_fill", *activations, *(f"{x}_backward" for x in activations)
+    assert all(report[op].accelerated >= STEPS for op in ops), report
+    assert losses == expected
     assert losses[-1] < losses[0] / 4

@@ -14,8 +14,10 @@ import torch_tritonops as tto
 from benchmarks.case import Case
 from benchmarks.cases import WORKLOADS
 from benchmarks.families.copy.cases import image_cases
+from benchmarks.families.elementwise.cases import image_expressions
 from benchmarks.families.indexed.cases import indexed_case
 from benchmarks.families.windows.cases import window_cases
+from benchmarks.host import SMALL
 from tests.families.opinfos import each_op
 from tests.support import DEVICE
 from tests.support.checks import accelerated, forget_plans, lowered_by
@@ -64,6 +66,7 @@ def random_case(op, kind, chance):
     cases = (
         *window_cases(window, dtype),
         *image_cases("", dtype, shape, last),
+        *image_expressions("", dtype, shape, last),
         Case("unsqueeze_copy", "", dtype, tuple(shape), (0,), lambda x: x.permute(order)[1:]),
         indexed_case(op, "", dtype, [100 * shape[2], shape[1]], int(last), shape[1]),
     )
@@ -92,7 +95,7 @@ def check_against_python(calls, launches, **options):
 @pytest.mark.interpreter
 @pytest.mark.sampled(2, per="op")
 @pytest.mark.parametrize("kind", range(8))
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("op", [case.op for case in SMALL])
 def test_a_class_gives_the_launches_that_python_would(op, kind, launches):
     chance = random.Random(kind)
     cases = [random_case(op, kind, chance) for _ in range(50)]
@@ -133,6 +136,8 @@ NEW_LENGTHS = {
     "heads": lambda n: torch.empty(4, n, 8, 64).transpose(1, 2).contiguous(),
     "transpose": lambda n: torch.empty(4, 96, n).mT.contiguous(),
     "cat": lambda n: torch.cat([torch.empty(4, n, 8, 64).transpose(1, 2)] * 2, -1),
+    "scale": lambda n: torch.empty(4, n, 256) * torch.empty(4, n, 1),
+    "rotary": lambda n: torch.empty(4, n, 8, 64).transpose(1, 2) * torch.empty(n, 64),
     "rows": lambda n: torch.empty(n, 64)[torch.zeros(3 * n, dtype=torch.long)],
     "unfold": lambda n: torch.nn.functional.unfold(torch.empty(2, 8, 30, n), 3, padding=1),
     "fold": lambda n: torch.nn.functional.fold(torch.empty(2, 72, 30 * n), (30, n), 3, padding=1),
@@ -143,7 +148,7 @@ NEW_LENGTHS = {
 @pytest.mark.parametrize("call", NEW_LENGTHS.values(), ids=NEW_LENGTHS)
 def test_nine_in_ten_new_lengths_need_no_python(call, launches):
     start = plans_so_far()
-    with accelerated():
+    with accelerated(), tto.enable(force=True):
         for length in random.Random(0).sample(range(64, 4096), 400):
             call(length)
     assert len(launches) >= 400

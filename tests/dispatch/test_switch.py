@@ -42,11 +42,18 @@ ALL = {"im2col", "col2im", "unsqueeze_copy"}
 
 
 def test_supported_ops():
-    assert tto.supported_ops() == (
+    assert tto.supported_ops()[:17] == (
         *("im2col", "col2im", "unsqueeze_copy", "gather", "index_select", "index"),
         *("scatter", "scatter_add", "index_add", "index_copy", "index_put"),
         *("copy_", "cat", "roll", "flip", "constant_pad_nd", "unfold_backward"),
     )
+    assert set(tto.supported_ops()[17:]) == {
+        *("add", "sub", "mul", "div", "neg", "abs", "addcmul", "where", "masked_fill"),
+        *("clamp", "clamp_min", "clamp_max", "maximum", "minimum"),
+        *("eq", "ne", "lt", "le", "gt", "ge", "logical_and", "logical_or", "logical_not"),
+        *("relu", "threshold_backward", "silu", "silu_backward", "gelu", "gelu_backward"),
+        *("sigmoid", "sigmoid_backward", "tanh", "tanh_backward"),
+    }
 
 
 def test_blocks_nest():

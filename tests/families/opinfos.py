@@ -2,6 +2,8 @@
 
 import pytest
 
+from torch_tritonops.families import OPS
+
 from .copy.opinfos import CAT, COPY, FLIP, PAD, ROLL, UNSQUEEZE_COPY
 from .indexed.opinfos import INDEXED
 from .windows.opinfos import COL2IM, IM2COL, UNFOLD_BACKWARD
@@ -17,7 +19,7 @@ OPINFOS = {
 
 def case_of(info, *values, name=None):
     """Parameters for a test of this op, which is skipped where the op is off."""
-    marks = [pytest.mark.gate] * (info.name == "copy_")
+    marks = [pytest.mark.gate] * OPS[info.name].needs_gate
     return pytest.param(info, *values, id="-".join(filter(None, (info.name, name))), marks=marks)
 
 

@@ -49,3 +49,12 @@ def test_every_op_of_pytorch_gives_its_native_result(shard):
     assert summary["differences"] == {}
     assert summary["samples"] > summary["ops"] > 20
     assert summary["accelerated"]["copy_"] > 0
+
+
+@pytest.mark.gate
+@pytest.mark.sampled(1)
+@pytest.mark.parametrize("shard", range(7))
+def test_pytorchs_samples_of_the_elementwise_ops(shard):
+    counts = json.loads(python("-m", "tests.programs.elementwise_db", shard, 7))
+    assert len(counts) >= 3
+    assert all(counts.values()), counts

@@ -1,4 +1,4 @@
-"""The tests that every op in the table must pass."""
+"""The tests that every op in the table must pass. The elementwise ones have their own."""
 
 import contextlib
 import warnings
@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import torch_tritonops as tto
+from tests.families.elementwise.support import CALLS
 from tests.families.opinfos import OPINFOS, case_of, each_op
 from tests.support import DEVICE
 from tests.support.checks import accelerated, check_against_reference, declined
@@ -18,9 +19,7 @@ pytestmark = pytest.mark.both_routes
 VARIED = {"typical", "same_size", "patches", "small_odd_planes", "several_tiles", "three_colours"}
 
 # ATen's other `out` forms call the plain one, and then copy its result.
-WITH_OUT = {
-    name: OPINFOS[name] for name, op in OPS.items() if any("out" in each for each in op.overloads)
-}
+WITH_OUT = {name: info for name, info in OPINFOS.items() if "out" in "".join(OPS[name].overloads)}
 each_op_with_out = pytest.mark.parametrize("info", WITH_OUT.values(), ids=WITH_OUT)
 
 
@@ -49,11 +48,11 @@ def warnings_of(call):
 
 
 def test_every_op_has_samples_for_all_its_dtypes():
-    assert tuple(OPINFOS) == tto.supported_ops()
-    for name, op in OPS.items():
-        assert OPINFOS[name].samples
-        assert OPINFOS[name].errors
-        assert set(OPINFOS[name].dtypes) == set(op.dtypes)
+    assert {*OPINFOS, *(call.op for call in CALLS.values())} == set(tto.supported_ops())
+    for name, info in OPINFOS.items():
+        assert info.samples
+        assert info.errors
+        assert set(info.dtypes) == set(OPS[name].dtypes)
 
 
 @each("sample", lambda info: info.samples)

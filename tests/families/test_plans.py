@@ -14,6 +14,7 @@ from benchmarks.families.windows.cases import window_cases
 from benchmarks.host import SMALL
 from benchmarks.series import SERIES, points
 from tests.families.indexed.opinfos import INDEXED
+from tests.support.checks import ELEMENTWISE
 from tests.support.planning import (
     H100,
     bits_of,
@@ -148,7 +149,10 @@ def test_offsets_widen_by_the_largest_offset_not_the_count(stride, bits):
 
 
 def test_every_op_is_in_the_host_benchmark_and_the_sweep():
-    assert {case.op for case in SMALL} == {name.split("/")[0] for name in SERIES} == set(OPS)
+    """A few stand for the elementwise ones, which share their planner and their kernels."""
+    measured = {case.op for case in SMALL}
+    assert measured == {name.split("/")[0] for name in SERIES}
+    assert set(OPS) - ELEMENTWISE < measured
 
 
 @pytest.mark.sampled(30)

@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 import torch_tritonops as tto
 from tests.support import DEVICE
+from tests.support.checks import ELEMENTWISE
 
 SAMPLES = 3
 RERUNS = 100  # ATen's own atomics often land in the same order twice
@@ -74,6 +75,8 @@ def compare(entry, number):
         found = difference(results, expected, has_values, 0)
         sums = "scatter_add", "index_add", "index_put", "col2im"
         reruns = (outcome(entry, number) for _ in range(RERUNS))
+        # Our arithmetic is that of ATen's GPU kernels, and the interpreter's stands in for it.
+        sums += tuple(ELEMENTWISE) * (DEVICE == "cpu")
         if found and (
             any(report[op].accelerated for op in sums)
             or any(difference(again, expected, has_values, 0) for again in reruns)

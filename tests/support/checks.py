@@ -20,6 +20,8 @@ from . import DEVICE, ROOT
 from .sanitizer import sanitized
 from .tensors import assert_same_bits, poison_free_memory
 
+ELEMENTWISE = {name for name, op in OPS.items() if op.is_elementwise}
+
 _PYTHONPATH = list(filter(None, [os.environ.get("PYTHONPATH")]))
 
 
@@ -27,9 +29,10 @@ _PYTHONPATH = list(filter(None, [os.environ.get("PYTHONPATH")]))
 def accelerated(*ops, force=True):
     """Each of `ops` must run our kernel, and nothing may be declined.
 
-    PyTorch itself copies what we do not, such as integers to floats, so `copy_` is exempt.
+    PyTorch itself copies what we do not, such as integers to floats, so `copy_` is exempt. A
+    test's own arithmetic stays native.
     """
-    with tto.enable(force=force) as report:
+    with tto.enable(force=force, exclude=ELEMENTWISE - set(ops)) as report:
         yield report
     assert all(report[op].accelerated for op in ops), report
     assert not any(report[op].declined for op in report if op != "copy_"), report

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from .. import __version__, job
+from ..core.record import MODES
 from ..dispatch import routes
 from ..dispatch.switch import split_names, supported_ops
 from ..internals import MISSING
@@ -64,6 +65,12 @@ def _add_run_options(runner: argparse.ArgumentParser) -> None:
         action="store_true",
         help="run each accelerated call natively too, and stop at the first that differs",
     )
+    runner.add_argument(
+        "--mode",
+        choices=MODES,
+        default="default",
+        help="max also takes the ops whose last bits may differ from PyTorch's",
+    )
     runner.add_argument("--force", action="store_true", help="decline no call for speed")
     runner.add_argument(
         "--compile",
@@ -81,8 +88,7 @@ def _add_run_options(runner: argparse.ArgumentParser) -> None:
         runner.add_argument(
             option,
             metavar="OPS",
-            type=split_names,
-            action="extend",
+            action="append",
             help=f"{verb} these, separated by commas: all, {', '.join(supported_ops())}",
         )
     runner.add_argument("-m", dest="module", action="store_true", help="the program is a module")
@@ -135,6 +141,8 @@ def _run(runner: argparse.ArgumentParser, options: argparse.Namespace) -> int:
             runner.error(f"cannot add to {options.record!r}: {error}")
     fields = {each.name for each in dataclasses.fields(Options)}
     given = {name: value for name, value in vars(options).items() if name in fields}
+    given["include"] = options.include and split_names(",".join(options.include), options.mode)
+    given["exclude"] = options.exclude and split_names(",".join(options.exclude))
     try:
         summary = job.lead(Options(**given))
     except ValueError as error:

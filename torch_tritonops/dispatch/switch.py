@@ -7,6 +7,7 @@ from typing import Literal
 
 import torch
 
+from ..core.record import MODES, Mode
 from ..families import OPS
 from ..internals import MISSING
 from ..runtime import INTERPRETED
@@ -32,8 +33,12 @@ def enable(
     force: bool = False,
     compile: When = True,
     verify: bool = False,
+    mode: Mode = "default",
 ) -> Scope:
     """Accelerate ops inside a `with` block, which yields a report, or a decorated function.
+
+    The default `mode` takes the ops that keep PyTorch's bits, and `"max"` also those that round in
+    an order of their own. An op that is named in `include` is taken in either.
 
     `include` and `exclude` take one name from `supported_ops()` or several. `force` runs our
     kernels even where ATen's are faster. A call whose kernel is not loaded yet waits for it. With
@@ -44,7 +49,7 @@ def enable(
     `verify` runs each accelerated call natively too, however small or rare, and raises
     `RuntimeError` at one that differs. So does the end of a block in which none was compared.
     """
-    return scope_of(select(include, exclude, force, compile, verify))
+    return scope_of(select(include, exclude, force, compile, verify, mode))
 
 
 def scope_of(setting: Setting) -> Scope:
@@ -64,13 +69,14 @@ def install(
     force: bool = False,
     compile: When = True,
     verify: bool = False,
+    mode: Mode = "default",
 ) -> None:
     """Accelerate ops until `uninstall()`, wherever no block says otherwise.
 
     The arguments are those of `enable`. A second call replaces the first. With `verify`, the
     process ends with a verdict, and with status 1 if a call differed or 3 if none was compared.
     """
-    untraced(_install, select(include, exclude, force, compile, verify))
+    untraced(_install, select(include, exclude, force, compile, verify, mode))
 
 
 def install_when_cuda_starts(setting: Setting) -> None:
@@ -109,10 +115,17 @@ def supported_ops() -> tuple[str, ...]:
     return tuple(OPS)
 
 
-def split_names(text: str) -> list[str]:
-    """Ops as a variable or an option lists them."""
+def ops_of(mode: Mode) -> list[str]:
+    """Those that it takes without their being named. Raises `ValueError`."""
+    if mode not in MODES:
+        raise ValueError(f'mode must be "default" or "max", got {mode!r}')
+    return [name for name, op in OPS.items() if MODES.index(op.mode) <= MODES.index(mode)]
+
+
+def split_names(text: str, mode: Mode = "max") -> list[str]:
+    """Ops as a variable or an option lists them. `all` stands for those of `mode`."""
     names = text.replace(",", " ").split()
-    return [op for name in names for op in (OPS if name == "all" else [name])]
+    return [op for name in names for op in (ops_of(mode) if name == "all" else [name])]
 
 
 def _install(setting: Setting) -> None:
@@ -133,13 +146,16 @@ def select(
     force: bool = False,
     compile: When = True,
     verify: bool = False,
+    mode: Mode = "default",
 ) -> Setting:
     """What the arguments of `enable` ask for. Raises `ValueError`."""
     excluded = _checked(() if exclude is None else exclude, "exclude")
     if isinstance(compile, str) and compile not in _COMPILE:
         raise ValueError(f'compile must be True, False, "wait" or "background", got {compile!r}')
     when = _COMPILE[compile] if isinstance(compile, str) else Compile(bool(compile))
-    return Setting(_checked(include, "include") - excluded, bool(force), when, bool(verify))
+    unasked = ops_of(mode)
+    included = _checked(unasked if include is None else include, "include")
+    return Setting(included - excluded, bool(force), when, bool(verify))
 
 
 def _checked(names: Names, argument: str) -> frozenset[str]:

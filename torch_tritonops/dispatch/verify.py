@@ -65,6 +65,8 @@ def _difference(
     # Some of ATen's moves on the CPU change the bits of a NaN.
     if (op.tolerance or not ours.is_cuda) and not same.all():
         tolerance = op.tolerance(native, *arguments) if op.tolerance else 0
+        if op.is_elementwise and ours.is_floating_point():  # ours round as ATen's do on a GPU
+            tolerance = 4 * torch.finfo(ours.dtype).eps * (1 + native.abs())
         same |= tolerance == math.inf
         if ours.is_floating_point() or ours.is_complex():
             a, b = ours.to(torch.complex128), native.to(torch.complex128)

@@ -8,6 +8,7 @@ from typing import Any
 class Options:
     include: list[str] | None = None
     exclude: list[str] | None = None
+    mode: str = "default"
     force: bool = False
     compile: str = "background"
     verify: bool = False
@@ -26,4 +27,4 @@ class Options:
         # Until the gate is built no call asks for its kernel, and none is accelerated.
         compile = "wait" if self.record or self.profile else self.compile
         names = {"include": self.include, "exclude": self.exclude}
-        return {**names, "force": self.force, "compile": compile}
+        return {**names, "mode": self.mode, "force": self.force, "compile": compile}

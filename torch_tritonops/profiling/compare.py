@@ -37,7 +37,7 @@ def compare_with(native: Context, step: Step, steps: int, **options: Any) -> Com
         raise TypeError(f"step must be a function of no arguments, got {type(step).__name__}")
     if not isinstance(steps, int) or steps < 1:
         raise ValueError(f"steps must be a positive integer, got {steps!r}")
-    if unknown := options.keys() - {"include", "exclude", "force", "compile"}:
+    if unknown := options.keys() - {"include", "exclude", "force", "compile", "mode"}:
         raise TypeError(f"compare() got an unexpected keyword argument {min(unknown)!r}")
     setting = select(**options)
     # A long run ends up with every kernel and every plan, so the warm-up waits for none of them.

@@ -1,5 +1,6 @@
 """Cases for the elementwise ops."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -84,3 +85,20 @@ def workload_case(workload: dict[str, Any]) -> Case:
         )
 
     return elementwise_case(workload["op"], workload["name"], *map(described, workload["args"]))
+
+
+def image_expressions(
+    name: str, dtype: str, shape: list[int], channels_last: bool = False
+) -> Iterator[Case]:
+    """A bias, a gate on half of the channels, and a mask of pixels. They stand for the family."""
+    batch, channels, height, width = shape
+
+    def images(channels: int, dtype: str = dtype) -> torch.Tensor:
+        layout = torch.channels_last if channels_last else torch.contiguous_format
+        facts: Any = {"dtype": getattr(torch, dtype), "device": "meta", "memory_format": layout}
+        return torch.empty(batch, channels, height, width, **facts)
+
+    bias = torch.empty(channels, 1, 1, dtype=getattr(torch, dtype), device="meta")
+    yield elementwise_case("add", name, images(channels), bias)
+    yield elementwise_case("silu", name, images(2 * channels)[:, :channels])
+    yield elementwise_case("masked_fill", name, images(channels), images(1, "bool"), 0)

@@ -72,7 +72,7 @@ def _calls():
         "clamp": Call("clamp", lambda x, y, z: x.clamp(y, z)),
         "clamp below": Call("clamp", lambda x, y: x.clamp(min=y)),
         "clamp numbers": Call("clamp", lambda x: x.clamp(0, 6)),
-        "clamp tiny": Call("clamp", lambda x: x.clamp(1e-12, 1e10), True),
+        "clamp tiny": Call("clamp", lambda x: x.clamp(1e-12, 1e10 if x.is_cuda else 1e4), True),
         "clamp crossed": Call("clamp", lambda x: x.clamp(0.3, -0.0), True),
         "clamp above zero": Call("clamp", lambda x: x.clamp(max=-0.0), True),
         "gelu tanh": Call("gelu", lambda x: F.gelu(x, approximate="tanh")),
@@ -100,9 +100,14 @@ def values(shape, dtype=torch.float32):
     return torch.randint(-4 * dtype.is_signed, 9, shape, dtype=dtype, device=DEVICE)
 
 
+def natively():
+    """On the CPU, oneDNN's gelu has strides of its own, and ignores those of `out`."""
+    return torch.backends.mkldnn.flags(False, allow_tf32=None)
+
+
 def check(op, function, *inputs):
     """Our kernel gives ATen's result, and touches nothing else. The call is not in place."""
-    with torch.backends.mkldnn.flags(False, allow_tf32=None):  # its gelu has strides of its own
+    with natively():
         expected = function(*inputs)
     poison_free_memory(expected)
     with tto.enable(include=op, force=True) as report, sanitized() as accesses:

@@ -65,7 +65,7 @@ def _parts(overloads: Sequence[str]) -> list[_Part]:
     groups = collections.defaultdict(list)
     for each in overloads:
         groups[signatures.index(_signature(each)) // _SIGNATURES_IN_A_PART].append(each)
-    return [*map(_typed, groups.values()), *([source] for source in sources)]
+    return [_typed(group) for group in groups.values()] + [[source] for source in sources]
 
 
 def _signature(overload: str) -> tuple[tuple[str, bool], ...]:

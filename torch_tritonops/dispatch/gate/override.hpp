@@ -18,13 +18,15 @@ class Override final : public Registration {
   // allocates, which would add microseconds even to a call that is switched off.
   template <class Kind, class Result, class... Arguments>
   [[gnu::noinline]] Result call_typed(c10::DispatchKeySet keys, Arguments... arguments) {
-    const Setting setting = op_.setting;
+    Setting setting = op_.setting;
+    Recurrence recurrence;
     const c10::KernelFunction* next = &native();
     // A native `.out` form may call the plain one. That is the same call, already declined.
     bool bypasses = op_.delegate;
     if (!setting.on || Bypass::covers(op_) || is_internal(Kind{}, arguments...)) {
       bypasses = bypasses && !Bypass::covers(op_);
-    } else if (const auto reason = prefilter(Kind{}, op_, arguments...); reason && !setting.force) {
+    } else if (const auto reason = prefilter(Kind{}, op_, recurrence, arguments...);
+               reason && !setting.force && !(reason == kRare && setting.admits_all)) {
       ++*op_.declined[*reason];
       bypasses |= op_.is_elementwise;
     } else if constexpr (!std::is_same_v<std::remove_cvref_t<Result>, at::Tensor>) {
@@ -32,6 +34,7 @@ class Override final : public Registration {
     } else if (setting.verify) {
       next = &boxed, bypasses = false;
     } else {
+      setting.admits_all |= recurrence.has_waited();
       Call call;
       gate_.begin(call, planner_, setting.force);
       size_t at = 0;
@@ -44,6 +47,7 @@ class Override final : public Registration {
           return result;
         }
       }
+      recurrence.start_again();
       bypasses = true;
     }
     std::optional<Bypass> bypass;

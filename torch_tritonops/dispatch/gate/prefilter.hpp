@@ -10,7 +10,7 @@
 #include <c10/util/accumulate.h>
 
 #include "call.hpp"
-#include "gate.hpp"
+#include "recurrence.hpp"
 
 namespace tritonops {
 
@@ -74,13 +74,17 @@ inline bool is_internal(Copy, const at::Tensor&, const at::Tensor& source, bool)
 
 // A reason to decline that shows without a key. The op's record has the whole rule.
 template <one_of<Masked, Other> Kind>
-std::optional<Reason> prefilter(Kind, const Op& op, const auto&... arguments) {
+std::optional<Reason> prefilter(Kind, const Op& op, Recurrence& recurrence,
+                                const auto&... arguments) {
   DenseOperands operands{std::same_as<Kind, Masked>};
   const bool dense = op.is_elementwise && (operands.include(arguments) && ...);
-  return dense ? std::optional(kDenseOperands) : std::nullopt;
+  if (!dense) return std::nullopt;
+  const int64_t elements = operands.first ? operands.first->numel() : 1;
+  if (elements > kLaunchBoundElements) return kDenseOperands;
+  return recurrence.count(op, elements) ? std::nullopt : std::optional(kRare);
 }
 
-inline std::optional<Reason> prefilter(Copy, const Op&, const at::Tensor& self,
+inline std::optional<Reason> prefilter(Copy, const Op&, Recurrence&, const at::Tensor& self,
                                        const at::Tensor& source, bool) {
   const auto &to = *self.unsafeGetTensorImpl(), &from = *source.unsafeGetTensorImpl();
   if (!is_plain(to) || !is_plain(from)) return std::nullopt;
@@ -89,8 +93,8 @@ inline std::optional<Reason> prefilter(Copy, const Op&, const at::Tensor& self,
                                                                  : std::nullopt;
 }
 
-std::optional<Reason> prefilter(Cat, const Op&, const at::ITensorListRef& tensors, int64_t dim,
-                                const auto&...) {
+std::optional<Reason> prefilter(Cat, const Op&, Recurrence&, const at::ITensorListRef& tensors,
+                                int64_t dim, const auto&...) {
   if (tensors.size() > 16) return kMany;
   // A cache that grows by `cat` has a new shape at every step.
   for (const auto& each : tensors) {

@@ -36,7 +36,8 @@ class InOrder(NamedTuple):
 
     @property
     def lanes(self) -> int:
-        return volume(self.columns) * self.rows.size
+        """Those that load and compute. A tile's copies only store."""
+        return volume(self.columns) * self.tile.height
 
     def has_vectors(self, operand: Operand, number: int) -> bool:
         return (
@@ -51,28 +52,6 @@ class InOrder(NamedTuple):
 
 def widest_vector(operands: Operands) -> int:
     return VECTOR_BYTES // max([each.itemsize for each in operands])
-
-
-def vector_tile(operands: Operands) -> Tile:
-    return _tile(2, widest_vector(operands))
-
-
-def scattering_tile(operands: Operands) -> Tile:
-    """Wider vectors would spread the threads of one load over more cache lines."""
-    narrowest = min([each.itemsize for each in operands])
-    return (
-        _tile(4, min(widest_vector(operands), 4))
-        if narrowest < 4
-        else _tile(widest_vector(operands) * 2, 2)
-    )
-
-
-def single_tile(operands: Operands) -> Tile:
-    return _tile(8, 1)
-
-
-def _tile(height: int, vector: int) -> Tile:
-    return Tile(height, 128 * vector, 4, False, vector, vector)
 
 
 def select_in_order(operands: Operands, loops: Loops, scale: int) -> InOrder:
@@ -92,14 +71,18 @@ def select_in_order(operands: Operands, loops: Loops, scale: int) -> InOrder:
 
 
 def _tiles(operands: Operands, loops: Loops) -> Iterator[tuple[Tile, bool]]:
-    """Each with whether its kernel scatters."""
-    yield vector_tile(operands), False
-    tile = scattering_tile(operands)
-    lanes = 32 * tile.load_vector
-    lines = (lines_touched(loops, lanes, at, x.itemsize) for at, x in enumerate(operands))
+    """Each with whether its kernel scatters. The best comes first."""
+
+    def tile(height: int, vector: int) -> Tile:
+        return Tile(height, 128 * vector, 4, False, vector, vector)
+
+    yield tile(2, widest_vector(operands)), False
+    # A vector spreads the threads of one scattered load over as many times the cache lines.
+    vector = min(widest_vector(operands), 4)
+    lines = (lines_touched(loops, 32 * vector, at, x.itemsize) for at, x in enumerate(operands))
     if volume(loops) <= LAUNCH_BOUND_ITERATIONS or all(each <= _MOST_LINES for each in lines):
-        yield tile, True
-    yield single_tile(operands), False
+        yield tile(4, vector), True
+    yield tile(8, 1), False
 
 
 def _splits(operands: Operands, loops: Loops, tile: Tile, scatters: bool) -> Iterator[InOrder]:
@@ -120,7 +103,9 @@ def _split(
     if inside * size % vector:
         return None  # the loop would end inside a vector
     multiple = vector // gcd(vector, inside)
-    tiles = ceil_div(size, ceil_div(tile.width, inside * multiple) * multiple * tile.height)
+    # A tile that straddles two shares has more partial sectors, so a share spans several.
+    length = tile.width * (1 if is_repeated else 8)
+    tiles = ceil_div(size, ceil_div(length, inside * multiple) * multiple * tile.height)
     groups = ceil_div(tiles, _MOST_COPIES) if is_repeated else tiles
     copies, rest = ceil_div(tiles, groups), groups if len(loops) < RANK else 1
     share = ceil_div(size, rest * copies * tile.height * multiple) * multiple

@@ -1,5 +1,7 @@
 """From an expression to its result's tensor, its loops and its launches."""
 
+import math
+
 import torch
 
 from ...core.loops import coalesce, loops_over
@@ -7,6 +9,7 @@ from ...core.operand import Operand
 from ...core.output_strides import iterated_strides, preserved_strides
 from ...core.plan import Decline, PlanBuilder
 from ...core.strides import broadcasted_stride
+from ...core.tiles import LAUNCH_BOUND_ITERATIONS
 from .expression import Expression
 from .formula import FormulaBuilder
 from .launch import launch_in_order, launch_transposing
@@ -77,6 +80,8 @@ def _target(
 def _is_fast_in_aten(
     expression: Expression, target: Operand, sources: list[Operand], in_place: bool
 ) -> bool:
+    if math.prod(target.sizes) <= LAUNCH_BOUND_ITERATIONS:
+        return False  # our launch is quicker
     if expression.is_contiguous and not in_place:
         return False  # it copies first, and then fills
     typed = sources[expression.selects :]

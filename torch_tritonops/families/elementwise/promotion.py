@@ -16,7 +16,7 @@ def common_dtype(*values: Operand | Scalar) -> torch.dtype:
     tensors = [each for each in values if isinstance(each, Operand)]
     scalars = [each for each in values if isinstance(each, Scalar)]
     with_dims = [each.dtype for each in tensors if each.sizes]
-    without = [each.dtype for each in (*tensors, *scalars) if each.dtype]
+    without = [each.dtype for each in values if each.dtype]
     dtype = _promoted(with_dims or without)
     if not dtype.is_floating_point:
         lesser = _promoted([dtype, *without])

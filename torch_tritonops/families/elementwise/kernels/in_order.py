@@ -60,7 +60,7 @@ def _load_vectors(source: Strided, starts: tl.tensor, tile: Tile) -> tl.tensor:
     words = tl.zeros([starts.shape[0], COUNT], WORD)
     if tile.load_vector == 1 or source.has_vectors:
         every = tl.full(starts.shape, True, tl.int1)
-        words = load_vectors(starts.to(tl.pointer_type(WORD)), every, COUNT, tile.read_once)
+        words = load_vectors(starts.to(tl.pointer_type(WORD)), every, COUNT)
     return words
 
 
@@ -79,10 +79,7 @@ def _load_otherwise(
         if SCATTERS:
             columns = lanes.column[:, None] + tl.arange(0, tile.load_vector)[None, :]
             each = _Lanes(columns, lanes.has_column[:, None], lanes.row[:, None])
-            values = tl.load(
-                _addresses(source, each, nest, NUMBER),
-                eviction_policy="evict_first" if tile.read_once else "",
-            )
+            values = tl.load(_addresses(source, each, nest, NUMBER))
         else:
             values = tl.broadcast_to(tl.load(starts)[:, None], [starts.shape[0], tile.load_vector])
         words = packed(values, words.dtype)

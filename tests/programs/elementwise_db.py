@@ -1,0 +1,62 @@
+"""Runs PyTorch's samples of the elementwise ops natively and forced, and prints the counts as JSON.
+
+Usage: python -m tests.programs.elementwise_db SHARD SHARDS
+"""
+
+import itertools
+import json
+import sys
+import warnings
+
+import torch
+from torch.testing._internal.common_methods_invocations import op_db
+
+import torch_tritonops as tto
+from tests.families.elementwise.support import assert_as_aten
+from tests.programs.op_db import compare_errors
+from tests.support import DEVICE
+from tests.support.checks import ELEMENTWISE
+
+DTYPES = torch.float32, torch.bfloat16, torch.int32, torch.bool
+
+
+def compare(entry, dtype):
+    """On a GPU also with the reference inputs, which are larger, strided and extreme."""
+    samples = entry.reference_inputs if DEVICE == "cuda" else entry.sample_inputs
+    for sample, function in itertools.product(
+        samples(DEVICE, dtype), filter(None, (entry.op, entry.inplace_variant))
+    ):
+        native, ours = (
+            outcome(scope, function, sample) for scope in (tto.disable(), tto.enable(force=True))
+        )
+        if isinstance(native, torch.Tensor):
+            assert ours.stride() == native.stride(), (entry.name, sample)
+            assert_as_aten(ours, native, (sample.input, sample.args))
+        else:
+            assert repr(ours) == repr(native), (entry.name, sample)
+
+
+def outcome(scope, function, sample):
+    given = sample.input.clone() if isinstance(sample.input, torch.Tensor) else sample.input
+    with scope:
+        try:
+            return function(given, *sample.args, **sample.kwargs)
+        except (RuntimeError, TypeError) as error:
+            return error
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    shard, shards = map(int, sys.argv[1:])
+    entries = [
+        each
+        for each in op_db
+        if each.name.removeprefix("nn.functional.") in ELEMENTWISE
+        and each.variant_test_name in ("", "no_rounding_mode")
+    ][shard::shards]
+    for entry in entries:
+        for dtype in filter(entry.supported_dtypes(DEVICE).__contains__, DTYPES):
+            compare(entry, dtype)
+        compare_errors(entry)
+    names = [each.name.removeprefix("nn.functional.") for each in entries]
+    print(json.dumps({name: tto.report()[name].accelerated for name in names}))

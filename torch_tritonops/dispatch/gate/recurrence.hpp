@@ -1,0 +1,40 @@
+// Which small dense elementwise calls are worth a key.
+//
+// Our launch is a microsecond quicker than ATen's, and a key costs about as much. So such a call is
+// counted by its op and its size alone, and is looked at only once 255 like it have come.
+#pragma once
+
+#include "gate.hpp"
+
+namespace tritonops {
+
+// As `LAUNCH_BOUND_ITERATIONS` in Python.
+constexpr int64_t kLaunchBoundElements = 1 << 17;
+
+// One call's place among the counts. A count that is lost to another thread, or to another size
+// with the same place, only makes the wait longer.
+class Recurrence {
+ public:
+  bool count(const Op& op, int64_t elements) {
+    const uint64_t hash = (reinterpret_cast<uintptr_t>(&op) + (elements << 24)) * kOdd;
+    auto& place = counts_[hash >> 52];
+    const uint32_t tag = hash >> 28 << 8, seen = place.load(std::memory_order_relaxed);
+    if (seen == (tag | 255)) return place_ = &place;
+    place.store((seen & ~255u) == tag ? seen + 1 : tag, std::memory_order_relaxed);
+    return false;
+  }
+
+  bool has_waited() const { return place_; }
+
+  // So that a call which is declined anyway builds few keys.
+  void start_again() const {
+    if (place_) place_->store(0, std::memory_order_relaxed);
+  }
+
+ private:
+  static constexpr uint64_t kOdd = 0x9E3779B97F4A7C15;
+  static inline std::array<std::atomic<uint32_t>, 4096> counts_;  // a tag, and a byte's count
+  std::atomic<uint32_t>* place_ = nullptr;
+};
+
+}  // namespace tritonops
