@@ -62,7 +62,7 @@ def test_to_dict_has_the_rank_and_only_the_ops_that_were_called(monkeypatch):
 @pytest.mark.parametrize("options", [{}, {"force": True}], ids=str)
 def test_arithmetic_with_a_number_is_no_copy(options):
     tensor = random_tensor((3,))
-    with tto.enable(**options) as report:
+    with tto.enable(include="copy_", **options) as report:
         tensor + 1, 2.5 * tensor, tensor > 0, tensor.div_(2), tensor.mean()
     assert report.to_dict()["ops"] == {}
 

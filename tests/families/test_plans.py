@@ -50,6 +50,11 @@ def test_the_plans_for_the_workloads():
     assert_expected_inline(
         "\n".join(line for case in cases for line in summary(case)),
         """\
+add/sam_position_bias                 bf16 2x1024   vectors 8/8  warps 4  programs 393216
+add/efficientnet_residual             bf16 64x64    vectors 1/8  warps 8  programs 28224
+add/volo_residual                     bf16 64x64    vectors 1/8  warps 8  programs 4992
+add/llama_rotary                      bf16 2x1024   vectors 8/8  warps 4  programs 16384
+add/deberta_scores                    bf16 64x64    vectors 1/8  warps 8  programs 12288
 cat/vit_qkv_gradient                  u64  1x512    vectors 2/2  warps 4  programs 14184
 cat/swin_qkv_gradient                 u64  1x512    vectors 2/2  warps 4  programs 9408
 cat/swin_qkv_gradient                 u16  32x128T  vectors 1/8  warps 4  programs 4704
@@ -93,6 +98,7 @@ copy_/swin_windows                    u64  1x512    vectors 2/2  warps 4  progra
 copy_/pixel_shuffle                   u16  2048x2T  vectors 8/8  warps 4  programs 16384
 copy_/odd_transpose                   u16  words    vectors 4/4  warps 8  programs 5328
 copy_/repeat_kv                       u64  1x512    vectors 2/2  warps 4  programs 65536
+div/efficientnet_pool_gradient        bf16 2x1024   vectors 8/8  warps 4  programs 28224
 flip/image_columns                    u16  16x256   vectors 1/2  warps 4  programs 4811
 flip/frame_rows                       u64  1x512    vectors 2/2  warps 4  programs 3209
 flip/tokens                           u64  1x512    vectors 2/2  warps 4  programs 4728
@@ -112,8 +118,16 @@ im2col/hat                            u16  64x256T  vectors 8/8  warps 8  progra
 im2col/liif                           u16  1x512T   vectors 1/2  warps 4  programs 21612
 im2col/audio_frames                   u16  32x128T  vectors 8/2  warps 4  programs 1248
 im2col/raft                           u16  1x512    vectors 1/4  warps 4  programs 67
+mul/moe_routing                       bf16 2x1024   vectors 8/8  warps 4  programs 131072
+mul/llama_norm_weight                 bf16 2x1024   vectors 8/8  warps 4  programs 16384
+mul/efficientnet_gate                 bf16 2x1024   vectors 8/8  warps 4  programs 56448
+neg/eva_rotary_half                   bf16 4x512    vectors 4/4  warps 4  programs 3168
 roll/swin_56                          u64  1x512    vectors 2/2  warps 4  programs 18816
 roll/swin_14                          u64  1x512    vectors 2/2  warps 4  programs 4704
+silu/moe_gate                         bf16 2x1024   vectors 8/8  warps 4  programs 49152
+silu/eva_gate                         bf16 2x1024   vectors 8/8  warps 4  programs 16448
+silu_backward/eva_gate                bf16 2x1024   vectors 8/8  warps 4  programs 16448
+threshold_backward/inception_branch   bf16 2x1024   vectors 8/8  warps 4  programs 3475
 unfold_backward/halo_columns          bf16 8x256    vectors 1/2  warps 4  programs 16384
 unfold_backward/halo_rows             bf16 8x256    vectors 1/2  warps 4  programs 14336
 unfold_backward/istft                 bf16 1x1024   vectors 1/1  warps 4  programs 5024""",

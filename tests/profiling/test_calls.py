@@ -41,12 +41,12 @@ def test_a_call_has_its_line_and_its_fate_and_so_has_its_backward():
     tensor = random_tensor((4, 8)).requires_grad_()
 
     def step():
-        rolled = torch.nn.GELU()(tensor.roll(1, 0))
+        rolled = torch.nn.Mish()(tensor.roll(1, 0))
         rolled[rolled > 0].sum().backward()
 
     calls, line = calls_of(step), step.__code__.co_firstlineno + 1
-    assert calls["gelu"] == Call("gelu", f"{__file__}:{line}", "float32[4, 8]", 256, False, None)
-    assert calls["gelu_backward"].source == f"{__file__}:{line}, backward"
+    assert calls["mish"] == Call("mish", f"{__file__}:{line}", "float32[4, 8]", 256, False, None)
+    assert calls["mish_backward"].source == f"{__file__}:{line}, backward"
     assert calls["roll"].is_accelerated
     assert calls["index"].declined.startswith("the index is a mask")
     assert calls["index"].source == f"{__file__}:{line + 1}"
@@ -58,12 +58,14 @@ def test_a_call_has_its_line_and_its_fate_and_so_has_its_backward():
         ("clone", lambda x, ids: x.T.contiguous(), True),
         ("index_put", lambda x, ids: x.index_put((ids,), x[:2]), True),
         ("index_copy", lambda x, ids: x.index_copy(0, ids, x[:2]), True),
-        ("masked_fill", lambda x, ids: x.masked_fill(x > 0, 1), False),
+        ("rsub", lambda x, ids: 1 - x, True),
+        ("masked_scatter", lambda x, ids: x.T.masked_scatter(x.T > 0, x), False),
+        ("linalg_vector_norm", lambda x, ids: torch.linalg.vector_norm(x[:1], dim=0), False),
         ("native_layer_norm", lambda x, ids: torch.nn.functional.layer_norm(x.T, [64]), False),
     ],
 )
 @pytest.mark.gate
-def test_a_copy_inside_a_call_does_not_decide_its_fate(op, call, is_accelerated):
+def test_a_call_inside_another_does_not_decide_its_fate(op, call, is_accelerated):
     arguments = random_tensor((64, 8)), torch.tensor([1, 7], device=DEVICE)
     found = calls_of(lambda: call(*arguments))[op]
     assert (found.is_accelerated, found.declined) == (is_accelerated, None)
@@ -72,7 +74,7 @@ def test_a_copy_inside_a_call_does_not_decide_its_fate(op, call, is_accelerated)
 def test_each_call_is_marked_in_a_profile():
     tensor = random_tensor((4, 8))
     with traced() as trace, CallRecorder() as recorder:
-        tensor.roll(1, 0).neg()
+        tensor.roll(1, 0).sin()
     marks = [mark.name() for mark, _ in trace.outermost(lambda name: name.startswith(MARK))]
     assert (marks, len(recorder.calls)) == ([f"{MARK}0", f"{MARK}1"], 2)
     assert [op for op, *_ in trace.supported_calls()] == ["roll"]
@@ -115,8 +117,8 @@ def test_a_kernel_counts_for_the_outermost_op_on_its_thread():
         event("aten::cat", 2, (2, 8)),
         event("cudaLaunchKernel", 4, (3, 4), launched_by=2),
         event("cudaDeviceSynchronize", 3, (5, 6)),
-        event("aten::add", 3, (4, 6), thread=2),
-        event("aten::mul", 4, (11, 12)),
+        event("aten::sin", 3, (4, 6), thread=2),
+        event("aten::cos", 4, (11, 12)),
         *(event("kernel", 9, (0, n * 10**6), launched_by=n, device="CUDA") for n in (1, 2, 3, 4)),
         event("forward", 9, (0, 10**9), launched_by=1, device="CUDA", is_mark=True),
     ]

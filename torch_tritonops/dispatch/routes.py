@@ -171,7 +171,8 @@ def _do_without_gate(error: Exception) -> None:
     warn_once(
         "gate",
         "torch_tritonops could not build or load its native gate, so calls pass through Python, "
-        "with the same results but some microseconds slower, and copy_ stays native. "
+        "with the same results but some microseconds slower, and "
+        "copy_ and the elementwise ops stay native. "
         f"TORCH_TRITONOPS_GATE=0 silences this. {error}",
     )
 

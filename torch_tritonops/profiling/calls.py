@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves
 from ..core.operand import Operand
 from ..dispatch import routes
 from ..dispatch.tally import Total
+from ..families import OPS
 
 MARK = "tritonops_call_"
 """In a profile, each call is inside an event with this name and its number."""
@@ -66,8 +67,7 @@ class CallRecorder(TorchDispatchMode):
             results = func(*args, **kwargs or {})
         op, inputs, outputs = func.overloadpacket.__name__, _tensors(args), _tensors(results)
         counted = Counter(routes.tally()) - before
-        # Many ops copy an argument first, and what we did with that copy says nothing of them.
-        labels = [label for ours, label in counted if ours != "copy_" or _IS_A_COPY.search(op)]
+        labels = [label for ours, label in counted if _does_the_work(ours, op)]
         reasons = [label for label in labels if isinstance(label, str)]
         largest = max(inputs + outputs, key=torch.Tensor.numel, default=None)
         self.calls.append(
@@ -94,6 +94,13 @@ class CallRecorder(TorchDispatchMode):
         number = torch.autograd._get_sequence_nr() - 1  # type: ignore[attr-defined]
         self._source_of_node.setdefault(number, f"{source}, backward")
         return source
+
+
+def _does_the_work(ours: str, op: str) -> bool:
+    """Many ops copy an argument or scale a result, and that call's fate says nothing of theirs."""
+    if OPS[ours].is_elementwise:
+        return op.removesuffix("_") in (ours, f"r{ours}")
+    return ours != "copy_" or bool(_IS_A_COPY.search(op))
 
 
 def _tensors(values: Any) -> list[torch.Tensor]:
