@@ -241,7 +241,7 @@ def test_a_fold_takes_any_reducer(mode):
         ("t", (), "returns a view"),
         ("sum.dim_IntList", (), "has an argument that no key can hold"),
         ("bernoulli", (), "has an argument that no key can hold"),
-        ("roll", ("dims",), "has no such scalar"),
+        ("tile", ("dims",), "has no such scalar"),
     ],
 )
 def test_a_schema_that_no_plan_can_serve_is_refused_at_registration(overload, scalars, why):
