@@ -40,7 +40,7 @@ def measure_random(part: str) -> dict[str, Any]:
 
 def _measure(case: Case) -> dict[str, float]:
     inputs, function = case.make_inputs(), case.function()
-    call = functools.partial(function, *inputs)
+    call: Callable[[], object] = functools.partial(function, *inputs)
     with without_overrides():
         expected = case.result(function, inputs)
         torch.full_like(expected, 99)  # poisons the block that is recycled next
@@ -51,6 +51,7 @@ def _measure(case: Case) -> dict[str, float]:
         if result.stride() != expected.stride() or not _bits(result).equal(_bits(expected)):
             raise RuntimeError(f"{case.name} is wrong")
         times = device_microseconds({"aten": call}, rounds=3)
+    call = case.call()  # afresh, since a division in place has made its operand slow to divide
     limit = limit_for(case.limits(inputs, expected)["limit"])
     declined = case.settle(call)
     with tto.enable(include=case.op):

@@ -19,8 +19,7 @@ def cost_of(operands: Sequence[Operand], loops: Loops, tiling: Tiling, source: i
     (height, width, _, transposed, load, store, *_), columns, rows, *_ = tiling
     target = operands[TARGET]
     stored, loaded = target.itemsize, operands[source].itemsize
-    lanes = ceil_div(volume(columns), width) * width * ceil_div(volume(rows), height) * height
-    lanes_each = lanes / volume(loops)
+    lanes_each = tiling.lanes / volume(loops)
 
     contiguous, run = 0, 1
     while contiguous < len(columns) and columns[contiguous].target == run:

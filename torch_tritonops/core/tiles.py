@@ -63,6 +63,13 @@ class Tiling(NamedTuple):
     def loops(self) -> Loops:
         return self.columns + self.rows + self.steps + self.inner + self.outer
 
+    @property
+    def lanes(self) -> int:
+        """Of all the tiles over its rows and columns, spare ones included."""
+        height, width, *_ = self.tile
+        across, down = ceil_div(volume(self.columns), width), ceil_div(volume(self.rows), height)
+        return across * width * down * height
+
     def with_tile(self, **changes: Any) -> "Tiling":
         return Tiling(self.tile._replace(**changes), *self[1:])
 

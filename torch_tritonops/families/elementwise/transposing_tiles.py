@@ -71,16 +71,23 @@ def transposing_options(
 
 
 def select_transposing(operands: Operands, loops: Loops) -> Tiling | None:
-    """None if a line will do."""
+    """None if the sources are better read in the target's order."""
     if volume(loops) <= LAUNCH_BOUND_ITERATIONS:
         return None
     sources = range(1, len(operands))
     crossing = [at for at in sources if _crosses(operands[at], at, loops)]
-    return min(
-        transposing_options(operands, loops, crossing),
-        key=lambda each: sum([best_load(operands, loops, each, at)[0] for at in sources]),
-        default=None,
-    )
+    options = [
+        (sum([best_load(operands, loops, each, at)[0] for at in sources]), each)
+        for each in transposing_options(operands, loops, crossing)
+    ]
+    if not options:
+        return None
+    cost, best = min(options, key=lambda option: option[0])
+    in_order = sum([cost_of(operands, loops, Tiling(Tile(1, 1024), loops), at) for at in sources])
+    # The model flatters single narrow elements, so only wide ones or a sparse tile go by it.
+    if min([each.itemsize for each in operands]) >= 4 and cost > 1.5 * in_order:
+        return None
+    return None if cost > 0.9 * in_order and volume(loops) < 0.75 * best.lanes else best
 
 
 def _crosses(operand: Operand, number: int, loops: Loops) -> bool:
