@@ -14,7 +14,7 @@ from .case import Case
 from .families.copy.cases import CopyCase, image_cases
 from .families.elementwise.cases import elementwise_case, image_expressions
 from .families.indexed.cases import READS, indexed_case
-from .timing import NATIVE_AND_ENABLED, Settings, interleaved, without_overrides
+from .timing import Settings, interleaved, without_overrides
 
 _INDEXED = *READS, "scatter", "scatter_add", "index_add", "index_copy", "index_put"
 _GEOMETRY = (3, 1, 1, 1)
@@ -48,8 +48,9 @@ def measure_host() -> dict[str, Any]:
 def _small_call(case: Case) -> dict[str, float]:
     call = case.call()
     case.settle(call)
-    with tto.enable() as report:
-        rounds = interleaved(call, NATIVE_AND_ENABLED, _ROUNDS)
+    enable = functools.partial(tto.enable, include=case.op)  # each round registers it anew
+    with enable() as report:
+        rounds = interleaved(call, {"aten": without_overrides, "ours": enable}, _ROUNDS)
     case.check_accelerated(report)
     return {
         "aten": _median(each["aten"] for each in rounds),
@@ -60,11 +61,11 @@ def _small_call(case: Case) -> dict[str, float]:
 
 def _added_to_a_native_call(case: Case) -> dict[str, float]:
     call = case.call()
-    declining = functools.partial(tto.enable, compile=False)
+    declining = functools.partial(tto.enable, include=case.op, compile=False)
     settings: Settings = {
         "aten": without_overrides,
         "declined": declining,
-        "off": _registered_but_off,
+        "off": functools.partial(_registered_but_off, case.op),
     }
     with declining() as report:
         rounds = interleaved(call, settings, _ROUNDS)
@@ -75,8 +76,8 @@ def _added_to_a_native_call(case: Case) -> dict[str, float]:
     }
 
 
-def _registered_but_off() -> AbstractContextManager[Any]:
-    with tto.enable():
+def _registered_but_off(op: str) -> AbstractContextManager[Any]:
+    with tto.enable(include=op):
         return tto.disable()
 
 

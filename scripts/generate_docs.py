@@ -66,11 +66,11 @@ def _ops_table() -> str:
 
 
 def _draw_efficiencies(path: Path) -> None:
-    figure = Figure(figsize=(21, 15), layout="constrained")
+    figure = Figure(figsize=(26, 15), layout="constrained")
     panels = {group: [group] for group in tables.GROUPS if group not in tables.MOVERS}
     panels["other movers"] = list(tables.MOVERS)
     for place, (title, groups) in enumerate(panels.items(), start=1):
-        axes = figure.add_subplot(2, 4, place)
+        axes = figure.add_subplot(2, 5, place)
         for contender, label in tables.CONTENDERS.items():
             by_group = (tables.efficiencies(RESULTS, group, contender) for group in groups)
             values = {name: value for each in by_group for name, value in each.items()}
@@ -82,14 +82,14 @@ def _draw_efficiencies(path: Path) -> None:
         axes.grid(axis="y", alpha=0.3)
         axes.invert_yaxis()
 
-    axes = figure.add_subplot(2, 4, len(panels) + 1)
-    for contender in "aten", "ours":
-        shares = [
-            times["limit"] / times[contender] for times in RESULTS["random"]["cases"].values()
-        ]
-        axes.ecdf(shares, color=_MARKS[contender][0])
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(title="random copies", xlabel="share of the limit", xlim=(0, 1.2))
+    randoms = {"random": "random copies", "random_elementwise": "random elementwise calls"}
+    for place, (part, title) in enumerate(randoms.items(), start=len(panels) + 1):
+        axes, cases = figure.add_subplot(2, 5, place), RESULTS[part]["cases"].values()
+        for contender in "aten", "ours":
+            shares = [times["limit"] / times[contender] for times in cases]
+            axes.ecdf(shares, color=_MARKS[contender][0])
+        axes.axvline(1, color="black", linewidth=0.8)
+        axes.set(title=title, xlabel="share of the limit", xlim=(0, 1.2))
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
     figure.savefig(path, dpi=80)
 

@@ -13,19 +13,20 @@ from torch.testing._internal.common_methods_invocations import op_db
 
 import torch_tritonops as tto
 from tests.families.elementwise.support import assert_as_aten
-from tests.programs.op_db import compare_errors
 from tests.support import DEVICE
 from tests.support.checks import ELEMENTWISE
 
 DTYPES = torch.float32, torch.bfloat16, torch.int32, torch.bool
 
 
-def compare(entry, dtype):
-    """On a GPU also with the reference inputs, which are larger, strided and extreme."""
-    samples = entry.reference_inputs if DEVICE == "cuda" else entry.sample_inputs
-    for sample, function in itertools.product(
-        samples(DEVICE, dtype), filter(None, (entry.op, entry.inplace_variant))
-    ):
+def samples_of(entry, dtype):
+    """On a GPU also the reference inputs, which are larger, strided and extreme."""
+    return (entry.reference_inputs if DEVICE == "cuda" else entry.sample_inputs)(DEVICE, dtype)
+
+
+def compare(entry, samples):
+    forms = filter(None, (entry.op, entry.inplace_variant))
+    for sample, function in itertools.product(samples, forms):
         native, ours = (
             outcome(scope, function, sample) for scope in (tto.disable(), tto.enable(force=True))
         )
@@ -56,7 +57,9 @@ if __name__ == "__main__":
     ][shard::shards]
     for entry in entries:
         for dtype in filter(entry.supported_dtypes(DEVICE).__contains__, DTYPES):
-            compare(entry, dtype)
-        compare_errors(entry)
+            compare(entry, samples_of(entry, dtype))
+        # PyTorch itself does not raise for some of these.
+        bad_inputs = entry.error_inputs(DEVICE) if entry.error_inputs_func else ()
+        compare(entry, (each.sample_input for each in bad_inputs))
     names = [each.name.removeprefix("nn.functional.") for each in entries]
     print(json.dumps({name: tto.report()[name].accelerated for name in names}))

@@ -140,4 +140,5 @@ def assert_as_aten(result, expected, inputs=()):
 
 
 def _bits(tensor):
+    tensor = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
     return tensor.view(getattr(torch, f"int{8 * tensor.itemsize}"))

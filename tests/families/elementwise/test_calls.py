@@ -1,5 +1,7 @@
 """Each formula in each dtype and form, against ATen."""
 
+import itertools
+
 import pytest
 import torch
 
@@ -14,7 +16,9 @@ from tests.families.elementwise.support import (
 )
 from tests.support import DEVICE
 from tests.support.checks import ELEMENTWISE, accelerated, declined
+from tests.support.planning import meta, planned
 from tests.support.tensors import assert_same_bits, laid_out
+from torch_tritonops.core.plan import Decline, Scalar
 from torch_tritonops.dispatch.schema import schema_of
 from torch_tritonops.families import OPS
 from torch_tritonops.families.elementwise.formula import CLAMP_KEEPS_TIES
@@ -22,6 +26,7 @@ from torch_tritonops.families.elementwise.formula import CLAMP_KEEPS_TIES
 pytestmark = pytest.mark.gate
 
 SHAPE = 3, 5, 8
+TESTS = "eq", "ne", "lt", "le", "gt", "ge", "logical_and", "logical_or", "logical_not"
 
 
 def operands(call, dtype):
@@ -80,9 +85,6 @@ def test_every_overload_writes_its_result_and_no_further(op, overload):
     for ours, native in zip(run(accelerated(op)), run(natively()), strict=True):
         assert ours.stride() == native.stride()
         assert_as_aten(ours, native)
-
-
-TESTS = "eq", "ne", "lt", "le", "gt", "ge", "logical_and", "logical_or", "logical_not"
 
 
 @pytest.mark.parametrize(
@@ -217,3 +219,36 @@ def test_bad_input_raises_pytorchs_error_and_writes_nothing(call):
     assert str(ours.value) == str(native.value)
     assert sum(sum(report[op].declined.values()) for op in ELEMENTWISE) == 1
     assert_same_bits(x, before)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int32, torch.bool], ids=str)
+def test_numbers_at_the_ends_of_an_integers_range(dtype):
+    x = values((4, 6), dtype).T
+    ops = torch.add, torch.sub, torch.mul, torch.lt, torch.eq, torch.clamp_min, torch.clamp_max
+
+    def outcome(op, number):
+        try:
+            return (result := op(x, number)).dtype, result.tolist()
+        except RuntimeError as error:
+            return str(error)
+
+    numbers = True, -1, -128, -129, -255, 128, 255, 256, -(2**31), 2**31, -(2**63), 2**63
+    calls = list(itertools.product(ops, numbers))
+    with tto.enable(force=True) as report:
+        ours = [outcome(*call) for call in calls]
+    assert report["lt"].accelerated
+    assert [call for call, each in zip(calls, ours, strict=True) if outcome(*call) != each] == []
+
+
+@pytest.mark.parametrize(
+    ("op", "arguments", "reason"),
+    [
+        ("clamp", (meta(3), Scalar(0, float, torch.float32), None), "a limit is a tensor on"),
+        ("clamp", (meta(3), Scalar(0, float), meta(3)), "a limit is a tensor on"),
+        ("mul", (Scalar(0, int), Scalar(1, int)), "every operand is a number"),
+        ("where", (meta(3, torch.bool), Scalar(0, float), Scalar(1, int)), "the default dtype"),
+    ],
+)
+def test_numbers_where_aten_wants_tensors_are_left_to_it(op, arguments, reason):
+    with pytest.raises(Decline, match=reason):
+        planned(OPS[op].lower, *arguments)

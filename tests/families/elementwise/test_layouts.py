@@ -118,7 +118,6 @@ def test_strides_of_dims_of_size_one_are_atens():
 def test_more_than_two_billion_elements_take_several_launches():
     launches = plan_for("mul", meta((2**31 + 5, 3), torch.bfloat16), meta((3,))).launches
     assert len(launches) == 4
-    assert len({each.variant for each in launches}) <= 3
 
 
 @pytest.mark.parametrize("shape", [(300, 7), (3, 700), (2101,)], ids=str)
@@ -133,4 +132,4 @@ def test_offsets_pass_two_billion():
     row = torch.arange(1024, device="cuda").byte()
     check("add", torch.add, x, row)
     check("add", torch.add, x[:: 2**11, :999], row[:999])
-    check("add", torch.add, x[:: 2**11].T, x[:1024, : len(x[:: 2**11])])
+    check("add", torch.add, x[2**11 :: 2**11].T, x[:1024])

@@ -73,6 +73,9 @@ def clamp(x: Operand, low: Value | None = None, high: Value | None = None) -> Ex
         raise Decline("there is no limit")
     dtype = common_dtype(x, *limits)
     tensors = [each for each in limits if isinstance(each, Operand)]
+    scalars = [each for each in limits if isinstance(each, Scalar)]
+    if any(each.dtype or tensors for each in scalars):
+        raise Decline("a limit is a tensor on the CPU")
     if len(limits) == 2:
         function = arithmetic.between if CLAMP_KEEPS_TIES else arithmetic.clamp
     elif CLAMP_KEEPS_TIES and not tensors:
@@ -81,8 +84,8 @@ def clamp(x: Operand, low: Value | None = None, high: Value | None = None) -> Ex
         function = arithmetic.maximum if high is None else arithmetic.minimum
     if not tensors and dtype != x.dtype:
         raise Decline("a limit is of a wider kind than the input")
-    numbers = [Number(each, _NOT_NAN) for each in limits if isinstance(each, Scalar)]
-    return Expression(function, dtype, (x, *tensors), tuple(numbers))
+    numbers = tuple([Number(each, _NOT_NAN) for each in scalars])
+    return Expression(function, dtype, (x, *tensors), numbers)
 
 
 def clamp_max(x: Operand, high: Value) -> Expression:

@@ -22,6 +22,8 @@ _NO_DIMS = Operand((), (), torch.bool)
 
 def plan_elementwise(plan: PlanBuilder, expression: Expression, first: Operand | None) -> Operand:
     """`first` is the tensor that a call in place writes."""
+    if not expression.tensors:
+        raise Decline("every operand is a number")
     sizes = _broadcast_sizes(expression.tensors)
     if 0 in sizes:
         raise Decline("ATen is as fast for an empty result")

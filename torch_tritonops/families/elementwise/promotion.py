@@ -30,4 +30,4 @@ def common_dtype(*values: Operand | Scalar) -> torch.dtype:
 
 
 def _promoted(dtypes: list[torch.dtype]) -> torch.dtype:
-    return functools.reduce(torch.promote_types, dtypes)
+    return functools.reduce(torch.promote_types, dtypes, torch.bool)
