@@ -82,7 +82,7 @@ def _draw_efficiencies(path: Path) -> None:
         axes.grid(axis="y", alpha=0.3)
         axes.invert_yaxis()
 
-    randoms = {"random": "random copies", "random_elementwise": "random elementwise calls"}
+    randoms = {"random": "random copies", "random_elementwise": "random elementwise"}
     for place, (part, title) in enumerate(randoms.items(), start=len(panels) + 1):
         axes, cases = figure.add_subplot(2, 5, place), RESULTS[part]["cases"].values()
         for contender in "aten", "ours":

@@ -26,7 +26,7 @@ from torch_tritonops.families.elementwise.formula import CLAMP_KEEPS_TIES
 pytestmark = pytest.mark.gate
 
 SHAPE = 3, 5, 8
-TESTS = "eq", "ne", "lt", "le", "gt", "ge", "logical_and", "logical_or", "logical_not"
+PREDICATES = "eq", "ne", "lt", "le", "gt", "ge", "logical_and", "logical_or", "logical_not"
 
 
 def operands(call, dtype):
@@ -67,7 +67,7 @@ def test_every_overload_writes_its_result_and_no_further(op, overload):
         arguments_for(overload),
     )
     outs = [each.name for each in schema_of(overload).arguments if each.is_out]
-    dtype = torch.bool if outs and op in TESTS else torch.float32
+    dtype = torch.bool if outs and op in PREDICATES else torch.float32
 
     def run(scope):
         torch.manual_seed(1)

@@ -122,7 +122,7 @@ def test_more_than_two_billion_elements_take_several_launches():
 
 @pytest.mark.parametrize("shape", [(300, 7), (3, 700), (2101,)], ids=str)
 def test_those_launches_cover_the_call(shape, monkeypatch, fresh_plans):
-    monkeypatch.setattr("torch_tritonops.families.elementwise.launch._LONGEST_LINE", 500)
+    monkeypatch.setattr("torch_tritonops.families.elementwise.launch._MOST_ELEMENTS", 500)
     check_accesses("add", torch.add, values(shape, torch.half), values(shape[-1:]))
 
 

@@ -22,7 +22,7 @@ class Expression(NamedTuple):
     dtype: torch.dtype
     operands: tuple[Operand | Number, ...]  # in the order in which they decide the result's strides
     parameters: tuple[Number, ...] = ()
-    is_test: bool = False  # the result is bool
+    is_predicate: bool = False  # the result is bool
     may_narrow: bool = False  # in place, it may be rounded to a narrower dtype
     selects: bool = False  # the first operand is a mask, and the result has another's bits
     is_contiguous: bool = False  # whatever the operands' strides
@@ -33,7 +33,7 @@ class Expression(NamedTuple):
 
     @property
     def result_dtype(self) -> torch.dtype:
-        return torch.bool if self.is_test else self.dtype
+        return torch.bool if self.is_predicate else self.dtype
 
 
 def operands_of(*values: Operand | Scalar, by: Conversions = ()) -> tuple[Operand | Number, ...]:

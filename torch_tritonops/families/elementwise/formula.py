@@ -19,7 +19,7 @@ _CLAMP = arithmetic.between if CLAMP_KEEPS_TIES else arithmetic.clamp
 _LIMITS = _CLAMP, *(arithmetic.at_least, arithmetic.at_most) * CLAMP_KEEPS_TIES
 _ARITHMETIC = arithmetic.add, arithmetic.mul, arithmetic.maximum, arithmetic.minimum
 _OF_FLOATS = activations.sigmoid_backward, activations.tanh_backward
-_TESTS = (
+_PREDICATES = (
     *(arithmetic.eq, arithmetic.ne, arithmetic.lt, arithmetic.le, arithmetic.gt, arithmetic.ge),
     *(arithmetic.logical_and, arithmetic.logical_or, arithmetic.logical_not),
 )
@@ -35,8 +35,8 @@ _LONG_BINARY = (
 
 # By the number of tensors. Any other function has a kernel to itself.
 _SHARING: dict[int, tuple[tuple[Any, ...], ...]] = {
-    1: ((*_ARITHMETIC, *_LIMITS, arithmetic.neg, arithmetic.absolute), _TESTS, _LONG_UNARY),
-    2: ((*_ARITHMETIC, activations.threshold_backward, *_OF_FLOATS), _TESTS, _LONG_BINARY),
+    1: ((*_ARITHMETIC, *_LIMITS, arithmetic.neg, arithmetic.absolute), _PREDICATES, _LONG_UNARY),
+    2: ((*_ARITHMETIC, activations.threshold_backward, *_OF_FLOATS), _PREDICATES, _LONG_BINARY),
     3: ((arithmetic.addcmul, _CLAMP),),
 }
 

@@ -40,9 +40,8 @@ class InOrder(NamedTuple):
         return volume(self.columns) * self.tile.height
 
     def has_vectors(self, operand: Operand, number: int) -> bool:
-        return (
-            vector_width(operand, number, self.columns, (self.rows,)) % self.tile.load_vector == 0
-        )
+        width = vector_width(operand, number, self.columns, (self.rows,))
+        return width % self.tile.load_vector == 0
 
     def can_reach(self, operand: Operand, number: int) -> bool:
         repeated = itertools.takewhile(lambda loop: not loop.strides[number], self.columns)

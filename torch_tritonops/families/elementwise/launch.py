@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ...core.arguments import Arguments, integer_bits
 from ...core.integers import ceil_div, maximum
 from ...core.loops import Loop, Loops, coalesce, volume
-from ...core.plan import Launch
+from ...core.plan import Decline, Launch
 from ...core.tiled_launch import TiledArguments, ends_of
 from ...core.tiles import Tiling
 from .formula import FormulaBuilder
@@ -14,25 +14,24 @@ from .kernels.in_order import Rows, Strided, elementwise_in_order
 from .kernels.transposing import Source, elementwise_transposing
 from .transposing_tiles import best_load, loads_of
 
-_LONGEST_LINE = 2**31 - 2**20  # so that indices, which are slow to divide in 64 bits, fit 32
+_MOST_ELEMENTS = 2**31 - 2**20  # so that indices, which are slow to divide in 64 bits, fit 32
 
 
 def launch_in_order(
     operands: Operands, loops: Loops, formula: FormulaBuilder, scale: int
 ) -> Iterator[Launch]:
-    if volume(loops) > _LONGEST_LINE:
+    if volume(loops) > _MOST_ELEMENTS:
         for part in _halves(operands, loops):
             yield from launch_in_order(*part, formula, scale)
         return
     tile, columns, rows, size, scatters = tiling = select_in_order(operands, loops, scale)
-    length, row_bytes = (
-        volume(columns),
-        [x.itemsize * rows.strides[at] for at, x in enumerate(operands)],
-    )
+    length = volume(columns)
+    row_bytes = [each.itemsize * rows.strides[at] for at, each in enumerate(operands)]
     reach = maximum(*ends_of(operands, loops), *row_bytes, 2 * size + rows.size * rows.strides[-1])
-    arguments = Arguments(
-        integer_bits(length + tile.width, reach), ceil_div(length, tile.width), tile
-    )
+    bits = integer_bits(length + tile.width, reach)
+    if bits.indices > 32:  # by spare lanes, if every loop is short
+        raise Decline("the sizes are too large")
+    arguments = Arguments(bits, ceil_div(length, tile.width), tile)
     target, *sources = [
         Strided(
             arguments.pointer(operand),

@@ -1,6 +1,5 @@
-"""The elementwise ops. Each is its overloads, its dtypes, and a way to an `Expression`."""
+"""The elementwise ops. Each is its overloads, its dtypes, and a rule that gives an `Expression`."""
 
-import functools
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,11 +10,13 @@ from ...core.dtypes import INTEGERS
 from ...core.operand import Operand
 from ...core.plan import Decline, PlanBuilder
 from ...core.record import Mode, Op
-from . import expressions
+from . import rules
 from .expression import Expression
-from .expressions import plain
 from .kernels import activations, arithmetic
 from .plan import plan_elementwise
+
+Rule = Callable[..., Expression]
+DTypes = tuple[torch.dtype, ...]
 
 _FLOATS = torch.float16, torch.bfloat16, torch.float32
 _NUMBERS = *_FLOATS, *INTEGERS
@@ -24,183 +25,105 @@ _ALL = *_NUMBERS, torch.bool
 # ATen's roundings change between releases. These are the ones whose kernels ours were matched to.
 _MODE: Mode = "default" if torch.__version__ < "2.15.0.dev0" else "max"
 
-# An overload of each form, with {} for the op's name.
-_UNARY = "{} {}_ {}.out"
+# Overloads, with {} for the op's name.
+_PLAIN = "{} {}_ {}.out"
 _BINARY = "{}.Tensor {}_.Tensor {}.out"
 _BACKWARD = "{} {}.grad_input"
-_LIMITED = f"{_UNARY} {{}}.Tensor {{}}_.Tensor {{}}.Tensor_out"
-_COMPARED = "{}.Tensor {}_.Tensor {}.Tensor_out {}.Scalar {}_.Scalar {}.Scalar_out"
-_FILLED = "{}.Scalar {}_.Scalar {}.Tensor {}_.Tensor"
-_SIGNS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_CLAMPS = "{} {}_ {}.out {}.Tensor {}_.Tensor {}.Tensor_out"
+_COMPARISONS = "{}.Tensor {}_.Tensor {}.Tensor_out {}.Scalar {}_.Scalar {}.Scalar_out"
+_FILLS = "{}.Scalar {}_.Scalar {}.Tensor {}_.Tensor"
+
+_SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
+_SIGNS |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 
 
-def _op(
-    name: str,
-    overloads: str,
-    dtypes: tuple[torch.dtype, ...],
-    describe: Callable[..., Expression],
-    reached_by: str,
-    example: Callable[[torch.Tensor], object],
-    scalars: str = "",
-    delegate: str | None = None,
-) -> Op:
-    """`dtypes` are those in which it computes. `describe` gets ATen's arguments."""
+def _op(name: str, forms: str, dtypes: DTypes, rule: Rule, scalars: str = "", **more: Any) -> Op:
+    """`dtypes` are those in which it computes. `rule` gets ATen's arguments."""
+    overloads = tuple(forms.replace("{}", name).split())
     return Op(
         name=name,
-        lower=functools.partial(_lower, describe, dtypes),
-        overloads=tuple(overloads.replace("{}", name).split()),
+        lower=partial(_lower, rule, dtypes),
+        overloads=overloads,
         dtypes=dtypes,
-        reached_by=(reached_by,),
-        example=example,
+        reached_by=(_reached_by(name),),
+        example=partial(_example, overloads[0]),
         scalars=tuple(scalars.split()),
         free_plans=0,
-        delegate=delegate,
         needs_gate=True,  # most calls are dense, and Python would add microseconds to each
         mode=_MODE,
         is_elementwise=True,
+        **more,
     )
 
 
-def _lower(
-    describe: Callable[..., Expression],
-    dtypes: tuple[torch.dtype, ...],
-    plan: PlanBuilder,
-    *arguments: Any,
-) -> Operand:
+def _lower(rule: Rule, dtypes: DTypes, plan: PlanBuilder, *arguments: Any) -> Operand:
     for each in arguments:
         if isinstance(each, Operand) and each.dtype not in _ALL:
             raise Decline(f"{each.dtype} is not supported")
-    expression = describe(*arguments)
+    expression = rule(*arguments)
     if expression.dtype not in dtypes:
         raise Decline(f"{expression.dtype} is not supported")
     return plan_elementwise(plan, expression, arguments[0] if plan.in_place else None)
 
 
-def _unary(name: str, dtypes: tuple[torch.dtype, ...], function: Any, reached_by: str) -> Op:
-    return _op(name, _UNARY, dtypes, partial(plain, function), reached_by, _on(name, 1))
+def _reached_by(name: str) -> str:
+    if name.endswith("_backward"):
+        return f"the backward of `{name.removesuffix('_backward').replace('threshold', 'relu')}`"
+    if name in _SIGNS:
+        return f"`x {_SIGNS[name]} y`"
+    return f"`torch.{name}`" if hasattr(torch, name) else f"`F.{name}`"
 
 
-def _backward(name: str, describe: Callable[..., Expression]) -> Op:
-    overload = f"{name}_backward"
-    return _op(
-        overload, _BACKWARD, _FLOATS, describe, f"the backward of `{name}`", _on(overload, 2)
-    )
+def _example(overload: str, x: torch.Tensor) -> object:
+    """On matrices of which the first is transposed."""
+    name, _, form = overload.partition(".")
+    function = getattr(getattr(torch.ops.aten, name), form or "default")
+
+    def argument(parameter: Any, matrix: torch.Tensor) -> Any:
+        if str(parameter.type) != "Tensor":
+            return 0.5
+        return matrix > 0 if parameter.name in ("mask", "condition") else matrix
+
+    parameters = [each for each in function._schema.arguments if not each.kwarg_only]
+    return function(*map(argument, parameters, (x[0, :20].T, x[0, 7:], x[1, 7:])))
 
 
-def _test(name: str, overloads: str, reached_by: str, tensors: int = 2) -> Op:
-    describe = partial(expressions.test, getattr(arithmetic, name))
-    scalars = "self other" * (tensors == 2)
-    return _op(name, overloads, _ALL, describe, reached_by, _on(name, tensors), scalars)
+def _plain(function: Any) -> Rule:
+    return partial(rules.plain, function)
 
 
-def _extremum(name: str) -> Op:
-    describe = partial(expressions.extremum, getattr(arithmetic, name))
-    return _op(name, "{} {}.out", _ALL, describe, f"`torch.{name}`", _on(name, 2), "other")
+def _predicate(name: str, forms: str) -> Op:
+    return _op(name, forms, _ALL, partial(rules.predicate, getattr(arithmetic, name)), "self other")
 
 
-def _on(name: str, tensors: int, *numbers: float) -> Callable[[torch.Tensor], object]:
-    """An example, on matrices of which the first is transposed."""
-
-    def example(x: torch.Tensor) -> object:
-        matrices = x[0, :20].T, x[0, 7:], x[1, 7:]
-        return getattr(torch.ops.aten, name)(*matrices[:tensors], *numbers)
-
-    return example
-
+_GELU = partial(rules.gelu, activations.gelu, activations.gelu_tanh)
+_GELU_BACKWARD = partial(rules.gelu, activations.gelu_backward, activations.gelu_tanh_backward)
 
 ELEMENTWISE = (
-    _op("add", _BINARY, _ALL, expressions.add, "`x + y`", _on("add", 2), "self other alpha"),
-    _op("sub", _BINARY, _NUMBERS, expressions.sub, "`x - y`", _on("sub", 2), "self other alpha"),
-    _op("mul", _BINARY, _ALL, expressions.mul, "`x * y`", _on("mul", 2), "self other"),
-    _op("div", _BINARY, _FLOATS, expressions.div, "`x / y`", _on("div", 2), "self other"),
-    _unary("neg", _NUMBERS, arithmetic.neg, "`-x`"),
-    _unary("abs", _NUMBERS, arithmetic.absolute, "`abs(x)`"),
-    _op(
-        "addcmul",
-        _UNARY,
-        _NUMBERS,
-        expressions.addcmul,
-        "`torch.addcmul`",
-        _on("addcmul", 3),
-        "value",
-    ),
-    _op(
-        "where",
-        "{}.self {}.self_out",
-        _ALL,
-        expressions.where,
-        "`torch.where`",
-        lambda x: x.where(x[0] > 0, x[1]),
-        "self other",
-    ),
-    _op(
-        "masked_fill",
-        _FILLED,
-        _ALL,
-        expressions.masked_fill,
-        "`masked_fill`",
-        lambda x: x.masked_fill(x[0] > 0, 2),
-        "value",
-    ),
-    _op(
-        "clamp", _LIMITED, _NUMBERS, expressions.clamp, "`torch.clamp`", _on("clamp", 3), "min max"
-    ),
-    _op(
-        "clamp_min",
-        _LIMITED,
-        _NUMBERS,
-        expressions.clamp,
-        "`torch.clamp_min`",
-        _on("clamp_min", 2),
-        "min",
-    ),
-    _op(
-        "clamp_max",
-        _LIMITED,
-        _NUMBERS,
-        expressions.clamp_max,
-        "`torch.clamp_max`",
-        _on("clamp_max", 2),
-        "max",
-    ),
-    *map(_extremum, ("maximum", "minimum")),
-    *(_test(name, _COMPARED, f"`x {sign} y`") for name, sign in _SIGNS.items()),
-    _test("logical_and", _UNARY, "`torch.logical_and`"),
-    _test("logical_or", _UNARY, "`torch.logical_or`"),
-    _test("logical_not", _UNARY, "`torch.logical_not`", tensors=1),
-    _op(
-        "relu",
-        "{} {}_",
-        _NUMBERS,
-        expressions.relu,
-        "`F.relu`",
-        _on("relu", 1),
-        delegate="clamp_min",
-    ),
-    _op(
-        "threshold_backward",
-        _BACKWARD,
-        _NUMBERS,
-        expressions.threshold_backward,
-        "the backward of `relu`",
-        _on("threshold_backward", 2, 0),
-        "threshold",
-    ),
-    _unary("silu", _FLOATS, activations.silu, "`F.silu`"),
-    _backward("silu", partial(plain, activations.silu_backward)),
-    _op(
-        "gelu",
-        _UNARY,
-        _FLOATS,
-        partial(expressions.gelu, activations.gelu, activations.gelu_tanh),
-        "`F.gelu`",
-        _on("gelu", 1),
-    ),
-    _backward(
-        "gelu", partial(expressions.gelu, activations.gelu_backward, activations.gelu_tanh_backward)
-    ),
-    _unary("sigmoid", _FLOATS, activations.sigmoid, "`torch.sigmoid`"),
-    _backward("sigmoid", partial(plain, activations.sigmoid_backward)),
-    _unary("tanh", _FLOATS, activations.tanh, "`torch.tanh`"),
-    _backward("tanh", partial(plain, activations.tanh_backward)),
+    _op("add", _BINARY, _ALL, rules.add, "self other alpha"),
+    _op("sub", _BINARY, _NUMBERS, rules.sub, "self other alpha"),
+    _op("mul", _BINARY, _ALL, rules.mul, "self other"),
+    _op("div", _BINARY, _FLOATS, rules.div, "self other"),
+    _op("neg", _PLAIN, _NUMBERS, _plain(arithmetic.neg)),
+    _op("abs", _PLAIN, _NUMBERS, _plain(arithmetic.absolute)),
+    _op("addcmul", _PLAIN, _NUMBERS, rules.addcmul, "value"),
+    _op("where", "{}.self {}.self_out", _ALL, rules.where, "self other"),
+    _op("masked_fill", _FILLS, _ALL, rules.masked_fill, "value"),
+    _op("clamp", _CLAMPS, _NUMBERS, rules.clamp, "min max"),
+    _op("clamp_min", _CLAMPS, _NUMBERS, rules.clamp, "min"),
+    _op("clamp_max", _CLAMPS, _NUMBERS, rules.clamp_max, "max"),
+    _op("maximum", "{} {}.out", _ALL, partial(rules.extremum, arithmetic.maximum), "other"),
+    _op("minimum", "{} {}.out", _ALL, partial(rules.extremum, arithmetic.minimum), "other"),
+    *(_predicate(name, _COMPARISONS) for name in ("eq", "ne", "lt", "le", "gt", "ge")),
+    *(_predicate(name, _PLAIN) for name in ("logical_and", "logical_or", "logical_not")),
+    _op("relu", "{} {}_", _NUMBERS, rules.relu, delegate="clamp_min"),
+    _op("threshold_backward", _BACKWARD, _NUMBERS, rules.threshold_backward, "threshold"),
+    _op("silu", _PLAIN, _FLOATS, _plain(activations.silu)),
+    _op("silu_backward", _BACKWARD, _FLOATS, _plain(activations.silu_backward)),
+    _op("gelu", _PLAIN, _FLOATS, _GELU),
+    _op("gelu_backward", _BACKWARD, _FLOATS, _GELU_BACKWARD),
+    _op("sigmoid", _PLAIN, _FLOATS, _plain(activations.sigmoid)),
+    _op("sigmoid_backward", _BACKWARD, _FLOATS, _plain(activations.sigmoid_backward)),
+    _op("tanh", _PLAIN, _FLOATS, _plain(activations.tanh)),
+    _op("tanh_backward", _BACKWARD, _FLOATS, _plain(activations.tanh_backward)),
 )

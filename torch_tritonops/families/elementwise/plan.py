@@ -63,7 +63,7 @@ def _target(
         if first.sizes != sizes:
             raise Decline("the result is larger than the tensor that is to hold it")
         narrows = expression.may_narrow and torch.can_cast(dtype, first.dtype)
-        if first.dtype != dtype and not (narrows or expression.is_test):
+        if first.dtype != dtype and not (narrows or expression.is_predicate):
             raise Decline("the result has another dtype than the tensor that is to hold it")
         return plan.update(first)
     if out := plan.strided_out(sizes, dtype):

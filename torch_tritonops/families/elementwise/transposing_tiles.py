@@ -91,7 +91,7 @@ def select_transposing(operands: Operands, loops: Loops) -> Tiling | None:
 
 
 def _crosses(operand: Operand, number: int, loops: Loops) -> bool:
-    """Whether a line would leave a cache line of it early, for a later loop to come back to."""
+    """Whether the target's order leaves its cache lines early, and a later loop comes back."""
     lanes = 1
     for at, (size, strides, _, _) in enumerate(loops):
         if lanes * operand.itemsize >= LINE_BYTES // 2:

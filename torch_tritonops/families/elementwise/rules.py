@@ -109,9 +109,9 @@ def gelu(exact: Any, by_tanh: Any, *arguments: Any) -> Expression:
     return plain(exact if approximate == "none" else by_tanh, *tensors)
 
 
-def test(function: Any, *values: Value) -> Expression:
+def predicate(function: Any, *values: Value) -> Expression:
     dtype = common_dtype(*values)
-    return Expression(function, dtype, operands_of(*values, by=(dtype,)), is_test=True)
+    return Expression(function, dtype, operands_of(*values, by=(dtype,)), is_predicate=True)
 
 
 def where(mask: Operand, a: Value, b: Value) -> Expression:
