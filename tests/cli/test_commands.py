@@ -132,7 +132,8 @@ def test_doctor(run):
     assert ("sm_" if DEVICE == "cuda" else "interpreter") in lines["device"]
     assert lines["gate"] == routes.choose().description
     assert lines.pop("col2im") == "off, by TORCH_TRITONOPS_EXCLUDE"
-    assert lines.pop("copy_") == ("ok" if lines["gate"].startswith("on") else NEEDS_GATE)
+    gated = {lines.pop(name) for name, op in OPS.items() if op.needs_gate}
+    assert gated == {"ok" if lines["gate"].startswith("on") else NEEDS_GATE}
     assert {lines[op] for op in OPS if op in lines} == {"ok"}
 
 
