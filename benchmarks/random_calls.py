@@ -9,6 +9,7 @@ import torch
 
 import torch_tritonops as tto
 from torch_tritonops.dispatch import routes
+from torch_tritonops.families import OPS
 from torch_tritonops.runtime import loader
 
 from .case import Case
@@ -44,8 +45,9 @@ def _measure(case: Case) -> dict[str, float]:
     with without_overrides():
         expected = case.result(function, inputs)
         torch.full_like(expected, 99)  # poisons the block that is recycled next
+    force = OPS[case.op].is_elementwise  # any other op must take the call of its own accord
     with tto.disable() as report:
-        result = case.result(tto.enable(include=case.op, force=True)(function), inputs)
+        result = case.result(tto.enable(include=case.op, force=force)(function), inputs)
     case.check_accelerated(report)
     with without_overrides():
         if result.stride() != expected.stride() or not _bits(result).equal(_bits(expected)):
