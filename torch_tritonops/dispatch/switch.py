@@ -119,7 +119,8 @@ def ops_of(mode: Mode) -> list[str]:
     """Those that it takes without their being named. Raises `ValueError`."""
     if mode not in MODES:
         raise ValueError(f'mode must be "default" or "max", got {mode!r}')
-    return [name for name, op in OPS.items() if MODES.index(op.mode) <= MODES.index(mode)]
+    taken = MODES[: MODES.index(mode) + 1]
+    return [name for name, op in OPS.items() if op.mode in taken]
 
 
 def split_names(text: str, mode: Mode = "max") -> list[str]:

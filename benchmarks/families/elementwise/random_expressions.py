@@ -67,7 +67,7 @@ def _dtype(chance: random.Random, op: str, supported: tuple[torch.dtype, ...]) -
 
 
 def _is_tensor(chance: random.Random, parameter: Any, scalars: tuple[str, ...]) -> bool:
-    """Arithmetic has a number for its second operand one time in five."""
+    """`add` and `sub` have a number for their second operand one time in five."""
     may_be_a_number = parameter.name == "other" and ("alpha" in scalars)
     return "Tensor" in str(parameter.type) and not (may_be_a_number and chance.random() < 0.2)
 

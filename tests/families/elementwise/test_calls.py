@@ -8,6 +8,7 @@ import torch
 import torch_tritonops as tto
 from tests.families.elementwise.support import (
     CALLS,
+    COMPARISONS,
     assert_as_aten,
     check,
     each_call,
@@ -26,7 +27,7 @@ from torch_tritonops.families.elementwise.formula import CLAMP_KEEPS_TIES
 pytestmark = pytest.mark.gate
 
 SHAPE = 3, 5, 8
-PREDICATES = "eq", "ne", "lt", "le", "gt", "ge", "logical_and", "logical_or", "logical_not"
+PREDICATES = *COMPARISONS, "logical_and", "logical_or", "logical_not"
 
 
 def operands(call, dtype):

@@ -1,7 +1,7 @@
 // Which small dense elementwise calls are worth a key.
 //
 // Our launch is a microsecond quicker than ATen's, and a key costs about as much. So such a call is
-// counted by its op and its size alone, and is looked at only once 255 like it have come.
+// counted by its op and its size alone, and is looked at only once 256 like it have come.
 #pragma once
 
 #include "gate.hpp"

@@ -15,8 +15,8 @@ from .kernels.evaluate import DTYPES, Argument, Choice, Formula
 
 CLAMP_KEEPS_TIES = torch.__version__ >= "2.14.0.dev0"  # compared as a version
 
-_CLAMP = arithmetic.between if CLAMP_KEEPS_TIES else arithmetic.clamp
-_LIMITS = _CLAMP, *(arithmetic.at_least, arithmetic.at_most) * CLAMP_KEEPS_TIES
+CLAMP = arithmetic.between if CLAMP_KEEPS_TIES else arithmetic.clamp
+_LIMITS = CLAMP, *(arithmetic.at_least, arithmetic.at_most) * CLAMP_KEEPS_TIES
 _ARITHMETIC = arithmetic.add, arithmetic.mul, arithmetic.maximum, arithmetic.minimum
 _OF_FLOATS = activations.sigmoid_backward, activations.tanh_backward
 _PREDICATES = (
@@ -37,7 +37,7 @@ _LONG_BINARY = (
 _SHARING: dict[int, tuple[tuple[Any, ...], ...]] = {
     1: ((*_ARITHMETIC, *_LIMITS, arithmetic.neg, arithmetic.absolute), _PREDICATES, _LONG_UNARY),
     2: ((*_ARITHMETIC, activations.threshold_backward, *_OF_FLOATS), _PREDICATES, _LONG_BINARY),
-    3: ((arithmetic.addcmul, _CLAMP),),
+    3: ((arithmetic.addcmul, CLAMP),),
 }
 
 _OTHER_HALF = {torch.float16: torch.bfloat16, torch.bfloat16: torch.float16}

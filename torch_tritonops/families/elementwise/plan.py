@@ -22,13 +22,14 @@ _NO_DIMS = Operand((), (), torch.bool)
 
 def plan_elementwise(plan: PlanBuilder, expression: Expression, first: Operand | None) -> Operand:
     """`first` is the tensor that a call in place writes."""
-    if not expression.tensors:
+    tensors = expression.tensors
+    if not tensors:
         raise Decline("every operand is a number")
-    sizes = _broadcast_sizes(expression.tensors)
+    sizes = _broadcast_sizes(tensors)
     if 0 in sizes:
         raise Decline("ATen is as fast for an empty result")
     target = _target(plan, expression, sizes, first)
-    sources = [x.view(sizes, broadcasted_stride(*x[:2], sizes)) for x in expression.tensors]
+    sources = [x.view(sizes, broadcasted_stride(*x[:2], sizes)) for x in tensors]
     if not plan.force and _is_fast_in_aten(expression, target, sources, plan.in_place):
         raise Decline(DENSE_OPERANDS)
     for source in sources:

@@ -11,7 +11,7 @@ import torch
 from ...core.operand import Operand
 from ...core.plan import ZERO, Adjustment, Decline, Scalar
 from .expression import Expression, Number, operands_of
-from .formula import CLAMP_KEEPS_TIES
+from .formula import CLAMP, CLAMP_KEEPS_TIES
 from .kernels import activations, arithmetic
 from .promotion import common_dtype
 
@@ -44,9 +44,10 @@ def mul(a: Value, b: Value) -> Expression:
 
 
 def div(a: Value, b: Value) -> Expression:
-    if isinstance(b, Scalar):
-        return mul(a, b)._replace(operands=operands_of(a, b, by=(Adjustment.INVERT,)))
     dtype = common_dtype(a, b)
+    if isinstance(b, Scalar):
+        operands = operands_of(a, b, by=(Adjustment.INVERT,))
+        return Expression(arithmetic.mul, dtype, operands, may_narrow=True)
     return Expression(arithmetic.div, dtype, operands_of(a, b, by=(dtype,)), may_narrow=True)
 
 
@@ -77,7 +78,7 @@ def clamp(x: Operand, low: Value | None = None, high: Value | None = None) -> Ex
     if any(each.dtype or tensors for each in scalars):
         raise Decline("a limit is a tensor on the CPU")
     if len(limits) == 2:
-        function = arithmetic.between if CLAMP_KEEPS_TIES else arithmetic.clamp
+        function = CLAMP
     elif CLAMP_KEEPS_TIES and not tensors:
         function = arithmetic.at_least if high is None else arithmetic.at_most
     else:
