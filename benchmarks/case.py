@@ -93,7 +93,7 @@ class Case:
 
     def settle(self, call: Callable[[], object]) -> bool:
         """Call until the gate has planned it. Returns whether it is then declined."""
-        for _ in range(256):
+        for _ in range(300):
             with tto.enable() as report:
                 call()
             if not AWAITING_ADMISSION & report[self.op].declined.keys():

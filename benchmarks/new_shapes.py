@@ -21,7 +21,7 @@ from .families.indexed.cases import indexed_case
 from .families.windows.cases import window_cases
 from .programs import PROGRAMS, Program
 from .suite.step import Step
-from .timing import NATIVE_AND_ENABLED, profiled_milliseconds, seconds_each, without_overrides
+from .timing import NATIVE_AND_ENABLED, profiled_milliseconds, seconds_each
 
 _WARM_UP_STEPS, _STEPS, _PROFILED_STEPS = 10, 60, 2
 _RUNS = 5  # the host's noise moves one run's total by a percent or two
@@ -119,14 +119,13 @@ def _milliseconds(step: Step) -> float:
 def _under_each_setting(
     step: Step, number: int, measure: Callable[[Step], float]
 ) -> tuple[float, float]:
-    """cuBLAS, cuDNN and the allocator meet the shape first, or one side would pay for both."""
-    with without_overrides():
-        step()
     times = {}
     for name in list(NATIVE_AND_ENABLED)[:: 1 if number % 2 else -1]:
-        with tto.enable(), without_overrides():
-            pass  # registering cools the host's caches, so both sides do it
         with NATIVE_AND_ENABLED[name]():
+            # cuBLAS, cuDNN and the allocator meet the shape here, or one side would pay for both.
+            # It is also the step after registering, which is slow, and which a program has once.
+            with tto.disable():
+                step()
             times[name] = measure(step)
     return times["aten"], times["ours"]
 

@@ -51,10 +51,10 @@ def test_the_plans_for_the_workloads():
         "\n".join(line for case in cases for line in summary(case)),
         """\
 add/sam_position_bias                 bf16 2x1024   vectors 8/8  warps 4  programs 393216
-add/efficientnet_residual             bf16 64x64    vectors 1/8  warps 8  programs 28224
-add/volo_residual                     bf16 64x64    vectors 1/8  warps 8  programs 4992
+add/efficientnet_residual             bf16 64x64    vectors 1/8  warps 4  programs 28224
+add/volo_residual                     bf16 64x64    vectors 1/8  warps 4  programs 4992
 add/llama_rotary                      bf16 2x1024   vectors 8/8  warps 4  programs 16384
-add/deberta_scores                    bf16 64x64    vectors 1/8  warps 8  programs 12288
+add/deberta_scores                    bf16 64x64    vectors 1/8  warps 4  programs 12288
 cat/vit_qkv_gradient                  u64  1x512    vectors 2/2  warps 4  programs 14184
 cat/swin_qkv_gradient                 u64  1x512    vectors 2/2  warps 4  programs 9408
 cat/swin_qkv_gradient                 u16  32x128T  vectors 1/8  warps 4  programs 4704
@@ -92,6 +92,9 @@ copy_/transpose                       u16  64x128T  vectors 8/8  warps 8  progra
 copy_/nchw_to_nhwc                    u16  64x128T  vectors 8/8  warps 8  programs 6272
 copy_/nhwc_to_nchw                    u16  64x128T  vectors 8/8  warps 8  programs 6400
 copy_/image_to_planes                 u16  16x256   vectors 1/2  warps 4  programs 2352
+copy_/planes_to_image                 u32  words    vectors 4/4  warps 4  programs 12544
+copy_/planes_to_patches_16            u32  words    vectors 4/4  warps 4  programs 12544
+copy_/planes_to_patches_14            u32  words    vectors 4/4  warps 4  programs 12544
 copy_/columns_to_patches              u16  64x128T  vectors 8/8  warps 8  programs 15680
 copy_/attention_heads                 u64  1x512    vectors 2/2  warps 4  programs 65536
 copy_/swin_windows                    u64  1x512    vectors 2/2  warps 4  programs 18816

@@ -46,7 +46,7 @@ def cost_of(operands: Sequence[Operand], loops: Loops, tiling: Tiling, source: i
         + 0.1 * maximum(pieces * piece_bytes / tile_bytes, 1)
         + 0.4 * row_ends
         + skewed * (1.2 * row_ends + 1.6 * run_ends)
-        + lanes_each * (0.3 / (load * loaded) + 0.125 / (store * stored) + 0.1)
+        + lanes_each * (0.3 / (load * loaded) + 0.2 / (store * stored) + 0.1)
         + 0.03 * transposed
         + 0.05 * bool(rows)
     )

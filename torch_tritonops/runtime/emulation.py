@@ -23,7 +23,13 @@ from ..locks import fork_safe_lock
 from .compiler import ASSERT_OPTIONS
 
 _NUMPY_TYPES = {"i32": "int32", "u32": "uint32", "i64": "int64"}
-_INSTRUCTIONS = {"ex2": np.exp2, "rcp": np.reciprocal}
+# What our inline assembly computes, by a mnemonic in it.
+_ASSEMBLY: dict[str, Callable[..., tl.tensor]] = {
+    "ex2": lambda x: _in_float64(np.exp2, x),
+    "rcp": lambda x: _in_float64(np.reciprocal, x),
+    "madc": lambda a, b, base: base + a.to(tl.uint32).to(tl.int64) * b.to(tl.uint32).to(tl.int64),
+    "mov.b32": lambda x: x,
+}
 
 # The interpreter keeps its program id in a global, and patches `triton.language` while it runs.
 _lock = fork_safe_lock()
@@ -119,7 +125,8 @@ def _in_float64(function: Callable[[Any], Any], x: tl.tensor) -> tl.tensor:
 
 
 def _instruction(assembly: str, _: str, arguments: list[tl.tensor], *rest: Any) -> tl.tensor:
-    return _in_float64(_INSTRUCTIONS[assembly.partition(".")[0]], *arguments)
+    (function,) = (each for mnemonic, each in _ASSEMBLY.items() if mnemonic in str(assembly))
+    return function(*arguments)
 
 
 def _dot(left: TensorHandle, right: TensorHandle, total: TensorHandle, *rest: Any) -> TensorHandle:

@@ -9,7 +9,7 @@ import torch
 from benchmarks.families.copy.random_copies import random_cases
 from tests.families.copy.opinfos import CAT, FLIP, PAD, ROLL, UNSQUEEZE_COPY
 from tests.support import DEVICE
-from tests.support.checks import accelerated, check_against_reference
+from tests.support.checks import accelerated, check_against_reference, variants_loaded
 from tests.support.planning import bits_of, launch_of, meta, plan_for, tile_of
 from tests.support.sanitizer import sanitized
 from tests.support.tensors import assert_same_bits, laid_out, random_bits, random_tensor
@@ -160,6 +160,32 @@ def test_unaligned_transposes_in_words(itemsize, shape):
     (launch,) = plan_for("unsqueeze_copy", tensor, 0).launches
     assert launch.variant.kernel.__name__ == "transpose_words"
     check_against_reference(UNSQUEEZE_COPY, tensor, 0)
+
+
+def patches(images, side):
+    return images.unfold(2, side, side).unfold(3, side, side).movedim(1, -1)
+
+
+# The view, and the element sizes for which it has a kernel of its own.
+THREE_PLANES = {
+    "pixels": (lambda x: x.movedim(1, -1), (1, 2)),
+    "patches in words": (lambda x: patches(x, 16), (1, 2)),
+    "patches in halves": (lambda x: patches(x, 14), (1, 2)),
+    "odd patches": (lambda x: patches(x, 7), (2,)),
+    "a crop": (lambda x: x[..., 3:, 2:-2].movedim(1, -1), (1, 2)),
+    "an odd crop": (lambda x: x[..., 1:-3].movedim(1, -1), (2,)),
+    "grey": (lambda x: x[:, :1].expand(x.shape).movedim(1, -1), (1, 2)),
+    "no whole vectors": (lambda x: x[..., 1:, 1:].movedim(1, -1), ()),
+}
+
+
+@pytest.mark.parametrize("itemsize", [1, 2, 4])
+@pytest.mark.parametrize(("view", "served"), THREE_PLANES.values(), ids=THREE_PLANES)
+def test_three_planes_become_pixels(view, served, itemsize, gpu_tiles):
+    tensor = view(random_bits((4, 3, 112, 112), WIDTHS[itemsize]))
+    with variants_loaded() as variants:
+        check_against_reference(UNSQUEEZE_COPY, tensor, 0)
+    assert {each.kernel.__name__ == "interleave" for each in variants} == {itemsize in served}
 
 
 @pytest.mark.parametrize("planes", [3, 5, 8])

@@ -87,6 +87,8 @@ KERNELS = {
     "one for each vector": (lambda: (matrix(130, 1), matrix(130, 1024)), (2, 1024), False),
     "copies of a tile": (lambda: (matrix(1, 2048).expand(67, -1), 2), (2, 1024), False),
     "odd rows": (lambda: (matrix(132, 1001), matrix(1, 1001)), (4, 512), True),
+    "rows that start anywhere": (lambda: (matrix(132, 1003)[:, 3:], 2), (4, 512), True),
+    "a step": (lambda: (matrix(132, 2000)[:, 1::2], matrix(132, 1)), (4, 512), True),
     "an odd count": (lambda: (matrix(133, 1001), matrix(133, 1)), (8, 128), False),
     "interleaved": (lambda: (matrix(5, 30000), matrix(30000, 5).T), (8, 128), False),
     "transposed": (lambda: (matrix(200, 680), matrix(680, 200).T), (64, 64), None),

@@ -10,11 +10,20 @@ from .language import tl, triton
 
 
 @triton.jit
-def load_tile(pointers: tl.tensor, mask: tl.tensor, OTHER: tl.constexpr, tile: Tile) -> tl.tensor:
+def load_tile(
+    pointers: tl.tensor,
+    mask: tl.tensor,
+    OTHER: tl.constexpr,
+    tile: Tile,
+    APART: tl.constexpr = False,
+) -> tl.tensor:
+    """Single elements that are loaded APART keep their order of threads beside loads of vectors."""
     LENGTH: tl.constexpr = tile.height * tile.width
     BYTES: tl.constexpr = tile.load_vector * pointers.dtype.element_ty.primitive_bitwidth // 8
-    if tile.transposed:
-        # Accesses of one shape share their layout, and this load must not take the store's.
+    # Accesses of one shape share their layout, so each load that needs its own has another shape.
+    if APART and tile.load_vector == 1:
+        line, mask = tl.reshape(pointers, [1, 1, LENGTH]), tl.reshape(mask, [1, 1, LENGTH])
+    elif tile.transposed:
         line = tl.multiple_of(tl.reshape(pointers, [1, LENGTH]), [1, BYTES])
         line = tl.max_contiguous(line, [1, tile.load_vector])
         mask = tl.max_constancy(tl.reshape(mask, [1, LENGTH]), [1, tile.load_vector])

@@ -10,6 +10,12 @@ from .language import tl, triton
 
 TARGET, SOURCE = tl.constexpr(0), tl.constexpr(1)
 
+# The assembler makes one instruction of this. Of `mad.wide` it makes three, if the base is shared.
+_MULTIPLY_ADD = tl.constexpr(
+    "{ .reg .u32 low, high; mov.b64 {low, high}, $3; mad.lo.cc.u32 low, $1, $2, low;"
+    " madc.hi.u32 high, $1, $2, high; mov.b64 $0, {low, high}; }"
+)
+
 
 class Divisor(NamedTuple):
     """A size and its reciprocal. A constant needs none, nor does the rare 64-bit index."""
@@ -51,6 +57,21 @@ def within(position: tl.tensor, size: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def advanced(pointers: tl.tensor, steps: tl.tensor, step_bytes: tl.tensor = None) -> tl.tensor:
+    """By so many steps, of one element unless told. Neither number is negative."""
+    if step_bytes is None:
+        ITEMSIZE: tl.constexpr = pointers.dtype.element_ty.primitive_bitwidth // 8
+        # Grids have one axis. By a 1 that it knows of, the assembler would multiply in two steps.
+        step_bytes = tl.num_programs(1) if ITEMSIZE == 1 else tl.full((), ITEMSIZE, tl.int32)
+    if steps.dtype == tl.int32 and step_bytes.dtype == tl.int32:
+        terms = [steps, step_bytes, pointers.to(tl.int64)]
+        moved = tl.inline_asm_elementwise(_MULTIPLY_ADD, "=l,r,r,l", terms, tl.int64, True, 1)
+    else:
+        moved = pointers.to(tl.int64) + steps.to(tl.int64) * step_bytes
+    return moved.to(pointers.dtype)
+
+
+@triton.jit
 def divided(index: tl.tensor, divisor: Divisor) -> tl.tensor:
     if index.dtype == tl.int64:
         quotient = index // divisor.size
@@ -74,15 +95,6 @@ def unravel(index: tl.tensor, divisors: tl.tuple) -> tl.tuple:
 
 
 @triton.jit
-def quotients(index: tl.tensor, divisors: tl.tuple) -> tl.tuple:
-    """What takes the counters' place in a nest from `Arguments.nest_of_quotients`."""
-    steps: tl.tuple = (index,)
-    for loop in tl.static_range(len(divisors)):
-        steps += (divided(index, divisors[loop]),)
-    return steps
-
-
-@triton.jit
 def dot(counters: tl.tuple, strides: tl.tuple, BITS: tl.constexpr) -> tl.tensor:
     total = integer(counters[0], BITS) * strides[0]
     for loop in tl.static_range(1, len(counters)):
@@ -98,6 +110,15 @@ def offsets_at(index: tl.tensor, nest: Nest) -> tl.tuple:
     for operand in tl.static_range(len(nest.strides)):
         offsets += (dot(counters, nest.strides[operand], nest.bits.offsets),)
     return offsets
+
+
+@triton.jit
+def offsets_by_quotients(index: tl.tensor, nest: Nest, NUMBER: tl.constexpr) -> tl.tensor:
+    """The offset in one operand of a nest from `Arguments.nest_of_quotients`."""
+    steps: tl.tuple = (index,)
+    for loop in tl.static_range(len(nest.divisors)):
+        steps += (divided(index, nest.divisors[loop]),)
+    return dot(steps, nest.strides[NUMBER], nest.bits.offsets)
 
 
 @triton.jit

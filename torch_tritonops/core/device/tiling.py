@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ..tiles import Tile
 from .access import load_tile
-from .addressing import Nest, dot, integer, offsets_at, unravel, unsigned, within
+from .addressing import Nest, advanced, dot, integer, offsets_at, unravel, within
 from .language import tl, triton
 
 # An axis up to this long has at most a lane for each thread.
@@ -39,6 +39,13 @@ class Array(NamedTuple):
     wraps: bool  # before a valid range it goes on from its end, where otherwise it has nothing
 
 
+class Offsets(NamedTuple):
+    """The two parts, which broadcast to the tile. A thread has few `kept` and many `visited`."""
+
+    kept: Any
+    visited: Any
+
+
 @triton.jit
 def _part(
     index: tl.tensor, nest: Nest, NUMBER: tl.constexpr, array: Array, part: Part
@@ -62,32 +69,66 @@ def _part(
 
 
 @triton.jit
-def _tabled(offsets: tl.tensor) -> tl.tensor:
-    """Each is worked out by one thread and looked up by the others, which is far less work."""
-    if offsets.shape[0] > 1 and offsets.shape[0] <= _LONGEST_TABLE:
-        offsets = tl.gather(offsets, tl.arange(0, offsets.shape[0]), 0)
-    return offsets
+def _tabled(
+    start: tl.tensor,
+    nest: Nest,
+    NUMBER: tl.constexpr,
+    array: Array,
+    part: Part,
+    COUNT: tl.constexpr,
+    tile: Tile,
+) -> tl.tensor:
+    """The parts along the slower axis, each worked out by one thread and looked up by the others.
+
+    A thread visits every `STEP`th. If those are many they lie side by side, to be read in fours.
+    """
+    VECTOR: tl.constexpr = tile.load_vector if NUMBER else tile.store_vector
+    STEP: tl.constexpr = max(32 * tile.warps * VECTOR * COUNT // (tile.height * tile.width), 1)
+    VISITS: tl.constexpr = COUNT // STEP
+    lane = tl.arange(0, COUNT)
+    if COUNT > _LONGEST_TABLE:
+        offsets = _part(start + lane, nest, NUMBER, array, part)
+    elif COUNT < 32 or VISITS < 4:
+        offsets = tl.gather(_part(start + lane, nest, NUMBER, array, part), lane, 0)
+    else:
+        # Unless it spanned the warps, it would be read by shuffles, one at a time.
+        place = tl.arange(0, max(COUNT, 32 * tile.warps))
+        table = _part(start + place % VISITS * STEP + place // VISITS, nest, NUMBER, array, part)
+        offsets = tl.gather(table, lane % STEP * VISITS + lane // STEP, 0)
+    return offsets[:, None]
 
 
 @triton.jit
 def tile_offsets(
     corner: tl.tuple, nests: tl.tuple, NUMBER: tl.constexpr, array: Array, tile: Tile
-) -> tl.tensor:
+) -> Offsets:
     """A thread keeps its place on the faster axis, and visits many on the other."""
-    # In a single row nothing shares the work. Unless it is done just once for each vector, Triton
-    # passes the results between threads to save some.
-    VECTOR: tl.constexpr = tile.load_vector if NUMBER else tile.store_vector
-    RUN: tl.constexpr = VECTOR if tile.height == 1 else 1
-    down = _part(corner[0] + tl.arange(0, tile.height), nests[0], NUMBER, array, array.down)
-    starts = corner[1] + RUN * tl.arange(0, tile.width // RUN)
-    across = _part(starts, nests[1], NUMBER, array, array.across)
-    if RUN > 1:
-        across = tl.ravel(across[:, None] + tl.arange(0, RUN)[None, :])
-    if NUMBER > 0 and tile.transposed:
-        offsets = _tabled(across)[:, None] + down[None, :]
+    top, left = corner
+    if tile.height == 1:
+        # Nothing shares the work. Unless it is done just once for each vector, Triton passes the
+        # results between threads to save some.
+        VECTOR: tl.constexpr = tile.load_vector if NUMBER else tile.store_vector
+        kept = _part(top + tl.arange(0, 1), nests[0], NUMBER, array, array.down)
+        starts = left + VECTOR * tl.arange(0, tile.width // VECTOR)
+        starts = _part(starts, nests[1], NUMBER, array, array.across)
+        visited = tl.ravel(starts[:, None] + tl.arange(0, VECTOR)[None, :])[None, :]
+    elif NUMBER > 0 and tile.transposed:
+        kept = _part(top + tl.arange(0, tile.height), nests[0], NUMBER, array, array.down)
+        visited = _tabled(left, nests[1], NUMBER, array, array.across, tile.width, tile)
     else:
-        offsets = _tabled(down)[:, None] + across[None, :]
-    return offsets
+        kept = _part(left + tl.arange(0, tile.width), nests[1], NUMBER, array, array.across)
+        visited = _tabled(top, nests[0], NUMBER, array, array.down, tile.height, tile)
+    return Offsets(kept[None, :], visited)
+
+
+@triton.jit
+def addresses(array: Array, offsets: Offsets) -> tl.tensor:
+    return advanced(advanced(array.pointer, offsets.kept), offsets.visited)
+
+
+@triton.jit
+def exist(array: Array, offsets: Offsets) -> tl.tensor:
+    return offsets.visited < array.end - offsets.kept
 
 
 @triton.jit
@@ -104,12 +145,14 @@ def corner_of(grid: Nest) -> tl.tuple:
 
 
 @triton.jit
-def load_whole(source: Array, offsets: tl.tensor, tile: Tile) -> tl.tensor:
+def load_whole(
+    source: Array, offsets: Offsets, tile: Tile, APART: tl.constexpr = False
+) -> tl.tensor:
     """From a source that has an element for every one that the tile stores."""
+    exists = exist(source, offsets)
     if tile.load_vector == 1:
         # Reading the last element again is cheaper than giving each load a predicate.
-        offsets = tl.minimum(unsigned(offsets), unsigned(source.end - 1)).to(offsets.dtype)
-        exists = tl.full(offsets.shape, True, tl.int1)
-    else:
-        exists = within(offsets, source.end)
-    return load_tile(source.pointer + offsets, exists, None, tile)
+        kept = tl.minimum(offsets.kept, source.end - 1)
+        offsets = Offsets(kept, tl.minimum(offsets.visited, source.end - 1 - kept))
+        exists = tl.full(exists.shape, True, tl.int1)
+    return load_tile(addresses(source, offsets), exists, None, tile, APART)

@@ -1,12 +1,14 @@
 """A copy and its tiling, as a kernel's arguments."""
 
 from ...core.arguments import Arguments, integer_bits
+from ...core.dtypes import WORDS
 from ...core.integers import ceil_div, maximum
-from ...core.loops import SOURCE, TARGET, Loop, volume
+from ...core.loops import SOURCE, TARGET, Loop, in_groups, volume
 from ...core.plan import Launch
 from ...core.tiled_launch import TiledArguments
 from ...core.tiles import Tiling
 from .kernels.copy import copy
+from .kernels.interleave import interleave
 from .kernels.words import WORDS_IN_A_ROW, Matrix, stored_width, transpose_words
 from .problem import Copy
 
@@ -21,6 +23,23 @@ def launch_tiles(problem: Copy, tiling: Tiling, scale: int) -> Launch:
     # The place of a valid range is compiled in, so such copies would share few variants anyway.
     nests = arguments.nests(is_padded=problem.is_plain)
     return arguments.launch(copy, target, tuple(sources), fill, *nests, tiling.tile, problem.name)
+
+
+def launch_interleaving(problem: Copy, tiling: Tiling, scale: int) -> Launch:
+    (target, source), (planes,), pixels = problem.operands, tiling.columns, tiling.rows
+    tile, piece = tiling.tile.scaled(scale, volume(pixels), 1), tiling.tile.load_vector
+    loops = in_groups(tuple([Loop(each.size, (each.source,)) for each in pixels]), 1, piece)
+    bits = integer_bits(volume(pixels) + tile.height, problem.ends()[SOURCE])
+    arguments = Arguments(bits, ceil_div(volume(pixels), tile.height), tile)
+    return arguments.launch(
+        interleave,
+        arguments.pointer(source.pointer_to(WORDS[piece * source.itemsize])),
+        arguments.pointer(target.pointer_to(WORDS[4])),
+        arguments.nest_of_quotients(loops, 1, ceil_div(len(loops), tiling.rank) * tiling.rank),
+        arguments.offset(planes.source // piece),
+        8 * source.itemsize,
+        tile.height * source.itemsize // 4,
+    )
 
 
 def launch_words(problem: Copy, tiling: Tiling, scale: int) -> Launch:

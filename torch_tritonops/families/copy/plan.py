@@ -11,9 +11,9 @@ from ...core.operand import Operand
 from ...core.plan import Decline, Device, Launch, PlanBuilder
 from ...core.tiles import Tile, Tiling
 from ...core.variant import Variant
-from .launch import launch_tiles, launch_words
+from .launch import launch_interleaving, launch_tiles, launch_words
 from .problem import Copy
-from .tiles import TileSelector, select_word_transpose
+from .tiles import TileSelector, select_interleaving, select_word_transpose
 
 # Up to here even the narrowest dense copy beats ATen's memcpy, by its quicker launch.
 _LAUNCH_BOUND_ELEMENTS = 3 * 2**22
@@ -47,6 +47,8 @@ def plan_copy(
 
 def plan_problem(plan: PlanBuilder, problem: Copy) -> None:
     problem = problem.simplified()
+    if interleaving := select_interleaving(problem):
+        return plan.add(launch_interleaving(problem, interleaving, plan.tile_scale))
     tiling = TileSelector(problem).best()
     if in_words := select_word_transpose(problem, tiling.tile):
         plan.add(launch_words(problem, in_words, plan.tile_scale))

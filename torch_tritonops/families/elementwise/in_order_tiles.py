@@ -5,12 +5,13 @@ columns again. With 7 x 1001 elements and 2 rows, a share of 4 makes rows of 400
 on a vector although 1001 is odd. The second has 3003 elements, and then spare lanes.
 """
 
+import enum
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ...core.integers import ceil_div, gcd
-from ...core.loops import TARGET, Loop, Loops, vector_width, volume
+from ...core.loops import TARGET, Loop, Loops, coalesce, vector_width, volume
 from ...core.operand import LINE_BYTES, VECTOR_BYTES, Operand
 from ...core.tile_cost import lines_touched
 from ...core.tiles import LAUNCH_BOUND_ITERATIONS, Tile
@@ -23,6 +24,14 @@ RANK = 6
 
 _MOST_COPIES = 4
 _MOST_LINES = 10  # for one load of a warp
+
+
+class Access(enum.IntEnum):
+    """How an operand has the elements of one of the tile's vectors."""
+
+    WHOLE = 0
+    EVENLY_SPACED = 1  # or all at one place
+    SCATTERED = 2
 
 
 class InOrder(NamedTuple):
@@ -39,14 +48,20 @@ class InOrder(NamedTuple):
         """Those that load and compute. A tile's copies only store."""
         return volume(self.columns) * self.tile.height
 
-    def has_vectors(self, operand: Operand, number: int) -> bool:
-        width = vector_width(operand, number, self.columns, (self.rows,))
-        return width % self.tile.load_vector == 0
+    def access(self, operand: Operand, number: int) -> Access:
+        vector = self.tile.load_vector
+        if vector_width(operand, number, self.columns, (self.rows,)) % vector == 0:
+            return Access.WHOLE
+        run = coalesce([Loop(x.size, (x.strides[number],)) for x in self.columns])[0].size
+        return Access.EVENLY_SPACED if run % vector == 0 else Access.SCATTERED
 
     def can_reach(self, operand: Operand, number: int) -> bool:
-        repeated = itertools.takewhile(lambda loop: not loop.strides[number], self.columns)
-        is_loaded_otherwise = self.scatters or volume(repeated) % self.tile.load_vector == 0
-        return (number != TARGET and is_loaded_otherwise) or self.has_vectors(operand, number)
+        if number != TARGET and self.scatters:
+            return True
+        access = self.access(operand, number)
+        if access is Access.EVENLY_SPACED and number != TARGET:
+            return not self.columns[0].strides[number]
+        return access is Access.WHOLE
 
 
 def widest_vector(operands: Operands) -> int:

@@ -27,7 +27,11 @@ def launch_in_order(
     tile, columns, rows, size, scatters = tiling = select_in_order(operands, loops, scale)
     length = volume(columns)
     row_bytes = [each.itemsize * rows.strides[at] for at, each in enumerate(operands)]
-    reach = maximum(*ends_of(operands, loops), *row_bytes, 2 * size + rows.size * rows.strides[-1])
+    steps = (
+        *row_bytes,
+        *[each.itemsize * loops[0].strides[at] for at, each in enumerate(operands) if loops],
+    )
+    reach = maximum(*ends_of(operands, loops), *steps, 2 * size + rows.size * rows.strides[-1])
     bits = integer_bits(length + tile.width, reach)
     if bits.indices > 32:  # by spare lanes, if every loop is short
         raise Decline("the sizes are too large")
@@ -37,7 +41,7 @@ def launch_in_order(
             arguments.pointer(operand),
             arguments.offset(operand.origin),
             arguments.offset(row_bytes[number]),
-            arguments.index(int(tiling.has_vectors(operand, number))),
+            arguments.index(tiling.access(operand, number).value),
         )
         for number, operand in enumerate(operands)
     ]

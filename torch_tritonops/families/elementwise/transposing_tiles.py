@@ -16,7 +16,7 @@ RANK = 4
 # Height, width and warps, with vector stores and without, by the elements in a vector.
 _SHAPES = {
     16: ((64, 128, 8), (32, 128, 4)),
-    8: ((64, 64, 8), (32, 128, 4)),
+    8: ((64, 64, 4), (32, 128, 4)),
     4: ((32, 64, 4), (32, 64, 4)),
     2: ((32, 64, 4), (32, 64, 4)),
 }

@@ -1,10 +1,10 @@
 """The kernel behind strided copies, casts, flips, rolls, padding and concatenation."""
 
 from ....core.device.access import load_tile, store_tile
-from ....core.device.addressing import Nest, within
+from ....core.device.addressing import Nest
 from ....core.device.language import tl, triton
 from ....core.device.numbers import converted
-from ....core.device.tiling import Array, corner_of, load_whole, tile_offsets
+from ....core.device.tiling import Array, addresses, corner_of, exist, load_whole, tile_offsets
 from ....core.tiles import Tile
 
 
@@ -36,9 +36,9 @@ def copy(
         values = _filled(fill, tile, DTYPE) if len(fill) else tl.full((), 0, DTYPE)
         for at in tl.static_range(len(sources)):
             offsets = tile_offsets(corner, (rows, columns), at + 1, sources[at], tile)
-            exists = within(offsets, sources[at].end)
-            loaded = converted(load_tile(sources[at].pointer + offsets, exists, None, tile), DTYPE)
+            pointers, exists = addresses(sources[at], offsets), exist(sources[at], offsets)
+            loaded = converted(load_tile(pointers, exists, None, tile), DTYPE)
             values = loaded if at == 0 and len(fill) == 0 else tl.where(exists, loaded, values)
 
     offsets = tile_offsets(corner, (rows, columns), 0, target, tile)
-    store_tile(target.pointer + offsets, values, within(offsets, target.end), tile)
+    store_tile(addresses(target, offsets), values, exist(target, offsets), tile)

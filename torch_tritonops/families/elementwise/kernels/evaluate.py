@@ -64,12 +64,19 @@ def _value(loaded: tl.tuple, argument: Argument, SWAPPED: tl.constexpr) -> tl.te
 
 
 @triton.jit
+def _in_registers(truths: tl.tensor) -> tl.tensor:
+    """The compiler would carry them out of the branch as predicates, of which a thread has 7."""
+    ones = truths.to(tl.int32)
+    return tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [ones], tl.int32, True, 1)
+
+
+@triton.jit
 def _applied(
     values: tl.tuple, formula: Formula, AT: tl.constexpr, SHAPE: tl.constexpr, DTYPE: tl.constexpr
 ) -> tl.tensor:
     result = formula.choices[AT].function(*values[: formula.choices[AT].arity])
     if formula.gives_bools or result.dtype == tl.int1:
-        result = (result != 0).to(tl.uint8)
+        result = _in_registers(result != 0)
     return tl.broadcast_to(result.to(DTYPE), SHAPE)
 
 

@@ -1,25 +1,28 @@
 """The elementwise kernel for inputs that can be read in the target's order.
 
 A tile's rows are steps of one loop. So a thread unravels its columns once, and each further address
-takes one instruction. Which sources move in vectors is passed at run time, so that layouts share a
-binary. The others have one element for each vector or, if the kernel `SCATTERS`, lie anywhere.
+takes one instruction. How each source is accessed is passed at run time, so that layouts share a
+binary.
 """
 
 from typing import Any, NamedTuple
 
-from ....core.device.addressing import Nest, dot, quotients
+from ....core.device.addressing import Nest, advanced, offsets_by_quotients
 from ....core.device.language import rounds_as_written, tl, triton
 from ....core.device.tiling import last_first
 from ....core.device.vectors import load_vectors, packed, store_vectors, unpacked, word_for
 from ....core.tiles import Tile
+from ..in_order_tiles import Access
 from .evaluate import Formula, evaluate
+
+_WHOLE, _EVENLY_SPACED = tl.constexpr(Access.WHOLE.value), tl.constexpr(Access.EVENLY_SPACED.value)
 
 
 class Strided(NamedTuple):
     pointer: Any
     origin: Any
     row_bytes: Any
-    has_vectors: Any
+    access: Any
 
 
 class Rows(NamedTuple):
@@ -39,16 +42,11 @@ class _Lanes(NamedTuple):
 
 
 @triton.jit
-def _offsets(column: tl.tensor, nest: Nest, NUMBER: tl.constexpr) -> tl.tensor:
-    return dot(quotients(column, nest.divisors), nest.strides[NUMBER], nest.bits.offsets)
-
-
-@triton.jit
 def _addresses(operand: Strided, lanes: _Lanes, nest: Nest, NUMBER: tl.constexpr) -> tl.tensor:
-    """A lane with no column has the operand's first element. In bytes, a row takes no shift."""
-    offsets = tl.where(lanes.has_column, _offsets(lanes.column, nest, NUMBER), 0) + operand.origin
-    in_bytes = (operand.pointer + offsets).to(tl.pointer_type(tl.int8))
-    return (in_bytes + lanes.row.to(tl.int64) * operand.row_bytes).to(operand.pointer.dtype)
+    """A lane with no column has the operand's first element."""
+    offsets = tl.where(lanes.has_column, offsets_by_quotients(lanes.column, nest, NUMBER), 0)
+    starts = advanced(operand.pointer + operand.origin, offsets)
+    return advanced(starts, lanes.row, operand.row_bytes)
 
 
 @triton.jit
@@ -58,7 +56,7 @@ def _load_vectors(source: Strided, starts: tl.tensor, tile: Tile) -> tl.tensor:
     WORD: tl.constexpr = word_for(ELEMENT, tile.load_vector)
     COUNT: tl.constexpr = tile.load_vector * ELEMENT.primitive_bitwidth // WORD.primitive_bitwidth
     words = tl.zeros([starts.shape[0], COUNT], WORD)
-    if tile.load_vector == 1 or source.has_vectors:
+    if tile.load_vector == 1 or source.access == _WHOLE:
         every = tl.full(starts.shape, True, tl.int1)
         words = load_vectors(starts.to(tl.pointer_type(WORD)), every, COUNT)
     return words
@@ -74,15 +72,21 @@ def _load_otherwise(
     tile: Tile,
     SCATTERS: tl.constexpr,
 ) -> tl.tensor:
+    """Unless the kernel `SCATTERS`, a source with no whole vectors has one element for each."""
     starts, words = early
-    if tile.load_vector > 1 and source.has_vectors == 0:
-        if SCATTERS:
-            columns = lanes.column[:, None] + tl.arange(0, tile.load_vector)[None, :]
-            each = _Lanes(columns, lanes.has_column[:, None], lanes.row[:, None])
-            values = tl.load(_addresses(source, each, nest, NUMBER))
-        else:
+    if tile.load_vector > 1 and source.access != _WHOLE:
+        places = tl.arange(0, tile.load_vector)[None, :]
+        if not SCATTERS:
             values = tl.broadcast_to(tl.load(starts)[:, None], [starts.shape[0], tile.load_vector])
-        words = packed(values, words.dtype)
+            words = packed(values, words.dtype)
+        elif source.access == _EVENLY_SPACED:
+            step_bytes = nest.strides[NUMBER][0] * (starts.dtype.element_ty.primitive_bitwidth // 8)
+            words = packed(tl.load(advanced(starts[:, None], places, step_bytes)), words.dtype)
+        else:
+            each = _Lanes(
+                lanes.column[:, None] + places, lanes.has_column[:, None], lanes.row[:, None]
+            )
+            words = packed(tl.load(_addresses(source, each, nest, NUMBER)), words.dtype)
     return unpacked(words, starts.dtype.element_ty)
 
 
@@ -102,7 +106,8 @@ def elementwise_in_order(
     lane = tl.arange(0, tile.height * ACROSS).to(tl.uint32)
     column = last_first() * tile.width + VECTOR * (lane % ACROSS).to(tl.int32)
     row = (lane // ACROSS).to(tl.int32)
-    left = tl.where(column < nest.length, rows.size - _offsets(column, nest, len(sources) + 1), 0)
+    place = offsets_by_quotients(column, nest, len(sources) + 1)
+    left = tl.where(column < nest.length, rows.size - place, 0)
     # A spare lane reads the first row, so no load needs a mask.
     lanes = _Lanes(column, left > 0, tl.where(row * rows.stride < left, row, 0))
 
@@ -116,9 +121,7 @@ def elementwise_in_order(
         loaded += (_load_otherwise(vectors[at], sources[at], lanes, nest, at + 1, tile, SCATTERS),)
     values = evaluate(loaded, formula, target.pointer.dtype.element_ty)
 
-    starts = _addresses(target, _Lanes(column, True, row), nest, 0)
-    store_vectors(starts, values, row * rows.stride < left)
-    for _ in range(1, rows.copies):
-        row += tile.height
-        starts = _addresses(target, _Lanes(column, True, row), nest, 0)
-        store_vectors(starts, values, row * rows.stride < left)
+    for copy in tl.range(rows.copies, loop_unroll_factor=1):
+        below = row + copy * tile.height
+        pointers = _addresses(target, _Lanes(column, True, below), nest, 0)
+        store_vectors(pointers, values, below * rows.stride < left)

@@ -7,9 +7,9 @@ vectors or not, as its own strides allow.
 from typing import Any, NamedTuple
 
 from ....core.device.access import store_tile
-from ....core.device.addressing import Nest, within
+from ....core.device.addressing import Nest
 from ....core.device.language import rounds_as_written, tl, triton
-from ....core.device.tiling import Array, corner_of, load_whole, tile_offsets
+from ....core.device.tiling import Array, addresses, corner_of, exist, load_whole, tile_offsets
 from ....core.tiles import Tile
 from .evaluate import Formula, evaluate
 
@@ -23,7 +23,8 @@ class Source(NamedTuple):
 def _load(
     corner: tl.tuple, nests: tl.tuple, NUMBER: tl.constexpr, array: Array, tile: Tile
 ) -> tl.tensor:
-    values = load_whole(array, tile_offsets(corner, nests, NUMBER, array, tile), tile)
+    offsets = tile_offsets(corner, nests, NUMBER, array, tile)
+    values = load_whole(array, offsets, tile, APART=True)
     return tl.trans(values) if tile.transposed else values
 
 
@@ -61,4 +62,4 @@ def elementwise_transposing(
         loaded += (_load_as_told(corner, (rows, columns), at + 1, sources[at], loads),)
     result = evaluate(loaded, formula, target.pointer.dtype.element_ty)
     offsets = tile_offsets(corner, (rows, columns), 0, target, tile)
-    store_tile(target.pointer + offsets, result, within(offsets, target.end), tile)
+    store_tile(addresses(target, offsets), result, exist(target, offsets), tile)
