@@ -70,7 +70,7 @@ def records_in(tree, kind):
 
 
 def tile_of(launch):
-    """None for the transpose in words."""
+    """None for the kernels that move words."""
     return next(records_in(launch.variant.parameters, Tile), None)
 
 

@@ -53,3 +53,13 @@ def test_the_transpose_in_words_moves_only_the_ends_of_rows_by_elements(capabili
     assert not binary.divides
     assert not binary.has_atomics
     assert binary.shared_bytes <= 64 * 1024
+
+
+@pytest.mark.sampled(1)
+@for_each_architecture
+def test_three_planes_of_bytes_move_in_words(capability):
+    images = meta((8, 3, 224, 224), torch.uint8)
+    binary = compiled(*plan_for("unsqueeze_copy", images.movedim(1, 3), 0).launches, capability)
+    assert binary.name == "tritonops_interleave"
+    assert (binary.access_bytes("ld"), binary.access_bytes("st")) == ([4], [16])
+    assert not binary.divides

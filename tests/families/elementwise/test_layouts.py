@@ -13,6 +13,7 @@ from tests.support.tensors import laid_out
 from torch_tritonops.core.operand import Operand
 from torch_tritonops.core.plan import Decline, Scalar
 from torch_tritonops.families import OPS
+from torch_tritonops.families.elementwise.in_order_tiles import Access
 from torch_tritonops.families.elementwise.promotion import common_dtype
 
 pytestmark = pytest.mark.gate
@@ -82,29 +83,42 @@ def matrix(rows, columns, dtype=torch.bfloat16):
     return values((rows, columns), dtype)
 
 
+# The inputs, and the tile's shape and what it serves, unless it is transposing.
 KERNELS = {
-    "vectors": (lambda: (matrix(130, 1024), matrix(1, 1024)), (2, 1024), False),
-    "one for each vector": (lambda: (matrix(130, 1), matrix(130, 1024)), (2, 1024), False),
-    "copies of a tile": (lambda: (matrix(1, 2048).expand(67, -1), 2), (2, 1024), False),
-    "odd rows": (lambda: (matrix(132, 1001), matrix(1, 1001)), (4, 512), True),
-    "rows that start anywhere": (lambda: (matrix(132, 1003)[:, 3:], 2), (4, 512), True),
-    "a step": (lambda: (matrix(132, 2000)[:, 1::2], matrix(132, 1)), (4, 512), True),
-    "an odd count": (lambda: (matrix(133, 1001), matrix(133, 1)), (8, 128), False),
-    "interleaved": (lambda: (matrix(5, 30000), matrix(30000, 5).T), (8, 128), False),
+    "vectors": (lambda: (matrix(130, 1024), matrix(1, 1024)), (2, 1024), Access.WHOLE),
+    "one for each vector": (lambda: (matrix(130, 1), matrix(130, 1024)), (2, 1024), Access.WHOLE),
+    "copies of a tile": (lambda: (matrix(1, 2048).expand(67, -1), 2), (2, 1024), Access.WHOLE),
+    "odd rows": (lambda: (matrix(132, 1001), matrix(1, 1001)), (4, 512), Access.SCATTERED),
+    "skewed rows": (lambda: (matrix(132, 1003)[:, 3:], 2), (4, 512), Access.SCATTERED),
+    "a step": (lambda: (matrix(132, 2000)[:, 1::2], matrix(132, 1)), (4, 512), Access.SCATTERED),
+    "a step alone": (lambda: (matrix(132, 2000)[:, ::2], 2), (4, 512), Access.EVERY_OTHER),
+    "a step in odd rows": (lambda: (matrix(132, 1999)[:, ::2], 2), (4, 512), Access.SCATTERED),
+    "an odd count": (lambda: (matrix(133, 1001), matrix(133, 1)), (8, 128), Access.SCATTERED),
+    "interleaved": (lambda: (matrix(5, 30000), matrix(30000, 5).T), (8, 128), Access.SCATTERED),
     "transposed": (lambda: (matrix(200, 680), matrix(680, 200).T), (64, 64), None),
     "transposed and odd": (lambda: (matrix(201, 677), matrix(677, 201).T), (32, 128), None),
     "both transposed": (lambda: (matrix(200, 681)[:, 1:], matrix(680, 201).T[1:]), (64, 64), None),
 }
 
 
-@pytest.mark.parametrize(("make", "shape", "scatters"), KERNELS.values(), ids=KERNELS)
-def test_each_kind_of_tile(make, shape, scatters, gpu_tiles):
+@pytest.mark.parametrize(("make", "shape", "serves"), KERNELS.values(), ids=KERNELS)
+def test_each_kind_of_tile(make, shape, serves, gpu_tiles):
     with variants_loaded() as variants:
         check_accesses("mul", torch.mul, *make())
     (variant,) = variants
     tile, last = variant.parameters[-2:]
     assert tile[:2] == shape
-    assert (None if isinstance(last, tuple) else last) is scatters
+    assert (None if isinstance(last, tuple) else last) == serves
+
+
+@pytest.mark.parametrize("start", [0, 1, 2, 7])
+@pytest.mark.parametrize("shape", [(131_076,), (1025, 132), (7, 293, 64)], ids=str)
+def test_every_other_element_is_read_with_no_neighbour_outside_the_source(shape, start, gpu_tiles):
+    *outer, length = shape
+    x = values((*outer, 2 * length + 8), torch.half)[..., start::2][..., :length]
+    with variants_loaded() as variants:
+        check_accesses("neg", torch.neg, x)
+    assert [each.parameters[-1] for each in variants] == [Access.EVERY_OTHER]
 
 
 def test_strides_of_dims_of_size_one_are_atens():

@@ -14,7 +14,7 @@ from ...core.integers import ceil_div, gcd
 from ...core.loops import TARGET, Loop, Loops, coalesce, vector_width, volume
 from ...core.operand import LINE_BYTES, VECTOR_BYTES, Operand
 from ...core.tile_cost import lines_touched
-from ...core.tiles import LAUNCH_BOUND_ITERATIONS, Tile
+from ...core.tiles import LAUNCH_BOUND_ITERATIONS, REGISTERS_FOR_GATHERS, Tile
 
 Operands = Sequence[Operand]
 """The target, and then each source."""
@@ -30,8 +30,9 @@ class Access(enum.IntEnum):
     """How an operand has the elements of one of the tile's vectors."""
 
     WHOLE = 0
-    EVENLY_SPACED = 1  # or all at one place
-    SCATTERED = 2
+    EVERY_OTHER = 1  # of a vector twice as long, if the operand starts at one
+    EVENLY_SPACED = 2  # or all at one place
+    SCATTERED = 3
 
 
 class InOrder(NamedTuple):
@@ -41,7 +42,8 @@ class InOrder(NamedTuple):
     columns: Loops
     rows: Loop
     split_size: int
-    scatters: bool
+    last_column: int  # that of the last element, after which lanes are spare
+    serves: Access  # WHOLE includes one element for each vector, and SCATTERED any access
 
     @property
     def lanes(self) -> int:
@@ -52,29 +54,41 @@ class InOrder(NamedTuple):
         vector = self.tile.load_vector
         if vector_width(operand, number, self.columns, (self.rows,)) % vector == 0:
             return Access.WHOLE
-        run = coalesce([Loop(x.size, (x.strides[number],)) for x in self.columns])[0].size
-        return Access.EVENLY_SPACED if run % vector == 0 else Access.SCATTERED
+        run, *others = coalesce([Loop(x.size, (x.strides[number],)) for x in self.columns])
+        if run.size % vector:
+            return Access.SCATTERED
+        if self.serves is Access.EVERY_OTHER and run.strides == (2,):
+            steps = self.rows.strides[number], *[each.strides[0] for each in others]
+            if gcd(*steps) % (2 * vector) == 0 and all(steps):
+                return Access.EVERY_OTHER
+        return Access.EVENLY_SPACED
 
     def can_reach(self, operand: Operand, number: int) -> bool:
-        if number != TARGET and self.scatters:
+        if number == TARGET:
+            return self.access(operand, number) is Access.WHOLE
+        if self.serves is Access.SCATTERED:
             return True
         access = self.access(operand, number)
-        if access is Access.EVENLY_SPACED and number != TARGET:
-            return not self.columns[0].strides[number]
-        return access is Access.WHOLE
+        is_repeated = access is Access.EVENLY_SPACED and not self.columns[0].strides[number]
+        return access is self.serves or (is_repeated and self.serves is Access.WHOLE)
 
 
 def widest_vector(operands: Operands) -> int:
     return VECTOR_BYTES // max([each.itemsize for each in operands])
 
 
+def mostly_reads(operands: Operands) -> bool:
+    """Such a call is 4 to 12% faster if its sources are the first to leave L2."""
+    return sum([each.itemsize for each in operands[1:]]) >= 4 and operands[TARGET].itemsize == 1
+
+
 def select_in_order(operands: Operands, loops: Loops, scale: int) -> InOrder:
     """The first tile that the operands allow and mostly fill, or else the fullest."""
     loops = loops or (Loop(1, (0,) * len(operands)),)
     count, sparse = volume(loops), []
-    for tile, scatters in _tiles(operands, loops):
+    for tile, serves in _tiles(operands, loops):
         scaled = tile.scaled(scale, 1, ceil_div(count, tile.height))
-        for tiling in _splits(operands, loops, scaled, scatters):
+        for tiling in _splits(operands, loops, scaled, serves):
             if count <= LAUNCH_BOUND_ITERATIONS or count >= 0.85 * tiling.lanes:
                 return tiling
             sparse.append(tiling)
@@ -84,34 +98,37 @@ def select_in_order(operands: Operands, loops: Loops, scale: int) -> InOrder:
     return min(sparse, key=lambda each: each.lanes)
 
 
-def _tiles(operands: Operands, loops: Loops) -> Iterator[tuple[Tile, bool]]:
-    """Each with whether its kernel scatters. The best comes first."""
+def _tiles(operands: Operands, loops: Loops) -> Iterator[tuple[Tile, Access]]:
+    """Each with what its kernel serves. The best comes first."""
 
-    def tile(height: int, vector: int) -> Tile:
-        return Tile(height, 128 * vector, 4, False, vector, vector)
+    def tile(height: int, vector: int, read_once: bool = mostly_reads(operands)) -> Tile:
+        registers = REGISTERS_FOR_GATHERS * read_once
+        return Tile(height, 128 * vector, 4, False, vector, vector, read_once, registers)
 
-    yield tile(2, widest_vector(operands)), False
+    yield tile(2, widest_vector(operands)), Access.WHOLE
     # A vector spreads the threads of one scattered load over as many times the cache lines.
-    vector = min(widest_vector(operands), 4)
+    vector, is_small = min(widest_vector(operands), 4), volume(loops) <= LAUNCH_BOUND_ITERATIONS
+    if not is_small and [each.itemsize for each in operands[1:]] == [2] and loops[0].source == 2:
+        yield tile(4, vector, read_once=True), Access.EVERY_OTHER
     lines = (lines_touched(loops, 32 * vector, at, x.itemsize) for at, x in enumerate(operands))
-    if volume(loops) <= LAUNCH_BOUND_ITERATIONS or all(each <= _MOST_LINES for each in lines):
-        yield tile(4, vector), True
-    yield tile(8, 1), False
+    if is_small or all(each <= _MOST_LINES for each in lines):
+        yield tile(4, vector), Access.SCATTERED
+    yield tile(8, 1), Access.SCATTERED
 
 
-def _splits(operands: Operands, loops: Loops, tile: Tile, scatters: bool) -> Iterator[InOrder]:
+def _splits(operands: Operands, loops: Loops, tile: Tile, serves: Access) -> Iterator[InOrder]:
     """Best are rows that need no loads, and then those that share sectors or at least lie close."""
     places = [len(loops) - 1] if volume(loops) <= LAUNCH_BOUND_ITERATIONS else range(len(loops))
     repeated = [at for at in places if len(operands) == 2 and not loops[at].source]
     interleaved = [at for at in places if at and 1 in loops[at].strides]
     for at in dict.fromkeys([*repeated, *interleaved * (tile.load_vector == 1), *places]):
-        tiling = _split(operands[TARGET], loops, at, tile, scatters, at in repeated)
+        tiling = _split(operands[TARGET], loops, at, tile, serves, at in repeated)
         if tiling and all(map(tiling.can_reach, operands, itertools.count())):
             yield tiling
 
 
 def _split(
-    target: Operand, loops: Loops, at: int, tile: Tile, scatters: bool, is_repeated: bool
+    target: Operand, loops: Loops, at: int, tile: Tile, serves: Access, is_repeated: bool
 ) -> InOrder | None:
     inside, size, vector = volume(loops[:at]), loops[at].size, tile.store_vector
     if inside * size % vector:
@@ -129,4 +146,5 @@ def _split(
     inner, others = tracked[at].split(share)
     rows, outer = others.split(copies * tile.height)
     columns = [each for each in (*tracked[:at], inner, outer, *tracked[at + 1 :]) if each.size > 1]
-    return InOrder(tile, tuple(columns), rows, size, scatters)
+    last_column = volume(columns) - 1 - inside * (-size % share)
+    return InOrder(tile, tuple(columns), rows, size, last_column, serves)

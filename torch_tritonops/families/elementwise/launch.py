@@ -9,8 +9,9 @@ from ...core.plan import Decline, Launch
 from ...core.tiled_launch import TiledArguments, ends_of
 from ...core.tiles import Tiling
 from .formula import FormulaBuilder
-from .in_order_tiles import RANK, Operands, select_in_order
-from .kernels.in_order import Rows, Strided, elementwise_in_order
+from .in_order_tiles import RANK, Access, Operands, select_in_order
+from .kernels.in_order import Rows, elementwise_in_order
+from .kernels.in_order_loads import Strided
 from .kernels.transposing import Source, elementwise_transposing
 from .transposing_tiles import best_load, loads_of
 
@@ -24,14 +25,13 @@ def launch_in_order(
         for part in _halves(operands, loops):
             yield from launch_in_order(*part, formula, scale)
         return
-    tile, columns, rows, size, scatters = tiling = select_in_order(operands, loops, scale)
+    tiling = select_in_order(operands, loops, scale)
+    tile, columns, rows, size, last_column, serves = tiling
     length = volume(columns)
     row_bytes = [each.itemsize * rows.strides[at] for at, each in enumerate(operands)]
-    steps = (
-        *row_bytes,
-        *[each.itemsize * loops[0].strides[at] for at, each in enumerate(operands) if loops],
-    )
-    reach = maximum(*ends_of(operands, loops), *steps, 2 * size + rows.size * rows.strides[-1])
+    column_bytes = [x.itemsize * loops[0].strides[at] for at, x in enumerate(operands) if loops]
+    places = 2 * size + rows.size * rows.strides[-1]
+    reach = maximum(*ends_of(operands, loops), *row_bytes, *column_bytes, places)
     bits = integer_bits(length + tile.width, reach)
     if bits.indices > 32:  # by spare lanes, if every loop is short
         raise Decline("the sizes are too large")
@@ -46,16 +46,17 @@ def launch_in_order(
         for number, operand in enumerate(operands)
     ]
     copies = arguments.index(rows.size // tile.height) if len(sources) == 1 else 1
+    last_tile = arguments.index(last_column // tile.width) if serves is Access.EVERY_OTHER else 0
     rank = ceil_div(len(columns) or 1, RANK) * RANK
     yield arguments.launch(
         elementwise_in_order,
         target,
         tuple(sources),
         formula.build(arguments),
-        Rows(arguments.offset(rows.strides[-1]), arguments.offset(size), copies),
+        Rows(arguments.offset(rows.strides[-1]), arguments.offset(size), copies, last_tile),
         arguments.nest_of_quotients(columns, len(operands) + 1, rank),
         tile,
-        scatters,
+        serves.value,
     )
 
 

@@ -9,7 +9,7 @@ from ...core.tile_cost import cost_of
 from ...core.tiled_launch import ends_of
 from ...core.tiles import LAUNCH_BOUND_ITERATIONS, Tile, Tiling
 from ..copy.plan import transposed_tilings
-from .in_order_tiles import Operands, widest_vector
+from .in_order_tiles import Operands, mostly_reads, widest_vector
 
 RANK = 4
 
@@ -28,7 +28,7 @@ def transposing_tiles(operands: Operands) -> tuple[Tile, ...]:
     wide, narrow = _SHAPES[vector]
     return tuple(
         [
-            Tile(*shape, True, load, store)
+            Tile(*shape, True, load, store, mostly_reads(operands))
             for shape, store in ((wide, vector), (narrow, 1))
             for load in (vector, 1)
         ]

@@ -73,18 +73,49 @@ def _unless_nan(a: tl.tensor, b: tl.tensor, result: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _past(limit: tl.tensor, ZERO: tl.constexpr) -> tl.tensor:
+    """If a limit has the bits of this zero, the next float from it: the other zero lies beyond."""
+    if limit.dtype.is_floating():
+        bits = limit.to(tl.uint32, bitcast=True)
+        limit = (bits + (bits == ZERO).to(tl.uint32)).to(tl.float32, bitcast=True)
+    return limit
+
+
+# A limit that is a number is never NaN, since that is declined. So one comparison will do.
+@triton.jit
 def maximum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    return _unless_nan(a, b, tl.maximum(wide(a), wide(b)))
+    if len(b.shape) == 0:
+        result = tl.where(wide(a) < _past(b, 0), b.to(a.dtype), a)
+    else:
+        result = _unless_nan(a, b, tl.maximum(wide(a), wide(b)))
+    return result
 
 
 @triton.jit
 def minimum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    return _unless_nan(a, b, tl.minimum(wide(a), wide(b)))
+    if len(b.shape) == 0:
+        result = tl.where(wide(a) > _past(b, 2**31), b.to(a.dtype), a)
+    else:
+        result = _unless_nan(a, b, tl.minimum(wide(a), wide(b)))
+    return result
 
 
 @triton.jit
 def clamp(x: tl.tensor, low: tl.tensor, high: tl.tensor) -> tl.tensor:
-    return minimum(maximum(x, low), high)
+    if len(low.shape) == 0:
+        result = _limited(x, low, high, _past(low, 0), _past(high, 2**31))
+    else:
+        result = minimum(maximum(x, low), high)
+    return result
+
+
+@triton.jit
+def _limited(
+    x: tl.tensor, low: tl.tensor, high: tl.tensor, below: tl.tensor, above: tl.tensor
+) -> tl.tensor:
+    is_low = wide(x) < below
+    is_high = tl.where(is_low, wide(low), wide(x)) > above
+    return tl.where(is_high, high.to(x.dtype), tl.where(is_low, low.to(x.dtype), x))
 
 
 # These three keep a zero's sign where the limit is the other zero.
@@ -100,10 +131,10 @@ def at_most(x: tl.tensor, high: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def between(x: tl.tensor, low: tl.tensor, high: tl.tensor) -> tl.tensor:
-    is_low = wide(x) < wide(low)
-    is_high = tl.where(is_low, wide(low), wide(x)) > wide(high)
-    limited = tl.where(is_high, high.to(x.dtype), tl.where(is_low, low.to(x.dtype), x))
-    return _unless_nan(x, low, _unless_nan(limited, high, limited))
+    limited = _limited(x, low, high, wide(low), wide(high))
+    if len(low.shape) > 0:
+        limited = _unless_nan(x, low, _unless_nan(limited, high, limited))
+    return limited
 
 
 @triton.jit

@@ -10,6 +10,7 @@ import torch
 
 from ....core.device.language import tl, triton
 from ....core.device.numbers import converted, from_word
+from ....core.device.words import opaque
 from ....core.dtypes import FLOATS, INTEGERS
 
 # A record cannot hold a dtype or its name, so it has a place in here.
@@ -64,19 +65,13 @@ def _value(loaded: tl.tuple, argument: Argument, SWAPPED: tl.constexpr) -> tl.te
 
 
 @triton.jit
-def _in_registers(truths: tl.tensor) -> tl.tensor:
-    """The compiler would carry them out of the branch as predicates, of which a thread has 7."""
-    ones = truths.to(tl.int32)
-    return tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [ones], tl.int32, True, 1)
-
-
-@triton.jit
 def _applied(
     values: tl.tuple, formula: Formula, AT: tl.constexpr, SHAPE: tl.constexpr, DTYPE: tl.constexpr
 ) -> tl.tensor:
     result = formula.choices[AT].function(*values[: formula.choices[AT].arity])
     if formula.gives_bools or result.dtype == tl.int1:
-        result = _in_registers(result != 0)
+        # They would leave the branch as predicates, of which a thread has 7.
+        result = opaque((result != 0).to(tl.uint32))
     return tl.broadcast_to(result.to(DTYPE), SHAPE)
 
 

@@ -1,0 +1,118 @@
+"""The loads of `in_order`: a row for each vector of the tile, however the source has it.
+
+Nothing here waits for a load, or it would hold up those of the next source.
+"""
+
+from typing import Any, NamedTuple
+
+from ....core.device.addressing import Nest, advanced, offsets_by_quotients
+from ....core.device.language import tl, triton
+from ....core.device.vectors import load_vectors
+from ....core.device.words import load_words, packed, spread, unpacked, widened
+from ....core.tiles import Tile
+from ..in_order_tiles import Access
+
+_WHOLE, _SCATTERED = tl.constexpr(Access.WHOLE.value), tl.constexpr(Access.SCATTERED.value)
+
+
+class Strided(NamedTuple):
+    pointer: Any
+    origin: Any
+    row_bytes: Any
+    access: Any
+
+
+class Lanes(NamedTuple):
+    """The first column of each vector across the tile, and the rows that it is read from."""
+
+    column: Any
+    has_column: Any
+    row: Any
+
+
+@triton.jit
+def _in_first_row(
+    operand: Strided, column: tl.tensor, exists: tl.tensor, nest: Nest, NUMBER: tl.constexpr
+) -> tl.tensor:
+    """A lane with no column has the operand's first element."""
+    offsets = tl.where(exists, offsets_by_quotients(column, nest, NUMBER), 0)
+    return advanced(operand.pointer + operand.origin, offsets)
+
+
+@triton.jit
+def starts_of(operand: Strided, lanes: Lanes, nest: Nest, NUMBER: tl.constexpr) -> tl.tensor:
+    """A line with each vector's address."""
+    first = _in_first_row(operand, lanes.column, lanes.has_column, nest, NUMBER)
+    return tl.ravel(advanced(first[None, :], lanes.row, operand.row_bytes))
+
+
+@triton.jit
+def _load_singly(pointers: tl.tensor, mask: tl.tensor, tile: Tile) -> tl.tensor:
+    values = tl.load(pointers, mask, 0, eviction_policy="evict_first" if tile.read_once else "")
+    return widened(values, tile.load_vector)
+
+
+@triton.jit
+def load_whole_or_repeated(
+    source: Strided, lanes: Lanes, nest: Nest, NUMBER: tl.constexpr, tile: Tile
+) -> tl.tuple:
+    """The words of each vector, and the one element that fills it. One of the two is 0."""
+    starts, is_whole = starts_of(source, lanes, nest, NUMBER), source.access == _WHOLE
+    words = load_words(starts, is_whole, tile.load_vector, tile.read_once)
+    return words, _load_singly(starts, ~is_whole, tile)
+
+
+@triton.jit
+def load_anyhow(
+    source: Strided, lanes: Lanes, nest: Nest, NUMBER: tl.constexpr, tile: Tile
+) -> tl.tuple:
+    """A word for each element."""
+    BYTES: tl.constexpr = source.pointer.dtype.element_ty.primitive_bitwidth // 8
+    VECTOR: tl.constexpr = tile.load_vector
+    starts, places = starts_of(source, lanes, nest, NUMBER), tl.arange(0, VECTOR)[None, :]
+    if VECTOR == 1:
+        words = _load_singly(starts[:, None], True, tile)
+    elif source.access == _WHOLE:
+        words = spread(
+            load_words(starts, tl.full((), True, tl.int1), VECTOR, tile.read_once), VECTOR
+        )
+    elif source.access == _SCATTERED:
+        columns = lanes.column[:, None] + places
+        first = _in_first_row(source, columns, lanes.has_column[:, None], nest, NUMBER)
+        each = advanced(first[None], lanes.row[:, :, None], source.row_bytes)
+        words = _load_singly(tl.reshape(each, [starts.shape[0], VECTOR]), True, tile)
+    else:
+        spaced = advanced(starts[:, None], places, nest.strides[NUMBER][0] * BYTES)
+        words = _load_singly(spaced, True, tile)
+    return (words,)
+
+
+@triton.jit
+def load_every_other(
+    source: Strided, lanes: Lanes, nest: Nest, is_inner: tl.tensor, tile: Tile
+) -> tl.tuple:
+    """A word for each element of 16 bits, from a vector that has their neighbours too.
+
+    At the source's ends a neighbour is outside it, so only a tile that `is_inner` reads them.
+    A key does not say where in a vector the source starts.
+    """
+    starts, first = starts_of(source, lanes, nest, 1), (source.pointer + source.origin).to(tl.int64)
+    if is_inner & (first & 12 == 0):
+        aligned = (starts.to(tl.int64) & -16).to(tl.pointer_type(tl.uint32))
+        mask = tl.ravel(tl.broadcast_to(lanes.has_column[None, :], lanes.row.shape))
+        pairs = load_vectors(aligned, mask, tile.load_vector, tile.read_once)
+        words = pairs >> 8 * (first & 2).to(tl.uint32) & 0xFFFF
+    else:
+        words = _load_singly(starts[:, None] + 2 * tl.arange(0, tile.load_vector), True, tile)
+    return (words,)
+
+
+@triton.jit
+def elements_of(loaded: tl.tuple, ELEMENT: tl.constexpr) -> tl.tensor:
+    """From what any of these loads gave."""
+    if len(loaded) == 1:
+        words = packed(loaded[0], ELEMENT)
+    else:
+        WORD: tl.constexpr = 2 ** loaded[0].dtype.primitive_bitwidth - 1
+        words = loaded[0] + loaded[1][:, None] * (WORD // (2**ELEMENT.primitive_bitwidth - 1))
+    return unpacked(words, ELEMENT)
