@@ -114,6 +114,10 @@ def test_compute_sanitizer_finds_nothing():
             large = random_tensor(shape, dtype)
             large.mT.contiguous(), large[..., 1:].clone(), large.flip(0, 2), large.roll(5, 1)
             F.pad(large.mT, (1, 2, 3, -1)), torch.cat([large, large[..., ::2]], 2)
+        for dtype in torch.uint8, torch.bfloat16:
+            random_tensor((4, 3, 110, 110), dtype).movedim(1, 3).contiguous()
+        odd = random_tensor((2**18 + 7,), torch.bfloat16)
+        -odd[::2], -odd[:-1].clone()[1::2], odd[: 511 * 513].view(511, 513).T[:, 1:] * odd[:510]
         for mode, layout in zip(MODES, ORDERS + ORDERS[1:2]):
             windows = Windows.of((12, 16), (3, 8), 1, (2, 8), (1, 8), mode=mode, layout=layout)
             matrix = windows.unfold(random_tensor((2, 16, 12, 16), torch.bfloat16))

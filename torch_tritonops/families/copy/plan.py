@@ -13,7 +13,8 @@ from ...core.tiles import Tile, Tiling
 from ...core.variant import Variant
 from .launch import launch_interleaving, launch_tiles, launch_words
 from .problem import Copy
-from .tiles import TileSelector, select_interleaving, select_word_transpose
+from .tiles import TileSelector
+from .word_tiles import select_interleaving, select_word_transpose
 
 # Up to here even the narrowest dense copy beats ATen's memcpy, by its quicker launch.
 _LAUNCH_BOUND_ELEMENTS = 3 * 2**22
