@@ -44,8 +44,10 @@ def _measure(case: Case) -> dict[str, float]:
     call: Callable[[], object] = functools.partial(function, *inputs)
     with without_overrides():
         expected = case.result(function, inputs)
-        torch.full_like(expected, 99)  # poisons the block that is recycled next
     force = OPS[case.op].is_elementwise  # any other op must take the call of its own accord
+    if not force:
+        case.settle(call)
+    torch.full_like(expected, 99)  # poisons the block that is recycled next
     with tto.disable() as report:
         result = case.result(tto.enable(include=case.op, force=force)(function), inputs)
     case.check_accelerated(report)
