@@ -161,9 +161,10 @@ def select(
 
 def _checked(names: Names, argument: str) -> frozenset[str]:
     chosen = frozenset(OPS if names is None else [names] if isinstance(names, str) else names)
-    if unknown := sorted(map(repr, chosen - OPS.keys())):
+    if not OPS.keys() >= chosen:
+        unknown = ", ".join(sorted(map(repr, chosen - OPS.keys())))
         raise ValueError(
-            f"unknown op {', '.join(unknown)} in {argument}; the supported ops are {', '.join(OPS)}"
+            f"unknown op {unknown} in {argument}; the supported ops are {', '.join(OPS)}"
         )
     return chosen
 

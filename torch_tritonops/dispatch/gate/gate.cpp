@@ -112,7 +112,8 @@ std::optional<Reason> Gate::load(Kernel& kernel, Compile compile) {
 }
 
 Counter* Gate::counter(const std::string& op, const std::string& label) {
-  return &counters[{op, label}];
+  auto& [key, counter] = *counters_by_label_.try_emplace({op, label}).first;
+  return counter ? counter : counter = &counters.emplace_back(0, &key).first;
 }
 
 void Gate::forget_plans() {

@@ -27,7 +27,7 @@ struct Overload {
 struct Op {
   std::atomic<Setting> setting{};
   std::string name;
-  PythonObject compare;
+  PythonObject python_name, compare;
   size_t free_plans;     // for each class, before admission begins
   bool needs_same_path;  // in deterministic mode, since its bits may differ from ATen's
   bool is_elementwise;
@@ -86,10 +86,13 @@ struct Gate {
   std::map<std::string, Op> ops;
   std::deque<Kernel> kernels;
   std::atomic<size_t> loads = 0;
-  std::map<std::pair<std::string, std::string>, Counter> counters;
+  using Label = std::pair<std::string, std::string>;
+  std::deque<std::pair<Counter, const Label*>> counters;  // side by side, as each block reads all
   Counter by_class = 0, by_python = 0, by_admission = 0;  // the calls whose key was not cached
 
  private:
+  std::map<Label, Counter*> counters_by_label_;
+
   std::variant<SharedAnswer, Reason> answer_new_key(const Call& call, const Op* op,
                                                     bool admits_all);
   std::optional<Reason> make_ready(const Plan& plan, Call& call, Setting setting);

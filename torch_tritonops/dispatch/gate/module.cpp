@@ -25,6 +25,7 @@ void add_op(Gate& gate, py::handle record, py::handle overloads, py::handle comp
   auto& op = gate.ops[name];
   if (!op.overloads.empty()) return;
   op.name = name;
+  op.python_name = kept(record.attr("name"));
   op.compare = kept(compare);
   op.free_plans = record.attr("free_plans").cast<size_t>();
   op.needs_same_path = !record.attr("tolerance").is_none();
@@ -56,17 +57,18 @@ void withdraw(Gate& gate) {
   for (const auto& [_, op] : gate.ops) op.leave();
 }
 
-void obey(Gate& gate, py::handle names, bool force, int compile, bool verify, bool admits_all) {
-  for (auto& [name, op] : gate.ops) {
-    op.setting = {names.contains(name), force, Compile(compile), verify, admits_all};
+void obey(Gate& gate, py::frozenset names, bool force, int compile, bool verify, bool admits_all) {
+  for (auto& [_, op] : gate.ops) {
+    const bool on = op.python_name && PySet_Contains(names.ptr(), op.python_name) == 1;
+    op.setting = {on, force, Compile(compile), verify, admits_all};
   }
 }
 
 py::object tally(Gate& gate) {
   py::list calls;
-  for (const auto& [label, counter] : gate.counters) {
+  for (const auto& [counter, label] : gate.counters) {
     if (const int64_t count = counter)
-      calls.append(py::make_tuple(label.first, label.second, count));
+      calls.append(py::make_tuple(label->first, label->second, count));
   }
   return calls;
 }

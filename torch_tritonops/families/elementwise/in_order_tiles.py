@@ -78,7 +78,7 @@ def widest_vector(operands: Operands) -> int:
 
 
 def mostly_reads(operands: Operands) -> bool:
-    """Such a call is 4 to 12% faster if its sources are the first to leave L2."""
+    """Such a call is up to 12% faster if its sources are the first to leave L2."""
     return sum([each.itemsize for each in operands[1:]]) >= 4 and operands[TARGET].itemsize == 1
 
 
