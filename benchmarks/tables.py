@@ -187,17 +187,13 @@ def host(results: Results) -> str:
         "off": "added if off",
     }
     rows = [[f"`{op}`", *(figures[key] for key in labels)] for op, figures in by_op.items()]
-    dense = [
-        f"{results['host'][key]:.2f} us in `{op}`"
-        for key, op in {"dense_copy": "copy_", "dense_add": "add"}.items()
-        if key in results["host"]
-    ]
     mean = statistics.geometric_mean(figures["ratio"] for figures in by_op.values())
     return (
         markdown([f"a small call on an {gpu_of(results, 'host')}, us", *labels.values()], rows)
         + f"\n\nThe ratios' geometric mean is {mean:.2f}. Entering and leaving `enable()` takes "
         f"{results['host']['block']:.0f} us.\nA dense call, which the gate declines without a key, "
-        f"pays {', and '.join(dense)}."
+        f"pays {results['host']['dense_copy']:.2f} us in `copy_`, and "
+        f"{results['host']['dense_add']:.2f} us in `add`."
     )
 
 

@@ -64,7 +64,7 @@ def check_tiled(launch, capability, name):
     assert not binary.has_atomics
     assert not binary.divides or bits_of(launch).indices == 64
     # More than a table of rows would mean that Triton passes every address between threads.
-    assert binary.shared_bytes <= (64 * 1024 if tile_of(launch).transposed else 1024)
+    assert binary.shared_bytes <= (64 * 1024 if tile_of(launch).transposed else 128)
 
 
 @functools.cache

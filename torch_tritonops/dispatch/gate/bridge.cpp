@@ -133,7 +133,7 @@ Answer plan_in_python(Gate& gate, Words key, const Op* op) {
   Answer answer;
   Row registers;
   if (py::isinstance<py::str>(reply)) {
-    if (op) answer.counter = gate.counter(op->name, py::str(reply));
+    if (op) answer.counter = gate.counter(py::str(op->name), py::str(reply));
   } else {
     const auto [form, numbers] = fields_of<2>(reply);
     answer.plan = read_plan(gate, form);

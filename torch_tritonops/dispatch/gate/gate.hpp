@@ -26,8 +26,7 @@ struct Overload {
 
 struct Op {
   std::atomic<Setting> setting{};
-  std::string name;
-  PythonObject python_name, compare;
+  PythonObject name, compare;
   size_t free_plans;     // for each class, before admission begins
   bool needs_same_path;  // in deterministic mode, since its bits may differ from ATen's
   bool is_elementwise;

@@ -24,8 +24,7 @@ void add_op(Gate& gate, py::handle record, py::handle overloads, py::handle comp
   const std::string name = py::str(record.attr("name"));
   auto& op = gate.ops[name];
   if (!op.overloads.empty()) return;
-  op.name = name;
-  op.python_name = kept(record.attr("name"));
+  op.name = kept(record.attr("name"));
   op.compare = kept(compare);
   op.free_plans = record.attr("free_plans").cast<size_t>();
   op.needs_same_path = !record.attr("tolerance").is_none();
@@ -59,7 +58,7 @@ void withdraw(Gate& gate) {
 
 void obey(Gate& gate, py::frozenset names, bool force, int compile, bool verify, bool admits_all) {
   for (auto& [_, op] : gate.ops) {
-    const bool on = op.python_name && PySet_Contains(names.ptr(), op.python_name) == 1;
+    const bool on = op.name && PySet_Contains(names.ptr(), op.name) == 1;
     op.setting = {on, force, Compile(compile), verify, admits_all};
   }
 }

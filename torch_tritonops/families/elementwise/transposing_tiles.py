@@ -24,11 +24,11 @@ _SHAPES = {
 
 def transposing_tiles(operands: Operands) -> tuple[Tile, ...]:
     """Rows are long where stores are narrow. Only the store's vector is compiled in."""
-    vector = widest_vector(operands)
+    vector, read_once = widest_vector(operands), mostly_reads(operands)
     wide, narrow = _SHAPES[vector]
     return tuple(
         [
-            Tile(*shape, True, load, store, mostly_reads(operands))
+            Tile(*shape, True, load, store, read_once)
             for shape, store in ((wide, vector), (narrow, 1))
             for load in (vector, 1)
         ]

@@ -12,9 +12,10 @@ from ....core.device.language import rounds_as_written, tl, triton
 from ....core.device.tiling import last_first
 from ....core.device.vectors import store_vectors
 from ....core.tiles import Tile
-from ..in_order_tiles import Access
 from .evaluate import Formula, evaluate
 from .in_order_loads import (
+    EVERY_OTHER,
+    WHOLE,
     Lanes,
     Strided,
     elements_of,
@@ -23,8 +24,6 @@ from .in_order_loads import (
     load_whole_or_repeated,
     starts_of,
 )
-
-_WHOLE, _EVERY_OTHER = tl.constexpr(Access.WHOLE.value), tl.constexpr(Access.EVERY_OTHER.value)
 
 
 class Rows(NamedTuple):
@@ -66,9 +65,9 @@ def elementwise_in_order(
 
     loaded: tl.tuple = ()
     for at in tl.static_range(len(sources)):
-        if SERVES == _WHOLE:
+        if SERVES == WHOLE:
             loaded += (load_whole_or_repeated(sources[at], lanes, nest, at + 1, tile),)
-        elif SERVES == _EVERY_OTHER:
+        elif SERVES == EVERY_OTHER:
             is_inner = (number != 0) & (number != rows.last_tile)
             loaded += (load_every_other(sources[at], lanes, nest, is_inner, tile),)
         else:

@@ -1,6 +1,6 @@
 """The loads of `in_order`: a row for each vector of the tile, however the source has it.
 
-Nothing here waits for a load, or it would hold up those of the next source.
+A load beside other sources does not touch what it gets, or it would hold up theirs.
 """
 
 from typing import Any, NamedTuple
@@ -12,7 +12,9 @@ from ....core.device.words import load_words, packed, spread, unpacked, widened
 from ....core.tiles import Tile
 from ..in_order_tiles import Access
 
-_WHOLE, _SCATTERED = tl.constexpr(Access.WHOLE.value), tl.constexpr(Access.SCATTERED.value)
+WHOLE = tl.constexpr(Access.WHOLE.value)
+EVERY_OTHER = tl.constexpr(Access.EVERY_OTHER.value)
+SCATTERED = tl.constexpr(Access.SCATTERED.value)
 
 
 class Strided(NamedTuple):
@@ -57,7 +59,7 @@ def load_whole_or_repeated(
     source: Strided, lanes: Lanes, nest: Nest, NUMBER: tl.constexpr, tile: Tile
 ) -> tl.tuple:
     """The words of each vector, and the one element that fills it. One of the two is 0."""
-    starts, is_whole = starts_of(source, lanes, nest, NUMBER), source.access == _WHOLE
+    starts, is_whole = starts_of(source, lanes, nest, NUMBER), source.access == WHOLE
     words = load_words(starts, is_whole, tile.load_vector, tile.read_once)
     return words, _load_singly(starts, ~is_whole, tile)
 
@@ -72,11 +74,11 @@ def load_anyhow(
     starts, places = starts_of(source, lanes, nest, NUMBER), tl.arange(0, VECTOR)[None, :]
     if VECTOR == 1:
         words = _load_singly(starts[:, None], True, tile)
-    elif source.access == _WHOLE:
+    elif source.access == WHOLE:
         words = spread(
             load_words(starts, tl.full((), True, tl.int1), VECTOR, tile.read_once), VECTOR
         )
-    elif source.access == _SCATTERED:
+    elif source.access == SCATTERED:
         columns = lanes.column[:, None] + places
         first = _in_first_row(source, columns, lanes.has_column[:, None], nest, NUMBER)
         each = advanced(first[None], lanes.row[:, :, None], source.row_bytes)
