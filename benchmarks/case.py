@@ -10,8 +10,10 @@ from typing import Any
 import torch
 
 import torch_tritonops as tto
+from torch_tritonops.dispatch.blocks import Scope
 from torch_tritonops.dispatch.gate.binding import AWAITING_ADMISSION
 from torch_tritonops.dispatch.report import Report
+from torch_tritonops.families import OPS
 
 Inputs = tuple[torch.Tensor, ...]
 Function = Callable[..., torch.Tensor]
@@ -69,7 +71,7 @@ class Case:
 
     def limits(self, inputs: Inputs, result: torch.Tensor) -> dict[str, int]:
         """The bytes that must be read and written, under the name of their contender."""
-        return {"limit": sum(map(_distinct_bytes, inputs)) + result.nbytes}
+        return {"limit": sum(map(distinct_bytes, inputs)) + result.nbytes}
 
     def expected(self, inputs: Inputs) -> tuple[torch.Tensor, float]:
         """The right result and the relative error to allow. No override may be on."""
@@ -87,6 +89,10 @@ class Case:
         finally:
             torch._C._set_deterministic_algorithms(False)
 
+    def enabled(self, force: bool = False) -> Scope:
+        """The mode that takes its op."""
+        return tto.enable(mode=OPS[self.op].mode if self.op in OPS else "default", force=force)
+
     def check_accelerated(self, report: Report) -> None:
         if report[self.op].declined or not report[self.op].accelerated:
             raise RuntimeError(f"{self.name} did not run our kernel:\n{report}")
@@ -94,7 +100,7 @@ class Case:
     def settle(self, call: Callable[[], object]) -> bool:
         """Call until the gate has planned it. Returns whether it is then declined."""
         for _ in range(300):
-            with tto.enable() as report:
+            with self.enabled() as report:
                 call()
             if not AWAITING_ADMISSION & report[self.op].declined.keys():
                 break
@@ -107,7 +113,7 @@ def permuted(
     return lambda tensor: tensor.permute(order).expand(expanded or [-1] * len(order))
 
 
-def _distinct_bytes(tensor: torch.Tensor) -> int:
+def distinct_bytes(tensor: torch.Tensor) -> int:
     """Neither what a broadcast repeats nor what a slice skips, even within a sector."""
     sizes = (size for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if stride)
     return math.prod(sizes) * tensor.itemsize

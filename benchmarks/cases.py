@@ -4,10 +4,11 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
+from .aten_case import workload_case
 from .case import Case
 from .families.copy.cases import copy_case, mover_case
-from .families.elementwise.cases import workload_case
 from .families.indexed.cases import indexed_cases
+from .families.reduce.cases import ReduceCase
 from .families.windows.cases import window_cases
 from .families.windows.functions import function_cases
 
@@ -26,6 +27,7 @@ def all_cases() -> Iterator[Case]:
         for dtype in ("float32", "bfloat16"):
             yield from indexed_cases(workload, dtype)
     yield from map(workload_case, WORKLOADS["elementwise"])
+    yield from (workload_case(each, ReduceCase) for each in WORKLOADS["reductions"])
 
 
 def all_function_cases() -> Iterator[Case]:

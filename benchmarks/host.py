@@ -10,9 +10,10 @@ import torch
 
 import torch_tritonops as tto
 
+from .aten_case import aten_case
 from .case import Case
 from .families.copy.cases import CopyCase, image_cases
-from .families.elementwise.cases import elementwise_case, image_expressions
+from .families.elementwise.cases import image_expressions
 from .families.indexed.cases import READS, indexed_case
 from .timing import Settings, interleaved, without_overrides
 
@@ -29,7 +30,7 @@ SMALL = (
 
 _DENSE_COPY = CopyCase("copy_", "small", "float32", (16, 16), ("float32",))
 # Too large to be taken however often it comes, and still quicker on the GPU than on the host.
-_DENSE_ADD = elementwise_case("add", "dense", *[torch.empty(129, 1024, device="meta")] * 2)
+_DENSE_ADD = aten_case("add", "dense", *[torch.empty(129, 1024, device="meta")] * 2)
 
 _ROUNDS = 301
 

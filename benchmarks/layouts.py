@@ -47,3 +47,17 @@ def random_sizes(chance: random.Random, rank: int, fewest: int) -> list[int]:
         sizes = [2 ** round(each) if chance.random() < 1 / 3 else round(2**each) for each in bits]
         if min(sizes) > 1 and fewest <= math.prod(sizes) <= 4 * fewest:
             return sizes
+
+
+def random_tensor(
+    chance: random.Random, kind: str, sizes: list[int], dtype: torch.dtype
+) -> torch.Tensor:
+    """On the meta device."""
+    if kind == "dense":
+        return torch.empty(sizes, dtype=dtype, device="meta")
+    # The view's order does not depend on the sizes, so a twin of `chance` can foretell it.
+    twin = random.Random()
+    twin.setstate(chance.getstate())
+    order = random_view(twin, kind, sizes).order
+    view = random_view(chance, kind, [sizes[order.index(dim)] for dim in range(len(sizes))])
+    return view(torch.empty(view.stored, dtype=dtype, device="meta"))

@@ -7,9 +7,9 @@ import torch
 
 import torch_tritonops as tto
 
+from .aten_case import AtenCase
 from .case import Case, Function, Inputs
 from .cases import case_named
-from .families.elementwise.cases import ElementwiseCase
 from .families.indexed.cases import ORDERED
 from .timing import both_clocks, without_overrides
 
@@ -27,7 +27,7 @@ def measure(case: Case) -> Times:
             if compiled:
                 # torch.compile folds with atomic adds in the output's dtype.
                 folds = case.op in ("col2im", "unfold_backward", "fold")
-                rounds_otherwise = folds or isinstance(case, ElementwiseCase)
+                rounds_otherwise = folds or isinstance(case, AtenCase)
                 check(case, compiled, inputs, expected, 0.02 if rounds_otherwise else tolerance)
         check_ours(case, inputs, expected, tolerance)
 
@@ -36,7 +36,7 @@ def measure(case: Case) -> Times:
             times = both_clocks({"aten": functools.partial(case.rival(), *inputs), **rivals})
         limits = {name: limit_for(size) for name, size in case.limits(inputs, expected).items()}
         declined = case.settle(call)
-        with tto.enable():
+        with case.enabled():
             times |= both_clocks({**limits, "ours": call})
     times["ours"]["declined"] = declined
     return times
@@ -48,7 +48,7 @@ def warm_caches(name: str) -> None:
     inputs = case.make_inputs()
     if compiled := _compile(case):
         compiled(*inputs)
-    with case.mode(), tto.enable(force=True):
+    with case.mode(), case.enabled(force=True):
         case.function()(*inputs)
 
 
@@ -69,7 +69,7 @@ def limit_for(total_bytes: int) -> Callable[[], object]:
 def check_ours(case: Case, inputs: Inputs, expected: torch.Tensor, tolerance: float) -> None:
     """Only the call itself is forced, so that no kernel of ours has a part in the comparison."""
     with tto.disable() as report:
-        check(case, tto.enable(force=True)(case.function()), inputs, expected, tolerance)
+        check(case, case.enabled(force=True)(case.function()), inputs, expected, tolerance)
     case.check_accelerated(report)
 
 

@@ -1,4 +1,4 @@
-"""Hundreds of random calls: whether each is exact, its speed, and the compiles that all take."""
+"""Hundreds of random calls: whether each is right, its speed, and the compiles that all take."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -12,24 +12,29 @@ from torch_tritonops.dispatch import routes
 from torch_tritonops.families import OPS
 from torch_tritonops.runtime import loader
 
-from .case import Case
+from .case import Case, Inputs
 from .families.copy import random_copies
 from .families.elementwise import random_expressions
+from .families.reduce import random_reductions
+from .families.reduce.accuracy import errors_of
+from .families.reduce.cases import ReduceCase
 from .measure import limit_for
 from .timing import device_microseconds, without_overrides
 
 GENERATORS: dict[str, Callable[[], Iterator[Case]]] = {
     "random": random_copies.random_cases,
     "random_elementwise": random_expressions.random_cases,
+    "random_reductions": random_reductions.random_cases,
 }
 
 SHARDS = 16
 
 
 def warm_shard(part: str, shard: str) -> None:
-    with tto.enable():
-        for case in list(GENERATORS[part]())[int(shard) :: SHARDS]:
-            case.call()()
+    for case in list(GENERATORS[part]())[int(shard) :: SHARDS]:
+        call = case.call()
+        with case.enabled():
+            call()
 
 
 def measure_random(part: str) -> dict[str, Any]:
@@ -39,14 +44,30 @@ def measure_random(part: str) -> dict[str, Any]:
         return {"compiles": len(loader._loaded), "cases": cases}
 
 
-def _measure(case: Case) -> dict[str, float]:
+def _measure(case: Case) -> dict[str, Any]:
     inputs, function = case.make_inputs(), case.function()
-    call: Callable[[], object] = functools.partial(function, *inputs)
     with without_overrides():
         expected = case.result(function, inputs)
+    figures: dict[str, Any] = {}
+    if isinstance(case, ReduceCase):
+        figures["errors"] = errors_of(case, inputs)
+    else:
+        _check_bits(case, inputs, expected)
+    with without_overrides():
+        figures |= device_microseconds({"aten": functools.partial(function, *inputs)}, rounds=3)
+        limit = limit_for(case.limits(inputs, expected)["limit"])
+    call = case.call()  # afresh, since a division in place has made its operand slow to divide
+    declined = case.settle(call)
+    with tto.enable(include=case.op):
+        figures |= device_microseconds({"limit": limit, "ours": call}, rounds=3)
+    return figures | {"declined": True} if declined else figures
+
+
+def _check_bits(case: Case, inputs: Inputs, expected: torch.Tensor) -> None:
+    function = case.function()
     force = OPS[case.op].is_elementwise  # any other op must take the call of its own accord
     if not force:
-        case.settle(call)
+        case.settle(functools.partial(function, *inputs))
     torch.full_like(expected, 99)  # poisons the block that is recycled next
     with tto.disable() as report:
         result = case.result(tto.enable(include=case.op, force=force)(function), inputs)
@@ -54,13 +75,6 @@ def _measure(case: Case) -> dict[str, float]:
     with without_overrides():
         if result.stride() != expected.stride() or not _bits(result).equal(_bits(expected)):
             raise RuntimeError(f"{case.name} is wrong")
-        times = device_microseconds({"aten": call}, rounds=3)
-    call = case.call()  # afresh, since a division in place has made its operand slow to divide
-    limit = limit_for(case.limits(inputs, expected)["limit"])
-    declined = case.settle(call)
-    with tto.enable(include=case.op):
-        times |= device_microseconds({"limit": limit, "ours": call}, rounds=3)
-    return times | {"declined": True} if declined else times
 
 
 def _bits(tensor: torch.Tensor) -> torch.Tensor:

@@ -12,8 +12,8 @@ from .timing import Settings, interleaved, without_overrides
 
 
 def warm_caches(series: str) -> None:
-    with tto.enable(force=True):
-        for _, case in points(series):
+    for _, case in points(series):
+        with case.enabled(force=True):
             case.call()()
 
 

@@ -16,7 +16,7 @@ H100 = Device()
 
 
 class Planned(NamedTuple):
-    result: Operand
+    result: Operand  # the first
     steps: tuple
     workspace: list
 
@@ -34,13 +34,13 @@ def planned(lower, *arguments, scalars=(), device=H100, force=True, **facts):
             return tuple(map(described, x))
         if isinstance(x, torch.Tensor):
             return call.tensor(x.shape, x.stride(), x.dtype, x.device, 0, lazy=False)
-        return call.scalar(type(x)) if is_scalar else x
+        return call.scalar(type(x)) if is_scalar and x is not None else x
 
     arguments = [described(each, at in scalars) for at, each in enumerate(arguments)]
     builder = PlanBuilder(call.operands, device, force, **facts)
     plan = builder.build(lower(builder, *arguments))
-    (slot,) = plan.results
-    workspace = [each for each in plan.allocations if each.slot != slot]
+    slot = next(each for each in plan.results if each is not None)
+    workspace = [each for each in plan.allocations if each.slot not in plan.results]
     return Planned([*call.operands, *plan.allocations][slot], plan.steps, workspace)
 
 

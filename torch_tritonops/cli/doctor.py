@@ -47,7 +47,7 @@ def doctor() -> int:
 
 
 def _show(label: str, value: str) -> None:
-    print(f"{label:<18} {value}", flush=True)
+    print(f"{label:<26} {value}", flush=True)
 
 
 def _autoload() -> str:
@@ -67,6 +67,8 @@ def _devices() -> str:
 
 
 def _check(op: Op, can_run: bool) -> str:
+    if op.needs_gpu and INTERPRETED:
+        return "off, because it needs a GPU"
     if can_run:
         routes.register(frozenset([op.name]), in_background=False)
     if not routes.choose().serves(op.name):

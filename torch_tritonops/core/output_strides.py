@@ -37,6 +37,15 @@ def suggested_strides(sizes: Sequence[int], like: Sequence[Operand]) -> tuple[in
     return c_contiguous_stride(sizes)
 
 
+def is_channels_last(tensor: Operand) -> bool:
+    """Dense, in that memory format."""
+    sizes = tensor.sizes
+    if len(sizes) not in (4, 5):
+        return False
+    last = ordered_stride(sizes, _channels_last_order(len(sizes)))
+    return tensor.steps == tensor.view(sizes, last).steps
+
+
 def _channels_last_order(rank: int) -> tuple[int, ...]:
     return 1, *range(rank - 1, 1, -1), 0
 

@@ -32,6 +32,11 @@ class Device(NamedTuple):
     tile_scale: int = 1  # the interpreter's cost is by the program, so it asks for larger tiles
     has_bulk_scatter_add: bool = False  # ATen has kernels that add whole rows
 
+    @property
+    def has_fast_float64(self) -> bool:
+        """GPUs for graphics run it at a 64th of float32's rate."""
+        return self.capability in (80, 90, 100)
+
 
 class Scalar(NamedTuple):
     """A number that is read from each call, so that a plan knows only its kind."""

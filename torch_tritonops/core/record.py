@@ -1,6 +1,6 @@
 """What describes an op."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -9,6 +9,9 @@ import torch
 from .plan import Decline, Results
 
 EXAMPLE_SHAPE = 2, 27, 20
+
+EVERY_PLAN = 2**31
+"""As `free_plans`: no call waits to be planned."""
 
 Mode = Literal["default", "max"]
 MODES: tuple[Mode, ...] = get_args(Mode)
@@ -39,7 +42,9 @@ class Op(Function):
     tolerance: Callable[..., torch.Tensor] | None = None  # for `--verify`, if bits may differ
     free_plans: int = 8  # for each class of shapes, before small calls must recur to be planned
     delegate: str | None = None  # an op that ATen's kernel may call to do this one's work
+    exact: Callable[..., Sequence[torch.Tensor | None]] | None = None  # its results in float64
     needs_gate: bool = False
+    needs_gpu: bool = False  # ATen has no kernel for the CPU, so the interpreter leaves it alone
     mode: Mode = "default"  # the first that takes it unasked; in "max" its bits may not be ATen's
     is_elementwise: bool = False  # so its dense calls are passed on without a key
 

@@ -142,8 +142,10 @@ class _Override:
                 copies = {id(each): each.clone() for each in call.written}
                 twins = tree_map_only(torch.Tensor, lambda x: copies.get(id(x), x), (args, kwargs))
                 native = tree_leaves((self._call_native(*twins), list(copies.values())))
-                results = call.run()
                 inputs = arguments[: len(arguments) - self._entry.outs]
+                if op.exact:
+                    inputs = tuple(x.clone() if id(x) in copies else x for x in inputs)
+                results = call.run()
                 verify.compare(op, inputs, tree_leaves((results, call.written)), native)
         else:
             results = call.run()

@@ -8,7 +8,7 @@ from ..core.record import Op
 from ..runtime.planning import Entry
 
 # What a key can hold, alone, optional or in a list.
-_KEYED = re.compile(r"(Optional\[|List\[)*(Tensor|int|SymInt|bool|float|number|str)\]*")
+_KEYED = re.compile(r"(Optional\[|List\[)*(Tensor|int|SymInt|bool|float|number|str|ScalarType)\]*")
 _NUMBER = re.compile(r"(Optional\[)?(int|bool|float|number|Tensor)\]?")
 
 
@@ -35,4 +35,5 @@ def entry_for(op: Op, overload: str) -> Entry:
         if not is_served:
             raise TypeError(f"torch_tritonops cannot override {schema}: it {why}")
     outs = sum(each.is_out for each in arguments)
-    return Entry(op, outs, arguments[0].is_write and not arguments[0].is_out, scalars)
+    dtypes = tuple(at for at, each in enumerate(types.values()) if "ScalarType" in each)
+    return Entry(op, outs, arguments[0].is_write and not arguments[0].is_out, scalars, dtypes)

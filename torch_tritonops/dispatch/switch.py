@@ -23,6 +23,8 @@ When = bool | Literal["wait", "background"]
 
 _COMPILE = {"wait": Compile.WAIT, "background": Compile.BACKGROUND}
 
+_WITHOUT_A_KERNEL = {name for name, op in OPS.items() if op.needs_gpu and INTERPRETED}
+
 _deferred: list[Setting] = []  # what is to be installed when CUDA is first used
 
 
@@ -172,6 +174,7 @@ def _checked(names: Names, argument: str) -> frozenset[str]:
 def _make_ready(setting: Setting) -> Setting:
     """Register the ops that this machine and its environment allow, and keep only those."""
     ops, compile = setting.ops and setting.ops - _excluded_by_environment(), setting.compile
+    ops -= _WITHOUT_A_KERNEL
     if not ops or not machine.can_run(stacklevel=5):  # the caller of enable or install
         return Setting()
     verifies = setting.verify or verification.wanted

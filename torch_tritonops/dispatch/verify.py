@@ -37,13 +37,15 @@ def tally() -> Tally:
 def compare(op: Op, arguments: Sequence[Any], ours: Sequence[Any], native: Sequence[Any]) -> None:
     """Each side has the call's results, and then the tensors that it wrote in place."""
     # A result that is written in place comes twice, and one that is not wanted is None.
-    pairs = {id(a): (a, b) for a, b in zip(ours, native, strict=True) if a is not None}.values()
-    if any(each.is_cuda for each, _ in pairs) and torch.cuda.is_current_stream_capturing():
+    firsts = {id(each): at for at, each in reversed([*enumerate(ours)]) if each is not None}
+    pairs = [(at, (ours[at], native[at])) for at in sorted(firsts.values())]
+    if any(each.is_cuda for _, (each, _) in pairs) and torch.cuda.is_current_stream_capturing():
         return  # no result exists yet
     with _lock:
         _compared[op.name] += 1
-    for pair in pairs:
-        if difference := _difference(op, arguments, *pair):
+    exact = op.exact(*arguments) if op.exact else ()
+    for at, pair in pairs:
+        if difference := _difference(op, arguments, *pair, exact[at] if exact else None):
             call = f"{op.name}({', '.join(map(_describe, arguments))})"
             mismatches.append(f"{call} differs from PyTorch: {difference}")
             for listener in listeners:
@@ -52,7 +54,11 @@ def compare(op: Op, arguments: Sequence[Any], ours: Sequence[Any], native: Seque
 
 
 def _difference(
-    op: Op, arguments: Sequence[Any], ours: torch.Tensor, native: torch.Tensor
+    op: Op,
+    arguments: Sequence[Any],
+    ours: torch.Tensor,
+    native: torch.Tensor,
+    exact: torch.Tensor | None,
 ) -> str | None:
     # A tensor with gaps is the caller's own, and the native kernel was given a dense copy.
     has_gaps = has_internal_overlapping(ours) is not MemOverlap.NO
@@ -62,8 +68,10 @@ def _difference(
     if not ours.numel():
         return None
     same = (_bytes(ours) == _bytes(native)).all(1).view(ours.shape)
-    # Some of ATen's moves on the CPU change the bits of a NaN.
-    if (op.tolerance or not ours.is_cuda) and not same.all():
+    if exact is not None and op.tolerance and not same.all():
+        same |= _is_as_accurate(ours, native, exact, op.tolerance(native, *arguments))
+    elif (op.tolerance or not ours.is_cuda) and not same.all():
+        # Some of ATen's moves on the CPU change the bits of a NaN.
         tolerance = op.tolerance(native, *arguments) if op.tolerance else 0
         if op.is_elementwise and ours.is_floating_point():  # ours round as ATen's do on a GPU
             tolerance = 4 * torch.finfo(ours.dtype).eps * (1 + native.abs())
@@ -73,6 +81,17 @@ def _difference(
             same |= ((a - b).abs() <= tolerance) | (a.isnan() & b.isnan())
     wrong = ours.numel() - int(same.sum())
     return f"{wrong} of {ours.numel()} elements of {_describe(ours)}" if wrong else None
+
+
+def _is_as_accurate(
+    ours: torch.Tensor, native: torch.Tensor, exact: torch.Tensor, tolerance: torch.Tensor
+) -> torch.Tensor:
+    """Each element may be off by twice ATen's worst error, and by two roundings besides."""
+    worst = (native - exact).abs().nan_to_num(0, 0).max()
+    roundings = 2 * torch.finfo(ours.dtype).eps * exact.abs() + torch.finfo(ours.dtype).tiny
+    is_close = (ours - exact).abs() <= 2 * worst + roundings + tolerance.nan_to_num(0, 0)
+    # Whether an infinity among the terms leaves a NaN depends on their order.
+    return is_close | (~ours.isfinite() & ~(native.isfinite() & exact.isfinite()))
 
 
 def _bytes(tensor: torch.Tensor) -> torch.Tensor:

@@ -13,6 +13,7 @@ from .indexed.ops import (
     SCATTER,
     SCATTER_ADD,
 )
+from .reduce.ops import REDUCTIONS
 from .windows.ops import COL2IM, IM2COL, UNFOLD_BACKWARD
 
 OPS = {
@@ -22,6 +23,7 @@ OPS = {
         *(GATHER, INDEX_SELECT, INDEX, SCATTER, SCATTER_ADD, INDEX_ADD, INDEX_COPY, INDEX_PUT),
         *(COPY, CAT, ROLL, FLIP, CONSTANT_PAD_ND, UNFOLD_BACKWARD),
         *ELEMENTWISE,
+        *REDUCTIONS,
     )
 }
 

@@ -106,8 +106,8 @@ class Call:
             return argument
         if isinstance(argument, (list, tuple)):
             return "list", *[each if type(each) is int else self._key(each) for each in argument]
-        if kind in (bool, float, complex):
-            return "number", argument, repr(argument)  # 1 == 1.0 == True, and 0.0 == -0.0
+        if kind in (bool, float, complex, torch.dtype):
+            return "constant", argument, repr(argument)  # 1 == 1.0 == True, and 0.0 == -0.0
         if not isinstance(argument, torch.Tensor):
             raise Decline(OPAQUE)
         is_plain = not torch._C._dispatch_keys(argument).raw_repr() & ~_plain_keys()

@@ -35,6 +35,7 @@ class Entry:
     outs: int = 0  # so many of the last arguments are to hold the results
     in_place: bool = False  # or the first argument is
     scalars: tuple[int, ...] = ()  # the places of the arguments that are read from each call
+    dtypes: tuple[int, ...] = ()  # and of those that are dtypes, which C++ has as numbers
 
 
 class Description:

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
+from benchmarks.aten_case import aten_case
 from benchmarks.case import Case
-from benchmarks.families.elementwise.cases import elementwise_case
-from benchmarks.layouts import KINDS, SMALLEST_BYTES, random_sizes, random_view
+from benchmarks.layouts import KINDS, SMALLEST_BYTES, random_sizes, random_tensor
 from torch_tritonops.core.record import Op
 from torch_tritonops.dispatch.schema import schema_of
 from torch_tritonops.families.elementwise.ops import ELEMENTWISE
@@ -47,11 +47,11 @@ def _random_case(chance: random.Random, op: Op, number: int) -> Case:
         is_mixed = dtype in _FLOATS and at != places[0] and chance.random() < 0.2
         own = chance.choice([x for x in _FLOATS if x != dtype]) if is_mixed else dtype
         is_mask = parameters[at].name in ("mask", "condition")
-        arguments[at] = _tensor(chance, each, sizes, torch.bool if is_mask else own)
+        arguments[at] = random_tensor(chance, each, sizes, torch.bool if is_mask else own)
     can_be_in_place = any(each.startswith(op.name + "_") for each in op.overloads)
     in_place = can_be_in_place and chance.random() < 1 / 6 and _can_hold(arguments, dtype)
     options = {"approximate": chance.choice(["none", "tanh"])} if "gelu" in op.name else {}
-    return elementwise_case(op.name + "_" * in_place, f"{number} {kind}", *arguments, **options)
+    return aten_case(op.name + "_" * in_place, f"{number} {kind}", *arguments, **options)
 
 
 def _is_functional(overload: str) -> bool:
@@ -70,17 +70,6 @@ def _is_tensor(chance: random.Random, parameter: Any, scalars: tuple[str, ...]) 
     """`add` and `sub` have a number for their second operand one time in five."""
     may_be_a_number = parameter.name == "other" and ("alpha" in scalars)
     return "Tensor" in str(parameter.type) and not (may_be_a_number and chance.random() < 0.2)
-
-
-def _tensor(chance: random.Random, kind: str, sizes: list[int], dtype: torch.dtype) -> torch.Tensor:
-    if kind == "dense":
-        return torch.empty(sizes, dtype=dtype, device="meta")
-    # The view's order does not depend on the sizes, so a twin of `chance` can foretell it.
-    twin = random.Random()
-    twin.setstate(chance.getstate())
-    order = random_view(twin, kind, sizes).order
-    view = random_view(chance, kind, [sizes[order.index(dim)] for dim in range(len(sizes))])
-    return view(torch.empty(view.stored, dtype=dtype, device="meta"))
 
 
 def _can_hold(arguments: list[Any], dtype: torch.dtype) -> bool:

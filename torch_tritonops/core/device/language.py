@@ -11,10 +11,16 @@ except ImportError:
 
     triton, tl, libdevice = MagicMock(), MagicMock(), MagicMock()
 
-__all__ = ["libdevice", "rounds_as_written", "tl", "triton"]
+__all__ = ["keeps_subnormals", "libdevice", "rounds_as_written", "tl", "triton"]
+
+
+def keeps_subnormals(kernel: Any) -> Any:
+    """The compiler's library would flush them."""
+    kernel.fn.compiler_options = {"enable_reflect_ftz": False}
+    return kernel
 
 
 def rounds_as_written(kernel: Any) -> Any:
-    """The compiler fuses no product with a sum, and its library keeps subnormals."""
-    kernel.fn.compiler_options = {"enable_fp_fusion": False, "enable_reflect_ftz": False}
+    """It keeps subnormals, and the compiler fuses no product with a sum."""
+    keeps_subnormals(kernel).fn.compiler_options["enable_fp_fusion"] = False
     return kernel

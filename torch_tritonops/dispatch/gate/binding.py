@@ -70,7 +70,8 @@ class Gate:
         self.description = f"on, loaded from {module.__file__}"
         dtypes = {each for each in vars(torch).values() if isinstance(each, torch.dtype)}
         self._dtype_numbers = {dtype: module.number_of(dtype) for dtype in dtypes}
-        describe = functools.partial(_Description, {n: x for x, n in self._dtype_numbers.items()})
+        self._dtypes = {number: dtype for dtype, number in self._dtype_numbers.items()}
+        describe = functools.partial(_Description, self._dtypes)
         self._native = module.Gate(not INTERPRETED, PLAN_CACHE_SIZE, describe, _REASONS)
         self._setting = Setting()
         self._registered: set[str] = set()
@@ -129,9 +130,12 @@ class Gate:
     def _asks(self, entry: Entry) -> Any:
         return functools.partial(untraced, self._answer, entry)
 
-    def _answer(self, entry: Entry, call: Description, *facts: Any) -> tuple[Any, ...] | str:
+    def _answer(
+        self, entry: Entry, call: Description, given: Sequence[Any], *facts: bool
+    ) -> tuple[Any, ...] | str:
         """A plan's form and its numbers, or the reason to decline. The call's sizes are traced."""
-        plan = plan_call(entry, call, *facts)
+        arguments = [self._dtypes.get(x) if at in entry.dtypes else x for at, x in enumerate(given)]
+        plan = plan_call(entry, call, tuple(arguments), *facts)
         return plan if isinstance(plan, str) else self._form_of(plan, call.devices[0])
 
     def _form_of(self, plan: Plan, device: torch.device) -> tuple[Any, list[int]]:

@@ -104,6 +104,16 @@ struct Call {
     if (concrete) write(*concrete);
   }
 
+  template <size_t count>
+  void write(std::array<bool, count> flags) {
+    push(kList, count);
+    for (const bool flag : flags) push(kBool, flag);
+  }
+
+  void write(const at::OptionalIntArrayRef& integers) { integers ? write(*integers) : push(kNone); }
+
+  void write(const std::optional<at::Tensor>& value) { value ? write(*value) : push(kNone); }
+
   void write(const at::ITensorListRef& list) {
     push(kList, list.size());
     for (const auto& tensor : list) write(tensor);

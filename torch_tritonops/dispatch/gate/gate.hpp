@@ -29,6 +29,7 @@ struct Op {
   PythonObject name, compare;
   size_t free_plans;     // for each class, before admission begins
   bool needs_same_path;  // in deterministic mode, since its bits may differ from ATen's
+  bool has_exact;        // so verifying needs the arguments as they were
   bool is_elementwise;
   const Op* delegate;  // which its native kernel may call to do the work
   Counter *accelerated, *bytes_moved;

@@ -28,6 +28,7 @@ void add_op(Gate& gate, py::handle record, py::handle overloads, py::handle comp
   op.compare = kept(compare);
   op.free_plans = record.attr("free_plans").cast<size_t>();
   op.needs_same_path = !record.attr("tolerance").is_none();
+  op.has_exact = !record.attr("exact").is_none();
   op.is_elementwise = record.attr("is_elementwise").cast<bool>();
   const py::object delegate = record.attr("delegate");
   op.delegate = delegate.is_none() ? nullptr : &gate.ops[py::str(delegate)];

@@ -43,22 +43,23 @@ Tensors Override::run(const Answer& answer, Call& call) {
   return results;
 }
 
-// The native kernel gets a copy of each tensor that the plan writes.
+// The native kernel gets a copy of each tensor that the plan writes, and so does the comparison.
 Tensors Override::run_and_verify(const Answer& answer, Call& call, c10::DispatchKeySet keys,
                                  const c10::Stack& stack) {
   const Bypass bypass;
-  c10::Stack twin(stack.end() - count_, stack.end()), written, copies;
+  c10::Stack twin(stack.end() - count_, stack.end()), given = twin, written, copies;
   for (const auto slot : answer.plan->written) {
     const auto& tensor = written.emplace_back(call.tensor(slot));
     const auto is_it = [&](const c10::IValue& each) { return each.is(tensor); };
     std::ranges::replace_if(twin, is_it, copies.emplace_back(tensor.toTensor().clone()));
+    if (op_.has_exact) std::ranges::replace_if(given, is_it, tensor.toTensor().clone());
   }
   native().callBoxed(handle, keys, &twin);
   auto results = run(answer, call);
   c10::Stack ours(results.begin(), results.end());
   ours.insert(ours.end(), written.begin(), written.end());
   twin.insert(twin.end(), copies.begin(), copies.end());
-  compare_in_python(op_, torch::jit::last(stack, count_).slice(0, count_ - outs_), ours, twin);
+  compare_in_python(op_, Values(given).slice(0, count_ - outs_), ours, twin);
   return results;
 }
 

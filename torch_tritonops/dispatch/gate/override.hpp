@@ -8,6 +8,12 @@
 
 namespace tritonops {
 
+template <class Result>
+constexpr bool are_new_tensors = false;
+
+template <std::same_as<at::Tensor>... Each>
+constexpr bool are_new_tensors<std::tuple<Each...>> = true;
+
 class Override final : public Registration {
  public:
   Override(Gate& gate, Op& op, c10::OperatorHandle handle, const Overload& overload);
@@ -29,8 +35,9 @@ class Override final : public Registration {
                reason && !setting.force && !(reason == kRare && setting.admits_all)) {
       ++*op_.declined[*reason];
       bypasses |= op_.is_elementwise;
-    } else if constexpr (!std::is_same_v<std::remove_cvref_t<Result>, at::Tensor>) {
-      next = &boxed, bypasses = false;  // several results are left for torch to unbox
+    } else if constexpr (!std::is_same_v<std::remove_cvref_t<Result>, at::Tensor> &&
+                         !are_new_tensors<Result>) {
+      next = &boxed, bypasses = false;  // several outs are left for torch to unbox
     } else if (setting.verify) {
       next = &boxed, bypasses = false;
     } else {
@@ -40,11 +47,15 @@ class Override final : public Registration {
       size_t at = 0;
       (add(call, at++, arguments), ...);
       if (const auto answer = gate_.decide(call, &op_, setting)) {
-        auto result = std::move(run(*answer, call)[0]);
+        auto results = run(*answer, call);
         if constexpr (std::is_reference_v<Result>) {
-          return const_cast<Result>(own_reference(result, arguments...));
+          return const_cast<Result>(own_reference(results[0], arguments...));
+        } else if constexpr (are_new_tensors<Result>) {
+          return [&]<size_t... at>(std::index_sequence<at...>) {
+            return Result(std::move(results[at])...);
+          }(std::make_index_sequence<std::tuple_size_v<Result>>());
         } else {
-          return result;
+          return std::move(results[0]);
         }
       }
       recurrence.start_again();
