@@ -24,3 +24,21 @@ def test_a_kernel_that_needs_more_than_a_plain_launch_is_recognised():
         TRITON_INTERPRET=None,
     )
     assert output.split() == ["True"] + ["False"] * 5
+
+
+def test_a_kernels_place_in_the_disk_cache_does_not_depend_on_those_before_it():
+    script = """
+        import os, triton
+        from tests.support.planning import meta, plan_for
+        from torch_tritonops.runtime.compiler import compile_variant
+
+        x = meta((600, 600))
+        calls = ("sum", x, [0], False, None), ("neg", x[:, ::2]), ("unsqueeze_copy", x.T, 0)
+        calls += (("mul", x, x.T), ("native_layer_norm", x, [600], None, None, 1e-5))
+        variants = [plan_for(*call).launches[0].variant for call in calls]
+        triton.compile = lambda source, **options: source.hash()
+        print(*sorted(compile_variant(each, 90) for each in variants[:: int(os.environ["ORDER"])]))
+        """
+    forwards, backwards = (run_script(script, TRITON_INTERPRET=None, ORDER=x) for x in (1, -1))
+    assert len(set(forwards.split())) == 5
+    assert forwards == backwards

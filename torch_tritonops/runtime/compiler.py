@@ -19,6 +19,8 @@ ASSERT_OPTIONS = {"debug": True, "sanitize_overflow": False}
 _ENTRY = re.compile(r"\.entry \w+\((?P<parameters>[^)]*)\)[^{]*\.reqntid (?P<threads>\d+)")
 _PARAMETER_BITS = re.compile(r"\.param\s+\.(?:[a-z](\d+))?")
 
+_hashed: set[Any] = set()
+
 
 class Binary(NamedTuple):
     """What the driver needs of a compiled kernel. Unlike Triton's record of one, it pickles."""
@@ -44,6 +46,8 @@ def compile_variant(variant: Variant, capability: int) -> Any:
     constants = {
         path: leaf for path, leaf in leaves(variant.parameters) if not isinstance(leaf, Passed)
     }
+    for each in variant.kernel, *constants.values():
+        _hash_callees_first(each)
     signature = dict(zip(variant.kernel.arg_names, types, strict=True))
     return triton.compile(
         triton.compiler.ASTSource(variant.kernel, signature, constants),
@@ -55,6 +59,20 @@ def compile_variant(variant: Variant, capability: int) -> Any:
             **getattr(variant.kernel.fn, "compiler_options", {}),
         },
     )
+
+
+def _hash_callees_first(function: Any) -> None:
+    """In Triton 3.6 a function's hash depends on which of its callees have been hashed before.
+
+    So a process that met its kernels in another order would miss them in the cache on disk.
+    """
+    if not isinstance(function, triton.JITFunction) or function.fn in _hashed:
+        return
+    _hashed.add(function.fn)
+    for name in function.fn.__code__.co_names:
+        _hash_callees_first(function.fn.__globals__.get(name))
+    function.hash = None
+    hash(function)
 
 
 def is_launched_plainly(kernel: Any, variant: Variant) -> bool:
