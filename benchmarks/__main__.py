@@ -15,11 +15,14 @@ import torch
 import triton
 from tqdm import tqdm
 
+from torch_tritonops.core.record import Mode
+
 from . import measure, model_tables, models, new_shapes, random_calls, results, sweep, tables
 from .cases import all_cases, all_function_cases, case_named
 from .cold_start import measure_cold_start
 from .families.conv import filters
 from .families.conv import tables as filter_tables
+from .families.reduce import tables as reduce_tables
 from .first_use import measure_first_use
 from .host import SMALL, measure_host
 from .overheads import measure_overheads
@@ -28,7 +31,7 @@ from .series import SERIES
 from .suite import OTHERS, SUITE
 
 # In the order in which they run: `host` and `overheads` need kernels that are not loaded yet.
-_TABLES = {
+_TABLES: dict[str, list[Callable[[results.Results], str]]] = {
     "first_use": [tables.first_use],
     "cold_start": [tables.cold_start],
     "host": [tables.host],
@@ -42,19 +45,30 @@ _TABLES = {
     ],
     "random": [tables.random_copies],
     "random_elementwise": [tables.random_expressions],
+    "random_reductions": [reduce_tables.random_reductions],
     "models": [model_tables.models],
+    "models_max": [functools.partial(model_tables.models, part="models_max")],
     "compiled": [model_tables.compiled],
     "programs": [tables.programs],
+    "programs_max": [functools.partial(tables.programs, part="programs_max")],
     "new_shapes": [tables.new_shapes],
     "sweep": [tables.sweep],
 }
+
+_MODES: dict[str, Mode] = {"": "default", "_max": "max"}  # by the end of a part's name
 
 # What compiles a name's kernels in another process, and what measures it.
 _BY_NAME: dict[str, tuple[Callable[[str], None], Callable[[str], Any]]] = {
     "cases": (measure.warm_caches, lambda name: measure.measure(case_named(name))),
     "functions": (measure.warm_caches, lambda name: measure.measure(case_named(name))),
     "filters": (filters.warm_caches, filters.measure_filter),
-    "programs": (new_shapes.warm_program, new_shapes.measure_program),
+    **{
+        f"programs{suffix}": (
+            functools.partial(new_shapes.warm_program, mode),
+            functools.partial(new_shapes.measure_program, mode),
+        )
+        for suffix, mode in _MODES.items()
+    },
     "new_shapes": (new_shapes.warm_calls, new_shapes.measure_call),
     "sweep": (sweep.warm_caches, sweep.measure_series),
 }
@@ -82,8 +96,10 @@ def main() -> None:
         "filters": [*filters.CONVOLUTIONS, *filters.DYNAMIC_FILTERS],
         "sweep": SERIES,
         "models": SUITE | OTHERS,
+        "models_max": SUITE | OTHERS,
         "compiled": models.COMPILED,
         "programs": PROGRAMS,
+        "programs_max": PROGRAMS,
         "new_shapes": (case.op for case in SMALL),
     }
     chosen = {part: list(filter(matches, names)) for part, names in every.items()}
@@ -120,8 +136,10 @@ def _measure(part: str, names: list[str]) -> Iterator[dict[str, Any]]:
         warm_caches, measure_one = _BY_NAME[part]
         _compile_in_parallel(warm_caches, names)
         measured: Iterable[tuple[str, Any]] = ((name, measure_one(name)) for name in names)
+    elif part == "compiled":
+        measured = models.measure_compiled(names)
     elif part in results.BY_NAME:
-        measured = (models.measure_models if part == "models" else models.measure_compiled)(names)
+        measured = models.measure_models(_MODES[part.removeprefix("models")], names)
     else:
         yield _measure_whole(part, names)
         return

@@ -7,26 +7,28 @@ from .results import Results
 from .suite import SUITE
 from .tables import gpu_of, markdown
 
+PARTS = {"models": "default", "models_max": '`"max"`'}
+
 _CLOCKS = {"speedup": "wall time", "device_speedup": "device time"}
 
 
-def of_the_suite(results: Results) -> dict[str, Any]:
-    return {name: each for name, each in results["models"].items() if name in SUITE}
+def of_the_suite(results: Results, part: str = "models") -> dict[str, Any]:
+    return {name: each for name, each in results[part].items() if name in SUITE}
 
 
 def headline(results: Results) -> str:
-    def row(clock: str, label: str) -> list[str]:
-        speeds = {name: figures[clock] for name, figures in suite.items()}
+    def row(part: str, clock: str) -> list[str]:
+        speeds = {name: figures[clock] for name, figures in of_the_suite(results, part).items()}
         extremes = (choose(speeds, key=speeds.__getitem__) for choose in (min, max))
-        mean = statistics.geometric_mean(speeds.values())
-        return [label, f"**{mean:.2f}**", *(f"{speeds[name]:.2f} ({name})" for name in extremes)]
+        mean = f"**{statistics.geometric_mean(speeds.values()):.2f}**"
+        return [_CLOCKS[clock], PARTS[part], mean, *(f"{speeds[x]:.2f} ({x})" for x in extremes)]
 
-    suite = of_the_suite(results)
-    title = f"speed-up of {len(suite)} models, on an {gpu_of(results, 'models')}"
-    return markdown([title, "geometric mean", "worst", "best"], [row(*x) for x in _CLOCKS.items()])
+    title = f"speed-up of {len(SUITE)} models, on an {gpu_of(results, *PARTS)}"
+    rows = [row(part, clock) for part in PARTS for clock in _CLOCKS]
+    return markdown([title, "mode", "geometric mean", "worst", "best"], rows, text_columns=2)
 
 
-def models(results: Results) -> str:
+def models(results: Results, part: str = "models") -> str:
     def row(name: str, figures: dict[str, Any]) -> list[str]:
         native, enabled = figures["native"], figures["enabled"]
         return [
@@ -39,10 +41,10 @@ def models(results: Results) -> str:
             f"{enabled['peak_bytes'] / native['peak_bytes']:.3f}",
         ]
 
-    title = f"model, on an {gpu_of(results, 'models')}"
+    title = f"model, on an {gpu_of(results, part)}"
     speeds = "speed-up", "its interval", "in device time"
     header = title, "slowest call that remains", "native, ms", *speeds, "peak memory"
-    return markdown(header, [row(*model) for model in results["models"].items()], text_columns=2)
+    return markdown(header, [row(*model) for model in results[part].items()], text_columns=2)
 
 
 def compiled(results: Results) -> str:

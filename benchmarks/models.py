@@ -3,18 +3,19 @@
 Each has a process of its own, since a profile leaves the launches that follow it slower.
 """
 
+import contextlib
 import functools
 import multiprocessing
 import os
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
-from contextlib import nullcontext
 from typing import Any
 
 import torch
 
 import torch_tritonops as tto
+from torch_tritonops.core.record import Mode
 from torch_tritonops.profiling.compare import Contest, compare_with
 from torch_tritonops.profiling.comparison import Comparison
 
@@ -27,14 +28,19 @@ COMPILED = (
 )
 
 _STEPS = 24
+_COMPILING_AT_ONCE = 5
 _REMAINING_KEPT = 3
 
 Figures = dict[str, Any]
 
 
-def measure_models(names: list[str]) -> Iterator[tuple[str, Figures]]:
+def measure_models(mode: Mode, names: list[str]) -> Iterator[tuple[str, Figures]]:
+    """Several compile side by side, and then they are timed one at a time."""
+    with _forkserver().Pool(_COMPILING_AT_ONCE, maxtasksperchild=1) as pool:
+        pool.map(functools.partial(_warm_model, mode), names, chunksize=1)
     with _forkserver().Pool(1, maxtasksperchild=1) as pool:
-        yield from zip(names, pool.imap(_measure_model, names), strict=True)
+        measured = pool.imap(functools.partial(_measure_model, mode), names)
+        yield from zip(names, measured, strict=True)
 
 
 def measure_compiled(names: list[str]) -> Iterator[tuple[str, Figures]]:
@@ -53,13 +59,21 @@ def _forkserver() -> Any:
     return multiprocessing.get_context("forkserver")
 
 
-def _measure_model(name: str) -> Figures:
+def _warm_model(mode: Mode, name: str) -> None:
+    # One that finds no room beside the others compiles when it is measured.
+    with contextlib.suppress(torch.OutOfMemoryError):
+        step = build(name)
+        with tto.enable(mode=mode, compile="background"):
+            step()
+            tto.wait()
+
+
+def _measure_model(mode: Mode, name: str) -> Figures:
     step = build(name)
-    figures = _figures(compare_with(without_overrides, step, _STEPS))
+    figures = _figures(compare_with(without_overrides, step, _STEPS, mode=mode))
     # By another reader of the profiler, as a check on `compare`.
-    native, enabled = (
-        side()(profiled_milliseconds)(step) for side in (without_overrides, tto.enable)
-    )
+    sides = without_overrides(), tto.enable(mode=mode)
+    native, enabled = (side(profiled_milliseconds)(step) for side in sides)
     return figures | {"separate_device_ms": [round(native, 4), round(enabled, 4)]}
 
 
@@ -75,7 +89,7 @@ def _measure_compiled(name: str, all_compiled: Any, turn: Any) -> Figures:
         finally:
             all_compiled.wait()
         eager = functools.partial(torch.compiler.set_stance, "force_eager")
-        with turn, Contest(step, eager, nullcontext, _STEPS) as contest:
+        with turn, Contest(step, eager, contextlib.nullcontext, _STEPS) as contest:
             contest.warm_up()
             contest.time()
             contest.profile()

@@ -1,6 +1,7 @@
 """Shapes that come once: whole programs, and a single call of each op."""
 
 import gc
+import itertools
 import random
 import statistics
 import time
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterator
 import torch
 
 import torch_tritonops as tto
+from torch_tritonops.core.record import Mode
 from torch_tritonops.dispatch import routes
 from torch_tritonops.dispatch.gate.binding import Gate, NewShapes
 from torch_tritonops.runtime import loader
@@ -18,10 +20,11 @@ from .cases import WORKLOADS
 from .families.copy.cases import image_cases
 from .families.elementwise.cases import image_expressions
 from .families.indexed.cases import indexed_case
+from .families.reduce.cases import image_reductions
 from .families.windows.cases import window_cases
 from .programs import PROGRAMS, Program
 from .suite.step import Step
-from .timing import NATIVE_AND_ENABLED, profiled_milliseconds, seconds_each
+from .timing import Settings, profiled_milliseconds, seconds_each, without_overrides
 
 _WARM_UP_STEPS, _STEPS, _PROFILED_STEPS = 10, 60, 2
 _RUNS = 5  # the host's noise moves one run's total by a percent or two
@@ -29,28 +32,28 @@ _STALL_SECONDS = 0.1
 _CALLS = 200
 
 
-def warm_program(name: str) -> None:
+def warm_program(mode: Mode, name: str) -> None:
     """This fills Triton's cache alone: the plans end with the process."""
-    with tto.enable():
+    with tto.enable(mode=mode):
         for step in _steps(PROGRAMS[name]("cuda"), _WARM_UP_STEPS + _STEPS):
             step()
 
 
 def warm_calls(op: str) -> None:
-    with tto.enable(force=True):
+    with tto.enable(include=op, force=True):
         for call in _calls(op):
             call()
 
 
-def measure_program(name: str) -> dict[str, float]:
+def measure_program(mode: Mode, name: str) -> dict[str, float]:
     """Times are totals, so that every plan and every stall counts."""
     gc.collect()  # the last model
     torch.cuda.empty_cache()
     draw = PROGRAMS[name]("cuda")
-    runs = [_run(draw) for _ in range(_RUNS)]
+    runs = [_run(mode, draw) for _ in range(_RUNS)]
     wall = [step for steps, _ in runs for step in steps]
     profiled = _steps(draw, _PROFILED_STEPS)
-    device = [_under_each_setting(step, 0, profiled_milliseconds) for step in profiled]
+    device = [_under_each_setting(mode, step, 0, profiled_milliseconds) for step in profiled]
     return {
         "aten": round(statistics.mean(aten for aten, _ in wall), 3),
         "speed": _speed(wall),
@@ -62,15 +65,15 @@ def measure_program(name: str) -> dict[str, float]:
     }
 
 
-def _run(draw: Program) -> tuple[list[tuple[float, float]], NewShapes]:
+def _run(mode: Mode, draw: Program) -> tuple[list[tuple[float, float]], NewShapes]:
     """Each step's times, from a start with no plan and no kernel loaded."""
     _gate().forget_plans()
     loader._loaded.clear()
     steps = _steps(draw, _WARM_UP_STEPS + _STEPS)
     for _ in range(_WARM_UP_STEPS):
-        _under_each_setting(next(steps), 0, _milliseconds)
+        _under_each_setting(mode, next(steps), 0, _milliseconds)
     before = _gate().new_shapes()
-    times = [_under_each_setting(step, at, _milliseconds) for at, step in enumerate(steps)]
+    times = [_under_each_setting(mode, step, at, _milliseconds) for at, step in enumerate(steps)]
     return times, _new_shapes_since(before)
 
 
@@ -81,7 +84,7 @@ def _speed(times: list[tuple[float, float]]) -> float:
 def measure_call(op: str) -> dict[str, float]:
     """The host's time for shapes that it has not seen, after as many others of the op."""
     calls = _calls(op)
-    with tto.enable(force=True):
+    with tto.enable(include=op, force=True):
         for call in calls:  # for the kernels and the allocator
             call()
         _gate().forget_plans()
@@ -117,11 +120,12 @@ def _milliseconds(step: Step) -> float:
 
 
 def _under_each_setting(
-    step: Step, number: int, measure: Callable[[Step], float]
+    mode: Mode, step: Step, number: int, measure: Callable[[Step], float]
 ) -> tuple[float, float]:
+    settings: Settings = {"aten": without_overrides, "ours": lambda: tto.enable(mode=mode)}
     times = {}
-    for name in list(NATIVE_AND_ENABLED)[:: 1 if number % 2 else -1]:
-        with NATIVE_AND_ENABLED[name]():
+    for name in list(settings)[:: 1 if number % 2 else -1]:
+        with settings[name]():
             # cuBLAS, cuDNN and the allocator meet the shape here, or one side would pay for both.
             # It is also the step after registering, which is slow, and which a program has once.
             with tto.disable():
@@ -138,7 +142,8 @@ def _calls(op: str) -> list[Callable[[], object]]:
         copy = Case("unsqueeze_copy", "", "float32", tuple(shape), (0,), lambda x: x.movedim(1, 3))
         indexed = indexed_case(op, "rows", "float32", [2000, 16], 0, 1 + pixel)
         images = *image_cases("", "float32", shape), *image_expressions("", "float32", shape)
-        cases = *window_cases(window, "float32"), copy, *images, indexed
+        sums = image_reductions("", "float32", shape)
+        cases = itertools.chain(window_cases(window, "float32"), (copy, *images, indexed), sums)
         calls.append(next(case for case in cases if case.op == op).call())
     return calls
 

@@ -6,7 +6,10 @@ from typing import Any
 
 RECORDED = Path(__file__).with_name("results.json")
 
-BY_NAME = "cases", "functions", "filters", "models", "compiled", "programs", "new_shapes", "sweep"
+BY_NAME = (
+    *("cases", "functions", "filters", "models", "models_max", "compiled"),
+    *("programs", "programs_max", "new_shapes", "sweep"),
+)
 """The parts with a record for each name, as in "cases roll/swin_56/float32". Another is one."""
 
 Records = dict[str, dict[str, Any]]

@@ -8,10 +8,13 @@ from typing import Any
 
 import torch
 
+from torch_tritonops.families.reduce.ops import REDUCTIONS
+
 from .case import Case
 from .families.copy.cases import CopyCase, image_cases
 from .families.elementwise.cases import image_expressions
 from .families.indexed.cases import ORDERED, indexed_case
+from .families.reduce.cases import image_reductions
 from .families.windows.cases import window_cases
 from .tables import MOVERS
 
@@ -133,7 +136,7 @@ def _cast_case(op: str, name: str, dtype: str, elements: int) -> Case:
 
 def _image_case(op: str, name: str, dtype: str, elements: int) -> Case:
     facts = name, dtype, _images(elements, smallest=4), name == "channels last"
-    cases = *image_cases(*facts), *image_expressions(*facts)
+    cases = *image_cases(*facts), *image_expressions(*facts), *image_reductions(*facts)
     return next(case for case in cases if case.op == op)
 
 
@@ -151,6 +154,7 @@ SERIES: dict[str, Series] = {
         ("copy_", _cast_case, ["dense, to bfloat16"], ("float32",)),
         *((op, _image_case, ["images", "channels last"], _FLOATS) for op in MOVERS),
         *((op, _image_case, ["images", "channels last"], ("bfloat16",)) for op in _EXPRESSIONS),
+        *((op.name, _image_case, ["images", "channels last"], ("float16",)) for op in REDUCTIONS),
         ("gather", _indexed_case, _BY_ELEMENT, _FLOATS),
         ("index_select", _indexed_case, _BY_SLICE, _FLOATS),
         ("index", _indexed_case, _A_FEW, _FLOATS),

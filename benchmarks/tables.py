@@ -21,6 +21,8 @@ GROUPS = {
     "indexed sum": "(index|scatter)_add/[^,]*$",
     "ordered sum": ".*, ordered",
     "elementwise": f"({'|'.join(op.name for op in ELEMENTWISE)})/",
+    "sum and mean": "(sum|mean)/",
+    **{f"{each} norm": f"native_{each}_norm" for each in ("layer", "group", "batch")},
 }
 """A pattern for the names of each group's cases."""
 
@@ -197,7 +199,7 @@ def host(results: Results) -> str:
     )
 
 
-def programs(results: Results) -> str:
+def programs(results: Results, part: str = "programs") -> str:
     def row(name: str, figures: dict[str, float]) -> list[object]:
         new = figures["by_class"] + figures["by_admission"] + figures["by_python"]
         return [
@@ -210,10 +212,10 @@ def programs(results: Results) -> str:
             f"{1 - figures['by_python'] / (new or 1):.1%}",
         ]
 
-    title = f"program, on an {gpu_of(results, 'programs')}"
+    title = f"program, on an {gpu_of(results, part)}"
     speeds = "speed-up", "of the worst run", "of the median step", "in device time"
     header = title, "native, ms", *speeds, "stalls", "new shapes", "with no Python"
-    return markdown(header, [row(*program) for program in results["programs"].items()])
+    return markdown(header, [row(*program) for program in results[part].items()])
 
 
 def new_shapes(results: Results) -> str:

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-import torch_tritonops as tto
 from torch_tritonops.dispatch import routes
 
 Functions = dict[str, Callable[[], object]]
@@ -25,9 +24,6 @@ def without_overrides() -> Iterator[None]:
     """PyTorch as it was, until the next `enable`: ATen is not to pay for an idle override."""
     routes.choose().unregister_all()
     yield
-
-
-NATIVE_AND_ENABLED: Settings = {"aten": without_overrides, "ours": tto.enable}
 
 
 def device_microseconds(functions: Functions, rounds: int = _ROUNDS) -> dict[str, float]:

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from benchmarks import model_tables, results, tables
 from benchmarks.families.conv import tables as filter_tables
+from benchmarks.families.reduce import tables as reduce_tables
 from torch_tritonops.families import OPS
 
 from .draw_layouts import draw_layouts
@@ -30,6 +31,7 @@ def regenerate(page: str) -> str:
         "summary": tables.summary(RESULTS),
         "headline": model_tables.headline(RESULTS),
         "models": model_tables.models(RESULTS),
+        "models_max": model_tables.models(RESULTS, "models_max"),
         "compiled": model_tables.compiled(RESULTS),
         "functions_summary": tables.functions_summary(RESULTS),
         "functions": tables.functions(RESULTS),
@@ -38,10 +40,12 @@ def regenerate(page: str) -> str:
         "dynamic_filters": filter_tables.dynamic_filters(RESULTS),
         "random": tables.random_copies(RESULTS),
         "random_elementwise": tables.random_expressions(RESULTS),
+        "random_reductions": reduce_tables.random_reductions(RESULTS),
         "by_elements": tables.by_elements(RESULTS),
         "overheads": tables.overheads(RESULTS),
         "host": tables.host(RESULTS),
         "programs": tables.programs(RESULTS),
+        "programs_max": tables.programs(RESULTS, "programs_max"),
         "new_shapes": tables.new_shapes(RESULTS),
         "cold_start": tables.cold_start(RESULTS),
         "first_use": tables.first_use(RESULTS),
@@ -66,11 +70,11 @@ def _ops_table() -> str:
 
 
 def _draw_efficiencies(path: Path) -> None:
-    figure = Figure(figsize=(26, 15), layout="constrained")
+    figure = Figure(figsize=(26, 20), layout="constrained")
     panels = {group: [group] for group in tables.GROUPS if group not in tables.MOVERS}
     panels["other movers"] = list(tables.MOVERS)
     for place, (title, groups) in enumerate(panels.items(), start=1):
-        axes = figure.add_subplot(2, 5, place)
+        axes = figure.add_subplot(3, 5, place)
         for contender, label in tables.CONTENDERS.items():
             by_group = (tables.efficiencies(RESULTS, group, contender) for group in groups)
             values = {name: value for each in by_group for name, value in each.items()}
@@ -83,8 +87,9 @@ def _draw_efficiencies(path: Path) -> None:
         axes.invert_yaxis()
 
     randoms = {"random": "random copies", "random_elementwise": "random elementwise"}
+    randoms["random_reductions"] = "random sums and norms"
     for place, (part, title) in enumerate(randoms.items(), start=len(panels) + 1):
-        axes, cases = figure.add_subplot(2, 5, place), RESULTS[part]["cases"].values()
+        axes, cases = figure.add_subplot(3, 5, place), RESULTS[part]["cases"].values()
         for contender in "aten", "ours":
             shares = [times["limit"] / times[contender] for times in cases]
             axes.ecdf(shares, color=_MARKS[contender][0])

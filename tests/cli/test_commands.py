@@ -134,6 +134,8 @@ def test_doctor(run):
     assert lines.pop("col2im") == "off, by TORCH_TRITONOPS_EXCLUDE"
     gated = {lines.pop(name) for name, op in OPS.items() if op.needs_gate}
     assert gated == {"ok" if lines["gate"].startswith("on") else NEEDS_GATE}
+    for_gpus = {lines.pop(name) for name, op in OPS.items() if op.needs_gpu}
+    assert for_gpus == {"ok" if DEVICE == "cuda" else "off, because it needs a GPU"}
     assert {lines[op] for op in OPS if op in lines} == {"ok"}
 
 

@@ -10,7 +10,7 @@ from torch import nn
 import torch_tritonops as tto
 from tests.support import DEVICE
 from tests.support.checks import ELEMENTWISE
-from torch_tritonops.families import OPS
+from torch_tritonops.dispatch.switch import ops_of
 
 STEPS = 50
 MOVES = {"copy_", "cat", "roll", "flip", "constant_pad_nd", "im2col", "index"}
@@ -58,7 +58,7 @@ def test_fifty_steps_give_the_native_losses(ops, tolerance):
         ops = set(filter(tto.is_enabled, ops))  # `copy_` is off without the gate
     expected, _ = train(contextlib.nullcontext())
     losses, report = train(
-        tto.enable(include=OPS.keys() - ELEMENTWISE if tolerance else ops, force=True)
+        tto.enable(include=set(ops_of("default")) - ELEMENTWISE if tolerance else ops, force=True)
     )
     assert all(report[op].accelerated >= STEPS for op in ops), report
     assert losses == pytest.approx(expected, rel=tolerance, abs=0)

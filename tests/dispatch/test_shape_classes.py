@@ -16,11 +16,12 @@ from benchmarks.cases import WORKLOADS
 from benchmarks.families.copy.cases import image_cases
 from benchmarks.families.elementwise.cases import image_expressions
 from benchmarks.families.indexed.cases import indexed_case
+from benchmarks.families.reduce.cases import ReduceCase, image_reductions
 from benchmarks.families.windows.cases import window_cases
 from benchmarks.host import SMALL
 from tests.families.opinfos import each_op
 from tests.support import DEVICE
-from tests.support.checks import accelerated, forget_plans, lowered_by
+from tests.support.checks import accelerated, forget_plans, lowered_by, tensors_among
 from tests.support.tensors import assert_same_bits, random_tensor
 from torch_tritonops.core.integers import gcd, maximum, minimum
 from torch_tritonops.core.plan import Decline
@@ -51,6 +52,7 @@ def launches(monkeypatch, gpu_tiles):
     monkeypatch.setattr(backend, "load", load)
     monkeypatch.setattr(loader, "_loaded", {})
     monkeypatch.setattr(torch.Tensor, "normal_", lambda tensor: tensor)
+    monkeypatch.setattr(ReduceCase, "make_consistent", lambda *_: None)
     return launches
 
 
@@ -67,6 +69,7 @@ def random_case(op, kind, chance):
         *window_cases(window, dtype),
         *image_cases("", dtype, shape, last),
         *image_expressions("", dtype, shape, last),
+        *image_reductions("", dtype, shape, last),
         Case("unsqueeze_copy", "", dtype, tuple(shape), (0,), lambda x: x.permute(order)[1:]),
         indexed_case(op, "", dtype, [100 * shape[2], shape[1]], int(last), shape[1]),
     )
@@ -80,7 +83,8 @@ def outcome(call, launches, **options):
         with tto.enable(**options) as report:
             result = call()
         if not any(AWAITING_ADMISSION & report[op].declined.keys() for op in report):
-            return list(launches), result.shape, result.stride(), dict(report)
+            layouts = [(each.shape, each.stride()) for each in tensors_among(result)]
+            return list(launches), layouts, dict(report)
 
 
 def check_against_python(calls, launches, **options):
@@ -95,7 +99,7 @@ def check_against_python(calls, launches, **options):
 @pytest.mark.interpreter
 @pytest.mark.sampled(2, per="op")
 @pytest.mark.parametrize("kind", range(8))
-@pytest.mark.parametrize("op", [case.op for case in SMALL])
+@pytest.mark.parametrize("op", [case.op for case in SMALL if not OPS[case.op].needs_gpu])
 def test_a_class_gives_the_launches_that_python_would(op, kind, launches):
     chance = random.Random(kind)
     cases = [random_case(op, kind, chance) for _ in range(50)]

@@ -19,7 +19,9 @@ OPINFOS = {
 
 def case_of(info, *values, name=None):
     """Parameters for a test of this op, which is skipped where the op is off."""
-    marks = [pytest.mark.gate] * OPS[info.name].needs_gate
+    marks = [pytest.mark.gate] * OPS[info.name].needs_gate + [pytest.mark.gpu] * OPS[
+        info.name
+    ].needs_gpu
     return pytest.param(info, *values, id="-".join(filter(None, (info.name, name))), marks=marks)
 
 

@@ -154,7 +154,7 @@ def test_200_image_sizes_need_at_most_8_kernels_for_unfold_and_fold(workload, dt
 
 def test_a_launch_holds_only_data():
     for case in all_cases():
-        for variant, _, values in plan_of(case).launches:
+        for variant, _, values, _ in plan_of(case).launches:
             assert Variant.from_name(variant.name) == pickle.loads(pickle.dumps(variant)) == variant
             assert {type(value) for value in values} == {int}
 

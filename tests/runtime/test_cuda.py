@@ -94,6 +94,8 @@ def test_compute_sanitizer_finds_nothing():
         from tests.families.conv.support import Convolution, DynamicFilter
         from tests.families.conv.support import operands_for, with_gradients
         from tests.families.opinfos import OPINFOS
+        from benchmarks.aten_case import AtenCase
+        from tests.families.reduce.support import SCHEDULES
         from tests.support.checks import ELEMENTWISE
         from tests.support.tensors import LAYOUTS, random_tensor
         from tests.families.windows.support import MODES, ORDERS, Windows
@@ -129,6 +131,8 @@ def test_compute_sanitizer_finds_nothing():
             operands = operands_for(filter, 7, torch.bfloat16)
             with_gradients(filter, operands, filter(*operands))
         tto.functional.offsets(ids[::3], (10, 20, 5), (1, 10, 200))
+        for case, _ in SCHEDULES.values():
+            tto.enable(include=case.op)(case.function())(*AtenCase.make_inputs(case))
         torch.cuda.synchronize()
         # The script's own arithmetic and casts reach these too, and some of that is declined.
         report, incidental = tto.report(), {"copy_", *ELEMENTWISE}

@@ -239,7 +239,7 @@ def test_a_fold_takes_any_reducer(mode):
         ("equal", (), "must return only tensors"),
         ("unbind_copy.int", (), "must return only tensors"),
         ("t", (), "returns a view"),
-        ("sum.dim_IntList", (), "has an argument that no key can hold"),
+        ("clone", (), "has an argument that no key can hold"),
         ("bernoulli", (), "has an argument that no key can hold"),
         ("tile", ("dims",), "has no such scalar"),
     ],

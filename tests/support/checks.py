@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 import torch_tritonops as tto
 from torch_tritonops.dispatch import routes
+from torch_tritonops.dispatch.switch import ops_of
 from torch_tritonops.families import OPS
 from torch_tritonops.runtime import loader
 
@@ -32,7 +33,7 @@ def accelerated(*ops, force=True):
     PyTorch itself copies what we do not, such as integers to floats, so `copy_` is exempt. A
     test's own arithmetic stays native.
     """
-    with tto.enable(force=force, exclude=ELEMENTWISE - set(ops)) as report:
+    with tto.enable(force=force, include={*ops_of("default")} - ELEMENTWISE | {*ops}) as report:
         yield report
     assert all(report[op].accelerated for op in ops), report
     assert not any(report[op].declined for op in report if op != "copy_"), report
@@ -40,7 +41,7 @@ def accelerated(*ops, force=True):
 
 @contextlib.contextmanager
 def declined(op, reason, force=False):
-    with tto.enable(force=force) as report:
+    with tto.enable(force=force, mode=OPS[op].mode) as report:
         yield
     assert report[op].accelerated == 0, report
     assert report[op].declined == {reason: 1}, report

@@ -67,6 +67,7 @@ class Launch(NamedTuple):
     variant: Variant
     programs: int
     values: tuple[int, ...]
+    overlaps: bool = False  # it may start before the last step ends; see `device/overlap.py`
 
 
 class Sort(NamedTuple):
@@ -174,6 +175,10 @@ class PlanBuilder:
         """
         self._scalars.append((scalar.number, conversions))
         return 2 * len(self._scalars) - 2
+
+    @property
+    def has_steps(self) -> bool:
+        return bool(self._steps)
 
     def add(self, *steps: Step) -> None:
         self._steps += steps

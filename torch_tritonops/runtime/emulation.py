@@ -24,11 +24,12 @@ from .compiler import ASSERT_OPTIONS
 
 _NUMPY_TYPES = {"i32": "int32", "u32": "uint32", "i64": "int64"}
 # What our inline assembly computes, by a mnemonic in it.
-_ASSEMBLY: dict[str, Callable[..., tl.tensor]] = {
+_ASSEMBLY: dict[str, Callable[..., tl.tensor | None]] = {
     "ex2": lambda x: _in_float64(np.exp2, x),
     "rcp": lambda x: _in_float64(np.reciprocal, x),
     "madc": lambda a, b, base: base + a.to(tl.uint32).to(tl.int64) * b.to(tl.uint32).to(tl.int64),
     "mov.b32": lambda x: x,
+    "griddepcontrol": lambda *_: None,  # launches never overlap here
 }
 
 # The interpreter keeps its program id in a global, and patches `triton.language` while it runs.

@@ -35,5 +35,7 @@ def errors_of(case: ReduceCase, inputs: Inputs) -> list[tuple[float, float]]:
             if layouts[0] != layouts[1] or not result.equal(repeated):
                 raise RuntimeError(f"{case.name} does not repeat, or differs from ATen: {layouts}")
             if result.numel():
-                errors.append((round(error_of(result, exact), 3), round(error_of(native, exact), 3)))
+                errors.append(
+                    (round(error_of(result, exact), 3), round(error_of(native, exact), 3))
+                )
     return errors

@@ -32,7 +32,7 @@ def random_cases(
     for number, op in zip(range(count), itertools.cycle(_TURNS)):
         dtype = chance.choice(_DTYPES[::2] if "cudnn" in op else _DTYPES)
         elements = math.ceil(2 ** chance.uniform(*bits) / dtype.itemsize)
-        sizes = random_sizes(chance, chance.randint(2, 5), elements)
+        sizes = random_sizes(chance, chance.randint(2 + ("cudnn" in op), 5), elements)
         is_dense = chance.random() < 0.5 or "group" in op or "cudnn" in op
         kind = "dense" if is_dense else chance.choice(KINDS)
         x = random_tensor(chance, kind, sizes, dtype)

@@ -148,7 +148,7 @@ class Gate:
             if isinstance(step, Launch):
                 kernel, entries = self._kernel(step.variant, device)
                 numbers += step.programs, *[step.values[at] for at in entries]
-                steps.append(("Launch", (kernel, len(entries))))
+                steps.append(("Launch", (kernel, len(entries), step.overlaps)))
             else:
                 steps.append((type(step).__name__, step))
         allocations = [(len(each.sizes), number_of(each.dtype)) for each in plan.allocations]

@@ -98,7 +98,7 @@ std::shared_ptr<const Plan> read_plan(Gate& gate, py::handle form) {
     };
     const std::string kind = py::str(tag);
     if (kind == "Launch") {
-      plan->steps.push_back(Launch{&gate.kernels.at(field(0)), field(1)});
+      plan->steps.push_back(Launch{&gate.kernels.at(field(0)), field(1), field(2) != 0});
     } else if (kind == "Sort") {
       plan->steps.push_back(Sort{field(0), field(1), field(2)});
     } else {

@@ -14,7 +14,7 @@ class Driver {
   }
 
   void launch(void* function, unsigned programs, unsigned threads, unsigned shared_bytes,
-              c10::Device device, void** arguments) const {
+              c10::Device device, void** arguments, bool overlaps) const {
     // A thread has no context until its first call into CUDA's runtime, and this may precede it.
     void* context = nullptr;
     check(get_context_(&context));
@@ -23,12 +23,32 @@ class Driver {
       check(set_context_(context));
     }
     void* stream = c10::impl::getDeviceGuardImpl(device.type())->getStream(device).native_handle();
+    if (overlaps && launch_extended_) {
+      const Attribute attribute{kProgrammaticStreamSerialization, 1};
+      const Config config{{programs, 1, 1}, {threads, 1, 1}, shared_bytes, stream, &attribute, 1};
+      return check(launch_extended_(&config, function, arguments, {}));
+    }
     check(launch_(function, programs, 1, 1, threads, 1, 1, shared_bytes, stream, arguments, {}));
   }
 
  private:
   template <class... Arguments>
   using Function = int (*)(Arguments...);
+
+  // CUlaunchAttribute and CUlaunchConfig.
+  struct Attribute {
+    int id;
+    alignas(8) int value;
+    char rest_of_value[60] = {};
+  };
+  struct Config {
+    unsigned grid[3], block[3], shared_bytes;
+    void* stream;
+    const Attribute* attributes;
+    unsigned count;
+  };
+  static constexpr int kProgrammaticStreamSerialization = 6;
+  static constexpr int kFirstToCaptureAnOverlap = 12030;  // in a graph
 
   Driver() {
     void* library = dlopen("libcuda.so.1", RTLD_NOW);
@@ -42,6 +62,11 @@ class Driver {
     find(set_context_, "cuCtxSetCurrent");
     find(retain_primary_context_, "cuDevicePrimaryCtxRetain");
     find(describe_, "cuGetErrorString");
+    Function<int*> get_version;
+    find(get_version, "cuDriverGetVersion");
+    int version = 0;
+    check(get_version(&version));
+    if (version >= kFirstToCaptureAnOverlap) find(launch_extended_, "cuLaunchKernelEx");
   }
 
   void check(int status) const {
@@ -54,6 +79,7 @@ class Driver {
 
   using U = unsigned;
   Function<void*, U, U, U, U, U, U, U, void*, void**, void**> launch_;
+  Function<const Config*, void*, void**, void**> launch_extended_ = nullptr;
   Function<void**> get_context_;
   Function<void*> set_context_;
   Function<void**, int> retain_primary_context_;

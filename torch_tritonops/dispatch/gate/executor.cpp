@@ -63,7 +63,7 @@ struct Run {
     c10::SmallVector<void*, 64> arguments;
     for (auto& word : words) arguments.push_back(&word);
     Driver::get().launch(reinterpret_cast<void*>(function), programs, threads, shared_bytes, device,
-                         arguments.data());
+                         arguments.data(), launch.overlaps);
   }
 
   void operator()(const Sort& sort) {

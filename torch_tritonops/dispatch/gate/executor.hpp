@@ -55,6 +55,7 @@ struct Allocation {
 struct Launch {
   Kernel* kernel;
   size_t arguments;
+  bool overlaps;
 };
 
 struct Sort {

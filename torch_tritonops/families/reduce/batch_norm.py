@@ -163,7 +163,9 @@ def _require_what_cudnn_takes(norm: Norm, *vectors: Vector) -> None:
     x = norm.x
     is_dense = x.steps == x.view(x.sizes, suggested_strides(x.sizes, [x])).steps
     are_plain = all(each and each.dtype is torch.float32 and each.is_contiguous for each in vectors)
-    if not (is_dense and are_plain and len(x.sizes) <= 5 and _fits_32_bits(x) and norm.length > 1):
+    if not (
+        is_dense and are_plain and 3 <= len(x.sizes) <= 5 and _fits_32_bits(x) and norm.length > 1
+    ):
         raise Decline("cuDNN may refuse these tensors")
 
 

@@ -1,58 +1,57 @@
 """A reduction and its layout, as a kernel's arguments."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from ...core.arguments import Arguments, integer_bits
+from ...core.device.overlap import OLDEST_CAPABILITY, Overlap
 from ...core.integers import ceil_div, maximum
 from ...core.loops import Loop, Loops, max_offset, volume
 from ...core.operand import VECTOR_BYTES, Operand
-from ...core.plan import Launch
+from ...core.plan import PlanBuilder
 from .kernels.formulas import moments
 from .kernels.lanes import Array, Axes, Layout
-from .kernels.normalize import Pass, normalize, normalize_and_sum
+from .kernels.normalize import Pass, normalize, normalize_and_sum, reduce_and_normalize
 from .kernels.reduce import Share, reduce
 from .kernels.statistic import Output, Statistic
-from .problem import Problem, Source, Summary
-from .tiles import Split, sides_of
-
-_STREAMS = True
-
-
-class Elementwise(NamedTuple):
-    """What a kernel takes as a `Pass`."""
-
-    target: Operand | None = None
-    function: Any = None
-    sources: tuple[Source, ...] = ()
+from .problem import Elementwise, Problem, Source, Summary
+from .schedule import Split, precision_of
+from .tiles import sides_of
 
 
 class _Arguments(Arguments):
-    def __init__(
-        self, problem: Problem, layout: Layout, programs: int, reach: int, is_last_read: bool
-    ) -> None:
+    def __init__(self, problem: Problem, layout: Layout, programs: int, reach: int = 0) -> None:
         """`reach` bounds any index or offset that the problem's loops do not."""
         loops = problem.kept + problem.reduced
         ends = [x.origin + max_offset(loops, problem.number(x)) for x in problem.operands]
         kept, reduced = sides_of(layout)
         length = maximum(volume(problem.kept) + kept, volume(problem.reduced) + reduced, reach)
         super().__init__(integer_bits(length, maximum(*ends) + reach), programs, layout.tile)
-        self._problem, self._layout, self._is_last_read = problem, layout, is_last_read
+        self._problem, self._layout = problem, layout
 
-    def array(self, source: Source | None) -> Array:
+    def add_to(self, plan: PlanBuilder, kernel: Any, *parameters: Any, has_next: bool) -> None:
+        """Each kernel ends with the axes and the overlap."""
+        problem, is_possible = self._problem, plan.device.capability >= OLDEST_CAPABILITY
+        nests = [
+            self.nest(x, len(problem.steps), _rank(x)) for x in (problem.kept, problem.reduced)
+        ]
+        overlap = Overlap(is_possible, self.index(int(has_next)))
+        launch = self.launch(kernel, *parameters, Axes(*nests, self._layout), overlap)
+        plan.add(launch._replace(overlaps=is_possible and plan.has_steps))
+
+    def array(self, source: Source, streams: bool = False) -> Array:
         if not isinstance(source, Operand):
-            return Array(0, 0.0 if source is None else source, is_constant=True)
+            return Array(0, source, is_constant=True)
         problem = self._problem
         piece = int(problem.piece(source, self._layout.tile.load_vector))
         is_held = not problem.varies(source, problem.reduced)
         # Whole vectors of a large operand leave no sector for another load to come back to.
         is_whole = piece * source.itemsize == VECTOR_BYTES and source.sizes == problem.lead.sizes
-        streams = self._is_last_read and is_whole and _STREAMS
         place = self.pointer(source), self.offset(source.origin), problem.number(source)
-        return Array(*place, piece, is_held, streams)
+        return Array(*place, piece, is_held, streams and is_whole)
 
-    def arrays(self, sources: Sequence[Source]) -> tuple[Array, ...]:
-        return tuple(map(self.array, sources))
+    def arrays(self, sources: Sequence[Source], streams: bool = False) -> tuple[Array, ...]:
+        return tuple([self.array(each, streams) for each in sources])
 
     def outputs(self, outputs: Sequence[tuple[int, Operand]]) -> tuple[Output, ...]:
         return tuple([Output(at, self.array(each)) for at, each in outputs])
@@ -70,16 +69,13 @@ class _Arguments(Arguments):
 
     def work(self, work: Elementwise, summary: Summary) -> Pass:
         coefficients = len(work.function.arg_names) - len(work.sources) if work.function else 0
-        sources, is_centred = self.arrays(work.sources), summary.terms is moments
-        return Pass(self.array(work.target), work.function, sources, coefficients, is_centred)
+        sources = self.arrays(work.sources)
+        target = self.array(work.target or 0.0)
+        return Pass(target, work.function, sources, coefficients, summary.terms is moments)
 
-    def axes(self) -> Axes:
-        problem = self._problem
-        kept, reduced = [
-            self.nest(loops, len(problem.steps), _rank(loops))
-            for loops in (problem.kept, problem.reduced)
-        ]
-        return Axes(kept, reduced, self._layout)
+    def share(self, plan: PlanBuilder, split: Split, summary: Summary) -> Share:
+        bits = precision_of(self._problem, summary, plan.device)
+        return Share(self.index(split.steps), self.index(split.stride), *bits)
 
 
 def _rank(loops: Loops) -> int:
@@ -93,66 +89,83 @@ def _grid(problem: Problem, kept: Loop, reduced: Loop) -> Loops:
 
 
 def launch_reduce(
+    plan: PlanBuilder,
     problem: Problem,
     layout: Layout,
     split: Split,
     sources: Sequence[Source],
     summary: Summary,
-    bits: tuple[int, int],
     is_last_read: bool,
-) -> Launch:
+    has_next: bool,
+) -> None:
     """Each share's outputs come after those of the share before."""
     side, kept = sides_of(layout)[0], volume(problem.kept)
     tiles = Loop(ceil_div(kept, side), (side, 0, 0))
     grid = _grid(problem, tiles, Loop(split.shares, (0, split.spacing, kept)))
-    reach = maximum(split.shares * split.spacing + split.steps * split.stride, split.shares * kept)
-    arguments = _Arguments(
-        problem, layout, volume(grid), maximum(reach, summary.length), is_last_read
-    )
-    share = Share(arguments.index(split.steps), arguments.index(split.stride), *bits)
-    return arguments.launch(
+    end = split.shares * split.spacing + split.steps * split.stride
+    reach = maximum(end, split.shares * kept, summary.length)
+    arguments = _Arguments(problem, layout, volume(grid), reach)
+    arguments.add_to(
+        plan,
         reduce,
-        arguments.arrays(sources),
+        arguments.arrays(sources, is_last_read),
         arguments.statistic(summary),
-        share,
+        arguments.share(plan, split, summary),
         arguments.nest(grid, 3),
-        arguments.axes(),
+        has_next=has_next,
     )
 
 
 def launch_normalize(
-    problem: Problem, layout: Layout, work: Elementwise, summary: Summary
-) -> Launch:
+    plan: PlanBuilder, problem: Problem, layout: Layout, work: Elementwise, summary: Summary
+) -> None:
     height, width = sides_of(layout)
     down = Loop(ceil_div(volume(problem.kept), height), (height, 0))
     grid = _grid(problem, down, Loop(ceil_div(volume(problem.reduced), width), (0, width)))
-    arguments = _Arguments(problem, layout, volume(grid), 0, True)
-    return arguments.launch(
-        normalize,
+    arguments = _Arguments(problem, layout, volume(grid))
+    parameters = (
         arguments.work(work, summary),
         arguments.statistic(summary),
         arguments.nest(grid, 2),
-        arguments.axes(),
+    )
+    arguments.add_to(plan, normalize, *parameters, has_next=False)
+
+
+def launch_reduce_and_normalize(
+    plan: PlanBuilder, problem: Problem, layout: Layout, work: Elementwise, summary: Summary
+) -> None:
+    height, width = sides_of(layout)
+    arguments = _Arguments(problem, layout, ceil_div(volume(problem.kept), height))
+    split = Split(1, 0, ceil_div(volume(problem.reduced), width), width)
+    arguments.add_to(
+        plan,
+        reduce_and_normalize,
+        arguments.work(work, summary),
+        arguments.statistic(summary),
+        arguments.share(plan, split, summary),
+        has_next=False,
     )
 
 
 def launch_normalize_and_sum(
+    plan: PlanBuilder,
     problem: Problem,
     layout: Layout,
     work: Elementwise,
     summary: Summary,
     partials: Sequence[tuple[int, Operand]],
-    programs: int,
-    steps: int,
-) -> Launch:
-    """`partials` are the first program's rows."""
+    split: tuple[int, int],
+) -> None:
+    """`split` is the programs and the steps of each. `partials` are the first program's rows."""
+    programs, steps = split
     reach = programs * maximum(steps * layout.tile.height, volume(problem.reduced))
-    arguments = _Arguments(problem, layout, programs, reach, True)
-    return arguments.launch(
+    arguments = _Arguments(problem, layout, programs, reach)
+    arguments.add_to(
+        plan,
         normalize_and_sum,
         arguments.work(work, summary),
         arguments.statistic(summary),
         arguments.outputs(partials),
         arguments.index(steps),
-        arguments.axes(),
+        has_next=True,
     )

@@ -8,7 +8,6 @@ import torch
 from ...core.operand import Operand
 from ...core.plan import ZERO, PlanBuilder, Scalar
 from .kernels import formulas
-from .launch import Elementwise
 from .plan import (
     plan_fused,
     plan_fused_with_parameters,
@@ -16,7 +15,7 @@ from .plan import (
     plan_pass,
     plan_reduction,
 )
-from .problem import Dims, Source, Summary, collapsed, outputs_of
+from .problem import Dims, Elementwise, Source, Summary, collapsed, outputs_of
 
 _SHORTEST_PLANE = 16
 _NO_BIAS = -0.0  # adding it changes nothing
@@ -98,16 +97,15 @@ def plan_forward(
         summary = Summary(formulas.squares_of, 1, formulas.zero_and_rms, norm.length, scalars)
         summary = summary._replace(inputs=() if eps else (torch.finfo(torch.float32).eps,))
     work = Elementwise(y, formulas.normalized, norm.sources)
-    if plan_fused(plan, norm.dims, work, summary._replace(outputs=outputs)):
+    summary = summary._replace(outputs=outputs, samples=_samples(norm) if norm.is_centred else ())
+    if plan_fused(plan, norm.dims, work, summary):
         return
     mean, rstd = saved
     assert rstd is not None
     if rstd.dtype is not torch.float32:
         mean, rstd = _allocate_pair(plan, norm)
-        outputs += outputs_of(mean, rstd)
-    summary = summary._replace(outputs=outputs, samples=_samples(norm) if norm.is_centred else ())
-    sources = (norm.x,) if norm.is_centred else (norm.x, 1.0, _NO_BIAS)
-    plan_reduction(plan, norm.dims, sources, summary, is_last_read=False)
+        summary = summary._replace(outputs=outputs + outputs_of(mean, rstd))
+    plan_reduction(plan, norm.dims, (norm.x, 1.0, _NO_BIAS), summary, is_last=False)
     work = work._replace(sources=(*work.sources, mean or 0.0, rstd))
     plan_pass(plan, norm.pass_dims, work, Summary())
 
@@ -160,11 +158,11 @@ def plan_backward(
             (norm.dims, (weight, weight), summary),
         ):
             each = each._replace(terms=formulas.scaled_pair)
-            plan_reduction(plan, dims, (*planes, *scales), each)
+            plan_reduction(plan, dims, (*planes, *scales), each, is_last=False)
     else:
         if parameters.outputs:
-            plan_reduction(plan, norm.other_dims, sources, parameters, is_last_read=False)
-        plan_reduction(plan, norm.dims, sources, summary, is_last_read=False)
+            plan_reduction(plan, norm.other_dims, sources, parameters, is_last=False)
+        plan_reduction(plan, norm.dims, sources, summary, is_last=False)
     work = work._replace(sources=sources + coefficients)
     return plan_pass(plan, norm.pass_dims, work, Summary())
 

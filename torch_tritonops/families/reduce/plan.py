@@ -5,16 +5,30 @@ from collections.abc import Sequence
 
 import torch
 
-from ...core.loops import volume
 from ...core.operand import Operand
 from ...core.plan import PlanBuilder
 from ...core.strides import ordered_stride
 from .kernels import formulas
-from .launch import Elementwise, launch_normalize, launch_normalize_and_sum, launch_reduce
-from .problem import Dims, Problem, Source, Summary, collapsed, memory_order, problem_of
-from .tiles import select_pass, select_reduce, select_row_steps, select_split, select_whole
+from .launch import (
+    launch_normalize,
+    launch_normalize_and_sum,
+    launch_reduce,
+    launch_reduce_and_normalize,
+)
+from .problem import (
+    Dims,
+    Elementwise,
+    Problem,
+    Source,
+    Summary,
+    collapsed,
+    fastest_dims,
+    memory_order,
+    problem_of,
+)
+from .schedule import precision_of, select_row_steps, select_split
+from .tiles import select_cached, select_pass, select_reduce, select_whole
 
-_FEW_RESULTS = 32
 _COMBINING = {1: formulas.values_of, 2: formulas.two_values, 3: formulas.three_values}
 
 
@@ -23,49 +37,55 @@ def plan_reduction(
     dims: Dims,
     sources: Sequence[Source],
     summary: Summary,
-    is_last_read: bool = True,
+    is_last: bool = True,
 ) -> None:
-    """The first source has the problem's sizes."""
+    """The first source has the problem's sizes. `is_last` if the plan has nothing after this."""
     problem = _problem(dims, sources, summary)
     layout = select_reduce(problem, plan.device)
-    split = select_split(problem, layout, plan.device)
+    split = select_split(problem, layout, summary.totals, plan.device)
     if split.shares == 1:
-        bits = _bits(plan, problem, summary)
-        plan.add(launch_reduce(problem, layout, split, sources, summary, bits, is_last_read))
+        launch_reduce(plan, problem, layout, split, sources, summary, is_last, not is_last)
     else:
-        partials = plan_partial_sums(plan, dims, sources, summary, is_last_read)
-        _plan_combining(plan, dims, partials, summary)
+        partials = plan_partial_sums(plan, dims, sources, summary, is_last)
+        _plan_combining(plan, dims, partials, summary, is_last)
 
 
 def plan_partial_sums(
     plan: PlanBuilder, dims: Dims, sources: Sequence[Source], summary: Summary, is_last_read: bool
 ) -> list[Operand]:
     """An operand for each total, with a share at each place along the first of `dims`."""
-    problem = _problem(dims, sources, Summary(samples=summary.samples))
-    layout = select_reduce(problem, plan.device)
-    split = select_split(problem, layout, plan.device)
-    bits = _bits(plan, problem, summary)
-    dtype = torch.float64 if bits[1] == 64 else torch.float32
-    partials = _allocate_partials(plan, problem.lead, dims, split.shares, summary.totals, dtype)
-    firsts = [each.view(collapsed(each.sizes, dims), each.strides) for each in partials]
-    totals = Summary(summary.terms, summary.totals, outputs=(*enumerate(firsts),))
-    totals = totals._replace(samples=summary.samples)
+    totals = Summary(summary.terms, summary.totals, samples=summary.samples)
     problem = _problem(dims, sources, totals)
-    plan.add(launch_reduce(problem, layout, split, sources, totals, bits, is_last_read))
+    layout = select_reduce(problem, plan.device)
+    split = select_split(problem, layout, summary.totals, plan.device)
+    dtype = torch.float64 if precision_of(problem, summary, plan.device)[1] == 64 else torch.float32
+    partials = _allocate_partials(plan, problem.lead, dims, split.shares, summary.totals, dtype)
+    totals = totals._replace(outputs=(*enumerate(_first_shares(partials, dims)),))
+    problem = _problem(dims, sources, totals)
+    launch_reduce(plan, problem, layout, split, sources, totals, is_last_read, True)
     return partials
 
 
 def plan_pass(plan: PlanBuilder, dims: Dims, work: Elementwise, summary: Summary) -> None:
     """`summary` sums nothing. What is the same all along `dims` is loaded once for a tile."""
     problem = _problem(dims, (work.target, *work.sources), summary)
-    plan.add(launch_normalize(problem, select_pass(problem, plan.device), work, summary))
+    if problem.is_inner and not summary.outputs:
+        # A source that lies along another of them needs that dim on the tile's other axis.
+        own, *others = fastest_dims(problem.lead.sizes, problem.operands) or [None]
+        dims = [dim for dim in dims if dim == own or dim not in others]
+        problem = _problem(dims, (work.target, *work.sources), summary)
+    launch_normalize(plan, problem, select_pass(problem, plan.device), work, summary)
 
 
 def plan_fused(plan: PlanBuilder, dims: Dims, work: Elementwise, summary: Summary) -> bool:
-    """The sums and the pass from one read. Returns whether the registers can hold that."""
-    problem = _problem(dims, (work.target, *work.sources), summary)
+    """The sums and the pass from one read of memory, if registers or L2 can hold what they sum."""
+    unsampled = summary._replace(samples=())
+    problem = _problem(dims, (work.target, *work.sources), unsampled)
     if layout := select_whole(problem, plan.device):
-        plan.add(launch_normalize(problem, layout, work, summary))
+        launch_normalize(plan, problem, layout, work, unsampled)
+    elif layout := select_cached(problem, plan.device):
+        problem = _problem(dims, (work.target, *work.sources), summary)
+        launch_reduce_and_normalize(plan, problem, layout, work, summary)
     return layout is not None
 
 
@@ -78,27 +98,31 @@ def plan_fused_with_parameters(
     kept = [dim for dim in range(len(problem.lead.sizes)) if dim not in dims]
     if not layout or not kept:
         return False
-    programs, steps = select_row_steps(problem, layout, plan.device)
+    split = select_row_steps(problem, layout, plan.device)
     results, targets = zip(*gradients.outputs, strict=True)
-    partials = _allocate_partials(plan, problem.lead, kept, programs, len(results), torch.float32)
-    firsts = [each.view(collapsed(each.sizes, kept), each.strides) for each in partials]
+    partials = _allocate_partials(plan, problem.lead, kept, split[0], len(results), torch.float32)
+    firsts = _first_shares(partials, kept)
     problem = _problem(dims, (work.target, *work.sources, *firsts), summary)
     shares = list(zip(results, firsts, strict=True))
-    plan.add(launch_normalize_and_sum(problem, layout, work, summary, shares, programs, steps))
-    _plan_combining(plan, kept, partials, Summary(outputs=(*enumerate(targets),)))
+    launch_normalize_and_sum(plan, problem, layout, work, summary, shares, split)
+    _plan_combining(plan, kept, partials, Summary(outputs=(*enumerate(targets),)), True)
     return True
 
 
 def _problem(dims: Dims, sources: Sequence[Source | None], summary: Summary) -> Problem:
     operands = [each for each in (*sources, *summary.operands) if isinstance(each, Operand)]
-    return problem_of(operands[0].sizes, dims, operands)
+    return problem_of(dims, operands)
 
 
 def _plan_combining(
-    plan: PlanBuilder, dims: Dims, partials: Sequence[Operand], summary: Summary
+    plan: PlanBuilder, dims: Dims, partials: Sequence[Operand], summary: Summary, is_last: bool
 ) -> None:
     combining = summary._replace(terms=_COMBINING[len(partials)], totals=len(partials))
-    plan_reduction(plan, dims, partials, combining)
+    plan_reduction(plan, dims, partials, combining, is_last)
+
+
+def _first_shares(partials: Sequence[Operand], dims: Dims) -> list[Operand]:
+    return [each.view(collapsed(each.sizes, dims), each.strides) for each in partials]
 
 
 def _allocate_partials(
@@ -112,18 +136,3 @@ def _allocate_partials(
     length = math.prod(sizes)
     workspace = plan.allocate((count * length,), dtype)
     return [workspace.view(tuple(sizes), strides, at * length) for at in range(count)]
-
-
-def _bits(plan: PlanBuilder, problem: Problem, summary: Summary) -> tuple[int, int]:
-    """Those of a step's sum and of the totals.
-
-    Over many results, rounding errors in float32 are on the whole no worse than ATen's. In one of a
-    few, chance may make them so, and those are summed in float64 where the GPU is quick at it.
-    """
-    if problem.lead.dtype is torch.float64:
-        return 64, 64
-    has_single = any(each.dtype is torch.float32 for _, each in summary.outputs)
-    is_few = has_single and volume(problem.kept) < _FEW_RESULTS
-    if not (is_few and plan.device.has_fast_float64):
-        return 32, 32
-    return 64 if summary.totals == 1 and problem.lead.dtype is torch.float32 else 32, 64

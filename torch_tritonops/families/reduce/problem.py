@@ -35,6 +35,14 @@ class Summary(NamedTuple):
         return [*self.inputs, *self.samples, *[operand for _, operand in self.outputs]]
 
 
+class Elementwise(NamedTuple):
+    """What a kernel takes as a `Pass`."""
+
+    target: Operand | None = None
+    function: Any = None
+    sources: tuple[Source, ...] = ()
+
+
 def outputs_of(*results: Operand | None) -> tuple[tuple[int, Operand], ...]:
     return tuple([(at, each) for at, each in enumerate(results) if each])
 
@@ -98,13 +106,19 @@ class Problem(NamedTuple):
         return 0 < slow < SECTOR_BYTES <= fast
 
 
-def problem_of(sizes: Sequence[int], reduced: Dims, sources: Iterable[Source | None]) -> Problem:
-    operands = [each for each in sources if isinstance(each, Operand)]
+def problem_of(reduced: Dims, operands: list[Operand]) -> Problem:
+    """It has the sizes of the first operand."""
+    sizes = operands[0].sizes
     steps: list[tuple[int, ...]] = []
     for operand in operands:
         if operand.steps not in steps:
             steps.append(operand.steps)
     order = memory_order(sizes, operands[0])
+    is_inner, is_kept_first = (not order or order[at] in reduced for at in (0, -1))
+    # The slow axis may take its loops in any order, so it follows an operand that lies along it.
+    for dim in fastest_dims(sizes, operands[1:]):
+        if (dim in reduced) != is_inner:
+            order.insert(1, order.pop(order.index(dim)))
     loops = {dim: Loop(sizes[dim], tuple([each[dim] for each in steps])) for dim in order}
     idle = (Loop(1, (0,) * len(steps)),)
     return Problem(
@@ -112,9 +126,15 @@ def problem_of(sizes: Sequence[int], reduced: Dims, sources: Iterable[Source | N
         steps,
         coalesce([loops[dim] for dim in order if dim not in reduced]) or idle,
         coalesce([loops[dim] for dim in order if dim in reduced]) or idle,
-        not order or order[0] in reduced,
-        not order or order[-1] in reduced,
+        is_inner,
+        is_kept_first,
     )
+
+
+def fastest_dims(sizes: Sequence[int], operands: Iterable[Operand]) -> list[int]:
+    """That of each operand which has all of these sizes."""
+    large = [each for each in operands if each.sizes == tuple(sizes)]
+    return [dim for each in large for dim in memory_order(sizes, each)[:1] if each.strides[dim]]
 
 
 def memory_order(sizes: Sequence[int], operand: Operand) -> list[int]:

@@ -1,40 +1,28 @@
-"""Tile selection for reductions, and how a long one is split over programs."""
-
-from typing import NamedTuple
+"""Tile selection for reductions and for a norm's pass."""
 
 from ...core.integers import ceil_div, maximum, minimum, next_power_of_two
 from ...core.loops import volume
-from ...core.operand import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES
+from ...core.operand import LINE_BYTES, SECTOR_BYTES
 from ...core.plan import Device
-from ...core.tiles import Tile
+from ...core.tiles import REGISTERS_FOR_GATHERS, Tile
 from .kernels.lanes import Layout
 from .problem import Problem
 
 WARP = 32
+MOST_UNSPLIT_STEPS = 6  # a second launch takes as long
+
 _REDUCE_THREADS, _PASS_THREADS, _MOST_THREADS = 256, 128, 512
-_RESIDENT_THREADS = 1024  # on one processor, with 64 registers each
+_BUSY_THREADS = 1024  # on each processor
 _STEP_BYTES = 64  # that a thread loads before it waits
-_MOST_UNSPLIT_STEPS = 6  # a second launch takes as long
-_SHARE_STEPS = 4
-_MOST_SPLITS = 1024
-_STRIP_BYTES = LINE_BYTES
-_CROSSING_BYTES = 2 * SECTOR_BYTES
-_SUMMING_ELEMENTS = 16
-_SUMMING_THREADS = 512
-_STAGES = 1
-_ROW_BYTES = 64
-_PASS_BYTES = 64
-_REGISTERS = 128
+_DEEPEST = 16
+_LONGEST_CHAIN = 8  # of steps, where more threads could share them
+_SUMMING_ELEMENTS = 24
+_CACHED_BYTES = 512 * 1024
+_CACHED_THREAD_BYTES = 128
 _SMALL_DEPTH, _SMALL_THREADS = 8, 256
-
-
-class Split(NamedTuple):
-    """Share `n` takes `steps` steps, `stride` apart, from `n * spacing` along the reduced axis."""
-
-    shares: int
-    spacing: int
-    steps: int
-    stride: int
+_WHOLE_REGISTERS = 128
+_WHOLE_ELEMENTS = 32
+_NARROW_THREADS = 512
 
 
 def sides_of(layout: Layout) -> tuple[int, int]:
@@ -45,75 +33,72 @@ def sides_of(layout: Layout) -> tuple[int, int]:
 
 
 def select_reduce(problem: Problem, device: Device) -> Layout:
-    """Where narrow strips of the kept axis fill the GPU better, they may spare a split."""
     if problem.is_small:
         return _small(problem, device)
-    depth, kept_lanes = _depth(problem, _STEP_BYTES), _fewest_kept_lanes(problem, _STRIP_BYTES)
+    depth, kept_lanes = _depth(problem, _DEEPEST), _fewest_kept_lanes(problem, LINE_BYTES)
     kept, reduced = _lanes_needed(problem)
     if not problem.is_inner and kept < device.processors * kept_lanes:
+        # Narrow strips of the kept axis make more programs, which may spare a split.
         narrow = _fewest_kept_lanes(problem, SECTOR_BYTES)
-        if reduced * narrow <= _MOST_UNSPLIT_STEPS * depth * _REDUCE_THREADS:
+        if reduced * narrow <= MOST_UNSPLIT_STEPS * depth * _REDUCE_THREADS:
             kept_lanes = narrow
+    elif not problem.is_inner and _crossing_rows(problem) == 1:
+        # A sum across threads is dear, so no more share a column than are needed to fill the GPU.
+        busy = ceil_div(device.processors * _BUSY_THREADS, kept)
+        lanes = next_power_of_two(maximum(busy, ceil_div(reduced, depth * _LONGEST_CHAIN)))
+        kept_lanes = maximum(kept_lanes, _REDUCE_THREADS // lanes)
     return _streaming(problem, depth, _REDUCE_THREADS, kept_lanes, device)
 
 
 def select_pass(problem: Problem, device: Device) -> Layout:
     if problem.is_small:
         return _small(problem, device)
-    kept_lanes = _fewest_kept_lanes(problem, _STRIP_BYTES)
-    return _streaming(problem, _depth(problem, _PASS_BYTES), _PASS_THREADS, kept_lanes, device)
+    kept_lanes = _fewest_kept_lanes(problem, LINE_BYTES)
+    return _streaming(problem, _depth(problem, 8), _PASS_THREADS, kept_lanes, device)
+
+
+def select_cached(problem: Problem, device: Device) -> Layout | None:
+    """One with which a program reads a row twice, if L2 holds a row for each processor."""
+    large = [x for x in problem.operands[1:] if x.sizes == problem.lead.sizes]
+    row_bytes = volume(problem.reduced) * sum([each.itemsize for each in large])
+    if not problem.is_inner or _crossing_rows(problem) > 1:
+        return None
+    kept_lanes = _fewest_kept_lanes(problem, 2 * SECTOR_BYTES)
+    tiles = ceil_div(volume(problem.kept), kept_lanes)
+    if row_bytes * kept_lanes > _CACHED_BYTES or 10 * tiles < 9 * device.processors:
+        return None
+    # The larger a program, the fewer run at once, and the fewer rows L2 has to hold.
+    threads = next_power_of_two(ceil_div(row_bytes * kept_lanes, _CACHED_THREAD_BYTES))
+    threads = minimum(maximum(threads, _REDUCE_THREADS), 1024)
+    return _streaming(problem, _depth(problem, 8), threads, kept_lanes, device)
 
 
 def select_whole(problem: Problem, device: Device, sums_parameters: bool = False) -> Layout | None:
     """One whose step covers the reduced axis, if the registers can hold that."""
     vector, needed = problem.vector, _lanes_needed(problem)[1]
-    bytes_each = _ROW_BYTES // problem.lead.itemsize
-    most = _SUMMING_ELEMENTS if sums_parameters else bytes_each
+    bytes_each = _STEP_BYTES // problem.lead.itemsize
+    most = min(bytes_each, _SUMMING_ELEMENTS if sums_parameters else _WHOLE_ELEMENTS)
     deepest = minimum(most // vector, 16) if problem.is_inner else 4
     kept_lanes = _fewest_kept_lanes(problem, 2 * SECTOR_BYTES)
     lanes = next_power_of_two(ceil_div(needed, deepest))
     if problem.is_inner:
         lanes = maximum(lanes, minimum(_lanes_over(problem, 2 * SECTOR_BYTES), needed))
         lanes = next_power_of_two(lanes)
-        kept_lanes = minimum(kept_lanes, maximum(_MOST_THREADS // lanes, 1))
-    if lanes * kept_lanes > _MOST_THREADS:
+        # A tile that is half as high as a sector is long still beats a second read.
+        fewest = ceil_div(minimum(kept_lanes, _crossing_rows(problem)), 2)
+        kept_lanes = minimum(kept_lanes, maximum(_MOST_THREADS // lanes, fewest))
+    if lanes * kept_lanes > (_MOST_THREADS if vector > 1 or sums_parameters else _NARROW_THREADS):
         return None
     # Depths come in quarters, so that widths share variants.
     quarter = ceil_div(deepest, 4)
     depth = ceil_div(needed, lanes * quarter) * quarter
     threads = maximum(lanes * kept_lanes, _PASS_THREADS)
     layout = _layout(problem, threads // lanes, lanes, minimum(depth, needed), device)
-    return layout._replace(tile=layout.tile._replace(stages=_STAGES))
-
-
-def select_split(problem: Problem, layout: Layout, device: Device) -> Split:
-    kept_side, side = sides_of(layout)
-    tiles, steps = (
-        ceil_div(volume(problem.kept), kept_side),
-        ceil_div(volume(problem.reduced), side),
+    return (
+        layout
+        if sums_parameters
+        else layout._replace(tile=layout.tile._replace(registers=_WHOLE_REGISTERS))
     )
-    resident = device.processors * _RESIDENT_THREADS // (WARP * layout.tile.warps)
-    if steps <= _MOST_UNSPLIT_STEPS or 2 * tiles > resident:
-        return Split(1, 0, steps, side)
-    if problem.is_inner and not problem.is_kept_first and _SHARE_STEPS:
-        # Many short shares run through memory in order, which a norm's next pass relies on.
-        each = maximum(_SHARE_STEPS, ceil_div(steps, _MOST_SPLITS))
-        if tiles * ceil_div(steps, each) > 2 * resident:
-            return Split(ceil_div(steps, each), each * side, each, side)
-    # All programs are resident at once, and take turns so as to run through memory together.
-    each = ceil_div(steps, resident // tiles)
-    shares = ceil_div(steps, each)
-    return Split(shares, side, each, shares * side)
-
-
-def select_row_steps(problem: Problem, layout: Layout, device: Device) -> tuple[int, int]:
-    """The programs of `normalize_and_sum`, and the steps of each."""
-    tile = layout.tile
-    tiles = ceil_div(volume(problem.kept), tile.height)
-    resident = device.processors * maximum(_SUMMING_THREADS // (WARP * tile.warps), 1)
-    # Each program writes two rows of partial sums, which should be few beside those it reads.
-    steps = maximum(ceil_div(tiles, resident), ceil_div(4, tile.height))
-    return ceil_div(tiles, steps), steps
 
 
 def _lanes_needed(problem: Problem) -> tuple[int, int]:
@@ -127,10 +112,8 @@ def _lanes_over(problem: Problem, count: int) -> int:
     return minimum(count // (problem.vector * problem.lead.itemsize), WARP)
 
 
-def _depth(problem: Problem, step_bytes: int) -> int:
-    deepest = minimum(
-        step_bytes // minimum(problem.vector * problem.lead.itemsize, VECTOR_BYTES), 8
-    )
+def _depth(problem: Problem, most: int) -> int:
+    deepest = minimum(_STEP_BYTES // (problem.vector * problem.lead.itemsize), most)
     return minimum(deepest, next_power_of_two(_lanes_needed(problem)[1]))
 
 
@@ -152,7 +135,7 @@ def _fewest_kept_lanes(problem: Problem, count: int) -> int:
         return _run_lanes(problem, count)
     rows = _crossing_rows(problem)
     if rows > 1:
-        rows = rows * _CROSSING_BYTES // SECTOR_BYTES
+        rows *= 2
     elif len(problem.reduced) > 1:
         rows = _lanes_over(problem, count) // _run_lanes(problem, count)
     return next_power_of_two(minimum(rows, volume(problem.kept)))
@@ -183,12 +166,13 @@ def _layout(problem: Problem, kept: int, reduced: int, depth: int, device: Devic
     run = min(across, WARP // _crossing_rows(problem)) if _crossing_rows(problem) > 1 else across
     if problem.is_small:
         run = across
-    elif len(problem.fast) > 1 and _run_lanes(problem, LINE_BYTES) < _lanes_over(problem, LINE_BYTES):
+    elif len(problem.fast) > 1 and _run_lanes(problem, LINE_BYTES) < _lanes_over(
+        problem, LINE_BYTES
+    ):
         run = min(run, int(_run_lanes(problem, LINE_BYTES)))
-    warps = rows * across // WARP
-    tile = Tile(
-        rows, across * vector, warps, False, vector, vector, registers=_REGISTERS, depth=depth
-    )
+    registers = min(REGISTERS_FOR_GATHERS, 2**16 // (rows * across))
+    shape = rows, across * vector, rows * across // WARP
+    tile = Tile(*shape, False, vector, vector, registers=registers, depth=depth)
     lengths = volume(problem.kept), ceil_div(volume(problem.reduced), depth)
     scaled = tile.scaled(device.tile_scale, *lengths[:: 1 if problem.is_inner else -1])
     return Layout(scaled, run, problem.is_inner)

@@ -39,7 +39,12 @@ def _inverse(length: tl.tensor, like: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def moments(x: tl.tensor, shift: tl.tensor) -> tl.tuple:
+def inputs_of(x: tl.tensor, weight: tl.tensor, bias: tl.tensor) -> tl.tuple:
+    return (x,)
+
+
+@triton.jit
+def moments(x: tl.tensor, weight: tl.tensor, bias: tl.tensor, shift: tl.tensor) -> tl.tuple:
     """About a shift near the mean, the variance is no small difference of large numbers."""
     return x, x - shift, (x - shift) * (x - shift)
 

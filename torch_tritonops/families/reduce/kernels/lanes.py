@@ -1,4 +1,4 @@
-"""Which elements each thread has, its loads and stores, and sums across threads.
+"""Which elements each thread has, and its loads and stores.
 
 A tile's columns run along memory, and either they or its rows are reduced. Values have a row for
 each thread and a column for each element of its vector, or one column if those are all the same.
@@ -50,7 +50,9 @@ class Place(NamedTuple):
 
 
 @triton.jit
-def _place(start: tl.tensor, nest: Nest, layout: Layout, ACROSS: tl.constexpr) -> Place:
+def _place(
+    start: tl.tensor, nest: Nest, layout: Layout, ACROSS: tl.constexpr, IS_FULL: tl.constexpr
+) -> Place:
     VECTOR: tl.constexpr = layout.tile.load_vector
     thread = tl.arange(0, layout.tile.height * layout.tile.width // VECTOR)
     index = integer(start, nest.bits.indices)
@@ -60,23 +62,25 @@ def _place(start: tl.tensor, nest: Nest, layout: Layout, ACROSS: tl.constexpr) -
     else:
         index += thread // layout.run % layout.tile.height
     last = nest.length - (VECTOR if ACROSS else 1)
-    return Place(index == 0, index <= last, offsets_at(tl.minimum(index, last), nest))
+    return Place(
+        index == 0, index <= last, offsets_at(index if IS_FULL else tl.minimum(index, last), nest)
+    )
 
 
 @triton.jit
 def kept_place(start: tl.tensor, axes: Axes) -> Place:
-    return _place(start, axes.kept, axes.layout, not axes.layout.is_inner)
+    return _place(start, axes.kept, axes.layout, not axes.layout.is_inner, False)
 
 
 @triton.jit
-def reduced_places(start: tl.tensor, axes: Axes) -> Place:
-    """Each field has an entry for each tile of a step."""
+def reduced_places(start: tl.tensor, axes: Axes, IS_FULL: tl.constexpr = False) -> Place:
+    """Each field has an entry for each tile of a step. One that IS_FULL has no spare lanes."""
     SIDE: tl.constexpr = axes.layout.tile.width if axes.layout.is_inner else axes.layout.tile.height
     is_first: tl.tuple = ()
     exists: tl.tuple = ()
     offsets: tl.tuple = ()
     for at in tl.static_range(axes.layout.tile.depth):
-        place = _place(start + at * SIDE, axes.reduced, axes.layout, axes.layout.is_inner)
+        place = _place(start + at * SIDE, axes.reduced, axes.layout, axes.layout.is_inner, IS_FULL)
         is_first += (place.is_first,)
         exists += (place.exists,)
         offsets += (place.offsets,)
@@ -165,14 +169,14 @@ def load_held(arrays: tl.tuple, kept: Place, axes: Axes) -> tl.tuple:
 
 
 @triton.jit
-def load_step(arrays: tl.tuple, held: tl.tuple, kept: Place, places: Place, axes: Axes) -> tl.tuple:
-    """For each tile, the values of each array."""
+def load_step(arrays: tl.tuple, kept: Place, places: Place, axes: Axes) -> tl.tuple:
+    """For each tile, the values of each array. One that is held has a 0 in its place."""
     tiles: tl.tuple = ()
     for number in tl.static_range(axes.layout.tile.depth):
         values: tl.tuple = ()
         for at in tl.static_range(len(arrays)):
             if arrays[at].is_held:
-                values += (held[at],)
+                values += (tl.zeros([1, 1], tl.float32),)
             else:
                 values += (load(arrays[at], kept.offsets, places.offsets[number], axes),)
         tiles += (values,)
@@ -180,13 +184,12 @@ def load_step(arrays: tl.tuple, held: tl.tuple, kept: Place, places: Place, axes
 
 
 @triton.jit
-def summed(values: tl.tensor, layout: Layout, ACROSS: tl.constexpr) -> tl.tensor:
-    """Over the threads of each row if ACROSS, or else of each column. All of them get the total."""
-    THREADS: tl.constexpr = values.shape[0]
-    RUNS: tl.constexpr = THREADS // (layout.tile.height * layout.run)
-    parts = tl.reshape(values, [RUNS, layout.tile.height, layout.run, values.shape[1]])
-    if ACROSS:
-        totals = tl.sum(tl.sum(parts, 2, keep_dims=True), 0, keep_dims=True)
-    else:
-        totals = tl.sum(parts, 1, keep_dims=True)
-    return tl.reshape(tl.broadcast_to(totals, parts.shape), values.shape)
+def with_held(arrays: tl.tuple, loaded: tl.tuple, held: tl.tuple) -> tl.tuple:
+    """The tiles of `load_step`, filled in from `load_held`."""
+    tiles: tl.tuple = ()
+    for number in tl.static_range(len(loaded)):
+        values: tl.tuple = ()
+        for at in tl.static_range(len(arrays)):
+            values += (held[at] if arrays[at].is_held else loaded[number][at],)
+        tiles += (values,)
+    return tiles

@@ -1,11 +1,12 @@
-"""The elementwise pass of a norm. Where a step covers the reduced axis, it does the sums too."""
+"""The elementwise pass of a norm, alone or in one kernel with its sums."""
 
 from typing import Any, NamedTuple
 
 from ....core.device.addressing import Nest, integer, offsets_at
 from ....core.device.language import keeps_subnormals, tl, triton
+from ....core.device.overlap import Overlap, release_next, wait_for_previous
 from ....core.device.tiling import last_first
-from .formulas import moments, parameter_terms, values_of
+from .formulas import inputs_of, parameter_terms
 from .lanes import (
     Array,
     Axes,
@@ -15,8 +16,11 @@ from .lanes import (
     load_step,
     reduced_places,
     store,
+    with_held,
 )
-from .statistic import Statistic, across_threads, added, finished, step_totals, store_results
+from .reduce import Share, reduce_share
+from .statistic import Statistic, finished, store_results
+from .totals import across_threads, added, step_totals
 
 
 class Pass(NamedTuple):
@@ -36,34 +40,35 @@ def _totals(
 
 
 @triton.jit
+def _apply(
+    work: Pass, tiles: tl.tuple, results: tl.tuple, kept: Place, places: Place, axes: Axes
+) -> None:
+    coefficients: tl.tuple = ()
+    for at in tl.static_range(work.coefficients):
+        coefficients += (results[at].to(tl.float32),)
+    for at in tl.static_range(len(tiles)):
+        values, exists = work.function(*(tiles[at] + coefficients)), kept.exists & places.exists[at]
+        store(work.target, values, exists, kept.offsets, places.offsets[at], axes)
+
+
+@triton.jit
 def _normalize(
-    work: Pass, statistic: Statistic, kept: Place, places: Place, axes: Axes
+    work: Pass, statistic: Statistic, kept: Place, places: Place, axes: Axes, overlap: Overlap
 ) -> tl.tuple:
-    """Returns what it loaded."""
-    tiles = load_step(work.sources, load_held(work.sources, kept, axes), kept, places, axes)
+    """Returns what it loaded, of which earlier kernels of the plan write only what is held."""
+    loaded = load_step(work.sources, kept, places, axes)
+    wait_for_previous(overlap)
+    tiles = with_held(work.sources, loaded, load_held(work.sources, kept, axes))
     inputs = load_held(statistic.inputs, kept, axes)
     totals: tl.tuple = ()
     shift: tl.tuple = ()
     if work.is_centred:
-        firsts: tl.tuple = ()
-        for at in tl.static_range(len(tiles)):
-            firsts += ((tiles[at][0],),)
-        shift += (_totals(values_of, firsts, (), places, axes)[0] * (1 / statistic.length),)
-        totals = _totals(moments, firsts, shift, places, axes)
-    elif statistic.terms is not None:
+        shift += (_totals(inputs_of, tiles, (), places, axes)[0] * (1 / statistic.length),)
+    if statistic.terms is not None:
         totals = _totals(statistic.terms, tiles, shift, places, axes)
     results = finished(statistic, totals, inputs, shift)
     if work.function is not None:
-        for at in tl.static_range(len(tiles)):
-            values = work.function(*(tiles[at] + results[: work.coefficients]))
-            store(
-                work.target,
-                values,
-                kept.exists & places.exists[at],
-                kept.offsets,
-                places.offsets[at],
-                axes,
-            )
+        _apply(work, tiles, results, kept, places, axes)
     is_first = kept.exists & places.is_first[0]
     store_results(statistic.outputs, results, is_first, kept.offsets, (), axes)
     return tiles
@@ -71,17 +76,40 @@ def _normalize(
 
 @keeps_subnormals
 @triton.jit(repr=lambda _: "tritonops_normalize")
-def normalize(work: Pass, statistic: Statistic, grid: Nest, axes: Axes) -> None:
-    """After a pass that has summed, it starts where that ended, which is still in L2."""
-    number = tl.program_id(0) if statistic.terms is None else last_first()
-    top, left = offsets_at(number, grid)
-    _normalize(work, statistic, kept_place(top, axes), reduced_places(left, axes), axes)
+def normalize(work: Pass, statistic: Statistic, grid: Nest, axes: Axes, overlap: Overlap) -> None:
+    """A program takes one step, which covers the reduced axis if there is anything to sum.
+
+    After a kernel that has summed, it starts where that ended, which is still in L2.
+    """
+    top, left = offsets_at(tl.program_id(0) if statistic.terms is None else last_first(), grid)
+    _normalize(work, statistic, kept_place(top, axes), reduced_places(left, axes), axes, overlap)
+
+
+@keeps_subnormals
+@triton.jit(repr=lambda _: "tritonops_reduce_and_normalize")
+def reduce_and_normalize(
+    work: Pass, statistic: Statistic, share: Share, axes: Axes, overlap: Overlap
+) -> None:
+    """A program reads its rows twice, the second time from the cache."""
+    top = integer(last_first(), axes.kept.bits.indices) * axes.layout.tile.height
+    kept = kept_place(top, axes)
+    results = reduce_share(work.sources, statistic, share, 0, kept, axes, overlap)
+    held = load_held(work.sources, kept, axes)
+    for step in tl.range(share.steps, loop_unroll_factor=1):
+        places = reduced_places(step * share.stride, axes)
+        tiles = with_held(work.sources, load_step(work.sources, kept, places, axes), held)
+        _apply(work, tiles, results, kept, places, axes)
 
 
 @keeps_subnormals
 @triton.jit(repr=lambda _: "tritonops_normalize_and_sum")
 def normalize_and_sum(
-    work: Pass, statistic: Statistic, partials: tl.tuple, steps: tl.tensor, axes: Axes
+    work: Pass,
+    statistic: Statistic,
+    partials: tl.tuple,
+    steps: tl.tensor,
+    axes: Axes,
+    overlap: Overlap,
 ) -> None:
     """A backward pass over whole rows, whose parameters run along them.
 
@@ -95,16 +123,17 @@ def normalize_and_sum(
     for _ in tl.static_range(axes.layout.tile.depth):
         totals += ((zeros, zeros),)
     program = integer(tl.program_id(0), axes.kept.bits.indices)
-    for step in tl.range(steps, num_stages=axes.layout.tile.stages, loop_unroll_factor=1):
+    for step in tl.range(steps, loop_unroll_factor=1):
         top = ((steps - 1 - step) * tl.num_programs(0) + program) * axes.layout.tile.height
         kept = kept_place(top, axes)
-        tiles = _normalize(work, statistic, kept, places, axes)
+        tiles = _normalize(work, statistic, kept, places, axes, overlap)
         sums: tl.tuple = ()
         for at in tl.static_range(axes.layout.tile.depth):
             x, gradient, weight, mean, rstd = tiles[at]
             gradient = tl.where(kept.exists[:, None], gradient, 0)
             sums += (added(totals[at], parameter_terms(x, gradient, weight, mean, rstd)),)
         totals = sums
+    release_next(overlap)
 
     first = kept_place(0, axes)
     row = integer(program, axes.kept.bits.offsets) * axes.reduced.length

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from ....core.device.language import tl, triton
 from ....core.device.numbers import from_word
-from .lanes import Array, Axes, Layout, Place, load_held, store, summed
+from .lanes import Array, Axes, Place, load_held, store
 
 
 class Output(NamedTuple):
@@ -32,49 +32,6 @@ def sampled_shift(statistic: Statistic, kept: Place, axes: Axes) -> tl.tuple:
         a, b, c = load_held(statistic.samples, kept, axes)
         shift += (tl.maximum(tl.minimum(a, b), tl.minimum(tl.maximum(a, b), c)),)
     return shift
-
-
-@triton.jit
-def added(totals: tl.tuple, terms: tl.tuple) -> tl.tuple:
-    sums: tl.tuple = ()
-    for at in tl.static_range(len(terms)):
-        sums += (totals[at] + terms[at],)
-    return sums
-
-
-@triton.jit
-def step_totals(
-    TERMS: tl.constexpr,
-    tiles: tl.tuple,
-    shift: tl.tuple,
-    exists: tl.tuple,
-    layout: Layout,
-    DTYPE: tl.constexpr = tl.float32,
-) -> tl.tuple:
-    """Each thread's own. `exists` has a mask for each tile, or is empty if none needs one."""
-    VECTOR: tl.constexpr = layout.tile.load_vector
-    THREADS: tl.constexpr = layout.tile.height * layout.tile.width // VECTOR
-    totals: tl.tuple = ()
-    for number in tl.static_range(len(tiles)):
-        terms = TERMS(*(tiles[number] + shift))
-        own: tl.tuple = ()
-        for at in tl.static_range(len(terms)):
-            term = tl.broadcast_to(terms[at].to(DTYPE), [THREADS, VECTOR])
-            if layout.is_inner:
-                term = tl.sum(term, 1, keep_dims=True)
-            if len(exists) > 0:
-                term = tl.where(exists[number][:, None], term, 0)
-            own += (term,)
-        totals = added(totals, own) if number > 0 else own
-    return totals
-
-
-@triton.jit
-def across_threads(totals: tl.tuple, layout: Layout, ACROSS: tl.constexpr) -> tl.tuple:
-    sums: tl.tuple = ()
-    for at in tl.static_range(len(totals)):
-        sums += (summed(totals[at], layout, ACROSS),)
-    return sums
 
 
 @triton.jit

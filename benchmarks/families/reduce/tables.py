@@ -1,0 +1,25 @@
+"""The random sums and norms as a Markdown table."""
+
+import statistics
+
+from benchmarks.results import Results
+from benchmarks.tables import gpu_of, markdown
+from torch_tritonops.families.reduce.ops import REDUCTIONS
+
+from .accuracy import is_as_accurate
+
+
+def random_reductions(results: Results) -> str:
+    figures = results["random_reductions"]
+
+    def row(label: str, prefix: str) -> list[object]:
+        cases = [each for name, each in figures["cases"].items() if name.startswith(prefix)]
+        shares = ([x["limit"] / x[side] for x in cases] for side in ("aten", "ours"))
+        speeds = *map(statistics.median, shares), min(x["aten"] / x["ours"] for x in cases)
+        accurate = sum(all(is_as_accurate(*pair) for pair in x["errors"]) for x in cases)
+        return [label, len(cases), *(f"{each:.2f}" for each in speeds), accurate]
+
+    title = f"op, on an {gpu_of(results, 'random_reductions')}"
+    header = title, "count", "ATen, median", "ours, median", "least speed-up", "as accurate"
+    rows = [row("all", ""), *(row(f"`{op.name}`", f"{op.name}/") for op in REDUCTIONS)]
+    return f"{markdown(header, rows)}\n\nThey need {figures['compiles']} compiles between them."

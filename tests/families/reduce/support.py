@@ -1,0 +1,170 @@
+"""A call for each schedule, and the check of a call against its definition in float64."""
+
+import contextlib
+from unittest import mock
+
+import numpy as np
+import torch
+from torch.utils._pytree import tree_leaves
+
+from benchmarks.families.reduce.accuracy import error_of
+from benchmarks.families.reduce.cases import (
+    batch_norm_cases,
+    group_norm_cases,
+    layer_norm_cases,
+    reduce_case,
+)
+from tests.support import DEVICE
+from tests.support.checks import accelerated, tensors_among
+from tests.support.planning import meta
+from tests.support.sanitizer import sanitized
+from torch_tritonops.dispatch.schema import entry_for
+from torch_tritonops.families import OPS
+from torch_tritonops.runtime import INTERPRETED, backend
+from torch_tritonops.runtime.executor import Call
+from torch_tritonops.runtime.loader import Compile
+
+HALF, BRAIN = torch.float16, torch.bfloat16
+DTYPES = torch.float32, BRAIN, HALF
+
+
+def last(tensor):
+    """With its channels last."""
+    return tensor.movedim(1, -1).contiguous().movedim(-1, 1)
+
+
+def pick(op, cases):
+    return next(case for case in cases if case.op == op)
+
+
+def summed(x, dims, op="sum", **options):
+    return reduce_case(op, "", x, dims, False, **options)
+
+
+def layer(op, x, dy=None, **options):
+    return pick(op, layer_norm_cases("", x, x if dy is None else dy, **options))
+
+
+def group(op, x, groups, **options):
+    return pick(op, group_norm_cases("", x, x, groups, **options))
+
+
+def batch(op, x, dy=None, **options):
+    return pick(op, batch_norm_cases("", x, x if dy is None else dy, **options))
+
+
+LAYER, GROUP, BATCH = (f"native_{each}_norm" for each in ("layer", "group", "batch"))
+RMS, CUDNN, BACK = "_fused_rms_norm", "cudnn_batch_norm", "_backward"
+SUM, PASS, TWICE, ROWS = "reduce", "normalize", "reduce_and_normalize", "normalize_and_sum"
+
+# Each with the kernels that an H100 runs for it.
+SCHEDULES = {
+    "short rows": (summed(meta((1100, 64)), (1,), "mean"), [SUM]),
+    "odd rows": (summed(meta((67, 1001), HALF), (1,), dtype=torch.float32), [SUM]),
+    "everything": (summed(meta((521, 516)), (0, 1)), [SUM, SUM]),
+    "a bias": (summed(meta((3401, 96), BRAIN), (0,)), [SUM, SUM]),
+    "few terms": (summed(meta((5, 53000), HALF), (0,), "mean"), [SUM]),
+    "dims apart": (summed(meta((5, 6, 7, 8, 9)).permute(4, 1, 0, 3, 2), (0, 2, 3)), [SUM]),
+    "layer": (layer(LAYER, meta((701, 96))), [PASS]),
+    "layer, transposed": (layer(LAYER, meta((9, 192, 44)).mT), [PASS]),
+    "layer, long": (layer(LAYER, meta((3, 40004), BRAIN)), [SUM, PASS]),
+    "layer back": (layer(LAYER + BACK, meta((701, 96), BRAIN)), [ROWS, SUM]),
+    "layer back, transposed": (
+        layer(LAYER + BACK, meta((9, 192, 44)).mT, meta((9, 44, 192))),
+        [ROWS, SUM],
+    ),
+    "layer back, long": (layer(LAYER + BACK, meta((4, 4500, 4)), dims=2), [SUM, SUM, PASS]),
+    "rms": (layer(RMS, meta((70, 1000), HALF)), [PASS]),
+    "rms, long": (layer(RMS, meta((3, 22000))), [SUM, PASS]),
+    "rms back": (layer(RMS + BACK, meta((70, 1001))), [ROWS, SUM]),
+    "group": (group(GROUP, meta((9, 12, 8, 80), HALF), 4), [PASS]),
+    "group, split": (group(GROUP, meta((2, 30, 4001), BRAIN), 1), [SUM, SUM, PASS]),
+    "group back": (group(GROUP + BACK, meta((3, 12, 2000)), 3), [SUM, SUM, SUM, PASS]),
+    "group back, no pixels": (group(GROUP + BACK, meta((40, 24)), 3), [SUM, SUM, PASS]),
+    "instance back": (batch(BATCH + BACK, meta((1, 90, 28, 28))), [PASS]),
+    "batch, twice": (batch(BATCH, meta((9, 120, 1028))), [TWICE]),
+    "batch, split": (batch(BATCH, meta((9, 3, 100, 100), BRAIN)), [SUM, SUM, PASS]),
+    "batch, last": (batch(BATCH, last(meta((7, 24, 41, 43), BRAIN))), [SUM, SUM, PASS]),
+    "batch, frozen": (batch(BATCH, meta((5, 24, 24, 24), HALF), is_training=False), [PASS]),
+    "batch back, crossed": (
+        batch(BATCH + BACK, last(meta((7, 24, 41, 43))), meta((7, 24, 41, 43))),
+        [SUM, SUM, PASS],
+    ),
+    "batch back, frozen": (
+        batch(BATCH + BACK, meta((5, 24, 9, 9)), is_training=False),
+        [PASS, SUM, PASS],
+    ),
+    "cudnn": (batch(CUDNN, meta((5, 24, 24, 24), HALF)), [PASS]),
+    "cudnn back": (batch(CUDNN + BACK, meta((5, 120, 2000), HALF)), [PASS]),
+}
+
+SAMPLED = {case.op for case, _ in SCHEDULES.values()}
+
+
+def planned_function(case):
+    """It runs the case's plan with no dispatcher, and so whether or not ATen has the op here."""
+
+    def function(*inputs):
+        call = Call(entry_for(OPS[case.op], OPS[case.op].overloads[0]), case.aten_arguments(inputs))
+        assert call.prepare(True, Compile.WAIT) is None
+        return call.run()
+
+    return function
+
+
+def ours(case, inputs):
+    """As `case.exact` lists them."""
+    if INTERPRETED and OPS[case.op].needs_gpu:
+        return case.results(planned_function(case), inputs)
+    with accelerated(case.op):
+        return case.results(case.function(), inputs)
+
+
+def assert_accurate(results, exact, units=1):
+    """A float32 sum of terms that cancel is off by several units, in ATen too."""
+    assert len(results) == len(exact)
+    for result, expected in zip(results, exact, strict=True):
+        assert (result is None) == (expected is None)
+        if result is not None:
+            assert result.shape == expected.shape
+            allowed = units * (8 if result.dtype is torch.float32 else 1)
+            is_tiny = ((result.double() - expected).abs() < 1e-6).all()
+            assert is_tiny or error_of(result, expected) <= allowed
+
+
+def check(case, inputs=None, units=1):
+    inputs = inputs or case.make_inputs(DEVICE)
+    results = ours(case, inputs)
+    assert_accurate(results, case.exact(inputs), units)
+    if not INTERPRETED:  # ATen's kernels for the CPU have other habits
+        for pair in zip(results, case.results(case.function(), inputs), strict=True):
+            if pair[0] is not None:
+                assert len({(each.dtype, each.shape, each.stride()) for each in pair}) == 1
+    return results
+
+
+@contextlib.contextmanager
+def poisoned_allocations():
+    """A list that gains each tensor that the Python executor allocates."""
+    allocate, tensors = backend.allocate, []
+
+    def poisoned(*arguments):
+        tensors.append(allocate(*arguments))
+        return tensors[-1].fill_(torch.nan if tensors[-1].is_floating_point() else 255)
+
+    with mock.patch.object(backend, "allocate", poisoned):
+        yield tensors
+
+
+def check_accesses(case):
+    """Each stays within the call's tensors and the plan's, and no result is written twice."""
+    inputs = case.make_inputs(DEVICE)
+    exact, given = case.exact(inputs), case.named(inputs)
+    with poisoned_allocations() as allocated, sanitized() as accesses:
+        results = tree_leaves(planned_function(case)(*inputs))
+    is_updating = given.get("training", False)
+    running = tensors_among(given["running_mean"], given["running_var"]) if is_updating else []
+    accesses.assert_within([*inputs, *allocated], allocated[0], [*allocated, *running])
+    written = np.concatenate(accesses.written)
+    assert len(np.unique(written)) == len(written)
+    assert_accurate(results, exact[: len(results)])
