@@ -40,7 +40,7 @@ def in_a_new_process(module: str, variables: dict[str, str], *arguments: str) ->
 
 def _seconds_for_each_step() -> dict[str, float]:
     steps: dict[str, Callable[[], object]]
-    steps = {"install": functools.partial(tto.install, force=True)} | {
+    steps = {"install": functools.partial(tto.install, force=True, mode="max")} | {
         case.op: case.call() for case in SMALL
     }
     seconds = {}

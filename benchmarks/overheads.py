@@ -17,6 +17,7 @@ import torch_tritonops as tto
 
 from .case import Case
 from .cases import WORKLOADS, case_named
+from .families.reduce.cases import ReduceCase
 from .families.windows.cases import window_cases
 from .tables import group_of
 from .timing import device_microseconds, without_overrides
@@ -24,6 +25,7 @@ from .timing import device_microseconds, without_overrides
 
 def measure_overheads(cases: list[Case]) -> dict[str, Any]:
     """Kernels that are loaded do not count as compiles, so call this before any case is run."""
+    cases = [each for each in cases if not isinstance(each, ReduceCase)]  # whose results are tiny
     windows = (1, 1), (5, 5), (16, 16), (384, 384), (1, 2048)
     grown = "im2col/resnet_56", "col2im/resnet_56", "copy_/nchw_to_nhwc"
     return {

@@ -26,7 +26,7 @@ def test_a_nan_equals_itself():
 
 def test_another_process_compiles_a_variant_from_its_name():
     plan = plan_for("col2im", meta((2, 27, 16)), (6, 6), (3, 3), (1, 1), (0, 0), (1, 1))
-    ((variant, _, _),) = plan.launches
+    ((variant, *_),) = plan.launches
     output = run_script(
         f"""
         from torch_tritonops.core.variant import Variant

@@ -53,6 +53,11 @@ def test_supported_ops():
         *("eq", "ne", "lt", "le", "gt", "ge", "logical_and", "logical_or", "logical_not"),
         *("relu", "threshold_backward", "silu", "silu_backward", "gelu", "gelu_backward"),
         *("sigmoid", "sigmoid_backward", "tanh", "tanh_backward"),
+        *("sum", "mean", "_fused_rms_norm", "_fused_rms_norm_backward"),
+        *("native_layer_norm", "native_layer_norm_backward"),
+        *("native_group_norm", "native_group_norm_backward"),
+        *("native_batch_norm", "native_batch_norm_backward"),
+        *("cudnn_batch_norm", "cudnn_batch_norm_backward"),
     }
 
 

@@ -63,7 +63,8 @@ def test_a_small_call_that_recurs_is_accelerated(op, case):
     result, counts = once_admitted(op.name, lambda: case.result(case.function(), inputs))
     is_left = HAS_BULK_SCATTER_ADD and op.name in ("scatter_add", "index_add")
     assert (counts.accelerated, counts.declined) == ((0, {UNMEASURED: 1}) if is_left else (1, {}))
-    torch.testing.assert_close(result, expected, check_dtype=False)
+    reordered = {"rtol": 1e-4, "atol": 1e-3} if op.mode == "max" else {}
+    torch.testing.assert_close(result, expected, check_dtype=False, **reordered)
 
 
 def test_each_workload_gets_the_forced_plan_unless_it_was_measured_as_declined():

@@ -47,7 +47,7 @@ def doctor() -> int:
 
 
 def _show(label: str, value: str) -> None:
-    print(f"{label:<26} {value}", flush=True)
+    print(f"{label:<18} {value}", flush=True)
 
 
 def _autoload() -> str:

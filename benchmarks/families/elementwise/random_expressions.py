@@ -50,7 +50,7 @@ def _random_case(chance: random.Random, op: Op, number: int) -> Case:
         arguments[at] = random_tensor(chance, each, sizes, torch.bool if is_mask else own)
     can_be_in_place = any(each.startswith(op.name + "_") for each in op.overloads)
     in_place = can_be_in_place and chance.random() < 1 / 6 and _can_hold(arguments, dtype)
-    options = {"approximate": chance.choice(["none", "tanh"])} if "gelu" in op.name else {}
+    options: Any = {"approximate": chance.choice(["none", "tanh"])} if "gelu" in op.name else {}
     return aten_case(op.name + "_" * in_place, f"{number} {kind}", *arguments, **options)
 
 

@@ -140,6 +140,6 @@ def image_reductions(
     laid_out = x.contiguous(memory_format=torch.channels_last) if channels_last else x
     yield reduce_case("sum", name, laid_out, (0, 2, 3), False)
     yield reduce_case("mean", name, laid_out, (2, 3), True)
-    yield from layer_norm_cases(name, *[laid_out.movedim(1, 3)] * 2)
+    yield from layer_norm_cases(name, laid_out.movedim(1, 3), laid_out.movedim(1, 3))
     yield from group_norm_cases(name, x, x, gcd(shape[1], 8))
     yield from batch_norm_cases(name, laid_out, laid_out)

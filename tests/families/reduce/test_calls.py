@@ -107,6 +107,7 @@ def with_mask(case, mask):
     return replace(case, arguments=(*case.arguments[:-1], mask))
 
 
+@pytest.mark.both_routes
 @pytest.mark.sampled(12)
 @pytest.mark.parametrize("mask", [*itertools.product([True, False], repeat=3)][:-1], ids=str)
 @pytest.mark.parametrize(

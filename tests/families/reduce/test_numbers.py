@@ -7,7 +7,19 @@ from tests.support import DEVICE
 from tests.support.planning import meta
 from tests.support.tensors import assert_same_bits
 
-from .support import BATCH, GROUP, LAYER, assert_accurate, batch, group, last, layer, ours, summed
+from .support import (
+    BACK,
+    BATCH,
+    GROUP,
+    LAYER,
+    assert_accurate,
+    batch,
+    group,
+    last,
+    layer,
+    ours,
+    summed,
+)
 
 NORMS = {
     "in registers": layer(LAYER, meta((40, 768))),
@@ -24,8 +36,8 @@ def test_a_mean_of_1e4_with_a_spread_of_1(case):
     inputs = x + 1e4, *rest
     (y, *statistics), (exact, *others) = ours(case, inputs), case.exact(inputs)
     assert_accurate(statistics, others, units=0.25)
-    # The mean is saved in float32, whose unit there is 1e-3, and the weights reach 4.
-    assert (y - exact).abs().max() < 2e-3
+    assert (statistics[0] - others[0]).abs().max() < 0.51 * 2**-10  # half a unit
+    assert (y - exact).abs().max() < 0.6 * 2**-10 * rest[0].abs().max()
 
 
 @each_norm
@@ -55,6 +67,11 @@ def test_what_is_not_finite_spoils_its_own_statistic_and_no_other(case, value):
         assert result.isfinite().equal(native.isfinite())
     y = ours(case, (x, *rest))[0]
     assert y.isnan().equal(case.result(case.function(), (x, *rest)).isnan())
+
+
+def test_a_row_of_one_element_has_no_gradient():
+    case = layer(LAYER + BACK, meta((100, 1)))
+    assert not ours(case, case.make_inputs(DEVICE))[0].any()
 
 
 @pytest.mark.parametrize("shape", [(6, 5), (6, 70001)])

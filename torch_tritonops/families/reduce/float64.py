@@ -25,12 +25,16 @@ def exact_norm(name: str, *arguments: Any) -> list[Tensor | None]:
 
 def of_a_sum(result: Tensor, terms: Tensor, *rest: Any) -> Tensor:
     """Terms that cancel leave the rounding errors of their own size."""
-    return 4 * _EPS * terms.double().norm() / math.sqrt(result.numel())
+    return 4 * _EPS * _norm(terms) / math.sqrt(result.numel())
 
 
 def of_a_mean(result: Tensor, terms: Tensor, *rest: Any) -> Tensor:
-    return 4 * _EPS * terms.double().norm() / math.sqrt(terms.numel())
+    return 4 * _EPS * _norm(terms) / math.sqrt(terms.numel())
 
 
 def of_cudnn_gradients(result: Tensor, x: Tensor, gradient: Tensor, *rest: Any) -> Tensor:
     return of_a_sum(result, gradient)
+
+
+def _norm(terms: Tensor) -> Tensor:
+    return terms.double().square().sum().sqrt()

@@ -85,8 +85,8 @@ def _norm(
         require_like(each, (channels,), x.dtype, "weight or bias")
         _require_strides(each)
     rank = len(x.sizes) + 1
-    parameters = [_parameter(each, groups, rank) for each in (weight, bias)]
-    return Norm(_grouped(x, 1, groups), range(2, rank), range(1, 3), *parameters)
+    weight, bias = (_parameter(each, groups, rank) for each in (weight, bias))
+    return Norm(_grouped(x, 1, groups), range(2, rank), range(1, 3), weight, bias)
 
 
 def _require_strides(x: Operand) -> None:

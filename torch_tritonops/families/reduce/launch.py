@@ -32,11 +32,12 @@ class _Arguments(Arguments):
     def add_to(self, plan: PlanBuilder, kernel: Any, *parameters: Any, has_next: bool) -> None:
         """Each kernel ends with the axes and the overlap."""
         problem, is_possible = self._problem, plan.device.capability >= OLDEST_CAPABILITY
-        nests = [
-            self.nest(x, len(problem.steps), _rank(x)) for x in (problem.kept, problem.reduced)
-        ]
+        kept, reduced = (
+            self.nest(loops, len(problem.steps), _rank(loops))
+            for loops in (problem.kept, problem.reduced)
+        )
         overlap = Overlap(is_possible, self.index(int(has_next)))
-        launch = self.launch(kernel, *parameters, Axes(*nests, self._layout), overlap)
+        launch = self.launch(kernel, *parameters, Axes(kept, reduced, self._layout), overlap)
         plan.add(launch._replace(overlaps=is_possible and plan.has_steps))
 
     def array(self, source: Source, streams: bool = False) -> Array:

@@ -86,7 +86,7 @@ def plan_forward(
     running: Running,
 ) -> None:
     """Only an RMS norm may leave out `eps`."""
-    scalars = (plan.read(eps, torch.float32),) if eps else ()
+    scalars: tuple[int, ...] = (plan.read(eps, torch.float32),) if eps else ()
     if norm.is_centred:
         scalars += (plan.read(running.momentum, torch.float32),)
         inputs = running.mean or 0.0, running.variance or 0.0

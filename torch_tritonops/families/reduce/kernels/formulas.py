@@ -8,6 +8,13 @@ from ....core.device.language import tl, triton
 
 
 @triton.jit
+def product(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """Rounded for all of its uses. The compiler would fuse a plain one into only some of them."""
+    a, b = tl.broadcast(a, b)
+    return tl.fma(a, b, tl.zeros_like(a))
+
+
+@triton.jit
 def values_of(x: tl.tensor) -> tl.tuple:
     return (x,)
 
@@ -114,7 +121,8 @@ def plain_terms(
 def weighted_terms(
     x: tl.tensor, gradient: tl.tensor, weight: tl.tensor, mean: tl.tensor, rstd: tl.tensor
 ) -> tl.tuple:
-    return gradient * weight, gradient * weight * (x - mean)
+    weighted = product(gradient, weight)
+    return weighted, weighted * (x - mean)
 
 
 @triton.jit
@@ -141,7 +149,7 @@ def projections(
     """
     plain, centred = totals
     scale = weight * _inverse(length, plain)
-    offset = tl.where(centring != 0, plain * scale, 0)
+    offset = tl.where(centring != 0, product(plain, scale), 0)
     return offset, centred * rstd * rstd * scale, plain, centred * rstd
 
 
@@ -155,7 +163,7 @@ def input_gradient(
     offset: tl.tensor,
     slope: tl.tensor,
 ) -> tl.tensor:
-    return (gradient * weight - offset - (x - mean) * slope) * rstd
+    return (product(gradient, weight) - offset - (x - mean) * slope) * rstd
 
 
 @triton.jit

@@ -69,7 +69,8 @@ def _place(
 
 @triton.jit
 def kept_place(start: tl.tensor, axes: Axes) -> Place:
-    return _place(start, axes.kept, axes.layout, not axes.layout.is_inner, False)
+    place: Place = _place(start, axes.kept, axes.layout, not axes.layout.is_inner, False)
+    return place
 
 
 @triton.jit

@@ -6,7 +6,7 @@ from ....core.device.addressing import Nest, integer, offsets_at
 from ....core.device.language import keeps_subnormals, tl, triton
 from ....core.device.overlap import Overlap, release_next, wait_for_previous
 from ....core.device.tiling import last_first
-from .formulas import inputs_of, parameter_terms
+from .formulas import inputs_of, parameter_terms, product
 from .lanes import (
     Array,
     Axes,
@@ -63,7 +63,7 @@ def _normalize(
     totals: tl.tuple = ()
     shift: tl.tuple = ()
     if work.is_centred:
-        shift += (_totals(inputs_of, tiles, (), places, axes)[0] * (1 / statistic.length),)
+        shift += (product(_totals(inputs_of, tiles, (), places, axes)[0], 1 / statistic.length),)
     if statistic.terms is not None:
         totals = _totals(statistic.terms, tiles, shift, places, axes)
     results = finished(statistic, totals, inputs, shift)
