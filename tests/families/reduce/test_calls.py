@@ -13,8 +13,9 @@ from torch.utils.checkpoint import checkpoint
 import torch_tritonops as tto
 from tests.support import DEVICE
 from tests.support.checks import accelerated, declined, lowered_by, python
-from tests.support.planning import meta
+from tests.support.planning import meta, plan_of
 from tests.support.tensors import assert_same_bits, random_tensor
+from torch_tritonops.core.plan import Decline
 from torch_tritonops.dispatch import verify
 from torch_tritonops.families import OPS
 
@@ -300,3 +301,10 @@ def test_verify_judges_the_running_statistics_too(monkeypatch):
 @pytest.mark.parametrize("shard", range(7))
 def test_pytorchs_samples(shard):
     assert json.loads(python("-m", "tests.programs.reduce_db", shard)) > 0
+
+
+def test_cudnn_keeps_the_backward_of_few_pixels_with_many_channels():
+    case = batch(CUDNN + BACK, last(meta((128, 2048, 7, 7))))
+    assert plan_of(case).launches
+    with pytest.raises(Decline, match="ATen is faster"):
+        plan_of(case, force=False)

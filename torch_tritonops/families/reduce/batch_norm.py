@@ -121,6 +121,9 @@ def lower_cudnn_batch_norm_backward(
     norm = _norm(x, weight, None, None, None)
     _require_what_cudnn_takes(norm, weight)
     require_like(gradient, x.sizes, x.dtype, "gradient")
+    is_wide = x.dtype is torch.float32 and x.sizes[1] > 512 and norm.length <= 8192
+    if not plan.force and is_wide and _has_fast_channels(x):
+        raise Decline("ATen is faster for a few pixels of many channels")
     dx = plan.output(x.sizes, x.dtype, suggested_strides(x.sizes, [x]))
     parameters = [plan.output(weight.sizes, weight.dtype) for _ in range(2)]
     gradients = Gradients(dx, *_views(x, *parameters))

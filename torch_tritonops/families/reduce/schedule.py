@@ -29,10 +29,8 @@ class Split(NamedTuple):
 
 def select_split(problem: Problem, layout: Layout, totals: int, device: Device) -> Split:
     kept_side, side = sides_of(layout)
-    tiles, steps = (
-        ceil_div(volume(problem.kept), kept_side),
-        ceil_div(volume(problem.reduced), side),
-    )
+    tiles = ceil_div(volume(problem.kept), kept_side)
+    steps = ceil_div(volume(problem.reduced), side)
     is_light = problem.is_inner or totals * layout.tile.load_vector <= 8
     threads = _RESIDENT_THREADS if is_light else _SUMMING_THREADS
     resident = device.processors * threads // (WARP * layout.tile.warps)

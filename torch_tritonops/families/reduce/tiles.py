@@ -2,7 +2,7 @@
 
 from ...core.integers import ceil_div, maximum, minimum, next_power_of_two
 from ...core.loops import volume
-from ...core.operand import LINE_BYTES, SECTOR_BYTES
+from ...core.operand import LINE_BYTES, SECTOR_BYTES, Operand
 from ...core.plan import Device
 from ...core.tiles import REGISTERS_FOR_GATHERS, Tile
 from .kernels.lanes import Layout
@@ -14,15 +14,9 @@ MOST_UNSPLIT_STEPS = 6  # a second launch takes as long
 _REDUCE_THREADS, _PASS_THREADS, _MOST_THREADS = 256, 128, 512
 _BUSY_THREADS = 1024  # on each processor
 _STEP_BYTES = 64  # that a thread loads before it waits
-_DEEPEST = 16
 _LONGEST_CHAIN = 8  # of steps, where more threads could share them
-_SUMMING_ELEMENTS = 24
-_CACHED_BYTES = 512 * 1024
-_CACHED_THREAD_BYTES = 128
-_SMALL_DEPTH, _SMALL_THREADS = 8, 256
-_WHOLE_REGISTERS = 128
-_WHOLE_ELEMENTS = 32
-_NARROW_THREADS = 512
+_SUMMING_ELEMENTS = 24  # of a row, in a thread that keeps two totals for each
+_CACHED_BYTES = 512 * 1024  # of a row that is read twice
 
 
 def sides_of(layout: Layout) -> tuple[int, int]:
@@ -35,7 +29,7 @@ def sides_of(layout: Layout) -> tuple[int, int]:
 def select_reduce(problem: Problem, device: Device) -> Layout:
     if problem.is_small:
         return _small(problem, device)
-    depth, kept_lanes = _depth(problem, _DEEPEST), _fewest_kept_lanes(problem, LINE_BYTES)
+    depth, kept_lanes = _depth(problem, 16), _fewest_kept_lanes(problem, LINE_BYTES)
     kept, reduced = _lanes_needed(problem)
     if not problem.is_inner and kept < device.processors * kept_lanes:
         # Narrow strips of the kept axis make more programs, which may spare a split.
@@ -58,47 +52,51 @@ def select_pass(problem: Problem, device: Device) -> Layout:
 
 
 def select_cached(problem: Problem, device: Device) -> Layout | None:
-    """One with which a program reads a row twice, if L2 holds a row for each processor."""
-    large = [x for x in problem.operands[1:] if x.sizes == problem.lead.sizes]
-    row_bytes = volume(problem.reduced) * sum([each.itemsize for each in large])
+    """One with which a program reads its rows twice, if they stay in L2 and fill the GPU."""
     if not problem.is_inner or _crossing_rows(problem) > 1:
         return None
     kept_lanes = _fewest_kept_lanes(problem, 2 * SECTOR_BYTES)
+    read = kept_lanes * volume(problem.reduced) * sum([x.itemsize for x in _large_sources(problem)])
     tiles = ceil_div(volume(problem.kept), kept_lanes)
-    if row_bytes * kept_lanes > _CACHED_BYTES or 10 * tiles < 9 * device.processors:
+    if read > _CACHED_BYTES or 10 * tiles < 9 * device.processors:
         return None
     # The larger a program, the fewer run at once, and the fewer rows L2 has to hold.
-    threads = next_power_of_two(ceil_div(row_bytes * kept_lanes, _CACHED_THREAD_BYTES))
-    threads = minimum(maximum(threads, _REDUCE_THREADS), 1024)
-    return _streaming(problem, _depth(problem, 8), threads, kept_lanes, device)
+    threads = minimum(maximum(ceil_div(read, 2 * _STEP_BYTES), _REDUCE_THREADS), 1024)
+    return _streaming(problem, _depth(problem, 8), next_power_of_two(threads), kept_lanes, device)
 
 
 def select_whole(problem: Problem, device: Device, sums_parameters: bool = False) -> Layout | None:
     """One whose step covers the reduced axis, if the registers can hold that."""
     vector, needed = problem.vector, _lanes_needed(problem)[1]
-    bytes_each = _STEP_BYTES // problem.lead.itemsize
-    most = min(bytes_each, _SUMMING_ELEMENTS if sums_parameters else _WHOLE_ELEMENTS)
-    deepest = minimum(most // vector, 16) if problem.is_inner else 4
+    elements = _STEP_BYTES // problem.lead.itemsize
+    elements = min(elements, _SUMMING_ELEMENTS) if sums_parameters else elements
+    deepest = minimum(elements // vector, 16) if problem.is_inner else 4
     kept_lanes = _fewest_kept_lanes(problem, 2 * SECTOR_BYTES)
     lanes = next_power_of_two(ceil_div(needed, deepest))
+    # With an address for each element, a program that has a processor to itself is slow.
+    most = _MOST_THREADS if vector > 1 or sums_parameters else _REDUCE_THREADS
     if problem.is_inner:
         lanes = maximum(lanes, minimum(_lanes_over(problem, 2 * SECTOR_BYTES), needed))
         lanes = next_power_of_two(lanes)
         # A tile that is half as high as a sector is long still beats a second read.
         fewest = ceil_div(minimum(kept_lanes, _crossing_rows(problem)), 2)
-        kept_lanes = minimum(kept_lanes, maximum(_MOST_THREADS // lanes, fewest))
-    if lanes * kept_lanes > (_MOST_THREADS if vector > 1 or sums_parameters else _NARROW_THREADS):
+        kept_lanes = minimum(kept_lanes, maximum(most // lanes, fewest))
+    if lanes * kept_lanes > most:
         return None
     # Depths come in quarters, so that widths share variants.
     quarter = ceil_div(deepest, 4)
-    depth = ceil_div(needed, lanes * quarter) * quarter
-    threads = maximum(lanes * kept_lanes, _PASS_THREADS)
-    layout = _layout(problem, threads // lanes, lanes, minimum(depth, needed), device)
-    return (
-        layout
-        if sums_parameters
-        else layout._replace(tile=layout.tile._replace(registers=_WHOLE_REGISTERS))
-    )
+    depth = minimum(ceil_div(needed, lanes * quarter) * quarter, needed)
+    layout = _layout(problem, maximum(kept_lanes, _PASS_THREADS // lanes), lanes, depth, device)
+    if sums_parameters:
+        return layout
+    # A large allowance would go on loading the parameters early, at the cost of occupancy.
+    registers = 80 if depth * vector > 16 and len(_large_sources(problem)) == 1 else 0
+    return layout._replace(tile=layout.tile._replace(registers=registers))
+
+
+def _large_sources(problem: Problem) -> list[Operand]:
+    """Of a pass, whose lead is its target."""
+    return [each for each in problem.operands[1:] if each.sizes == problem.lead.sizes]
 
 
 def _lanes_needed(problem: Problem) -> tuple[int, int]:
@@ -141,12 +139,23 @@ def _fewest_kept_lanes(problem: Problem, count: int) -> int:
     return next_power_of_two(minimum(rows, volume(problem.kept)))
 
 
+def _longest_run(problem: Problem) -> int:
+    """So that a warp reads whole sectors of each operand, and keeps to a short fastest loop."""
+    longest, run = 1024, _run_lanes(problem, LINE_BYTES)
+    if problem.is_small:
+        return longest
+    if len(problem.fast) > 1 and run < _lanes_over(problem, LINE_BYTES):
+        longest = run
+    rows = _crossing_rows(problem)
+    return minimum(longest, WARP // rows) if rows > 1 else longest
+
+
 def _small(problem: Problem, device: Device) -> Layout:
     """One of a few, since it does not matter enough to repay a compile."""
-    needed = ceil_div(volume(problem.reduced), _SMALL_DEPTH)
-    *fewer, most = (1, 8, 32, _SMALL_THREADS) if problem.is_inner else (1, 8, _SMALL_THREADS // 8)
-    lanes = next((each for each in fewer if each >= needed), most)
-    return _layout(problem, _SMALL_THREADS // lanes, lanes, _SMALL_DEPTH, device)
+    depth, threads = 8, _REDUCE_THREADS
+    *fewer, most = (1, 8, 32, threads) if problem.is_inner else (1, 8, 32)
+    lanes = next((each for each in fewer if each * depth >= volume(problem.reduced)), most)
+    return _layout(problem, threads // lanes, lanes, depth, device)
 
 
 def _streaming(
@@ -163,16 +172,9 @@ def _layout(problem: Problem, kept: int, reduced: int, depth: int, device: Devic
     # What is compiled in is read here once, so that one guard covers each number.
     kept, reduced, depth, vector = map(int, (kept, reduced, depth, problem.vector))
     rows, across = (kept, reduced) if problem.is_inner else (reduced, kept)
-    run = min(across, WARP // _crossing_rows(problem)) if _crossing_rows(problem) > 1 else across
-    if problem.is_small:
-        run = across
-    elif len(problem.fast) > 1 and _run_lanes(problem, LINE_BYTES) < _lanes_over(
-        problem, LINE_BYTES
-    ):
-        run = min(run, int(_run_lanes(problem, LINE_BYTES)))
     registers = min(REGISTERS_FOR_GATHERS, 2**16 // (rows * across))
     shape = rows, across * vector, rows * across // WARP
     tile = Tile(*shape, False, vector, vector, registers=registers, depth=depth)
     lengths = volume(problem.kept), ceil_div(volume(problem.reduced), depth)
     scaled = tile.scaled(device.tile_scale, *lengths[:: 1 if problem.is_inner else -1])
-    return Layout(scaled, run, problem.is_inner)
+    return Layout(scaled, int(minimum(across, _longest_run(problem))), problem.is_inner)
