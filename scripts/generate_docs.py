@@ -10,7 +10,6 @@ from matplotlib.figure import Figure
 
 from benchmarks import model_tables, results, tables
 from benchmarks.families.conv import tables as filter_tables
-from benchmarks.families.reduce import tables as reduce_tables
 from torch_tritonops.families import OPS
 
 from .draw_layouts import draw_layouts
@@ -40,7 +39,6 @@ def regenerate(page: str) -> str:
         "dynamic_filters": filter_tables.dynamic_filters(RESULTS),
         "random": tables.random_copies(RESULTS),
         "random_elementwise": tables.random_expressions(RESULTS),
-        "random_reductions": reduce_tables.random_reductions(RESULTS),
         "by_elements": tables.by_elements(RESULTS),
         "overheads": tables.overheads(RESULTS),
         "host": tables.host(RESULTS),
@@ -87,7 +85,6 @@ def _draw_efficiencies(path: Path) -> None:
         axes.invert_yaxis()
 
     randoms = {"random": "random copies", "random_elementwise": "random elementwise"}
-    randoms["random_reductions"] = "random sums and norms"
     for place, (part, title) in enumerate(randoms.items(), start=len(panels) + 1):
         axes, cases = figure.add_subplot(3, 5, place), RESULTS[part]["cases"].values()
         for contender in "aten", "ours":

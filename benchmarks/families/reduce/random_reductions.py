@@ -57,7 +57,10 @@ def _norms(chance: random.Random, name: str, x: torch.Tensor, op: str) -> Iterat
         groups = chance.choice([n for n in range(1, x.shape[1] + 1) if x.shape[1] % n == 0])
         return group_norm_cases(name, x, dy, groups, is_affine)
     if "batch" not in op:
-        return layer_norm_cases(name, x, dy, chance.randint(1, min(x.ndim - 1, 2)), 2 * is_affine)
+        dims = chance.randint(1, min(x.ndim - 1, 2))
+        # With more rows and two dims, torch 2.11's own backward writes out of bounds.
+        dims = dims if math.prod(x.shape[:-dims]) <= 2**16 else 1
+        return layer_norm_cases(name, x, dy, dims, 2 * is_affine)
     is_training = chance.random() < 0.75 or op == "cudnn_batch_norm_backward"
     dtype = x.dtype if chance.random() < 0.25 and "cudnn" not in op else torch.float32
     return batch_norm_cases(name, x, dy, is_training, dtype, is_affine)
