@@ -19,6 +19,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RESULTS = results.load()
 
 _BLOCK = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+_IN_THE_TITLE = re.compile(r", ordered|native_[a-z]+_norm")
 _MARKS = {"aten": ("#999999", "s"), "compile": ("#e69f00", "^"), "ours": ("#0072b2", "o")}
 
 
@@ -76,7 +77,7 @@ def _draw_efficiencies(path: Path) -> None:
         for contender, label in tables.CONTENDERS.items():
             by_group = (tables.efficiencies(RESULTS, group, contender) for group in groups)
             values = {name: value for each in by_group for name, value in each.items()}
-            names = [name.replace(", ordered", "") for name in values]
+            names = [_IN_THE_TITLE.sub("", name).lstrip("_/") for name in values]
             colour, marker = _MARKS[contender]
             axes.plot(list(values.values()), names, marker, color=colour, label=label)
         axes.axvline(1, color="black", linewidth=0.8)
@@ -106,6 +107,8 @@ def _draw_models(path: Path) -> None:
         names, [each - 1 for each in wall], left=1, color=_MARKS["ours"][0], label="wall time"
     )
     axes.plot(device, names, "D", color=_MARKS["compile"][0], label="device time")
+    most = [RESULTS["models_max"][name]["speedup"] for name in names]
+    axes.plot(most, names, "o", color="black", label='wall time with mode="max"')
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xlabel="speed-up of a step; 1 is native", xlim=(min(0.95, *wall, *device), None))
     axes.grid(axis="x", alpha=0.3)
