@@ -19,9 +19,8 @@ OPINFOS = {
 
 def case_of(info, *values, name=None):
     """Parameters for a test of this op, which is skipped where the op is off."""
-    marks = [pytest.mark.gate] * OPS[info.name].needs_gate + [pytest.mark.gpu] * OPS[
-        info.name
-    ].needs_gpu
+    op = OPS[info.name]
+    marks = [pytest.mark.gate] * op.needs_gate + [pytest.mark.gpu] * op.needs_gpu
     return pytest.param(info, *values, id="-".join(filter(None, (info.name, name))), marks=marks)
 
 

@@ -124,6 +124,18 @@ def test_the_gate_builds_typed_entries_for_two_results(example, tmp_path):
     assert output == "0.75 5 0.75 4 2\n"
 
 
+def test_an_output_that_is_not_wanted_is_none():
+    def lower(plan, gradient, *rest):
+        return [plan_contiguous(plan, gradient) if wanted else None for wanted in rest[-2]]
+
+    x, op = random_tensor((2, 3)), record("batch_norm_backward", lower)
+    for mask in [True, False, True], [False, True, False], [False] * 3:
+        with listed(op), accelerated(op.name):
+            results = aten.batch_norm_backward(x, x, *[x[0]] * 5, True, 1e-5, mask, x[0])
+        assert [each is not None and each.equal(x) for each in results] == mask
+        assert [each is not None for each in results] == mask
+
+
 @triton.jit
 def store_scalar(target, word):
     tl.store(target, from_word(word, tl.float32))

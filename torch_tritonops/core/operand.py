@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 
 from .integers import minimum
+from .strides import c_contiguous_stride
 
 VECTOR_BYTES = 16
 """The widest load or store. Alignment beyond it changes nothing."""
@@ -91,6 +92,10 @@ class Operand(NamedTuple):
     def view(self, sizes: tuple[int, ...], strides: tuple[int, ...], shift: int = 0) -> "Operand":
         """As `as_strided`, starting `shift` elements on."""
         return Operand(sizes, strides, self.dtype, self.slot, self.alignment, self.origin + shift)
+
+    def dense_view(self, sizes: tuple[int, ...]) -> "Operand":
+        """As `Tensor.view` of a contiguous tensor."""
+        return self.view(sizes, c_contiguous_stride(sizes))
 
     def unsqueezed(self, dim: int) -> "Operand":
         sizes, strides = self.sizes, self.strides

@@ -20,10 +20,8 @@ def iterated_strides(sizes: tuple[int, ...], inputs: Sequence[Operand]) -> tuple
     if all(each.sizes == sizes for each in inputs):
         if all(each.is_contiguous for each in inputs):
             return c_contiguous_stride(sizes)
-        if len(sizes) == 4:
-            last = inputs[0].view(sizes, ordered_stride(sizes, _channels_last_order(4)))
-            if all(each.steps == last.steps for each in inputs):
-                return last.strides
+        if len(sizes) == 4 and all(map(is_channels_last, inputs)):
+            return ordered_stride(sizes, _channels_last_order(4))
         if inputs[0].is_dense and all(each.strides == inputs[0].strides for each in inputs):
             return inputs[0].strides
     expanded = [broadcasted_stride(each.sizes, each.strides, sizes) for each in inputs]

@@ -132,7 +132,7 @@ class PlanBuilder:
         if not out.is_contiguous:
             raise Decline("out is not contiguous")
         self._written.append(out.slot)
-        return out.view(sizes, c_contiguous_stride(sizes))
+        return out.dense_view(sizes)
 
     def strided_out(self, sizes: tuple[int, ...], dtype: torch.dtype) -> Operand | None:
         """The call's next `out`, if it has one, for a kernel that can write any strides."""

@@ -9,9 +9,7 @@ from collections.abc import Sequence
 from .integers import ceil_div, gcd, maximum, minimum
 from .loops import TARGET, Loops, vector_width, volume
 from .operand import LINE_BYTES, SECTOR_BYTES, Operand
-from .tiles import Tiling
-
-_WARP = 32
+from .tiles import WARP, Tiling
 
 
 def cost_of(operands: Sequence[Operand], loops: Loops, tiling: Tiling, source: int) -> float:
@@ -36,8 +34,8 @@ def cost_of(operands: Sequence[Operand], loops: Loops, tiling: Tiling, source: i
     across, down = _first_lanes(columns, width, source), _first_lanes(rows, height, source)
     pieces, piece_bytes = _footprint(across + down, loaded, SECTOR_BYTES)
     tile_bytes = height * width * loaded
-    together = minimum(_WARP * load, height) if transposed else _WARP * load
-    fast = (rows, together) if transposed else (columns, _WARP * store)
+    together = minimum(WARP * load, height) if transposed else WARP * load
+    fast = (rows, together) if transposed else (columns, WARP * store)
     lines = lines_touched(*fast, source, loaded)
 
     return (

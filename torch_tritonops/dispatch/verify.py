@@ -37,15 +37,17 @@ def tally() -> Tally:
 def compare(op: Op, arguments: Sequence[Any], ours: Sequence[Any], native: Sequence[Any]) -> None:
     """Each side has the call's results, and then the tensors that it wrote in place."""
     # A result that is written in place comes twice, and one that is not wanted is None.
-    firsts = {id(each): at for at, each in reversed([*enumerate(ours)]) if each is not None}
-    pairs = [(at, (ours[at], native[at])) for at in sorted(firsts.values())]
-    if any(each.is_cuda for _, (each, _) in pairs) and torch.cuda.is_current_stream_capturing():
+    places: dict[int, int] = {}
+    for at, (each, _) in enumerate(zip(ours, native, strict=True)):
+        if each is not None:
+            places.setdefault(id(each), at)
+    if any(ours[at].is_cuda for at in places.values()) and torch.cuda.is_current_stream_capturing():
         return  # no result exists yet
     with _lock:
         _compared[op.name] += 1
-    exact = op.exact(*arguments) if op.exact else ()
-    for at, pair in pairs:
-        if difference := _difference(op, arguments, *pair, exact[at] if exact else None):
+    exact = op.exact(*arguments) if op.exact else [None] * len(ours)
+    for at in places.values():
+        if difference := _difference(op, arguments, ours[at], native[at], exact[at]):
             call = f"{op.name}({', '.join(map(_describe, arguments))})"
             mismatches.append(f"{call} differs from PyTorch: {difference}")
             for listener in listeners:

@@ -7,7 +7,6 @@ import torch
 
 from ...core.operand import Operand
 from ...core.plan import Decline
-from ...core.strides import c_contiguous_stride
 
 DTYPES = torch.float16, torch.bfloat16, torch.float32
 
@@ -24,18 +23,13 @@ def require_like(x: Operand, sizes: Sequence[int], dtype: torch.dtype, name: str
         raise Decline(f"the {name} has another dtype")
 
 
-def dense_view(x: Operand, sizes: tuple[int, ...]) -> Operand:
-    """Of a contiguous tensor."""
-    return x.view(sizes, c_contiguous_stride(sizes))
-
-
 def saved_view(x: Operand | None, sizes: tuple[int, ...], dtype: torch.dtype) -> Operand:
     """ATen reads a saved statistic as plain memory, whatever its shape."""
     if not x or x.dtype is not dtype or not x.is_contiguous:
         raise Decline("a saved statistic is not as the forward op leaves it")
     if math.prod(x.sizes) != math.prod(sizes):
         raise Decline("a saved statistic has the wrong shape")
-    return dense_view(x, sizes)
+    return x.dense_view(sizes)
 
 
 def placed(x: Operand | None, first: int, rank: int) -> Operand | None:

@@ -6,14 +6,7 @@ import torch
 
 from ...core.operand import Operand
 from ...core.plan import Decline, PlanBuilder, Results, Scalar
-from .checks import (
-    dense_view,
-    placed,
-    require_elements,
-    require_gradients,
-    require_like,
-    saved_view,
-)
+from .checks import placed, require_elements, require_gradients, require_like, saved_view
 from .norm import Gradients, Norm, Running, Statistics, plan_backward, plan_forward
 from .problem import collapsed
 
@@ -34,7 +27,7 @@ def lower_group_norm(
     norm = _norm(x, weight, bias, samples, channels, pixels, groups)
     y = _output_like(plan, x)
     saved = [plan.output((samples, groups), x.dtype) for _ in range(2)]
-    views = Statistics(*[dense_view(each, collapsed(norm.x.sizes, norm.dims)) for each in saved])
+    views = Statistics(*[each.dense_view(collapsed(norm.x.sizes, norm.dims)) for each in saved])
     plan_forward(plan, norm, _grouped(y, 1, groups), views, eps, Running())
     return y, *saved
 

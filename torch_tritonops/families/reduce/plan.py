@@ -72,8 +72,9 @@ def plan_pass(plan: PlanBuilder, dims: Dims, work: Elementwise, summary: Summary
     if problem.is_inner and not summary.outputs:
         # A source that lies along another of them needs that dim on the tile's other axis.
         others = fastest_dims(problem.lead.sizes, problem.operands)
-        dims = [dim for dim in dims if dim in others[:1] or dim not in others]
-        problem = _problem(dims, (work.target, *work.sources), summary)
+        fewer = [dim for dim in dims if dim in others[:1] or dim not in others]
+        if len(fewer) < len(dims):
+            problem = _problem(fewer, (work.target, *work.sources), summary)
     launch_normalize(plan, problem, select_pass(problem, plan.device), work, summary)
 
 

@@ -7,9 +7,10 @@ import torch
 from ...core.integers import ceil_div, maximum
 from ...core.loops import volume
 from ...core.plan import Device
+from ...core.tiles import WARP
 from .kernels.lanes import Layout
 from .problem import Problem, Summary
-from .tiles import MOST_UNSPLIT_STEPS, WARP, sides_of
+from .tiles import MOST_UNSPLIT_STEPS, sides_of
 
 _RESIDENT_THREADS = 1024  # on one processor
 _SUMMING_THREADS = 512  # likewise, where each keeps many totals

@@ -7,7 +7,6 @@ import torch
 from ...core.operand import Operand
 from ...core.plan import Decline, PlanBuilder
 from ...core.record import wrapped_dim
-from ...core.strides import c_contiguous_stride
 from .checks import DTYPES, require_elements
 from .kernels import formulas
 from .plan import plan_reduction
@@ -40,6 +39,6 @@ def lower_sum(
     terms = formulas.values_of if dtype in (x.dtype, torch.float32) else _ROUNDED[dtype]
     # A sum divides by 1, so that it shares the mean's kernel.
     count = math.prod([x.sizes[dim] for dim in dims]) if is_mean else 1
-    outputs = ((0, result.view(kept, c_contiguous_stride(kept))),)
+    outputs = ((0, result.dense_view(kept)),)
     plan_reduction(plan, dims, (x,), Summary(terms, 1, formulas.quotient, count, outputs=outputs))
     return result

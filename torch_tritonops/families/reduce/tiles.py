@@ -4,11 +4,10 @@ from ...core.integers import ceil_div, maximum, minimum, next_power_of_two
 from ...core.loops import volume
 from ...core.operand import LINE_BYTES, SECTOR_BYTES, Operand
 from ...core.plan import Device
-from ...core.tiles import REGISTERS_FOR_GATHERS, Tile
+from ...core.tiles import REGISTERS_FOR_GATHERS, WARP, Tile
 from .kernels.lanes import Layout
 from .problem import Problem
 
-WARP = 32
 MOST_UNSPLIT_STEPS = 6  # a second launch takes as long
 
 _REDUCE_THREADS, _PASS_THREADS, _MOST_THREADS = 256, 128, 512
