@@ -9,6 +9,7 @@ from .case import Case
 from .families.copy.cases import copy_case, mover_case
 from .families.indexed.cases import indexed_cases
 from .families.reduce.cases import ReduceCase
+from .families.resample.cases import ResampleCase
 from .families.windows.cases import window_cases
 from .families.windows.functions import function_cases
 
@@ -28,6 +29,7 @@ def all_cases() -> Iterator[Case]:
             yield from indexed_cases(workload, dtype)
     yield from map(workload_case, WORKLOADS["elementwise"])
     yield from (workload_case(each, ReduceCase) for each in WORKLOADS["reductions"])
+    yield from (workload_case(each, ResampleCase) for each in WORKLOADS["resampling"])
 
 
 def all_function_cases() -> Iterator[Case]:

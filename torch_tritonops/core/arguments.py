@@ -58,6 +58,13 @@ class Arguments:
     def word(self, value: int) -> Passed:
         return self._pass(value, "i64")
 
+    def divisor(self, size: int) -> Divisor:
+        """For indices of 32 bits."""
+        multiplier, shift = reciprocal(size)
+        return Divisor(
+            self.index(size), False, self._pass(multiplier, "u32"), self._pass(shift, "u32")
+        )
+
     def scalar(self, word: int) -> Passed:
         """An int64 with the bits of a scalar that `PlanBuilder.read` has numbered."""
         return self._pass(word, "$i64")

@@ -30,7 +30,7 @@ def iterated_strides(sizes: tuple[int, ...], inputs: Sequence[Operand]) -> tuple
 
 def suggested_strides(sizes: Sequence[int], like: Sequence[Operand]) -> tuple[int, ...]:
     """Channels last if all of `like` look so, and otherwise contiguous."""
-    if all(map(_looks_channels_last, like)):
+    if all(map(looks_channels_last, like)):
         return ordered_stride(sizes, _channels_last_order(len(sizes)))
     return c_contiguous_stride(sizes)
 
@@ -48,7 +48,7 @@ def _channels_last_order(rank: int) -> tuple[int, ...]:
     return 1, *range(rank - 1, 1, -1), 0
 
 
-def _looks_channels_last(tensor: Operand) -> bool:
+def looks_channels_last(tensor: Operand) -> bool:
     """Gaps are allowed. Where dims of size 1 leave it in doubt, ATen says no."""
     sizes, strides = tensor.sizes, tensor.strides
     if len(sizes) not in (4, 5) or 0 in sizes or strides[1] == 0:

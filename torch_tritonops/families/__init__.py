@@ -14,6 +14,7 @@ from .indexed.ops import (
     SCATTER_ADD,
 )
 from .reduce.ops import REDUCTIONS
+from .resample.ops import RESAMPLING
 from .windows.ops import COL2IM, IM2COL, UNFOLD_BACKWARD
 
 OPS = {
@@ -24,6 +25,7 @@ OPS = {
         *(COPY, CAT, ROLL, FLIP, CONSTANT_PAD_ND, UNFOLD_BACKWARD),
         *ELEMENTWISE,
         *REDUCTIONS,
+        *RESAMPLING,
     )
 }
 

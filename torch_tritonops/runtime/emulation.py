@@ -29,6 +29,7 @@ _ASSEMBLY: dict[str, Callable[..., tl.tensor | None]] = {
     "rcp": lambda x: _in_float64(np.reciprocal, x),
     "madc": lambda a, b, base: base + a.to(tl.uint32).to(tl.int64) * b.to(tl.uint32).to(tl.int64),
     "mov.b32": lambda x: x,
+    "bf16x2": lambda x: x.to(tl.bfloat16).to(tl.float32),
     "griddepcontrol": lambda *_: None,  # launches never overlap here
 }
 

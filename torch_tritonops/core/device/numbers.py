@@ -43,3 +43,39 @@ def converted(values: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
             single = bits.to(tl.float32, bitcast=True)
         values = from_accumulator(single, DTYPE)
     return values
+
+
+@triton.jit
+def rounded(values: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
+    """Floats that DTYPE can hold."""
+    if DTYPE == tl.bfloat16:
+        # The upper half of a pair is a float already. A lone conversion has an eighth of the speed.
+        pair: tl.constexpr = "cvt.rn.bf16x2.f32 $0, $1, 0f00000000;"
+        values = tl.inline_asm_elementwise(pair, "=r,r", [values], tl.float32, True, 1)
+    else:
+        values = values.to(DTYPE).to(tl.float32)
+    return values
+
+
+@triton.jit
+def divided_by_count(total: tl.tensor, count: tl.tensor, ELEMENT: tl.constexpr) -> tl.tensor:
+    """The IEEE quotient of a sum of elements and a positive integer, which rows may share.
+
+    For 16-bit elements one correction of a product gives it, if the count is below 2**17. That
+    would break a tie between subnormal float32s wrongly.
+    """
+    if ELEMENT == tl.float32:
+        # A dividend of zero, as after a ReLU, would take the division's slow path.
+        dividend = tl.where(total == 0, 1.0, total)
+        quotient = tl.where(
+            total == 0, total, tl.div_rn(dividend, tl.broadcast_to(count, total.shape))
+        )
+    else:
+        inverse = tl.broadcast_to(
+            tl.div_rn(tl.full(count.shape, 1, tl.float32), count), total.shape
+        )
+        estimate = total * inverse
+        excess = tl.fma(estimate, tl.broadcast_to(count, total.shape), total * -1)
+        # The minimum drops the NaN that an infinity leaves.
+        quotient = tl.fma(tl.minimum(excess, 2.0**127) * -1, inverse, estimate)
+    return quotient

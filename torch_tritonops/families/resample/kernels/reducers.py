@@ -1,0 +1,272 @@
+"""What each op makes of an output's terms, with ATen's order and roundings.
+
+Terms, totals and results are tuples of values. `tags` has one for each spatial dim, and `like` is a
+value in the elements' type.
+"""
+
+from typing import Any, NamedTuple
+
+from ....core.device.language import tl, triton
+from ....core.device.numbers import divided_by_count, rounded, to_accumulator
+from ....core.device.reducers import negative_zeros
+
+
+class Reducer(NamedTuple):
+    start: Any  # ((), tags, like) -> total
+    term: Any  # (the sources' values, the source's tags) -> term
+    add_patch: Any  # (totals, patch, places, tags, axes, reducer) -> totals
+    combine: Any  # (total, term, tags) -> total
+    finish: Any  # (total, tags, like) -> result
+
+
+@triton.jit
+def _combined(
+    totals: tl.tuple,
+    patch: tl.tuple,
+    tags: tl.tuple,
+    outer: tl.tuple,
+    axes: tl.tuple,
+    COMBINE: tl.constexpr,
+) -> tl.tuple:
+    """`outer` has the tags of the slower dims, which the totals and the patch no longer have."""
+    DIM: tl.constexpr = len(outer)
+    if DIM == len(axes):
+        results = COMBINE(totals, patch, outer)
+    else:
+        results = ()
+        for at in tl.static_range(len(totals)):
+            total, own = totals[at], outer + (tags[DIM][at],)
+            for use in tl.static_range(len(axes[DIM].block.uses[at])):
+                terms = patch[axes[DIM].block.uses[at][use]]
+                total = _combined(total, terms, tags, own, axes, COMBINE)
+            results += (total,)
+    return results
+
+
+@triton.jit
+def _in_order(
+    totals: tl.tuple,
+    patch: tl.tuple,
+    places: tl.tuple,
+    tags: tl.tuple,
+    axes: tl.tuple,
+    reducer: Reducer,
+) -> tl.tuple:
+    """Each output takes its terms one by one, as they lie in a contiguous plane."""
+    return _combined(totals, patch, tags, (), axes, reducer.combine)
+
+
+@triton.jit
+def _zero(_: tl.tuple, tags: tl.tuple, like: tl.tensor) -> tl.tuple:
+    return (tl.zeros(like.shape, tl.float32),)
+
+
+@triton.jit
+def _zero_element(_: tl.tuple, tags: tl.tuple, like: tl.tensor) -> tl.tuple:
+    return (like,)
+
+
+@triton.jit
+def negative_zero(_: tl.tuple, tags: tl.tuple, like: tl.tensor) -> tl.tuple:
+    return (negative_zeros(like.shape, tl.float32),)
+
+
+@triton.jit
+def _unchanged(values: tl.tuple, tags: tl.tuple) -> tl.tuple:
+    return values
+
+
+@triton.jit
+def widened(values: tl.tuple, tags: tl.tuple) -> tl.tuple:
+    return (to_accumulator(values[0], True),)
+
+
+@triton.jit
+def _replace(total: tl.tuple, term: tl.tuple, tags: tl.tuple) -> tl.tuple:
+    return term
+
+
+@triton.jit
+def _add(total: tl.tuple, term: tl.tuple, tags: tl.tuple) -> tl.tuple:
+    return (total[0] + term[0],)
+
+
+@triton.jit
+def whole_total(total: tl.tuple, tags: tl.tuple, like: tl.tensor) -> tl.tuple:
+    return total
+
+
+@triton.jit
+def _volume(extents: tl.tuple) -> tl.tensor:
+    volume = extents[0]
+    for dim in tl.static_range(1, len(extents)):
+        volume *= extents[dim]
+    return volume.to(tl.float32)
+
+
+@triton.jit
+def _reciprocal(count: tl.tensor, ELEMENT: tl.constexpr) -> tl.tensor:
+    """As a 1 of that type is divided by an int."""
+    return rounded(tl.div_rn(tl.full(count.shape, 1, tl.float32), rounded(count, ELEMENT)), ELEMENT)
+
+
+@triton.jit
+def _narrow_quotient(x: tl.tensor, count: tl.tensor, ELEMENT: tl.constexpr) -> tl.tensor:
+    """An element by an int, which becomes an element first."""
+    if ELEMENT == tl.bfloat16:
+        # A quotient of two such short numbers is too far from a tie for the product to cross one.
+        quotient = x * _reciprocal(rounded(count, ELEMENT), tl.float32)
+    else:
+        quotient = divided_by_count(x, rounded(count, ELEMENT), ELEMENT)
+    return rounded(quotient, ELEMENT)
+
+
+@triton.jit
+def _mean(total: tl.tuple, extents: tl.tuple, like: tl.tensor) -> tl.tuple:
+    return (divided_by_count(total[0], _volume(extents), like.dtype),)
+
+
+@triton.jit
+def _mean_by_product(total: tl.tuple, extents: tl.tuple, like: tl.tensor) -> tl.tuple:
+    return (total[0] * _reciprocal(_volume(extents), tl.float32),)
+
+
+@triton.jit
+def _mean_by_narrow_product(total: tl.tuple, extents: tl.tuple, like: tl.tensor) -> tl.tuple:
+    return (total[0] * _reciprocal(_volume(extents), like.dtype),)
+
+
+@triton.jit
+def _mean_dim_by_dim(total: tl.tuple, extents: tl.tuple, like: tl.tensor) -> tl.tuple:
+    mean = divided_by_count(total[0], extents[0].to(tl.float32), like.dtype)
+    return (divided_by_count(mean, extents[1].to(tl.float32), tl.float32),)
+
+
+@triton.jit
+def _share(values: tl.tuple, extents: tl.tuple) -> tl.tuple:
+    share = divided_by_count(to_accumulator(values[0], True), _volume(extents), values[0].dtype)
+    return (rounded(share, values[0].dtype),)
+
+
+@triton.jit
+def _narrow_share(values: tl.tuple, extents: tl.tuple) -> tl.tuple:
+    return (_narrow_quotient(to_accumulator(values[0], True), _volume(extents), values[0].dtype),)
+
+
+@triton.jit
+def _share_by_product(values: tl.tuple, extents: tl.tuple) -> tl.tuple:
+    share = to_accumulator(values[0], True) * _reciprocal(_volume(extents), tl.float32)
+    return (rounded(share, values[0].dtype),)
+
+
+@triton.jit
+def _share_dim_by_dim(values: tl.tuple, extents: tl.tuple) -> tl.tuple:
+    share = to_accumulator(values[0], True)
+    share = _narrow_quotient(share, extents[1].to(tl.float32), values[0].dtype)
+    return (_narrow_quotient(share, extents[0].to(tl.float32), values[0].dtype),)
+
+
+@triton.jit
+def _with_factor(values: tl.tuple, extents: tl.tuple) -> tl.tuple:
+    ELEMENT: tl.constexpr = values[0].dtype
+    down = _reciprocal(extents[0].to(tl.float32), ELEMENT)
+    return values[0], rounded(down * _reciprocal(extents[1].to(tl.float32), ELEMENT), ELEMENT)
+
+
+@triton.jit
+def _add_narrow_product(total: tl.tuple, term: tl.tuple, tags: tl.tuple) -> tl.tuple:
+    value, factor = term
+    if value.dtype == tl.float32:
+        result = tl.fma(value, factor, total[0])
+    else:
+        product = rounded(to_accumulator(value, True) * factor, value.dtype)
+        result = rounded(total[0] + product, value.dtype)
+    return (result,)
+
+
+@triton.jit
+def _sum_of(parts: tl.tuple) -> tl.tensor:
+    total = parts[0]
+    for dim in tl.static_range(1, len(parts)):
+        total += parts[dim]
+    return total
+
+
+@triton.jit
+def _comparable(value: tl.tensor) -> tl.tensor:
+    """With the bits of a NaN."""
+    return to_accumulator(value, True) if value.dtype == tl.bfloat16 else value
+
+
+@triton.jit
+def _lowest_at_zero(_: tl.tuple, parts: tl.tuple, like: tl.tensor) -> tl.tuple:
+    DTYPE: tl.constexpr = tl.float16 if like.dtype == tl.float16 else tl.float32
+    return tl.full(like.shape, float("-inf"), DTYPE), tl.zeros(like.shape, tl.int32)
+
+
+@triton.jit
+def _lowest_at_first(_: tl.tuple, parts: tl.tuple, like: tl.tensor) -> tl.tuple:
+    lowest, zeros = _lowest_at_zero((), parts, like)
+    return lowest, zeros + _sum_of(parts)
+
+
+@triton.jit
+def _with_index(values: tl.tuple, parts: tl.tuple) -> tl.tuple:
+    return _comparable(values[0]), _sum_of(parts)
+
+
+@triton.jit
+def _keep_greater(best: tl.tuple, term: tl.tuple, tags: tl.tuple) -> tl.tuple:
+    """The first of equals wins, and the last of NaNs."""
+    wins = (term[0] > best[0]) | (term[0] != term[0])
+    return tl.where(wins, term[0], best[0]), tl.where(wins, term[1], best[1])
+
+
+@triton.jit
+def _greatest(best: tl.tuple, tags: tl.tuple, like: tl.tensor) -> tl.tuple:
+    value, index = best
+    if like.dtype == tl.bfloat16:
+        value = (value.to(tl.uint32, bitcast=True) >> 16).to(tl.uint16).to(like.dtype, bitcast=True)
+    return value, index.to(tl.uint32)
+
+
+@triton.jit
+def _gradient_and_index(values: tl.tuple, tags: tl.tuple) -> tl.tuple:
+    return to_accumulator(values[0], True), values[1].to(tl.int32)
+
+
+@triton.jit
+def _add_if_chosen(total: tl.tuple, term: tl.tuple, parts: tl.tuple) -> tl.tuple:
+    return (tl.where(term[1] == _sum_of(parts), total[0] + term[0], total[0]),)
+
+
+@triton.jit
+def _add_or_copy_if_chosen(total: tl.tuple, term: tl.tuple, tags: tl.tuple) -> tl.tuple:
+    """A lone term meets a total of -0, and so keeps the sign of its own zero."""
+    sign = tl.where(tags[0][1] & tags[1][1], -1.0, 1.0)
+    is_chosen = term[1] == tags[0][0] + tags[1][0]
+    return (tl.where(is_chosen, tl.fma(total[0], sign, term[0]), total[0]),)
+
+
+COPY = Reducer(_zero_element, _unchanged, _in_order, _replace, whole_total)
+SUM = Reducer(_zero, widened, _in_order, _add, whole_total)
+
+MEAN = SUM._replace(finish=_mean)
+MEAN_BY_PRODUCT = SUM._replace(finish=_mean_by_product)
+MEAN_BY_NARROW_PRODUCT = SUM._replace(finish=_mean_by_narrow_product)
+MEAN_DIM_BY_DIM = SUM._replace(finish=_mean_dim_by_dim)
+
+# The gradients of those. A window gives each of its taps a share.
+SHARES = SUM._replace(term=_share)
+LONE_SHARE = SHARES._replace(combine=_replace)
+NARROW_SHARES = SUM._replace(term=_narrow_share)
+SHARES_BY_PRODUCT = SUM._replace(term=_share_by_product)
+SHARES_BY_NARROW_PRODUCT = SUM._replace(term=_with_factor, combine=_add_narrow_product)
+SHARES_DIM_BY_DIM = SUM._replace(term=_share_dim_by_dim)
+
+MAXIMUM = Reducer(_lowest_at_first, _with_index, _in_order, _keep_greater, _greatest)
+MAXIMUM_FROM_ZERO = MAXIMUM._replace(start=_lowest_at_zero)
+"""A window of nothing but -inf has index 0, and not that of its first tap."""
+
+CHOSEN = SUM._replace(term=_gradient_and_index, combine=_add_if_chosen)
+CHOSEN_OR_COPIED = CHOSEN._replace(combine=_add_or_copy_if_chosen)

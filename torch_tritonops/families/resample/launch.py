@@ -1,0 +1,63 @@
+"""A resampling and its blocking, as the kernel's arguments."""
+
+from ...core.arguments import Arguments
+from ...core.device.addressing import Bits
+from ...core.integers import ceil_div, gcd
+from ...core.loops import Loop, volume
+from ...core.operand import Operand
+from ...core.plan import Launch
+from .kernels.patches import Array, Axis, Block, Lengths
+from .kernels.resample import Planes, resample
+from .problem import SPATIAL, Map, Resampling, vector_along
+from .tiles import Blocking
+
+
+def launch_resample(problem: Resampling, blocking: Blocking, scale: int) -> Launch:
+    """No operand spans 2**31 elements, and so neither do the threads."""
+    tile, blocks, shared, _ = blocking
+    sizes, threads = problem.targets[0].sizes, _threads(problem, blocking)
+    tile = tile.scaled(scale, 1, volume(threads))
+    arguments = Arguments(Bits(32, 32), ceil_div(volume(threads), tile.width), tile)
+
+    def array(operand: Operand, run: int, absent: float = 0) -> Array:
+        *slower, along = operand.strides[SPATIAL:]
+        strides = *map(arguments.offset, slower), 1 if along == 1 else arguments.offset(along)
+        planes = tuple([arguments.offset(operand.strides[dim]) for dim in (shared, 1 - shared)])
+        row_vector = gcd(vector_along(operand, -1), run)
+        plane_vector = gcd(vector_along(operand, shared), tile.height) if row_vector == 1 else 1
+        return Array(arguments.pointer(operand), planes, strides, plane_vector, row_vector, absent)
+
+    def axis(each: Map, block: Block) -> Axis:
+        functions = each.periodic if block.advance and each.periodic else each.functions
+        functions = functions if block.loops else functions._replace(tally=0)
+        lengths = Lengths(*map(arguments.index, (each.source, each.target, each.terms)))
+        return Axis(functions, block, each.geometry(arguments), lengths)
+
+    longest = max(blocks[-1].loads)
+    return arguments.launch(
+        resample,
+        tuple([array(x, longest, y) for x, y in zip(problem.sources, problem.absent, strict=True)]),
+        tuple([array(each, blocks[-1].stores) for each in problem.targets]),
+        arguments.specialised_nest(threads, len(sizes)),
+        Planes(arguments.index(sizes[shared]), sizes[shared] % tile.height == 0),
+        tuple(map(axis, problem.maps, blocks)),
+        problem.reducer,
+        tile,
+    )
+
+
+def _threads(problem: Resampling, blocking: Blocking) -> tuple[Loop, ...]:
+    """The coordinates are a thread's first plane, its other plane dim, and its block's numbers."""
+    tile, blocks, shared, order = blocking
+    sizes = problem.targets[0].sizes
+    dims = shared, 1 - shared, *range(SPATIAL, len(sizes))
+    counts = dict(zip(dims, (tile.height, 1, *[len(each.uses) for each in blocks]), strict=True))
+    return tuple(
+        [
+            Loop(
+                ceil_div(sizes[dim], counts[dim]),
+                (0, 0, *[(at == dim) * (tile.height if at == shared else 1) for at in dims]),
+            )
+            for dim in order
+        ]
+    )

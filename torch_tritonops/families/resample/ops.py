@@ -1,0 +1,116 @@
+"""The records of pooling, upsampling and padding."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from ...core.plan import Results
+from ...core.record import Op
+from . import padding, pooling, tolerance, upsampling
+
+DTYPES = torch.float16, torch.bfloat16, torch.float32
+
+_LINEAR = {1: "linear", 2: "bilinear", 3: "trilinear"}
+
+_Lower = Callable[..., Results]
+_Example = Callable[[torch.Tensor], Any]
+
+
+def _pair(
+    name: str,
+    rank: int,
+    lowers: tuple[_Lower, _Lower],
+    reached_by: str,
+    example: _Example,
+    has_atomics: bool,
+    **facts: Any,
+) -> Iterator[Op]:
+    """The op and its backward. The example takes a batch of this rank."""
+
+    def forward(x: torch.Tensor) -> torch.Tensor:
+        return example(x.view(1, 2, *[(540,), (27, 20), (3, 9, 20)][rank - 1]))  # type: ignore[no-any-return]
+
+    def backward(x: torch.Tensor) -> object:
+        y = forward(x.requires_grad_())
+        return torch.autograd.grad(y, x, torch.randn_like(y))
+
+    facts = {"dtypes": DTYPES, "tolerance": tolerance.on_the_cpu, "free_plans": 0} | facts
+    yield Op(name, lowers[0], (name,), reached_by=(reached_by,), example=forward, **facts)
+    name += "_backward"
+    facts["dtypes"] = DTYPES
+    if has_atomics:
+        facts["tolerance"] = functools.partial(tolerance.of_atomics, name)
+    elif name == "avg_pool2d_backward":
+        facts["tolerance"] = tolerance.of_average_backward
+    yield Op(name, lowers[1], (name,), reached_by=("its gradient",), example=backward, **facts)
+
+
+def _with(lowers: tuple[_Lower, _Lower], *facts: Any) -> tuple[_Lower, _Lower]:
+    return functools.partial(lowers[0], *facts), functools.partial(lowers[1], *facts)
+
+
+def _pooling(rank: int) -> Iterator[Op]:
+    """ATen pools a signal as an image of one row."""
+    average = pooling.lower_average, pooling.lower_average_backward
+    maximum = pooling.lower_maximum, pooling.lower_maximum_backward
+    adaptive = pooling.lower_adaptive, pooling.lower_adaptive_backward
+    for name, function, lowers, arguments in (
+        ("avg_pool{}d", "avg_pool{}d", average, (3, 2, 1)),
+        ("max_pool{}d_with_indices", "max_pool{}d", maximum, (3, 2, 1)),
+        ("_adaptive_avg_pool{}d", "adaptive_avg_pool{}d", adaptive, (2,)),
+    ):
+        ranks = (1, 2) if rank == 2 else (3,)
+        yield from _pair(
+            name.format(rank),
+            rank,
+            _with(lowers, rank),
+            ", ".join(f"`F.{function.format(each)}`" for each in ranks),
+            functools.partial(_called, getattr(F, function.format(rank)), arguments),
+            has_atomics=rank == 3 or lowers is adaptive,
+        )
+
+
+def _called(function: Callable[..., Any], arguments: tuple[Any, ...], x: torch.Tensor) -> Any:
+    return function(x, *arguments)
+
+
+def _upsampling(rank: int) -> Iterator[Op]:
+    nearest = upsampling.lower_nearest, upsampling.lower_nearest_backward
+    linear = upsampling.lower_linear, upsampling.lower_linear_backward
+    for name, mode, lowers in (
+        ("upsample_nearest", "nearest", _with(nearest, False)),
+        ("_upsample_nearest_exact", "nearest-exact", _with(nearest, True)),
+        (f"upsample_{_LINEAR[rank]}", _LINEAR[rank], linear),
+    ):
+        yield from _pair(
+            f"{name}{rank}d",
+            rank,
+            lowers,
+            f'`F.interpolate(mode="{mode}")`',
+            functools.partial(F.interpolate, scale_factor=2, mode=mode),
+            has_atomics=lowers is linear,
+            dtypes=DTYPES if lowers is linear else (*DTYPES, torch.uint8),
+        )
+
+
+def _padding(rank: int) -> Iterator[Op]:
+    lowers = padding.lower_pad, padding.lower_pad_backward
+    for name, mode in ("reflection", "reflect"), ("replication", "replicate"):
+        yield from _pair(
+            f"{name}_pad{rank}d",
+            rank,
+            _with(lowers, mode == "reflect", rank),
+            f'`F.pad(mode="{mode}")`',
+            functools.partial(F.pad, pad=(1, 2) * rank, mode=mode),
+            has_atomics=True,
+            tolerance=None,
+        )
+
+
+POOLING = tuple(op for rank in (2, 3) for op in _pooling(rank))
+UPSAMPLING = tuple(op for rank in (1, 2, 3) for op in _upsampling(rank))
+PADDING = tuple(op for rank in (1, 2, 3) for op in _padding(rank))
+RESAMPLING = *POOLING, *UPSAMPLING, *PADDING

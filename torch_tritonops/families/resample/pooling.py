@@ -1,0 +1,265 @@
+"""Pooling. ATen rounds in another way for nearly each rank and layout, and each has its reducer."""
+
+import math
+from collections.abc import Callable
+
+import torch
+
+from ...core.integers import power_of_two_factor
+from ...core.operand import Operand
+from ...core.output_strides import is_channels_last, looks_channels_last, suggested_strides
+from ...core.plan import Decline, PlanBuilder
+from ...core.strides import c_contiguous_stride
+from ...core.window import Slide
+from .checks import OUT_OF_RANGE, WRONG_LENGTH, check_gradient, check_may_race, spatial_sizes
+from .kernels import maps, reducers
+from .plan import plan_resampling
+from .pooling_maps import Tags, binned, pooled, unbinned, unpooled
+from .problem import Map, Resampling
+
+Sizes = tuple[int, ...]
+
+# Of a window's terms, and of a divisor. See `divided_by_count`.
+_LARGEST_COUNT = 2**16
+_LARGEST_STEP = 2**24
+
+
+def lower_average(
+    rank: int,
+    plan: PlanBuilder,
+    x: Operand,
+    kernel: Sizes,
+    stride: Sizes,
+    padding: Sizes,
+    ceil_mode: bool,
+    counts_padding: bool,
+    divisor: int | None,
+) -> Operand:
+    size = spatial_sizes(x, rank)
+    slides = _average_slides(size, kernel, stride, padding, ceil_mode)
+    found, fixed = _averaging(pooled, slides, size, counts_padding, divisor)
+    y = _output(plan, x, found, is_last=rank == 2 and _is_last(x, rank))
+    reducer = reducers.MEAN_BY_PRODUCT if _is_power_of_two(fixed) else reducers.MEAN
+    plan_resampling(plan, Resampling((x,), (y,), found, reducer))
+    return y
+
+
+def lower_average_backward(
+    rank: int,
+    plan: PlanBuilder,
+    gradient: Operand,
+    x: Operand,
+    kernel: Sizes,
+    stride: Sizes,
+    padding: Sizes,
+    ceil_mode: bool,
+    counts_padding: bool,
+    divisor: int | None,
+) -> Operand:
+    size = spatial_sizes(x, rank)
+    slides = _average_slides(size, kernel, stride, padding, ceil_mode)
+    check_gradient(gradient, x, tuple(map(Slide.windows, slides, size)))
+    found, fixed = _averaging(unpooled, slides, size, counts_padding, divisor)
+    if rank == 2:
+        is_exact = _is_power_of_two(fixed) and fixed < 2**16  # which float16 cannot hold
+        reducer = reducers.SHARES_BY_PRODUCT if is_exact else reducers.NARROW_SHARES
+    elif all([each.stride == 1 and not each.padding for each in slides]):
+        reducer = reducers.MEAN_BY_PRODUCT
+        tagged = [each.functions._replace(target_tag=maps.fixed_extent) for each in found]
+        found = tuple([a._replace(functions=b) for a, b in zip(found, tagged, strict=True)])
+    else:
+        overlaps = any([each.stride < each.kernel for each in slides])
+        reducer = reducers.SHARES if overlaps else reducers.LONE_SHARE
+    if rank == 3:
+        check_may_race(plan)
+    return _plan_gradient(plan, (gradient,), x, found, reducer, rank == 2 and _is_last(x, rank))
+
+
+def lower_maximum(
+    rank: int,
+    plan: PlanBuilder,
+    x: Operand,
+    kernel: Sizes,
+    stride: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
+    ceil_mode: bool,
+) -> tuple[Operand, Operand]:
+    size, is_last = spatial_sizes(x, rank), _is_last(x, rank)
+    slides = _slides(size, kernel, stride, padding, dilation, ceil_mode)
+    if (
+        rank == 3
+        and len(x.sizes) == 4
+        and not x.is_contiguous
+        and is_channels_last(x.unsqueezed(0))
+    ):
+        raise Decline("the input has no batch dim, and is channels last")
+    firsts = [
+        maps.first_dilated_index_part if x.padding and x.dilation > 1 else maps.first_index_part
+        for x in slides
+    ]
+    tags = [(maps.index_part, each) for each in firsts]
+    found = tuple(map(pooled, slides, size, tags, c_contiguous_stride(size)))
+    targets = _output(plan, x, found, is_last), _output(plan, x, found, is_last, torch.int64)
+    reducer = reducers.MAXIMUM_FROM_ZERO if rank == 2 and is_last else reducers.MAXIMUM
+    plan_resampling(plan, Resampling((x,), targets, found, reducer, (-math.inf,)))
+    return targets
+
+
+def lower_maximum_backward(
+    rank: int,
+    plan: PlanBuilder,
+    gradient: Operand,
+    x: Operand,
+    kernel: Sizes,
+    stride: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
+    ceil_mode: bool,
+    indices: Operand,
+) -> Operand:
+    size, is_last = spatial_sizes(x, rank), _is_last(x, rank)
+    slides = _slides(size, kernel, stride, padding, dilation, ceil_mode)
+    check_gradient(gradient, x, tuple(map(Slide.windows, slides, size)))
+    if indices.dtype != torch.int64 or indices.sizes != gradient.sizes:
+        raise Decline("the indices do not match the output")
+    if rank == 3:
+        check_may_race(plan)
+        if len(x.sizes) == 4 and not x.is_contiguous and is_channels_last(x.unsqueezed(0)):
+            raise Decline("the input has no batch dim, and is channels last")
+    tag, reducer = maps.index_part, reducers.CHOSEN
+    if rank == 2 and is_last:
+        tag, reducer = maps.index_part_and_is_lone, reducers.CHOSEN_OR_COPIED
+    found = tuple(
+        map(unpooled, slides, size, [(tag, maps.itself)] * rank, c_contiguous_stride(size))
+    )
+    return _plan_gradient(plan, (gradient, indices), x, found, reducer, is_last)
+
+
+def lower_adaptive(rank: int, plan: PlanBuilder, x: Operand, bins: Sizes) -> Operand:
+    size, is_last = spatial_sizes(x, rank), rank == 2 and _is_last(x, rank)
+    _check_bins(size, bins)
+    found = tuple(map(binned, size, bins))
+    y = _output(plan, x, found, is_last)
+    reducer = reducers.MEAN_BY_NARROW_PRODUCT if is_last else reducers.MEAN_DIM_BY_DIM
+    plan_resampling(plan, Resampling((x,), (y,), found, reducer if rank == 2 else reducers.MEAN))
+    return y
+
+
+def lower_adaptive_backward(rank: int, plan: PlanBuilder, gradient: Operand, x: Operand) -> Operand:
+    size, is_last = spatial_sizes(x, rank), rank == 2 and _is_last(x, rank)
+    bins = spatial_sizes(gradient, rank)
+    check_gradient(gradient, x, bins)
+    _check_bins(size, bins)
+    check_may_race(plan)
+    reducer = reducers.SHARES_BY_NARROW_PRODUCT if is_last else reducers.SHARES_DIM_BY_DIM
+    reducer = reducer if rank == 2 else reducers.SHARES
+    # ATen restrides a contiguous result only if it is not channels last already.
+    is_last = is_last and not is_channels_last(x.dense_view(x.sizes))
+    return _plan_gradient(plan, (gradient,), x, tuple(map(unbinned, size, bins)), reducer, is_last)
+
+
+def _is_last(x: Operand, rank: int) -> bool:
+    return len(x.sizes) == rank + 2 and looks_channels_last(x)
+
+
+def _is_power_of_two(value: int) -> bool:
+    return value > 0 and value == power_of_two_factor(value)
+
+
+def _output(
+    plan: PlanBuilder,
+    x: Operand,
+    found: tuple[Map, ...],
+    is_last: bool,
+    dtype: torch.dtype | None = None,
+) -> Operand:
+    sizes = *x.sizes[: -len(found)], *[each.target for each in found]
+    return plan.output(sizes, dtype or x.dtype, suggested_strides(sizes, [x]) if is_last else None)
+
+
+def _plan_gradient(
+    plan: PlanBuilder,
+    sources: tuple[Operand, ...],
+    x: Operand,
+    found: tuple[Map, ...],
+    reducer: reducers.Reducer,
+    is_last: bool,
+) -> Operand:
+    plan.visits_only(x, 0)
+    result = _output(plan, x, found, is_last)
+    plan_resampling(plan, Resampling(sources, (result,), found, reducer, (0, -1)[: len(sources)]))
+    return result
+
+
+def _slides(
+    size: Sizes, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, ceil_mode: bool
+) -> tuple[Slide, ...]:
+    given = kernel, dilation, padding, stride or kernel
+    if any([len(each) not in (1, len(size)) for each in given]):
+        raise Decline(WRONG_LENGTH)
+    slides = []
+    for dim, length in enumerate(size):
+        slide = Slide(*[each[dim % len(each)] for each in given])
+        if not slide.is_valid or slide.padding > slide.kernel // 2:
+            raise Decline(OUT_OF_RANGE)
+        if any([each > _LARGEST_STEP for each in (slide.span, slide.stride, slide.dilation)]):
+            raise Decline("the sizes are too large")
+        if ceil_mode:
+            # One more window may overhang, but it must start before the padding at the end.
+            slide = slide._replace(surplus=slide.stride - 1)
+            if (slide.windows(length) - 1) * slide.stride >= length + slide.padding:
+                slide = slide._replace(surplus=-1)
+        if slide.windows(length) < 1:
+            raise Decline("the window is larger than the padded input")
+        slides.append(slide)
+    _check_count(math.prod([each.kernel for each in slides]))
+    return tuple(slides)
+
+
+def _average_slides(
+    size: Sizes, kernel: Sizes, stride: Sizes, padding: Sizes, ceil_mode: bool
+) -> tuple[Slide, ...]:
+    slides = _slides(size, kernel, stride, padding, (1,), ceil_mode)
+    if len(size) == 3 and any([a.kernel > b for a, b in zip(slides, size, strict=True)]):
+        raise Decline("the window is larger than the input")
+    return slides
+
+
+def _averaging(
+    make: Callable[[Slide, int, Tags, int, bool], Map],
+    slides: tuple[Slide, ...],
+    size: Sizes,
+    counts_padding: bool,
+    divisor: int | None,
+) -> tuple[tuple[Map, ...], int]:
+    """The maps, whose tags multiply to a window's divisor; and the divisor of all, or else 0."""
+    if divisor is not None and divisor < 1:
+        raise Decline("the divisor is not positive")
+    _check_count(divisor or 1)
+    found, fixed = [], 1
+    for dim, (slide, length) in enumerate(zip(slides, size, strict=True)):
+        overhangs = (slide.windows(length) - 1) * slide.stride + slide.kernel > (
+            length + 2 * slide.padding
+        )
+        if divisor:
+            extent = 1 if dim else divisor
+        else:
+            extent = 0 if overhangs or (slide.padding and not counts_padding) else slide.kernel
+        tags = maps.itself, maps.fixed_extent if extent else maps.clipped_extent
+        found.append(make(slide, length, tags, extent, counts_padding))
+        fixed *= extent
+    return tuple(found), fixed
+
+
+def _check_bins(size: Sizes, bins: Sizes) -> None:
+    if len(bins) != len(size):
+        raise Decline(WRONG_LENGTH)
+    if any([each < 1 for each in bins]):
+        raise Decline(OUT_OF_RANGE)
+    _check_count(math.prod([a // b + 2 for a, b in zip(size, bins, strict=True)]))
+
+
+def _check_count(count: int) -> None:
+    if count > _LARGEST_COUNT:
+        raise Decline("the window is too large for one thread")

@@ -1,0 +1,96 @@
+"""The maps of pooling, with windows that slide or adapt, and their inverses."""
+
+import functools
+from typing import Any
+
+from ...core.arguments import Arguments
+from ...core.integers import INT32_MAX, ceil_div, gcd
+from ...core.plan import Decline
+from ...core.window import Slide
+from .kernels import maps
+from .kernels.patches import Functions
+from .problem import Map, Period
+
+_LONGEST_PERIODIC = 8  # for a kernel, a stride or a dilation
+
+Tags = tuple[Any, Any]
+"""The functions that tag a position of the input, and a window."""
+
+
+def pooled(
+    slide: Slide, size: int, tags: Tags, weight: int = 0, counts_padding: bool = False
+) -> Map:
+    """`slide.surplus` holds what `ceil_mode` adds. The tags say what `weight` means."""
+    geometry = functools.partial(_windows, slide, size, weight, counts_padding)
+    period = _taps(*map(int, slide[:4])) if _is_short(slide) else None
+    functions = Functions(maps.tap_of, *tags)
+    return Map(size, slide.windows(size), slide.kernel, functions, geometry, period)
+
+
+def unpooled(
+    slide: Slide, size: int, tags: Tags, weight: int = 0, counts_padding: bool = False
+) -> Map:
+    """As in ATen, a dilated window covers the positions between its taps too."""
+    slide = slide._replace(kernel=slide.span, dilation=1)
+    geometry = functools.partial(_windows, slide, size, weight, counts_padding)
+    period = _covering(*map(int, slide[:4])) if _is_short(slide) else None
+    functions, terms = (
+        Functions(maps.window_over, *tags[::-1]),
+        ceil_div(slide.kernel, slide.stride),
+    )
+    return Map(slide.windows(size), size, terms, functions, geometry, period)
+
+
+def binned(size: int, bins: int) -> Map:
+    """Bin `n` runs from `n * size / bins`, rounded down, to the next one's start, rounded up."""
+    if size % bins == 0:
+        width = size // bins
+        return pooled(Slide(width, stride=width), size, (maps.itself, maps.fixed_extent), width)
+    functions = Functions(maps.position_in_bin, maps.itself, maps.bin_extent)
+    return Map(size, bins, _most_overlapped(size, bins), functions, _bins_of(size, bins))
+
+
+def unbinned(size: int, bins: int) -> Map:
+    if size % bins == 0:
+        width = size // bins
+        return unpooled(Slide(width, stride=width), size, (maps.itself, maps.fixed_extent), width)
+    functions = Functions(maps.bin_over, maps.bin_extent, maps.itself)
+    return Map(bins, size, _most_overlapped(bins, size), functions, _bins_of(size, bins))
+
+
+def _is_short(slide: Slide) -> bool:
+    return all([each <= _LONGEST_PERIODIC for each in (slide.kernel, slide.stride, slide.dilation)])
+
+
+@functools.cache
+def _taps(kernel: int, dilation: int, padding: int, stride: int) -> Period:
+    return Period(stride, (tuple(tap * dilation - padding for tap in range(kernel)),))
+
+
+@functools.cache
+def _covering(kernel: int, _: int, padding: int, stride: int) -> Period:
+    padded = range(padding, padding + stride)
+    return Period(
+        1, tuple(tuple(range((x - kernel) // stride + 1, x // stride + 1)) for x in padded)
+    )
+
+
+def _windows(
+    slide: Slide, size: int, weight: int, counts_padding: bool, arguments: Arguments
+) -> maps.Windows:
+    margin = slide.padding if counts_padding else 0
+    rest = slide.padding, slide.dilation, slide.windows(size), -margin, size + margin, weight
+    kernel, stride = arguments.index(slide.kernel), arguments.divisor(slide.stride)
+    return maps.Windows(kernel, stride, *map(arguments.index, rest))
+
+
+def _most_overlapped(theirs: int, ours: int) -> int:
+    """Of their cells by one of ours, which starts a multiple of the sizes' gcd into one of theirs."""
+    return ceil_div(theirs + ours - gcd(theirs, ours), ours)
+
+
+def _bins_of(size: int, bins: int) -> Any:
+    common = gcd(size, bins)
+    if (size + 2) * (bins // common + 1) + bins > INT32_MAX // 2:
+        raise Decline("the sizes are too large")
+    return lambda arguments: maps.Bins(*map(arguments.divisor, (size // common, bins // common)))

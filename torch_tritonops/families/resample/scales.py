@@ -1,0 +1,154 @@
+"""The maps of upsampling and their inverses, from scales that are ATen's to the bit."""
+
+import functools
+import math
+import struct
+from typing import NamedTuple
+
+from ...core.arguments import Arguments
+from ...core.integers import minimum
+from ...core.plan import Decline
+from .kernels import maps
+from .kernels.patches import Functions
+from .problem import Map, Period
+
+FUZZ_BITS = 20
+"""Rounding in float32 moves a place among `n` outputs by well under `n / 2**FUZZ_BITS`."""
+
+_FRACTION = 2**24
+_MOST_FACTOR = 2**12
+
+_NEAREST = Functions(maps.nearest_to, maps.itself, maps.itself, confine=maps.itself)
+_COPIES = Functions(maps.copy_of, maps.itself, maps.itself)
+_LINEAR = Functions(
+    maps.neighbour_of,
+    maps.itself,
+    maps.between,
+    maps.clamped_neighbour,
+    0,
+    maps.weight_of_neighbour,
+)
+_SPREAD = Functions(maps.interpolated_from, maps.between, maps.itself, weight=maps.weight_of_output)
+
+
+def _bits(value: float) -> int:
+    return int.from_bytes(struct.pack(">f", value), "big")
+
+
+_PERIODIC = {factor: _bits(factor) for factor in (1, 2, 4, 8)}  # at these no place is rounded
+
+
+class Ratio(NamedTuple):
+    """A float32, and a fraction that is as near to it as its own rounding."""
+
+    bits: int
+    numerator: int
+    denominator: int
+
+    @classmethod
+    def of(cls, numerator: int, denominator: int) -> "Ratio":
+        """Both are below 2**24. Integer arithmetic divides them, so one trace serves all sizes."""
+        if numerator == 0:
+            return cls(0, 0, 1)
+        exponent = numerator.bit_length() - denominator.bit_length()
+        a, b = [each << 24 - each.bit_length() for each in (numerator, denominator)]
+        below = 1 - a // b
+        mantissa = (a << 24 + below) // b + 1 >> 1  # such short numbers leave no tie
+        return cls((exponent - below + 126 << 23) + mantissa, numerator, denominator)
+
+    @classmethod
+    def near(cls, value: float) -> "Ratio":
+        if not 1 / _MOST_FACTOR <= value <= _MOST_FACTOR:
+            raise Decline("the scale is out of range")
+        return cls(_bits(value), round(value * _FRACTION), _FRACTION)
+
+
+def ratios(size: int, outputs: int, factor: float | None, corners: bool) -> tuple[Ratio, Ratio]:
+    """The input's positions for each of the output's, and the other way round."""
+    if corners:
+        if size == 1 or outputs == 1:
+            return Ratio.of(0, 1), Ratio.of(outputs, 1)
+        size, outputs = size - 1, outputs - 1
+    elif factor is not None and factor > 0:
+        return Ratio.near(1 / factor), Ratio.near(factor)
+    return Ratio.of(size, outputs), Ratio.of(outputs, size)
+
+
+def nearest(size: int, outputs: int, factor: float | None, is_exact: bool) -> Map:
+    ratio, inverse = ratios(size, outputs, factor, False)
+    whole = _whole_factor(size, outputs, inverse)
+    geometry = functools.partial(_scale, ratio, inverse, is_exact, size, outputs, whole)
+    period = Period(1, ((0,),) * whole) if whole else None
+    return Map(size, outputs, 1, _NEAREST, geometry, period, _NEAREST._replace(confine=0))
+
+
+def nearest_inverse(size: int, outputs: int, factor: float | None, is_exact: bool) -> Map:
+    _, inverse = ratios(size, outputs, factor, False)
+    whole = _whole_factor(size, outputs, inverse)
+    geometry = functools.partial(_scale, inverse, inverse, is_exact, size, outputs, whole)
+    period = Period(whole, (tuple(range(whole)),)) if whole else None
+    terms, rest = inverse.numerator // inverse.denominator, inverse.numerator % inverse.denominator
+    if rest or outputs >= 2**22:  # or else no product is rounded
+        terms = _most_within(1, inverse, outputs)
+    return Map(outputs, size, terms, _COPIES, geometry, period)
+
+
+def linear(size: int, outputs: int, factor: float | None, corners: bool) -> Map:
+    ratio, inverse = ratios(size, outputs, factor, corners)
+    whole = 0 if corners else _whole_factor(size, outputs, inverse)
+    geometry = functools.partial(_scale, ratio, inverse, not corners, size, outputs, whole)
+    periodic = _LINEAR._replace(target_tag=maps.is_early, weight=maps.periodic_weight_of_neighbour)
+    return Map(size, outputs, 2, _LINEAR, geometry, _neighbours(whole), periodic)
+
+
+def linear_inverse(size: int, outputs: int, factor: float | None, corners: bool) -> Map:
+    ratio, inverse = ratios(size, outputs, factor, corners)
+    whole = 0 if corners else _whole_factor(size, outputs, inverse)
+    geometry = functools.partial(_scale, ratio, inverse, not corners, size, outputs, whole)
+    terms = 2 * whole or _most_within(2, inverse, outputs)
+    periodic = _SPREAD._replace(source_tag=maps.is_in_margin, weight=maps.periodic_weight_of_output)
+    return Map(outputs, size, terms, _SPREAD, geometry, _interpolated(whole), periodic)
+
+
+def _place(output: int, factor: int) -> float:
+    return (output + 0.5) / factor - 0.5
+
+
+@functools.cache
+def _neighbours(factor: int) -> Period | None:
+    places = [_place(each, factor) for each in range(factor)]
+    terms = tuple((math.floor(x), math.floor(x) + 1) for x in places)
+    return Period(1, terms, tuple((1 - x % 1, x % 1) for x in places)) if factor else None
+
+
+@functools.cache
+def _interpolated(factor: int) -> Period | None:
+    outputs = tuple(range(factor // 2 - factor, factor // 2 + factor))
+    weights = tuple(1 - abs(_place(each, factor)) for each in outputs)
+    return Period(factor, (outputs,), (weights,)) if factor else None
+
+
+def _whole_factor(size: int, outputs: int, inverse: Ratio) -> int:
+    """If it is one of the periodic, or else 0."""
+    if outputs % size or outputs >= 2**22:
+        return 0
+    return next((n for n, x in _PERIODIC.items() if outputs == n * size and inverse.bits == x), 0)
+
+
+def _most_within(positions: int, inverse: Ratio, outputs: int) -> int:
+    """The outputs whose places may lie within so many positions of the input."""
+    length = (positions * inverse.numerator << FUZZ_BITS) // inverse.denominator
+    return minimum((length + 2 * outputs + 4 >> FUZZ_BITS) + 1, outputs)
+
+
+def _scale(
+    ratio: Ratio,
+    inverse: Ratio,
+    is_centred: bool,
+    size: int,
+    outputs: int,
+    whole: int,
+    arguments: Arguments,
+) -> maps.Scale:
+    numbers = ratio.bits, inverse.bits, _bits(0.5 * is_centred), size - 1, outputs, whole // 2
+    return maps.Scale(*map(arguments.index, numbers))
