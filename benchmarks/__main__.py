@@ -23,6 +23,8 @@ from .cold_start import measure_cold_start
 from .families.conv import filters
 from .families.conv import tables as filter_tables
 from .families.reduce import tables as reduce_tables
+from .families.resample import tables as resample_tables
+from .families.windows import tables as window_tables
 from .first_use import measure_first_use
 from .host import SMALL, measure_host
 from .overheads import measure_overheads
@@ -46,6 +48,8 @@ _TABLES: dict[str, list[Callable[[results.Results], str]]] = {
     "random": [tables.random_copies],
     "random_elementwise": [tables.random_expressions],
     "random_reductions": [reduce_tables.random_reductions],
+    "random_resamplings": [resample_tables.random_resamplings],
+    "random_windows": [window_tables.random_windows],
     "models": [model_tables.models],
     "models_max": [functools.partial(model_tables.models, part="models_max")],
     "compiled": [model_tables.compiled],
@@ -140,6 +144,11 @@ def _measure(part: str, names: list[str]) -> Iterator[dict[str, Any]]:
         measured = models.measure_compiled(names)
     elif part in results.BY_NAME:
         measured = models.measure_models(_MODES[part.removeprefix("models")], names)
+    elif part in random_calls.GENERATORS:
+        shards = list(map(str, range(random_calls.SHARDS)))
+        _compile_in_parallel(functools.partial(random_calls.warm_shard, part), shards)
+        yield from random_calls.measure_random(part)
+        return
     else:
         yield _measure_whole(part, names)
         return
@@ -149,10 +158,6 @@ def _measure(part: str, names: list[str]) -> Iterator[dict[str, Any]]:
 def _measure_whole(part: str, names: list[str]) -> dict[str, Any]:
     if part == "cold_start":
         return measure_cold_start()
-    if part in random_calls.GENERATORS:
-        shards = list(map(str, range(random_calls.SHARDS)))
-        _compile_in_parallel(functools.partial(random_calls.warm_shard, part), shards)
-        return random_calls.measure_random(part)
     if part == "overheads":
         return measure_overheads(list(map(case_named, names)))
     return measure_host() if part == "host" else measure_first_use()

@@ -6,6 +6,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+from tqdm import tqdm
 
 import torch_tritonops as tto
 from torch_tritonops.dispatch import routes
@@ -18,13 +19,19 @@ from .families.elementwise import random_expressions
 from .families.reduce import random_reductions
 from .families.reduce.accuracy import errors_of
 from .families.reduce.cases import ReduceCase
-from .measure import limit_for
+from .families.resample import random_resamplings
+from .families.resample.cases import ResampleCase
+from .families.resample.checking import check_results
+from .families.windows import random_geometries
+from .measure import check, limit_for
 from .timing import device_microseconds, without_overrides
 
 GENERATORS: dict[str, Callable[[], Iterator[Case]]] = {
     "random": random_copies.random_cases,
     "random_elementwise": random_expressions.random_cases,
     "random_reductions": random_reductions.random_cases,
+    "random_resamplings": random_resamplings.random_cases,
+    "random_windows": random_geometries.random_cases,
 }
 
 SHARDS = 16
@@ -33,15 +40,18 @@ SHARDS = 16
 def warm_shard(part: str, shard: str) -> None:
     for case in list(GENERATORS[part]())[int(shard) :: SHARDS]:
         call = case.call()
-        with case.enabled():
+        with case.enabled(force=isinstance(case, ResampleCase)):
             call()
 
 
-def measure_random(part: str) -> dict[str, Any]:
+def measure_random(part: str) -> Iterator[dict[str, Any]]:
+    """The figures so far, after each call, so that a failure loses none of those before it."""
     routes.choose().forget_plans()
+    cases = {}
     with mock.patch.dict(loader._loaded, clear=True):
-        cases = {case.name: _measure(case) for case in GENERATORS[part]()}
-        return {"compiles": len(loader._loaded), "cases": cases}
+        for case in tqdm(list(GENERATORS[part]()), part):
+            cases[case.name] = _measure_function(case) if case.op not in OPS else _measure(case)
+            yield {"compiles": len(loader._loaded), "cases": cases}
 
 
 def _measure(case: Case) -> dict[str, Any]:
@@ -51,16 +61,28 @@ def _measure(case: Case) -> dict[str, Any]:
     figures: dict[str, Any] = {}
     if isinstance(case, ReduceCase):
         figures["errors"] = errors_of(case, inputs)
+    elif isinstance(case, ResampleCase):
+        check_results(case, inputs)
     else:
         _check_bits(case, inputs, expected)
     with without_overrides():
         figures |= device_microseconds({"aten": functools.partial(function, *inputs)}, rounds=3)
         limit = limit_for(case.limits(inputs, expected)["limit"])
-    call = case.call()  # afresh, since a division in place has made its operand slow to divide
+    # Afresh, since a division in place has made its operand slow to divide.
+    call = case.call() if case.in_place else functools.partial(function, *inputs)
     declined = case.settle(call)
     with tto.enable(include=case.op):
         figures |= device_microseconds({"limit": limit, "ours": call}, rounds=3)
     return figures | {"declined": True} if declined else figures
+
+
+def _measure_function(case: Case) -> dict[str, Any]:
+    inputs, function = case.make_inputs(), case.function()
+    with case.mode(), without_overrides():
+        expected, tolerance = case.expected(inputs)
+        check(case, function, inputs, expected, tolerance)
+        limit = limit_for(case.limits(inputs, expected)["limit"])
+        return device_microseconds({"limit": limit, "ours": lambda: function(*inputs)}, rounds=3)
 
 
 def _check_bits(case: Case, inputs: Inputs, expected: torch.Tensor) -> None:

@@ -23,6 +23,9 @@ GROUPS = {
     "elementwise": f"({'|'.join(op.name for op in ELEMENTWISE)})/",
     "sum and mean": "(sum|mean)/",
     **{f"{each} norm": f"native_{each}_norm" for each in ("layer", "group", "batch")},
+    "pooling": "[^/]*_pool",
+    "upsampling": "_?upsample",
+    "padding": "re[a-z]+_pad",
 }
 """A pattern for the names of each group's cases."""
 

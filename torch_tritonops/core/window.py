@@ -63,6 +63,10 @@ class Slide(NamedTuple):
         """How many fit `size` positions and their padding: zero or less when none does."""
         return (self.padded(size) - self.span) // self.stride + 1
 
+    def mostly_skips_padding(self, size: int) -> bool:
+        """Whether the padding is far longer than the dim and all its windows' taps together."""
+        return self.widest_padding > 4 * (size + self.windows(size) * self.kernel)
+
     def pattern(self) -> TermPattern:
         common = gcd(self.stride, self.dilation)
         rise, fall = self.dilation // common, self.stride // common

@@ -22,7 +22,7 @@ from tests.families.windows.support import (
     whole_weights,
 )
 from tests.support import DEVICE, ROOT
-from tests.support.checks import run_script
+from tests.support.checks import run_script, without_kernels
 from tests.support.jobs import WITHOUT_A_GPU
 from tests.support.tensors import (
     LAYOUTS,
@@ -317,3 +317,29 @@ def test_cpu_tensors_need_neither_a_gpu_nor_the_interpreter():
         print(plan.sku.variant, plan.sku.architecture)
     """
     assert run_script(script, **WITHOUT_A_GPU) == "pytorch cpu\n"
+
+
+@pytest.mark.parametrize("mode", ["zeros", "replicate"])
+@pytest.mark.parametrize(
+    "windows",
+    [
+        Windows.of((8,), 2, padding=90, stride=93),
+        Windows.of((1,), 3, dilation=50, padding=((130, 170),), stride=100),
+        Windows.of((5,), 6, dilation=40, padding=220, stride=120),  # taps meet in the padding
+        Windows.of((3, 9), (2, 3), padding=((70, 0), (1, 1)), stride=(35, 1)),
+    ],
+)
+def test_a_padding_that_the_windows_mostly_skip(windows, mode):
+    windows = windows.but(mode=mode)
+    check_unfold(windows, random_tensor((2, 3, *windows.size)))
+    for reduce in "sum", "mean":
+        check_fold(windows, whole_numbers(windows.matrix_shape(2, 3)), reduce)
+
+
+@pytest.mark.parametrize("route", [by_kernels, without_kernels])
+def test_the_work_follows_the_data_and_not_the_padding(route):
+    """A step for each place of this padding would take hours."""
+    width, matrix = 2**29, torch.tensor([[[1.0, 2, 4], [8, 16, 32]]], device=DEVICE)
+    windows = Windows.of((8,), 2, padding=width, stride=width + 3, mode="replicate")
+    with route():
+        assert windows.fold(matrix).tolist() == [[[9, 0, 0, 2, 16, 0, 0, 36]]]

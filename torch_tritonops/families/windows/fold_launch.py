@@ -112,16 +112,23 @@ def _border(
     edges, aliases, narrowed = [], [], []
     for dim, is_crossed in zip(maps, crossed, strict=True):
         depth = arguments.index(dim.slide.widest_padding) if mode == "replicate" else 1
-        edges.append(Edge(is_crossed, depth))
+        edges.append(Edge(is_crossed, depth, _is_searched_by_taps(dim, mode)))
         aliases.append(_aliases(dim, mode) if is_crossed else Loop(1, (0, 0), True))
         narrowed.append(dim.in_padding() if is_crossed else dim)
     terms = _terms(arguments, narrowed, unrolled_terms(_counts(narrowed), unrolled), tiles)
     return Border(terms, tuple(edges), arguments.specialised_nest(aliases, 0))
 
 
+def _is_searched_by_taps(dim: InverseMap, mode: str) -> bool:
+    """So that the time follows the data, however wide the padding."""
+    return mode == "replicate" and dim.slide.mostly_skips_padding(dim.positions.size)
+
+
 def _aliases(dim: InverseMap, mode: str) -> Loop:
     """A loop over the most that a position has. Only a wide padding reaches the further edge."""
     padding, size = dim.slide.widest_padding, dim.positions.size
+    if _is_searched_by_taps(dim, mode):
+        return Loop(dim.windows.size * dim.slide.kernel, (0, 0))
     if mode == "replicate":
         return Loop(max(padding, 1) * (2 if size == 1 else 1), (0, 0))
     return Loop(2 if 2 * (padding + 1) > size else 1, (0, 0))

@@ -6,6 +6,7 @@ Both work on one spatial dim at a time, with no atomics, so they are determinist
 import torch
 
 from ...core.dtypes import accumulator_of
+from ...core.integers import ceil_div
 from ...core.window import ORDERS, Slide
 from ..problem import Problem
 
@@ -19,8 +20,11 @@ def unfold_into(matrix: torch.Tensor, image: torch.Tensor, problem: Problem) -> 
     word = _WORDS[image.itemsize]
     windows = image.view(word)
     for dim, slide in enumerate(problem.window.slides, start=len(problem.batch) + 1):
-        padded = with_padding(windows, dim, slide, problem.window.mode)
-        windows = padded.unfold(dim, slide.span, slide.stride)[..., :: slide.dilation]
+        if slide.mostly_skips_padding(windows.size(dim)):
+            windows = _selected(windows, dim, slide, problem.window.mode)
+        else:
+            padded = with_padding(windows, dim, slide, problem.window.mode)
+            windows = padded.unfold(dim, slide.span, slide.stride)[..., :: slide.dilation]
     _by_window(matrix.view(word), problem).copy_(windows)
     return matrix
 
@@ -74,13 +78,28 @@ def with_padding(image: torch.Tensor, dim: int, slide: Slide, mode: str) -> torc
     )
 
 
+def _selected(image: torch.Tensor, dim: int, slide: Slide, mode: str) -> torch.Tensor:
+    """The windows along a dim, with no padded copy. Only zeros and replicas can be so wide."""
+    size = image.size(dim)
+    starts = torch.arange(slide.windows(size), device=image.device) * slide.stride - slide.padding
+    places = starts[:, None] + torch.arange(slide.kernel, device=image.device) * slide.dilation
+    windows = image.movedim(dim, -1)[..., places.clamp(0, size - 1)]
+    if mode == "zeros":
+        windows = windows.masked_fill((places < 0) | (places >= size), 0)
+    return windows.movedim(-2, dim)
+
+
 def _summed(windows: torch.Tensor, problem: Problem) -> torch.Tensor:
     """From (..., *windows, *taps) to (..., *size)."""
     rank = len(problem.size)
     for slide, size in zip(problem.window.slides[::-1], problem.size[::-1], strict=True):
         # This dim's windows and taps become the last two, and the slower dims' follow suit.
         pairs = windows.movedim(-rank - 1, -2)
-        inside = without_padding(_overlapped(pairs, slide, size), slide, size, problem.window.mode)
+        mode = problem.window.mode
+        if slide.mostly_skips_padding(size):
+            inside = _overlapped_inside(pairs, slide, size, mode)
+        else:
+            inside = without_padding(_overlapped(pairs, slide, size), slide, size, mode)
         windows = inside.movedim(-1, -rank)
     return windows
 
@@ -93,6 +112,22 @@ def _overlapped(pairs: torch.Tensor, slide: Slide, size: int) -> torch.Tensor:
     for place, terms in zip(places.unbind(dim), pairs.unbind(dim), strict=True):
         place += terms
     return padded
+
+
+def _overlapped_inside(pairs: torch.Tensor, slide: Slide, size: int, mode: str) -> torch.Tensor:
+    """Likewise, but straight to the image's positions. See `_selected`."""
+    inside = pairs.new_zeros(*pairs.shape[:-2], size)
+    by_tap = slide.kernel <= pairs.size(-2)
+    apart, step = (slide.dilation, slide.stride)[:: 1 if by_tap else -1]
+    for number, terms in enumerate(pairs.unbind(-1 if by_tap else -2)):
+        start = number * apart - slide.padding
+        first, stop = (max(ceil_div(edge - start, step), 0) for edge in (0, size))
+        within = terms[..., first:stop]
+        inside[..., start + first * step :: step][..., : within.size(-1)] += within
+        if mode == "replicate":
+            inside[..., 0] += terms[..., :first].sum(-1)
+            inside[..., -1] += terms[..., stop:].sum(-1)
+    return inside
 
 
 def without_padding(padded: torch.Tensor, slide: Slide, size: int, mode: str) -> torch.Tensor:

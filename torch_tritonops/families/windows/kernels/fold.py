@@ -14,7 +14,7 @@ from ....core.device.access import load_tile, store_tile
 from ....core.device.addressing import Nest, integer, unravel, unsigned, within
 from ....core.device.language import tl, triton
 from ....core.device.numbers import from_accumulator, to_accumulator
-from ....core.device.padding import alias
+from ....core.device.padding import alias, original
 from ....core.device.reducers import Reducer
 from ....core.tiles import Tile
 from .walk import Walk, locate
@@ -61,6 +61,7 @@ class Interior(NamedTuple):
 class Edge(NamedTuple):
     is_crossed: bool  # or else the dim's positions stay as they are
     depth: Any
+    by_taps: bool  # it looks for aliases under the windows' taps, and not all along the padding
 
 
 class Border(NamedTuple):
@@ -215,6 +216,19 @@ def _touched(walk: Walk, terms: Terms, interiors: tl.tuple, VECTOR: tl.constexpr
 
 
 @triton.jit
+def _alias_under_tap(position: tl.tensor, number: tl.tensor, overlap: Overlap) -> tl.tuple:
+    """The place under tap `number` of all windows, if it replicates `position`.
+
+    Of the taps that fall on one place only the last window's counts, since an alias brings them all.
+    """
+    window, tap = number // overlap.kernel, number % overlap.kernel
+    place = (window * overlap.fall + tap * overlap.rise) * overlap.gcd - overlap.padding
+    is_last = (tap < overlap.fall) | (window + overlap.rise >= overlap.windows)
+    repeats = (original(place, overlap.size, "replicate") == position) & (place != position)
+    return tl.zeros_like(position) + place, repeats & is_last
+
+
+@triton.jit
 def _aliased(whole: tl.tuple, number: tl.tensor, border: Border, MODE: tl.constexpr) -> tl.tuple:
     """The two parts of each position's alias, and which positions have that alias."""
     numbers = unravel(number, border.aliases.divisors)
@@ -224,8 +238,13 @@ def _aliased(whole: tl.tuple, number: tl.tensor, border: Border, MODE: tl.conste
     for dim in tl.static_range(len(whole)):
         position = whole[dim]
         if border.edges[dim].is_crossed:
-            size, depth = border.terms.overlaps[dim].size, border.edges[dim].depth
-            position, has_alias = alias(position, size, numbers[dim], depth, MODE)
+            if border.edges[dim].by_taps:
+                position, has_alias = _alias_under_tap(
+                    position, numbers[dim], border.terms.overlaps[dim]
+                )
+            else:
+                size, depth = border.terms.overlaps[dim].size, border.edges[dim].depth
+                position, has_alias = alias(position, size, numbers[dim], depth, MODE)
             covered &= has_alias & (position >= -border.terms.overlaps[dim].padding)
         fine += (position,)
         coarse += (tl.zeros_like(position),)
