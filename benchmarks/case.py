@@ -65,9 +65,9 @@ class Case:
         """The same without this package."""
         return self.function()
 
-    def call(self) -> Callable[[], torch.Tensor]:
+    def call(self, device: str = "cuda") -> Callable[[], torch.Tensor]:
         """The function, on inputs that are made now."""
-        return functools.partial(self.function(), *self.make_inputs())
+        return functools.partial(self.function(), *self.make_inputs(device))
 
     def limits(self, inputs: Inputs, result: torch.Tensor) -> dict[str, int]:
         """The bytes that must be read and written, under the name of their contender."""

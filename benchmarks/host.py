@@ -16,6 +16,7 @@ from .families.copy.cases import CopyCase, image_cases
 from .families.elementwise.cases import image_expressions
 from .families.indexed.cases import READS, indexed_case
 from .families.reduce.cases import image_reductions
+from .families.resample.cases import image_resamplings
 from .timing import Settings, interleaved, without_overrides
 
 _INDEXED = *READS, "scatter", "scatter_add", "index_add", "index_copy", "index_put"
@@ -28,6 +29,7 @@ SMALL = (
     *image_cases("small", "float32", [1, 3, 10, 10]),
     *image_expressions("small", "float32", [2, 3, 10, 10]),
     *image_reductions("small", "float32", [2, 3, 10, 10]),
+    *image_resamplings("small", "float32", [2, 3, 10, 10]),
 )
 
 _DENSE_COPY = CopyCase("copy_", "small", "float32", (16, 16), ("float32",))

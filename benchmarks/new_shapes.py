@@ -21,6 +21,7 @@ from .families.copy.cases import image_cases
 from .families.elementwise.cases import image_expressions
 from .families.indexed.cases import indexed_case
 from .families.reduce.cases import image_reductions
+from .families.resample.cases import image_resamplings
 from .families.windows.cases import window_cases
 from .programs import PROGRAMS, Program
 from .suite.step import Step
@@ -142,8 +143,10 @@ def _calls(op: str) -> list[Callable[[], object]]:
         copy = Case("unsqueeze_copy", "", "float32", tuple(shape), (0,), lambda x: x.movedim(1, 3))
         indexed = indexed_case(op, "rows", "float32", [2000, 16], 0, 1 + pixel)
         images = *image_cases("", "float32", shape), *image_expressions("", "float32", shape)
-        sums = image_reductions("", "float32", shape)
-        cases = itertools.chain(window_cases(window, "float32"), (copy, *images, indexed), sums)
+        later = (
+            x for each in (image_reductions, image_resamplings) for x in each("", "float32", shape)
+        )
+        cases = itertools.chain(window_cases(window, "float32"), (copy, *images, indexed), later)
         calls.append(next(case for case in cases if case.op == op).call())
     return calls
 

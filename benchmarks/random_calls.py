@@ -40,7 +40,7 @@ SHARDS = 16
 def warm_shard(part: str, shard: str) -> None:
     for case in list(GENERATORS[part]())[int(shard) :: SHARDS]:
         call = case.call()
-        with case.enabled(force=isinstance(case, ResampleCase)):
+        with case.enabled(force=isinstance(case, ResampleCase)):  # or it may await admission
             call()
 
 

@@ -9,12 +9,14 @@ from typing import Any
 import torch
 
 from torch_tritonops.families.reduce.ops import REDUCTIONS
+from torch_tritonops.families.resample.ops import RESAMPLING
 
 from .case import Case
 from .families.copy.cases import CopyCase, image_cases
 from .families.elementwise.cases import image_expressions
 from .families.indexed.cases import ORDERED, indexed_case
 from .families.reduce.cases import image_reductions
+from .families.resample.cases import image_resamplings
 from .families.windows.cases import window_cases
 from .tables import MOVERS
 
@@ -140,6 +142,13 @@ def _image_case(op: str, name: str, dtype: str, elements: int) -> Case:
     return next(case for case in cases if case.op == op)
 
 
+def _resampling_case(op: str, name: str, dtype: str, elements: int) -> Case:
+    growth = 2 ** int(op.removesuffix("_backward")[-2]) if "upsample" in op else 1
+    shape = _images(elements // growth, smallest=4)
+    cases = image_resamplings(name, dtype, shape, name == "channels last")
+    return next(case for case in cases if case.op == op)
+
+
 _FLOATS = "float32", "bfloat16"
 _EXPRESSIONS = "add", "silu", "masked_fill"
 
@@ -155,6 +164,7 @@ SERIES: dict[str, Series] = {
         *((op, _image_case, ["images", "channels last"], _FLOATS) for op in MOVERS),
         *((op, _image_case, ["images", "channels last"], ("bfloat16",)) for op in _EXPRESSIONS),
         *((op.name, _image_case, ["images", "channels last"], ("float16",)) for op in REDUCTIONS),
+        *((op.name, _resampling_case, ["images"], ("bfloat16",)) for op in RESAMPLING),
         ("gather", _indexed_case, _BY_ELEMENT, _FLOATS),
         ("index_select", _indexed_case, _BY_SLICE, _FLOATS),
         ("index", _indexed_case, _A_FEW, _FLOATS),

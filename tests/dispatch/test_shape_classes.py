@@ -11,12 +11,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import torch_tritonops as tto
+from benchmarks.aten_case import AtenCase
 from benchmarks.case import Case
 from benchmarks.cases import WORKLOADS
 from benchmarks.families.copy.cases import image_cases
 from benchmarks.families.elementwise.cases import image_expressions
 from benchmarks.families.indexed.cases import indexed_case
 from benchmarks.families.reduce.cases import ReduceCase, image_reductions
+from benchmarks.families.resample.cases import ResampleCase, image_resamplings
 from benchmarks.families.windows.cases import window_cases
 from benchmarks.host import SMALL
 from tests.families.opinfos import each_op
@@ -28,6 +30,7 @@ from torch_tritonops.core.plan import Decline
 from torch_tritonops.dispatch import routes
 from torch_tritonops.dispatch.gate.binding import AWAITING_ADMISSION
 from torch_tritonops.families import OPS
+from torch_tritonops.families.resample.ops import RESAMPLING
 from torch_tritonops.runtime import backend, loader
 
 pytestmark = [pytest.mark.gate, pytest.mark.usefixtures("fresh_plans")]
@@ -53,6 +56,7 @@ def launches(monkeypatch, gpu_tiles):
     monkeypatch.setattr(loader, "_loaded", {})
     monkeypatch.setattr(torch.Tensor, "normal_", lambda tensor: tensor)
     monkeypatch.setattr(ReduceCase, "make_consistent", lambda *_: None)
+    monkeypatch.setattr(ResampleCase, "make_inputs", AtenCase.make_inputs)
     return launches
 
 
@@ -63,6 +67,9 @@ def random_case(op, kind, chance):
     multiple = chance.choice([1, 1, 2, 8])
     shape = [multiple * chance.randint(1, most // multiple) for most in (8, 96, 120, 120)]
     shape[2:] = (size + 24 for size in shape[2:])
+    if OPS[op] in RESAMPLING:
+        shape = [min(shape[0], 2), *shape[1:]]
+        return next(each for each in image_resamplings("", dtype, shape, last) if each.op == op)
     window = kind.choice(WORKLOADS["windows"][:8]) | {"shape": shape}
     order = kind.sample(range(4), 4)
     cases = (
@@ -97,7 +104,7 @@ def check_against_python(calls, launches, **options):
 
 
 @pytest.mark.interpreter
-@pytest.mark.sampled(2, per="op")
+@pytest.mark.sampled(60)
 @pytest.mark.parametrize("kind", range(8))
 @pytest.mark.parametrize("op", [case.op for case in SMALL if not OPS[case.op].needs_gpu])
 def test_a_class_gives_the_launches_that_python_would(op, kind, launches):
@@ -142,6 +149,8 @@ NEW_LENGTHS = {
     "cat": lambda n: torch.cat([torch.empty(4, n, 8, 64).transpose(1, 2)] * 2, -1),
     "scale": lambda n: torch.empty(4, n, 256) * torch.empty(4, n, 1),
     "rotary": lambda n: torch.empty(4, n, 8, 64).transpose(1, 2) * torch.empty(n, 64),
+    "pool": lambda n: torch.nn.functional.max_pool2d(torch.empty(2, 8, 30, n), 3, 2, 1),
+    "resize": lambda n: torch.nn.functional.interpolate(torch.empty(2, 8, n), 999, mode="linear"),
     "rows": lambda n: torch.empty(n, 64)[torch.zeros(3 * n, dtype=torch.long)],
     "unfold": lambda n: torch.nn.functional.unfold(torch.empty(2, 8, 30, n), 3, padding=1),
     "fold": lambda n: torch.nn.functional.fold(torch.empty(2, 72, 30 * n), (30, n), 3, padding=1),

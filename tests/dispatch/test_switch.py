@@ -42,6 +42,13 @@ ALL = {"im2col", "col2im", "unsqueeze_copy"}
 
 
 def test_supported_ops():
+    pools = "avg_pool{}d", "max_pool{}d_with_indices", "_adaptive_avg_pool{}d"
+    others = "upsample_nearest", "_upsample_nearest_exact", "reflection_pad", "replication_pad"
+    resampling = (
+        *(each.format(rank) for each in pools for rank in (2, 3)),
+        *(f"{each}{rank}d" for each in others for rank in (1, 2, 3)),
+        *("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"),
+    )
     assert tto.supported_ops()[:17] == (
         *("im2col", "col2im", "unsqueeze_copy", "gather", "index_select", "index"),
         *("scatter", "scatter_add", "index_add", "index_copy", "index_put"),
@@ -58,6 +65,7 @@ def test_supported_ops():
         *("native_group_norm", "native_group_norm_backward"),
         *("native_batch_norm", "native_batch_norm_backward"),
         *("cudnn_batch_norm", "cudnn_batch_norm_backward"),
+        *(each + end for each in resampling for end in ("", "_backward")),
     }
 
 

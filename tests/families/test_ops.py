@@ -10,6 +10,7 @@ import torch_tritonops as tto
 from tests.families.elementwise.support import CALLS
 from tests.families.opinfos import OPINFOS, case_of, each_op
 from tests.families.reduce.support import SAMPLED
+from tests.families.resample.support import SAMPLED as RESAMPLED
 from tests.support import DEVICE
 from tests.support.checks import accelerated, check_against_reference, declined
 from tests.support.tensors import LAYOUTS, assert_same_bits, laid_out, random_bits, random_tensor
@@ -49,7 +50,8 @@ def warnings_of(call):
 
 
 def test_every_op_has_samples_for_all_its_dtypes():
-    assert {*OPINFOS, *(call.op for call in CALLS.values()), *SAMPLED} == set(tto.supported_ops())
+    others = {*(call.op for call in CALLS.values()), *SAMPLED, *RESAMPLED}
+    assert {*OPINFOS, *others} == set(tto.supported_ops())
     for name, info in OPINFOS.items():
         assert info.samples
         assert info.errors

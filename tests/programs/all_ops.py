@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves
 import torch_tritonops as tto
 from tests.support import DEVICE
 from tests.support.checks import ELEMENTWISE
+from torch_tritonops.families.resample.ops import RESAMPLING
 
 SAMPLES = 3
 RERUNS = 100  # ATen's own atomics often land in the same order twice
@@ -74,9 +75,10 @@ def compare(entry, number):
         has_values = "empty" not in entry.name and not entry.name.startswith("resize")
         found = difference(results, expected, has_values, 0)
         sums = "scatter_add", "index_add", "index_put", "col2im"
+        sums += tuple(op.name for op in RESAMPLING if op.name.endswith("_backward"))
         reruns = (outcome(entry, number) for _ in range(RERUNS))
         # Our arithmetic is that of ATen's GPU kernels, and the interpreter's stands in for it.
-        sums += tuple(ELEMENTWISE) * (DEVICE == "cpu")
+        sums += (*ELEMENTWISE, *(op.name for op in RESAMPLING)) * (DEVICE == "cpu")
         if found and (
             any(report[op].accelerated for op in sums)
             or any(difference(again, expected, has_values, 0) for again in reruns)

@@ -17,6 +17,9 @@ Mode = Literal["default", "max"]
 MODES: tuple[Mode, ...] = get_args(Mode)
 """Each takes the ops of those before it."""
 
+ROUNDING_MODE: Mode = "default" if torch.__version__ < "2.15.0.dev0" else "max"
+"""For an op that follows ATen's roundings, which change between releases. It knows these."""
+
 
 @dataclass(frozen=True, eq=False)
 class Function:

@@ -95,7 +95,7 @@ def image_resamplings(
 ) -> Iterator[Case]:
     """Each op's commonest call, on the images as they are, as signals, or as one volume."""
     batch, channels, height, width = shape
-    shapes = [batch, channels, height * width], shape, [1, batch, channels + 1, height, width]
+    shapes = [batch, channels, height * width], shape, [1, batch, max(channels, 2), height, width]
     for rank, sizes in enumerate(shapes, start=1):
         x = torch.empty(sizes, dtype=getattr(torch, dtype), device="meta")
         x = x.movedim(1, -1).contiguous().movedim(-1, 1) if is_last and rank > 1 else x

@@ -48,7 +48,10 @@ def _workload(chance: random.Random, kind: str, fewest: int) -> dict[str, Any]:
         stride, padding = round(kernel * chance.choice(shares)), chance.choice((0, 0, kernel // 2))
     options: dict[str, Any] = {"kernel": kernel, "stride": stride, "padding": padding}
     if chance.random() < 0.5:
-        options |= {"layout": chance.choice([*ORDERS]), "padding_mode": chance.choice(PADDING_MODES)}
+        options |= {
+            "layout": chance.choice([*ORDERS]),
+            "padding_mode": chance.choice(PADDING_MODES),
+        }
         options["channels_last"] = options["layout"] == "patches_channels_last"
 
     slide = Slide(kernel, 1, padding, stride)

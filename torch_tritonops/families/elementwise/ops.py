@@ -9,7 +9,7 @@ import torch
 from ...core.dtypes import INTEGERS
 from ...core.operand import Operand
 from ...core.plan import Decline, PlanBuilder
-from ...core.record import Mode, Op
+from ...core.record import ROUNDING_MODE, Op
 from . import rules
 from .expression import Expression
 from .kernels import activations, arithmetic
@@ -21,9 +21,6 @@ DTypes = tuple[torch.dtype, ...]
 _FLOATS = torch.float16, torch.bfloat16, torch.float32
 _NUMBERS = *_FLOATS, *INTEGERS
 _ALL = *_NUMBERS, torch.bool
-
-# ATen's roundings change between releases. These are the ones whose kernels ours were matched to.
-_MODE: Mode = "default" if torch.__version__ < "2.15.0.dev0" else "max"
 
 # Overloads, with {} for the op's name.
 _PLAIN = "{} {}_ {}.out"
@@ -50,7 +47,7 @@ def _op(name: str, forms: str, dtypes: DTypes, rule: Rule, scalars: str = "", **
         scalars=tuple(scalars.split()),
         free_plans=0,
         needs_gate=True,  # most calls are dense, and Python would add microseconds to each
-        mode=_MODE,
+        mode=ROUNDING_MODE,
         is_elementwise=True,
         **more,
     )

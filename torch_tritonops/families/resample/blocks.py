@@ -13,7 +13,7 @@ _UNROLLED_ALIASES = 4
 
 def unrolled_terms(maps: tuple[Map, ...]) -> tuple[int, ...]:
     """How many of each dim's terms a step takes. Dims outside a loop take one, to keep the order."""
-    room = _UNROLLED_PERIODIC if all([each.period for each in maps]) else _UNROLLED
+    room = _UNROLLED_PERIODIC if all(each.period for each in maps) else _UNROLLED
     counts: tuple[int, ...] = ()
     for each in reversed(maps):
         most = min(room, _UNROLLED_IN_A_DIM)

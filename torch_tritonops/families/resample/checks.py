@@ -7,6 +7,7 @@ from ...core.plan import Decline, PlanBuilder
 
 OUT_OF_RANGE = "a size, stride, dilation or padding is out of range"
 WRONG_LENGTH = "an argument has the wrong number of entries"
+RACES = "ATen has atomics here, and its own answer to deterministic mode"
 
 # Beyond this many of ATen's kernels raise, each with its own words. Spare threads need some room.
 _MOST_ELEMENTS = 2**31 - 2**20
@@ -29,7 +30,7 @@ def check_gradient(gradient: Operand, like: Operand, size: tuple[int, ...]) -> N
 def check_may_race(plan: PlanBuilder) -> None:
     """For an op whose native kernel uses atomics."""
     if plan.deterministic:
-        raise Decline("deterministic mode has its own answer to ATen's atomics")
+        raise Decline(RACES)
 
 
 def check_reach(*operands: Operand) -> None:

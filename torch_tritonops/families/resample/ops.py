@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from ...core.plan import Results
-from ...core.record import Op
+from ...core.record import ROUNDING_MODE, Op
 from . import padding, pooling, tolerance, upsampling
 
 DTYPES = torch.float16, torch.bfloat16, torch.float32
@@ -37,7 +37,7 @@ def _pair(
         y = forward(x.requires_grad_())
         return torch.autograd.grad(y, x, torch.randn_like(y))
 
-    facts = {"dtypes": DTYPES, "tolerance": tolerance.on_the_cpu, "free_plans": 0} | facts
+    facts = {"dtypes": DTYPES, "tolerance": tolerance.on_the_cpu, "mode": ROUNDING_MODE} | facts
     yield Op(name, lowers[0], (name,), reached_by=(reached_by,), example=forward, **facts)
     name += "_backward"
     facts["dtypes"] = DTYPES
@@ -107,6 +107,7 @@ def _padding(rank: int) -> Iterator[Op]:
             functools.partial(F.pad, pad=(1, 2) * rank, mode=mode),
             has_atomics=True,
             tolerance=None,
+            mode="default",
         )
 
 

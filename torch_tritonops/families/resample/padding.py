@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ...core.arguments import Arguments
 from ...core.integers import maximum
 from ...core.operand import Operand
+from ...core.output_strides import suggested_strides
 from ...core.plan import Decline, PlanBuilder
 from .checks import OUT_OF_RANGE, WRONG_LENGTH, check_gradient, check_may_race, spatial_sizes
 from .kernels import maps
@@ -34,7 +35,7 @@ def lower_pad(
     reflects: bool, rank: int, plan: PlanBuilder, x: Operand, widths: tuple[int, ...]
 ) -> Operand:
     edges = _edges(reflects, spatial_sizes(x, rank), widths)
-    y = plan.output((*x.sizes[:-rank], *[each.padded for each in edges]), x.dtype)
+    y = _output(plan, x, tuple([each.padded for each in edges]))
     source = maps.reflected if reflects else maps.replicated
     functions = Functions(source, maps.itself, maps.itself, confine=maps.itself)
     found = tuple([Map(each.size, each.padded, 1, functions, each.geometry) for each in edges])
@@ -54,10 +55,17 @@ def lower_pad_backward(
     check_gradient(gradient, x, tuple([each.padded for each in edges]))
     check_may_race(plan)
     plan.visits_only(x, 0)
-    result = plan.output(x.sizes, x.dtype)
+    result = _output(plan, x, x.sizes[-rank:])
     found = tuple(map(functools.partial(_aliases, reflects), edges))
     plan_resampling(plan, Resampling((gradient,), (result,), found, SUM))
     return result
+
+
+def _output(plan: PlanBuilder, x: Operand, size: tuple[int, ...]) -> Operand:
+    """Only on the CPU does ATen keep channels last."""
+    sizes = *x.sizes[: -len(size)], *size
+    keeps_format = plan.device.type == "cpu" and len(sizes) == len(size) + 2
+    return plan.output(sizes, x.dtype, suggested_strides(sizes, [x]) if keeps_format else None)
 
 
 def _edges(reflects: bool, size: tuple[int, ...], widths: tuple[int, ...]) -> list[_Edges]:
@@ -67,7 +75,7 @@ def _edges(reflects: bool, size: tuple[int, ...], widths: tuple[int, ...]) -> li
     edges = list(map(_Edges, widths[-2::-2], size, widths[::-2]))
     for each in edges:
         widest = each.size - 1 if reflects else _WIDEST
-        is_valid = all([-_WIDEST <= width <= widest for width in (each.before, each.after)])
+        is_valid = all(-_WIDEST <= width <= widest for width in (each.before, each.after))
         if not is_valid or each.padded < 1 or each.size > _WIDEST:
             raise Decline(OUT_OF_RANGE)
     return edges

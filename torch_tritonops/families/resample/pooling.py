@@ -63,12 +63,12 @@ def lower_average_backward(
     if rank == 2:
         is_exact = _is_power_of_two(fixed) and fixed < 2**16  # which float16 cannot hold
         reducer = reducers.SHARES_BY_PRODUCT if is_exact else reducers.NARROW_SHARES
-    elif all([each.stride == 1 and not each.padding for each in slides]):
+    elif all(each.stride == 1 and not each.padding for each in slides):
         reducer = reducers.MEAN_BY_PRODUCT
         tagged = [each.functions._replace(target_tag=maps.fixed_extent) for each in found]
         found = tuple([a._replace(functions=b) for a, b in zip(found, tagged, strict=True)])
     else:
-        overlaps = any([each.stride < each.kernel for each in slides])
+        overlaps = any(each.stride < each.kernel for each in slides)
         reducer = reducers.SHARES if overlaps else reducers.LONE_SHARE
     if rank == 3:
         check_may_race(plan)
@@ -196,14 +196,14 @@ def _slides(
     size: Sizes, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, ceil_mode: bool
 ) -> tuple[Slide, ...]:
     given = kernel, dilation, padding, stride or kernel
-    if any([len(each) not in (1, len(size)) for each in given]):
+    if any(len(each) not in (1, len(size)) for each in given):
         raise Decline(WRONG_LENGTH)
     slides = []
     for dim, length in enumerate(size):
         slide = Slide(*[each[dim % len(each)] for each in given])
         if not slide.is_valid or slide.padding > slide.kernel // 2:
             raise Decline(OUT_OF_RANGE)
-        if any([each > _LARGEST_STEP for each in (slide.span, slide.stride, slide.dilation)]):
+        if any(each > _LARGEST_STEP for each in (slide.span, slide.stride, slide.dilation)):
             raise Decline("the sizes are too large")
         if ceil_mode:
             # One more window may overhang, but it must start before the padding at the end.
@@ -221,7 +221,7 @@ def _average_slides(
     size: Sizes, kernel: Sizes, stride: Sizes, padding: Sizes, ceil_mode: bool
 ) -> tuple[Slide, ...]:
     slides = _slides(size, kernel, stride, padding, (1,), ceil_mode)
-    if len(size) == 3 and any([a.kernel > b for a, b in zip(slides, size, strict=True)]):
+    if len(size) == 3 and any(a.kernel > b for a, b in zip(slides, size, strict=True)):
         raise Decline("the window is larger than the input")
     return slides
 
@@ -255,7 +255,7 @@ def _averaging(
 def _check_bins(size: Sizes, bins: Sizes) -> None:
     if len(bins) != len(size):
         raise Decline(WRONG_LENGTH)
-    if any([each < 1 for each in bins]):
+    if any(each < 1 for each in bins):
         raise Decline(OUT_OF_RANGE)
     _check_count(math.prod([a // b + 2 for a, b in zip(size, bins, strict=True)]))
 

@@ -59,7 +59,7 @@ def unbinned(size: int, bins: int) -> Map:
 
 
 def _is_short(slide: Slide) -> bool:
-    return all([each <= _LONGEST_PERIODIC for each in (slide.kernel, slide.stride, slide.dilation)])
+    return all(each <= _LONGEST_PERIODIC for each in (slide.kernel, slide.stride, slide.dilation))
 
 
 @functools.cache

@@ -9,7 +9,7 @@ from torch import Tensor
 from ...core.operand import Operand
 from ...core.output_strides import looks_channels_last
 
-HAS_SHIFTED_GRADIENT = torch.__version__ < "2.14"
+HAS_SHIFTED_GRADIENT = torch.__version__ < "2.14.0.dev0"  # compared as a version
 """ATen's `avg_pool2d_backward` forgets the padding of a channels-last image on a GPU."""
 
 

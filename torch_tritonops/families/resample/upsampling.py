@@ -104,7 +104,7 @@ def _output(
 ) -> Operand:
     if len(wanted) != len(given):
         raise Decline(WRONG_LENGTH)
-    if not all([0 < each <= _LONGEST for each in given + wanted]):
+    if not all(0 < each <= _LONGEST for each in given + wanted):
         raise Decline(OUT_OF_RANGE)
     sizes = *source.sizes[:2], *wanted
     strides = suggested_strides(sizes, [source]) if keeps_format else None

@@ -1,0 +1,39 @@
+"""Verifies PyTorch's samples of one pooling, upsampling or padding, and prints how many calls.
+
+Usage: python -m tests.programs.resample_db SHARD
+"""
+
+import itertools
+import sys
+import warnings
+
+import torch
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils._pytree import tree_leaves
+
+import torch_tritonops as tto
+from tests.programs.op_db import compare_errors
+from tests.support import DEVICE
+from torch_tritonops.families.resample.ops import RESAMPLING
+
+NAMES = (
+    *(f"{kind}_pool{rank}d" for kind in ("avg", "max", "adaptive_avg") for rank in (1, 2, 3)),
+    *(f"interpolate.{x}" for x in ("nearest", "nearest-exact", "linear", "bilinear", "trilinear")),
+    *("pad.reflect", "pad.replicate"),
+)
+EMPTY = "the input is empty"
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    entry = next(x for x in op_db if x.full_name == f"nn.functional.{NAMES[int(sys.argv[1])]}")
+    names = [op.name for op in RESAMPLING]
+    with tto.enable(include=names, force=True, verify=True) as report:
+        samples = list(entry.sample_inputs(DEVICE, torch.float32, requires_grad=True))
+        # Max pooling has over a thousand, and the interpreter takes a while for each.
+        step = 1 if DEVICE == "cuda" else len(samples) // 12 + 1
+        for sample in itertools.islice(samples, 0, None, step):
+            result = tree_leaves(entry(sample.input, *sample.args, **sample.kwargs))[0]
+            torch.autograd.grad(result, sample.input, torch.randn_like(result))
+    assert {reason for name in names for reason in report[name].declined} <= {EMPTY}, report
+    compare_errors(entry)
+    print(sum(each.verified for each in report.values()))
