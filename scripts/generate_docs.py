@@ -10,6 +10,9 @@ from matplotlib.figure import Figure
 
 from benchmarks import model_tables, results, tables
 from benchmarks.families.conv import tables as filter_tables
+from benchmarks.families.reduce import tables as reduce_tables
+from benchmarks.families.resample import tables as resample_tables
+from benchmarks.families.windows import tables as window_tables
 from torch_tritonops.families import OPS
 
 from .draw_layouts import draw_layouts
@@ -40,6 +43,9 @@ def regenerate(page: str) -> str:
         "dynamic_filters": filter_tables.dynamic_filters(RESULTS),
         "random": tables.random_copies(RESULTS),
         "random_elementwise": tables.random_expressions(RESULTS),
+        "random_reductions": reduce_tables.random_reductions(RESULTS),
+        "random_resamplings": resample_tables.random_resamplings(RESULTS),
+        "random_windows": window_tables.random_windows(RESULTS),
         "by_elements": tables.by_elements(RESULTS),
         "overheads": tables.overheads(RESULTS),
         "host": tables.host(RESULTS),
@@ -69,11 +75,11 @@ def _ops_table() -> str:
 
 
 def _draw_efficiencies(path: Path) -> None:
-    figure = Figure(figsize=(26, 20), layout="constrained")
+    figure = Figure(figsize=(26, 26), layout="constrained")
     panels = {group: [group] for group in tables.GROUPS if group not in tables.MOVERS}
     panels["other movers"] = list(tables.MOVERS)
     for place, (title, groups) in enumerate(panels.items(), start=1):
-        axes = figure.add_subplot(3, 5, place)
+        axes = figure.add_subplot(4, 5, place)
         for contender, label in tables.CONTENDERS.items():
             by_group = (tables.efficiencies(RESULTS, group, contender) for group in groups)
             values = {name: value for each in by_group for name, value in each.items()}
@@ -87,7 +93,7 @@ def _draw_efficiencies(path: Path) -> None:
 
     randoms = {"random": "random copies", "random_elementwise": "random elementwise"}
     for place, (part, title) in enumerate(randoms.items(), start=len(panels) + 1):
-        axes, cases = figure.add_subplot(3, 5, place), RESULTS[part]["cases"].values()
+        axes, cases = figure.add_subplot(4, 5, place), RESULTS[part]["cases"].values()
         for contender in "aten", "ours":
             shares = [times["limit"] / times[contender] for times in cases]
             axes.ecdf(shares, color=_MARKS[contender][0])

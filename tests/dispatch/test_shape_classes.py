@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import pickle
 import random
 from unittest import mock
 
@@ -98,6 +99,9 @@ def check_against_python(calls, launches, **options):
     start = plans_so_far()
     by_class = [outcome(call, launches, **options) for call in calls]
     assert plans_so_far() - start < len(calls)
+    # A worker gets its variant by pickle, which no traced number would survive.
+    variants = list({variant for each, *_ in by_class for variant, *_ in each})
+    assert pickle.loads(pickle.dumps(variants)) == variants
     for call, expected in zip(calls, by_class, strict=True):
         forget_plans()
         assert outcome(call, launches, **options) == expected
@@ -119,6 +123,9 @@ FUNCTIONS = {
     "unfold": lambda x: tto.functional.unfold2d(x, 3, padding=2, padding_mode="reflect"),
     "patches": lambda x: tto.functional.unfold2d(x, 4, stride=2, layout="patches"),
     "fold": lambda x: tto.functional.fold2d(x.flatten(2), x.shape[2:], (1, 3), padding=(0, 1)),
+    "fold of channels": lambda x: tto.functional.fold1d(
+        x.new_empty(2, x.shape[2], 96), x.shape[2] + 2, 3, layout="patches_channels_last"
+    ),
     "conv": lambda x: tto.functional.conv2d(x, x.new_empty(16, x.shape[1], 3, 3), stride=2),
 }
 

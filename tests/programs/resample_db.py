@@ -21,7 +21,7 @@ NAMES = (
     *(f"interpolate.{x}" for x in ("nearest", "nearest-exact", "linear", "bilinear", "trilinear")),
     *("pad.reflect", "pad.replicate"),
 )
-EMPTY = "the input is empty"
+DECLINED = {"the input is empty", "the divisor is not positive"}
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
@@ -34,6 +34,6 @@ if __name__ == "__main__":
         for sample in itertools.islice(samples, 0, None, step):
             result = tree_leaves(entry(sample.input, *sample.args, **sample.kwargs))[0]
             torch.autograd.grad(result, sample.input, torch.randn_like(result))
-    assert {reason for name in names for reason in report[name].declined} <= {EMPTY}, report
+    assert {reason for name in names for reason in report[name].declined} <= DECLINED, report
     compare_errors(entry)
     print(sum(each.verified for each in report.values()))

@@ -51,10 +51,10 @@ class Variant:
     def __init__(
         self, kernel: Any, warps: int, registers: int, parameters: tuple[Any, ...]
     ) -> None:
-        self.kernel, self.warps, self.registers = kernel, warps, registers
+        self.kernel, self.warps, self.registers = kernel, _untraced(warps), _untraced(registers)
         self._parameters = parameters
         # As text, because 1 == True and 0.0 == -0.0. Unlike `name`, it is written at C's speed.
-        self._identity = kernel.fn, warps, registers, _encode(parameters)
+        self._identity = kernel.fn, self.warps, self.registers, _encode(parameters)
 
     @functools.cached_property
     def parameters(self) -> Any:

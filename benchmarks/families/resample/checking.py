@@ -33,6 +33,9 @@ def check_results(case: ResampleCase, inputs: Inputs) -> list[torch.Tensor]:
                     result.float(), reference, rtol=eps, atol=eps * largest, equal_nan=True
                 )
             else:
-                bits = (x.contiguous().view(-1).view(torch.uint8) for x in (result, reference))
+                pair = [result, reference]
+                if case.op == "max_pool2d_with_indices_backward":  # ATen's may keep a NaN's payload
+                    pair = [x.where(x == x, torch.nan) for x in pair]
+                bits = (x.contiguous().view(-1).view(torch.uint8) for x in pair)
                 assert torch.equal(*bits), f"{case.name} has other bits"
     return results

@@ -44,7 +44,11 @@ BAD = {
     "another gradient": lambda: aten.avg_pool2d_backward(
         ones(2, 3, 2, 3), image(), [2], [2], [0], False, True, None
     ),
-    "another dtype": lambda: aten.reflection_pad2d_backward(ones(2, 3, 6, 6, dtype=torch.half), image(), [0] * 4),
+    "another dtype": lambda: aten.reflection_pad2d_backward(
+        ones(2, 3, 6, 6, dtype=torch.half),
+        image(),
+        [0] * 4,
+    ),
     "other indices": lambda: aten.max_pool2d_with_indices_backward(
         ones(2, 3, 3, 3), image(), [2], [2], [0], [1], False, ones(2, 3, 3, 2, dtype=torch.long)
     ),

@@ -129,6 +129,31 @@ def test_the_gpus_own_tiles(name, layout, channels, gpu_tiles):
     check_fold(windows, whole_numbers(windows.matrix_shape(1, channels)), "mean")
 
 
+# The windows, and the batch and channels.
+OVERLAPPING = {
+    "a volume whose phases lack a term": (Windows.of((6, 7, 20), (3, 3, 8), 1, 1, (2, 2, 6)), 1, 2),
+    "a volume of half overlaps": (Windows.of((6, 8, 20), (4, 4, 10), stride=(2, 2, 5)), 1, 1),
+    "large tiles": (Windows.of((42, 240), 24, stride=18), 1, 1),
+    "long frames": (Windows.of((2080,), 32, stride=16), 1, 2),
+    "few frames": (Windows.of((96,), 32, padding=16, stride=16), 2, 5),
+    "many terms": (Windows.of((9, 11), 6, padding=3), 1, 2),
+    "rotated terms": (Windows.of((9, 21), 7, padding=3, stride=2, layout="patches"), 1, 3),
+    "few channels": (Windows.of((8, 9), 6, 1, 2, 2, layout="patches_channels_last"), 3, 3),
+    "short frames": (Windows.of((40,), 9, padding=4, layout="patches"), 1, 5),
+    "many aliases": (Windows.of((30,), 20, padding=11, stride=4, mode="replicate"), 1, 1),
+}
+
+
+@pytest.mark.sampled(4)
+@pytest.mark.usefixtures("gpu_tiles")
+@pytest.mark.parametrize("name", OVERLAPPING)
+def test_windows_that_overlap_in_part(name):
+    windows, batch, channels = OVERLAPPING[name]
+    image = random_bits((batch, channels, *windows.size), torch.bfloat16)
+    check_unfold(windows, LAYOUTS["channels_last"](image) if name == "few channels" else image)
+    check_fold(windows, whole_numbers(windows.matrix_shape(batch, channels)))
+
+
 @pytest.mark.parametrize("layout", ORDERS)
 @pytest.mark.parametrize("mode", ["zeros", "circular"])
 @pytest.mark.parametrize("dim", [0, -1], ids=["batch", "fastest"])

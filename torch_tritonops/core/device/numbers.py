@@ -58,24 +58,27 @@ def rounded(values: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def divided_by_count(total: tl.tensor, count: tl.tensor, ELEMENT: tl.constexpr) -> tl.tensor:
-    """The IEEE quotient of a sum of elements and a positive integer, which rows may share.
+def approximate_reciprocal(x: tl.tensor) -> tl.tensor:
+    """One instruction, within a unit in the last place. It flushes subnormals."""
+    return tl.inline_asm_elementwise("rcp.approx.ftz.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
 
-    For 16-bit elements one correction of a product gives it, if the count is below 2**17. That
-    would break a tie between subnormal float32s wrongly.
+
+@triton.jit
+def divided_by_count(total: tl.tensor, count: tl.tensor, ELEMENT: tl.constexpr) -> tl.tensor:
+    """The IEEE quotient of a sum of elements and an integer from 1 to 2**16, with no branch.
+
+    A product with the reciprocal, which rows may share, is corrected once. No such quotient is near
+    a tie unless it is subnormal, and then only a float32 element shows which way that is broken.
     """
+    inverse = approximate_reciprocal(count)
+    estimate = total * inverse
+    excess = tl.fma(estimate, tl.broadcast_to(count, total.shape), total * -1)
+    shortfall = tl.minimum(excess, 2.0**127) * -1  # without the NaN that an infinity leaves
     if ELEMENT == tl.float32:
-        # A dividend of zero, as after a ReLU, would take the division's slow path.
-        dividend = tl.where(total == 0, 1.0, total)
-        quotient = tl.where(
-            total == 0, total, tl.div_rn(dividend, tl.broadcast_to(count, total.shape))
-        )
+        # These two differ only at a tie, where the even one wins.
+        less = tl.fma(shortfall, tl.broadcast_to(inverse * (1 - 2.0**-20), total.shape), estimate)
+        more = tl.fma(shortfall, tl.broadcast_to(inverse * (1 + 2.0**-20), total.shape), estimate)
+        quotient = tl.where(less.to(tl.int32, bitcast=True) & 1 == 0, less, more)
     else:
-        inverse = tl.broadcast_to(
-            tl.div_rn(tl.full(count.shape, 1, tl.float32), count), total.shape
-        )
-        estimate = total * inverse
-        excess = tl.fma(estimate, tl.broadcast_to(count, total.shape), total * -1)
-        # The minimum drops the NaN that an infinity leaves.
-        quotient = tl.fma(tl.minimum(excess, 2.0**127) * -1, inverse, estimate)
+        quotient = tl.fma(shortfall, tl.broadcast_to(inverse, total.shape), estimate)
     return quotient

@@ -69,6 +69,26 @@ def _part(
 
 
 @triton.jit
+def table_lanes(COUNT: tl.constexpr, VECTOR: tl.constexpr, tile: Tile) -> tl.tuple:
+    """For a table over the slower axis: each entry's lane of that axis, and each lane's entry.
+
+    One thread works out an entry, and the others look it up by `tl.gather`. A thread visits every
+    `STEP`th lane. If those are many their entries lie side by side, to be read in fours.
+    """
+    STEP: tl.constexpr = max(32 * tile.warps * VECTOR * COUNT // (tile.height * tile.width), 1)
+    VISITS: tl.constexpr = COUNT // STEP
+    lane = tl.arange(0, COUNT)
+    if COUNT < 32 or VISITS < 4:
+        lanes, entries = lane, lane
+    else:
+        # Unless it spanned the warps, it would be read by shuffles, one at a time.
+        place = tl.arange(0, max(COUNT, 32 * tile.warps))
+        lanes = place % VISITS * STEP + place // VISITS
+        entries = lane % STEP * VISITS + lane // STEP
+    return lanes, entries
+
+
+@triton.jit
 def _tabled(
     start: tl.tensor,
     nest: Nest,
@@ -78,23 +98,12 @@ def _tabled(
     COUNT: tl.constexpr,
     tile: Tile,
 ) -> tl.tensor:
-    """The parts along the slower axis, each worked out by one thread and looked up by the others.
-
-    A thread visits every `STEP`th. If those are many they lie side by side, to be read in fours.
-    """
-    VECTOR: tl.constexpr = tile.load_vector if NUMBER else tile.store_vector
-    STEP: tl.constexpr = max(32 * tile.warps * VECTOR * COUNT // (tile.height * tile.width), 1)
-    VISITS: tl.constexpr = COUNT // STEP
-    lane = tl.arange(0, COUNT)
+    """The parts along the slower axis."""
     if COUNT > _LONGEST_TABLE:
-        offsets = _part(start + lane, nest, NUMBER, array, part)
-    elif COUNT < 32 or VISITS < 4:
-        offsets = tl.gather(_part(start + lane, nest, NUMBER, array, part), lane, 0)
+        offsets = _part(start + tl.arange(0, COUNT), nest, NUMBER, array, part)
     else:
-        # Unless it spanned the warps, it would be read by shuffles, one at a time.
-        place = tl.arange(0, max(COUNT, 32 * tile.warps))
-        table = _part(start + place % VISITS * STEP + place // VISITS, nest, NUMBER, array, part)
-        offsets = tl.gather(table, lane % STEP * VISITS + lane // STEP, 0)
+        lanes, entries = table_lanes(COUNT, tile.load_vector if NUMBER else tile.store_vector, tile)
+        offsets = tl.gather(_part(start + lanes, nest, NUMBER, array, part), entries, 0)
     return offsets[:, None]
 
 

@@ -2,31 +2,41 @@
 
 import functools
 
-from ...core.integers import previous_power_of_two
+from ...core.integers import ceil_div, previous_power_of_two
+from ...core.tiles import WARP
 from .kernels.patches import Block
 from .problem import Map, Period
 
-_UNROLLED_IN_A_DIM = 8
 _UNROLLED_PERIODIC, _UNROLLED = 64, 36
 _UNROLLED_ALIASES = 4
+_EXACT_TERMS = 8  # more are rounded up, so that windows share variants
+_LONGEST_STEP = 32
 
 
 def unrolled_terms(maps: tuple[Map, ...]) -> tuple[int, ...]:
-    """How many of each dim's terms a step takes. Dims outside a loop take one, to keep the order."""
+    """How many of each dim's terms a step takes. Outside a loop it is one, to keep their order."""
     room = _UNROLLED_PERIODIC if all(each.period for each in maps) else _UNROLLED
     counts: tuple[int, ...] = ()
     for each in reversed(maps):
-        most = min(room, _UNROLLED_IN_A_DIM)
         if each.functions.tally:
             # Only the border has several. Nearly every program meets that of the fastest dim.
-            most = 1 if counts else _UNROLLED_ALIASES
-        if each.terms <= most:
-            count = int(each.terms)
+            is_narrow = len(maps) < 3 and each.target <= WARP
+            room = 1 if counts else _LONGEST_STEP if is_narrow else _UNROLLED_ALIASES
+        count = each.terms if each.terms <= _EXACT_TERMS else ceil_div(each.terms, 4) * 4
+        if count <= min(room, _LONGEST_STEP):
+            count = int(count)
             room //= count
         else:
-            count, room = previous_power_of_two(most) if most >= 4 else 1, 1
+            count, room = _loop_step(each.terms, previous_power_of_two(min(room, _LONGEST_STEP))), 1
         counts = count, *counts
     return counts
+
+
+def _loop_step(terms: int, most: int) -> int:
+    """Halved if the last step would be mostly spare. Two planes save more than two terms do."""
+    if most < 4:
+        return 1
+    return most if most == 4 or 4 * terms >= 3 * ceil_div(terms, most) * most else most // 2
 
 
 @functools.lru_cache(1024)

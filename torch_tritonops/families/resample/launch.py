@@ -6,8 +6,8 @@ from ...core.integers import ceil_div, gcd
 from ...core.loops import Loop, volume
 from ...core.operand import Operand
 from ...core.plan import Launch
-from .kernels.patches import Array, Axis, Block, Lengths
-from .kernels.resample import Planes, resample
+from .kernels.patches import Array, Axis, Block, Lengths, Planes
+from .kernels.resample import resample
 from .problem import SPATIAL, Map, Resampling, vector_along
 from .tiles import Blocking
 
@@ -22,7 +22,10 @@ def launch_resample(problem: Resampling, blocking: Blocking, scale: int) -> Laun
     def array(operand: Operand, run: int, absent: float = 0) -> Array:
         *slower, along = operand.strides[SPATIAL:]
         strides = *map(arguments.offset, slower), 1 if along == 1 else arguments.offset(along)
-        planes = tuple([arguments.offset(operand.strides[dim]) for dim in (shared, 1 - shared)])
+        planes = (
+            arguments.offset(operand.strides[shared]),
+            arguments.offset(operand.strides[1 - shared]),
+        )
         row_vector = gcd(vector_along(operand, -1), run)
         plane_vector = gcd(vector_along(operand, shared), tile.height) if row_vector == 1 else 1
         return Array(arguments.pointer(operand), planes, strides, plane_vector, row_vector, absent)

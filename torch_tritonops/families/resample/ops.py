@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from . import padding, pooling, tolerance, upsampling
 DTYPES = torch.float16, torch.bfloat16, torch.float32
 
 _LINEAR = {1: "linear", 2: "bilinear", 3: "trilinear"}
+_EXAMPLE_SIZES = {1: (540,), 2: (27, 20), 3: (3, 9, 20)}  # of half of `EXAMPLE_SHAPE`
 
 _Lower = Callable[..., Results]
 _Example = Callable[[torch.Tensor], Any]
@@ -27,25 +29,23 @@ def _pair(
     example: _Example,
     has_atomics: bool,
     **facts: Any,
-) -> Iterator[Op]:
+) -> tuple[Op, Op]:
     """The op and its backward. The example takes a batch of this rank."""
 
-    def forward(x: torch.Tensor) -> torch.Tensor:
-        return example(x.view(1, 2, *[(540,), (27, 20), (3, 9, 20)][rank - 1]))  # type: ignore[no-any-return]
+    def forward_example(x: torch.Tensor) -> Any:
+        return example(x.view(1, 2, *_EXAMPLE_SIZES[rank]))
 
-    def backward(x: torch.Tensor) -> object:
-        y = forward(x.requires_grad_())
+    def backward_example(x: torch.Tensor) -> object:
+        y = forward_example(x.requires_grad_())
         return torch.autograd.grad(y, x, torch.randn_like(y))
 
-    facts = {"dtypes": DTYPES, "tolerance": tolerance.on_the_cpu, "mode": ROUNDING_MODE} | facts
-    yield Op(name, lowers[0], (name,), reached_by=(reached_by,), example=forward, **facts)
-    name += "_backward"
-    facts["dtypes"] = DTYPES
-    if has_atomics:
-        facts["tolerance"] = functools.partial(tolerance.of_atomics, name)
-    elif name == "avg_pool2d_backward":
-        facts["tolerance"] = tolerance.of_average_backward
-    yield Op(name, lowers[1], (name,), reached_by=("its gradient",), example=backward, **facts)
+    forward = Op(name, lowers[0], (name,), DTYPES, (reached_by,), forward_example)
+    forward = replace(forward, tolerance=tolerance.on_the_cpu, mode=ROUNDING_MODE)
+    forward, name = replace(forward, **facts), f"{name}_backward"
+    backward = Op(name, lowers[1], (name,), DTYPES, ("its gradient",), backward_example)
+    bound = functools.partial(tolerance.of_atomics, name) if has_atomics else forward.tolerance
+    bound = tolerance.of_average_backward if name == "avg_pool2d_backward" else bound
+    return forward, replace(backward, tolerance=bound, mode=forward.mode)
 
 
 def _with(lowers: tuple[_Lower, _Lower], *facts: Any) -> tuple[_Lower, _Lower]:

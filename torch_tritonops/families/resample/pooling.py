@@ -10,6 +10,7 @@ from ...core.operand import Operand
 from ...core.output_strides import is_channels_last, looks_channels_last, suggested_strides
 from ...core.plan import Decline, PlanBuilder
 from ...core.strides import c_contiguous_stride
+from ...core.tiles import LAUNCH_BOUND_ITERATIONS
 from ...core.window import Slide
 from .checks import OUT_OF_RANGE, WRONG_LENGTH, check_gradient, check_may_race, spatial_sizes
 from .kernels import maps, reducers
@@ -22,6 +23,8 @@ Sizes = tuple[int, ...]
 # Of a window's terms, and of a divisor. See `divided_by_count`.
 _LARGEST_COUNT = 2**16
 _LARGEST_STEP = 2**24
+
+_MOST_OVERLAP, _LARGE_VOLUME = 4, 2**23
 
 
 def lower_average(
@@ -87,13 +90,8 @@ def lower_maximum(
 ) -> tuple[Operand, Operand]:
     size, is_last = spatial_sizes(x, rank), _is_last(x, rank)
     slides = _slides(size, kernel, stride, padding, dilation, ceil_mode)
-    if (
-        rank == 3
-        and len(x.sizes) == 4
-        and not x.is_contiguous
-        and is_channels_last(x.unsqueezed(0))
-    ):
-        raise Decline("the input has no batch dim, and is channels last")
+    if rank == 3:
+        _check_volume(x)
     firsts = [
         maps.first_dilated_index_part if x.padding and x.dilation > 1 else maps.first_index_part
         for x in slides
@@ -125,8 +123,9 @@ def lower_maximum_backward(
         raise Decline("the indices do not match the output")
     if rank == 3:
         check_may_race(plan)
-        if len(x.sizes) == 4 and not x.is_contiguous and is_channels_last(x.unsqueezed(0)):
-            raise Decline("the input has no batch dim, and is channels last")
+        _check_volume(x)
+        if not plan.force and _loses_to_a_scatter(x, slides):
+            raise Decline("ATen is as fast at scattering this gradient of a volume")
     tag, reducer = maps.index_part, reducers.CHOSEN
     if rank == 2 and is_last:
         tag, reducer = maps.index_part_and_is_lone, reducers.CHOSEN_OR_COPIED
@@ -161,6 +160,20 @@ def lower_adaptive_backward(rank: int, plan: PlanBuilder, gradient: Operand, x: 
 
 def _is_last(x: Operand, rank: int) -> bool:
     return len(x.sizes) == rank + 2 and looks_channels_last(x)
+
+
+def _loses_to_a_scatter(x: Operand, slides: tuple[Slide, ...]) -> bool:
+    """We read the index of each window over a position. In 3 dims ATen reads each index once."""
+    spans, steps = math.prod([x.span for x in slides]), math.prod([x.stride for x in slides])
+    if spans >= _MOST_OVERLAP * steps or any(each.span > 4 or each.stride > 4 for each in slides):
+        return True
+    is_halving = all(each.span == each.stride <= 2 for each in slides)
+    return not is_halving and LAUNCH_BOUND_ITERATIONS < math.prod(x.sizes) < _LARGE_VOLUME
+
+
+def _check_volume(x: Operand) -> None:
+    if len(x.sizes) == 4 and not x.is_contiguous and is_channels_last(x.unsqueezed(0)):
+        raise Decline("the input has no batch dim, and is channels last")
 
 
 def _is_power_of_two(value: int) -> bool:

@@ -85,7 +85,7 @@ def _windows(
 
 
 def _most_overlapped(theirs: int, ours: int) -> int:
-    """Of their cells by one of ours, which starts a multiple of the sizes' gcd into one of theirs."""
+    """Of their cells, by one of ours. That starts in one of theirs at a multiple of the gcd."""
     return ceil_div(theirs + ours - gcd(theirs, ours), ours)
 
 

@@ -3,23 +3,24 @@
 import math
 from typing import NamedTuple
 
-from ...core.integers import ceil_div, minimum, previous_power_of_two
+from ...core.integers import ceil_div, gcd, minimum, previous_power_of_two
 from ...core.operand import LINE_BYTES, VECTOR_BYTES
 from ...core.plan import Device
 from ...core.tiles import REGISTERS_FOR_GATHERS, WARP, Tile, mostly_fills
 from .blocks import periodic_block, separate_block, unrolled_terms
 from .kernels.patches import Block
+from .kernels.reducers import COPY
 from .problem import BATCH, CHANNELS, SPATIAL, Resampling, vector_along
 
 _WARPS = 4
-_REGISTERS = REGISTERS_FOR_GATHERS
-_MOST_OUTPUTS = 32
-_MOST_LOADED_BYTES = 256
-_MOST_LOADS = 64
-_ENOUGH_BYTES = 128  # that a thread moves
-_BUSY_THREADS = 512  # on each processor
 _MOST_PLANES = 8
-_INDEX_VECTOR = 4
+_MOST_OUTPUTS = 36
+_ENOUGH_BYTES = 56  # of memory for one thread; with more, a program's accesses lie too far apart
+_BUSY_THREADS = 512  # on each processor
+
+# Of a thread's patch. An interpolation sums each row as it comes, so it holds little of its own.
+_MOST_LOADS, _MOST_LOADED_BYTES = 64, 256
+_MOST_WEIGHED_LOADS, _MOST_WEIGHED_BYTES = 112, 864
 
 
 class Blocking(NamedTuple):
@@ -34,31 +35,57 @@ class BlockSelector:
         self._problem, self._device = problem, device
         self._source, self._target = problem.sources[0], problem.targets[0]
         self._unrolled = unrolled_terms(problem.maps)
+        self._is_tallied = bool(problem.maps[0].functions.tally)
         self._last = len(problem.maps) - 1
         self._spatial = tuple(range(SPATIAL + self._last, SPATIAL - 1, -1))
 
     def best(self) -> Blocking:
-        batch, channels = self._target.sizes[:SPATIAL]
-        is_last = [each.strides[CHANNELS] == 1 for each in (self._source, self._target)]
-        if all(is_last):
-            order = CHANNELS, *self._spatial, BATCH
-            vector = minimum(*[vector_along(x, CHANNELS) for x in (self._source, self._target)])
-            vector = minimum(vector, _INDEX_VECTOR) if len(self._problem.operands) > 2 else vector
-            # A block along the rows leaves gaps between the channels that a warp stores.
-            width = (
-                self._period(self._last) if channels * self._source.itemsize >= LINE_BYTES else 1
-            )
-            if vector > 1:
-                return self._grown(CHANNELS, order, width, int(vector), int(vector))
-            return self._grown(BATCH, order, width, 1, _MOST_PLANES)
-        if any(is_last):
-            planes = int(previous_power_of_two(minimum(channels, _MOST_PLANES)))
-            order = self._spatial[0], CHANNELS, *self._spatial[1:], BATCH
-            width = 1 if is_last[1] else self._row_outputs()
-            return self._grown(CHANNELS, order, minimum(width, 2), planes, planes)
+        source, target = self._source, self._target
+        # The dim of planes along which each is contiguous, if there is one.
+        across, stored = [
+            next((dim for dim in (CHANNELS, BATCH) if each.strides[dim] == 1), None)
+            for each in (source, target)
+        ]
+        reads_most = math.prod(source.sizes) >= 2 * math.prod(target.sizes)
+        if across is not None and (across == stored or reads_most):
+            return self._across_planes(across, across == stored)
+        if (dim := stored if across is None else across) is not None:
+            # Threads run along one operand, and each has a sector or half of one in the other.
+            width = min(self._row_outputs(), 2) if stored is None else 1
+            planes = self._fitting(width, minimum(target.sizes[dim], _MOST_PLANES))
+            order = self._spatial[0], dim, *self._spatial[1:], 1 - dim
+            return self._grown(dim, order, width, planes, planes)
+        batch, channels = target.sizes[:SPATIAL]
         shared = CHANNELS if channels >= minimum(batch, _MOST_PLANES) else BATCH
         order = *self._spatial, CHANNELS, BATCH
         return self._grown(shared, order, self._row_outputs(), 1, _MOST_PLANES)
+
+    def _across_planes(self, dim: int, target_too: bool) -> Blocking:
+        """Neighbouring threads have neighbouring planes, as with channels last."""
+        problem, order = self._problem, (dim, *self._spatial, 1 - dim)
+        vector = minimum(
+            *[vector_along(x, dim) for x in (self._source, self._target)[: 1 + target_too]], 16
+        )
+        # A thread stores one vector of indices, but loads two as well as one.
+        vector = minimum(
+            vector, 2 if len(problem.targets) > 1 else 4 if len(problem.sources) > 1 else 16
+        )
+        if math.prod(self._unrolled) > 4 and self._overlaps(0, self._period(0)):
+            vector = minimum(vector, 4)  # a larger block saves more than a longer vector does
+        # A block along the rows leaves gaps between the planes that a warp stores.
+        has_lines = self._target.sizes[dim] * self._target.itemsize >= LINE_BYTES
+        width = self._period(self._last) if has_lines or not target_too else 1
+        if vector == 1:
+            return self._grown(1 - dim, order, width, 1, _MOST_PLANES, has_lines)
+        planes = self._fitting(width, vector)
+        return self._grown(dim, order, width, planes, planes, has_lines)
+
+    def _fitting(self, width: int, most: int) -> int:
+        """As many planes as the registers allow."""
+        planes = int(previous_power_of_two(most))
+        while planes > 2 and not self._fits([*[1] * self._last, width], planes):
+            planes //= 2
+        return planes
 
     def _period(self, dim: int) -> int:
         """In outputs, or 1 if the dim has none to use."""
@@ -66,7 +93,7 @@ class BlockSelector:
         return len(each.period.terms) if each.period and self._is_unrolled(dim) else 1
 
     def _is_unrolled(self, dim: int) -> bool:
-        return self._unrolled[dim] == self._problem.maps[dim].terms
+        return self._unrolled[dim] >= self._problem.maps[dim].terms
 
     def _row_outputs(self) -> int:
         """As many as make a vector, while neighbouring threads still load neighbouring vectors."""
@@ -75,8 +102,9 @@ class BlockSelector:
         if not self._is_unrolled(self._last):
             return 1
         if not row.period:
-            is_dense = row.source <= row.target or row.functions.tally
-            return min(vector, 8 // self._target.itemsize, 4) if is_dense else 1
+            if row.functions.tally:
+                return min(vector, 4)
+            return min(vector, 8 // self._target.itemsize, 4) if row.source <= row.target else 1
         period, widest = len(row.period.terms), max([x.itemsize for x in self._problem.sources])
         if period > 2 and vector == 1:
             return 1
@@ -85,39 +113,56 @@ class BlockSelector:
         return period * previous_power_of_two(repeats)
 
     def _grown(
-        self, shared: int, order: tuple[int, ...], width: int, planes: int, most_planes: int
+        self,
+        shared: int,
+        order: tuple[int, ...],
+        width: int,
+        planes: int,
+        most_planes: int,
+        may_widen: bool = False,
     ) -> Blocking:
         """From one period of each dim: larger blocks where they save loads, then more planes."""
         outputs = [*[1] * self._last, width]
         for dim in reversed(range(self._last)):
             whole = [*outputs[:dim], self._period(dim), *outputs[dim + 1 :]]
             outputs = whole if self._fits(whole, planes) else outputs
-        is_across_channels = order[0] == CHANNELS and width == self._period(self._last)
-        dims = list(reversed(range(self._last + is_across_channels)))
+        dims, periods = range(self._last + may_widen), list(outputs)
+        if order[0] == self._spatial[0] and self._target.sizes[-1] <= 2 * width:
+            dims = range(0)  # a warp runs down such short rows, where tall blocks would scatter it
 
-        def doubled(dim: int) -> list[int] | None:
-            larger = [*outputs[:dim], 2 * outputs[dim], *outputs[dim + 1 :]]
-            is_filled = mostly_fills(self._problem.maps[dim].target, larger[dim])
-            return larger if is_filled and self._can_grow(larger, planes) else None
+        def grown(dim: int, *factors: int) -> list[int]:
+            for size in [periods[dim] * each for each in factors]:
+                larger = [*outputs[:dim], size, *outputs[dim + 1 :]]
+                is_filled = mostly_fills(self._problem.maps[dim].target, size)
+                if size > outputs[dim] and is_filled and self._can_grow(larger, planes):
+                    return larger
+            return outputs
 
-        for dim in [dim for dim in dims if self._overlaps(dim, outputs[dim])] * 2:
-            outputs = doubled(dim) or outputs
-        while planes < most_planes and self._moved_bytes(outputs, planes) < _ENOUGH_BYTES:
+        overlapping = [dim for dim in dims if self._overlaps(dim, outputs[dim])]
+        for factor in 2, 3, 4:
+            for dim in overlapping:
+                outputs = grown(dim, factor)
+        while planes < most_planes and self._needs_more(outputs, planes):
             is_filled = mostly_fills(self._target.sizes[shared], 2 * planes)
             if not is_filled or not self._can_grow(outputs, 2 * planes):
                 break
             planes *= 2
-        for dim in [dim for dim in dims if self._is_unrolled(dim)][:1] * 3:
-            if self._moved_bytes(outputs, planes) < _ENOUGH_BYTES:
-                outputs = doubled(dim) or outputs
+        for factor in 2, 4, 8:
+            for dim in [dim for dim in dims if self._is_unrolled(dim)][:1]:
+                outputs = grown(dim, factor) if self._needs_more(outputs, planes) else outputs
         return self.blocking(shared, order, outputs, planes)
 
     def blocking(
         self, shared: int, order: tuple[int, ...], outputs: list[int], planes: int
     ) -> Blocking:
         *blocks, row = [self._block(dim, count) for dim, count in enumerate(outputs)]
-        stores = math.gcd(len(row.uses), int(vector_along(self._target, -1)))  # noqa: TID251
-        tile = Tile(planes, _WARPS * WARP, _WARPS, registers=_REGISTERS)
+        stores = int(gcd(len(row.uses), vector_along(self._target, -1)))
+        # A few threads with long windows are bound by their loads, and need every processor's L1.
+        # And all of a program's warps loop as often as the one that meets an edge.
+        threads = math.prod(self._target.sizes) // (planes * math.prod(outputs))
+        is_lone = self._is_tallied or threads < self._device.processors * _BUSY_THREADS
+        warps = 1 if any(each.loops for each in (*blocks, row)) and is_lone else _WARPS
+        tile = Tile(planes, warps * WARP, warps, registers=REGISTERS_FOR_GATHERS)
         return Blocking(tile, (*blocks, row._replace(stores=stores)), shared, order)
 
     def _block(self, dim: int, outputs: int) -> Block:
@@ -136,15 +181,24 @@ class BlockSelector:
         blocks = [self._block(dim, count) for dim, count in enumerate(outputs)]
         loads = math.prod([len(each.loads) - each.loads.count(0) for each in blocks])
         loaded = planes * math.prod([len(each.offsets) for each in blocks])
-        loaded *= sum([each.itemsize for each in self._problem.sources])
-        is_few = planes * math.prod(outputs) <= _MOST_OUTPUTS
-        return is_few and loads <= _MOST_LOADS and loaded <= _MOST_LOADED_BYTES
+        # An element that is loaded alone takes a register, and a loop over aliases keeps more.
+        is_alone = max(blocks[-1].loads) == 1 and 1 not in self._source.strides[:SPATIAL]
+        narrowest = (6 if self._is_tallied and any(x.loops for x in blocks) else 4) * is_alone
+        loaded *= sum([max(each.itemsize, narrowest) for each in self._problem.sources])
+        if planes * math.prod(outputs) > _MOST_OUTPUTS:
+            return False
+        if self._problem.maps[0].functions.weight and all(each.advance for each in blocks):
+            return loads <= _MOST_WEIGHED_LOADS and loaded <= _MOST_WEIGHED_BYTES
+        return loads <= _MOST_LOADS and loaded <= _MOST_LOADED_BYTES
 
     def _can_grow(self, outputs: list[int], planes: int) -> bool:
         threads = ceil_div(math.prod(self._target.sizes), planes * math.prod(outputs))
         return self._fits(outputs, planes) and threads >= self._device.processors * _BUSY_THREADS
 
-    def _moved_bytes(self, outputs: list[int], planes: int) -> int:
-        """Of memory, by one thread."""
+    def _needs_more(self, outputs: list[int], planes: int) -> bool:
+        """To keep memory busy, and to repay finding the terms where that takes more than an add."""
         moved = sum([math.prod(each.sizes) * each.itemsize for each in self._problem.operands])
-        return moved * planes * math.prod(outputs) // math.prod(self._target.sizes)
+        is_periodic = all(self._block(dim, count).advance for dim, count in enumerate(outputs))
+        is_cheap = is_periodic or math.prod(self._unrolled) == 1 and self._problem.reducer is COPY
+        enough = _ENOUGH_BYTES if is_cheap else 2 * _ENOUGH_BYTES
+        return moved * planes * math.prod(outputs) < enough * math.prod(self._target.sizes)

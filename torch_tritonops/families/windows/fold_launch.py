@@ -4,29 +4,34 @@ import itertools
 import math
 
 from ...core.arguments import Arguments
+from ...core.integers import minimum, previous_power_of_two
 from ...core.loops import SOURCE, Loop, max_offset, volume
 from ...core.operand import VECTOR_BYTES
 from ...core.plan import Launch
-from ...core.tiles import Tile, Tiling
-from .fold_problem import Fold, InverseMap, unrolled_terms
+from ...core.tiles import WARP, Tile, Tiling
+from .fold_problem import Fold, InverseMap, first_skipped, unrolled_terms
 from .kernels.fold import Border, Edge, Interior, Overlap, Terms, fold
 from .walk import begin_launch
 
 # In a border, for each thread. More would spill the registers that the inside needs.
 _BORDER_LOADS = 32
+_UNROLLED_ALIASES = 8
 
 
 def launch_fold(problem: Fold, tiling: Tiling, scale: int) -> Launch:
-    target, source, maps, reducer, weights, mode = problem
+    target, source, maps, reducer, weights, mode, _ = problem
     per_thread = max(tiling.tile.height * tiling.tile.width // (32 * tiling.tile.warps), 1)
     aliased = [mode != "zeros" and each.slide.widest_padding > 0 for each in maps]
-    unrolled, has_aliases = unrolled_terms(_counts(maps)), any(aliased)
-    indices = [volume(map(InverseMap.blocks, maps, unrolled))]
+    has_aliases, (inside, unrolled) = any(aliased), _scheduled(problem, tiling)
+    indices = [volume(map(InverseMap.blocks, inside, unrolled))]
     if has_aliases:
-        indices = [math.prod(_counts(maps)), volume([_aliases(each, mode) for each in maps])]
+        aliases = volume([_aliases(each, mode) for each in maps])
+        indices = [math.prod(_counts(maps)), aliases + _UNROLLED_ALIASES]
     indices += [each.largest_position() * (1 + has_aliases) for each in maps]
     further = sum([max_offset(each.term_loops(), SOURCE) for each in maps])
-    arguments, walk = begin_launch(tiling.scaled(scale), 2 * len(maps), max(indices), further)
+    arguments, walk = begin_launch(
+        tiling.scaled(scale), 2 * len(maps), max(indices), further, is_fold=True
+    )
     tile = walk.tile
 
     def of_weights(vector: int) -> Tile:
@@ -54,12 +59,27 @@ def launch_fold(problem: Fold, tiling: Tiling, scale: int) -> Launch:
         arguments.pointer(target),
         weights and arguments.pointer(weights),
         walk,
-        _terms(arguments, maps, unrolled, (tile, of_weights(tile.load_vector))),
+        _terms(arguments, inside, unrolled, (tile, of_weights(tile.load_vector))),
         tuple(map(interior, maps)) if has_aliases else (),
         tuple(map(border, crossings)),
         mode if has_aliases else "zeros",
         reducer,
     )
+
+
+def _scheduled(problem: Fold, tiling: Tiling) -> tuple[list[InverseMap], tuple[int, ...]]:
+    """The maps of the terms inside the image, and how many of each one's are unrolled."""
+    maps, unrolled, tile = list(problem.maps), unrolled_terms(_counts(problem.maps)), tiling.tile
+    # Only then has a program one phase of each slower dim.
+    if any(any(loop.positions) for loop in tiling.outer) and (dim := first_skipped(maps)):
+        maps[dim:] = [each._replace(is_skipped=True) for each in maps[dim:]]
+        return maps, unrolled[:dim] + (1,) * len(maps[dim:])
+    # Neighbouring threads would load from as many windows, each with its own line.
+    (kernel, _, _, stride, _), pattern, *_ = maps[0]
+    is_scattered = not tile.transposed and tile.load_vector == 1 and kernel >= 6 and stride < WARP
+    if problem.in_any_order and is_scattered and pattern.rise == 1 < pattern.terms == unrolled[0]:
+        maps[0] = maps[0]._replace(is_rotated=True)
+    return maps, unrolled
 
 
 def _counts(maps: list[InverseMap]) -> tuple[int, ...]:
@@ -75,6 +95,8 @@ def _terms(
             slide.padding,
             *pattern,
             unrolled,
+            is_skipped,
+            is_rotated,
             arguments.index(positions.size),
             arguments.index(windows.size),
             # As in a specialised nest, a stride that comes from the layout is compiled in.
@@ -83,7 +105,9 @@ def _terms(
             else arguments.offset(windows.source),
             arguments.offset(taps.source),
         )
-        for (slide, pattern, positions, windows, taps, _), unrolled in zip(maps, block, strict=True)
+        for (slide, pattern, positions, windows, taps, _, is_skipped, is_rotated), unrolled in zip(
+            maps, block, strict=True
+        )
     ]
     within = arguments.specialised_nest([Loop(size, (0, 0), True) for size in block], 0)
     blocks = arguments.specialised_nest(list(map(InverseMap.blocks, maps, block)), 0)
@@ -115,8 +139,16 @@ def _border(
         edges.append(Edge(is_crossed, depth, _is_searched_by_taps(dim, mode)))
         aliases.append(_aliases(dim, mode) if is_crossed else Loop(1, (0, 0), True))
         narrowed.append(dim.in_padding() if is_crossed else dim)
-    terms = _terms(arguments, narrowed, unrolled_terms(_counts(narrowed), unrolled), tiles)
-    return Border(terms, tuple(edges), arguments.specialised_nest(aliases, 0))
+    block = unrolled_terms(_counts(narrowed), unrolled)
+    # A wide replicated padding gives an edge many aliases, each with few terms.
+    room = min(unrolled // math.prod(_counts(narrowed)), _UNROLLED_ALIASES)
+    together = previous_power_of_two(minimum(volume(aliases), room)) if mode == "replicate" else 1
+    return Border(
+        _terms(arguments, narrowed, block, tiles),
+        tuple(edges),
+        arguments.specialised_nest(aliases, 0),
+        int(together),
+    )
 
 
 def _is_searched_by_taps(dim: InverseMap, mode: str) -> bool:

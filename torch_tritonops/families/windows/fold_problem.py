@@ -12,7 +12,8 @@ from ...core.loops import Loop, Loops
 from ...core.operand import Operand
 from ...core.window import Slide, TermPattern, Window
 
-_UNROLLED_TERMS = 27
+# A loop keeps its addresses in registers, and so has room for fewer.
+_UNROLLED_TERMS, _TERMS_IN_A_LOOP = 64, 27
 
 
 class InverseMap(NamedTuple):
@@ -28,6 +29,8 @@ class InverseMap(NamedTuple):
     windows: Loop
     taps: Loop
     terms: int  # the most that a position has
+    is_skipped: bool = False  # for both, see the kernel's `Overlap`
+    is_rotated: bool = False
 
     def largest_position(self) -> int:
         """A bound on all that the kernel computes from a position, products included."""
@@ -57,6 +60,8 @@ class InverseMap(NamedTuple):
 
     def blocks(self, unrolled: int) -> Loop:
         """The loop over blocks of so many terms."""
+        if self.is_skipped:
+            return Loop(self.terms, (0, 0), True)
         if unrolled == self.terms:
             return Loop(1, (0, 0), True)
         terms = min(self.terms, ceil_div(self.windows.size, self.pattern.rise))
@@ -74,6 +79,7 @@ class Fold(NamedTuple):
     reducer: Reducer
     weights: Operand | None = None
     mode: str = "zeros"
+    in_any_order: bool = False  # as for patches, which ATen does not fold
 
     @property
     def positions(self) -> Loops:
@@ -107,12 +113,24 @@ def inverse_maps(
     return maps
 
 
+def first_skipped(maps: list[InverseMap]) -> int:
+    """The first of the slower dims in which some phases have one term and others two, or 0."""
+    lacking = [
+        dim
+        for dim, each in enumerate(maps)
+        if dim and each.terms == 2 and each.slide.kernel % each.pattern.fall
+    ]
+    return lacking[0] if lacking and all(each.terms <= 4 for each in maps) else 0
+
+
 @functools.lru_cache(256)
 def unrolled_terms(terms: tuple[int, ...], most: int = _UNROLLED_TERMS) -> tuple[int, ...]:
     """How many of each dim's a block holds: whole dims while they fit, to keep the sum's order."""
+    if math.prod(terms) > most:
+        most = min(most, _TERMS_IN_A_LOOP)
     block = [1] * len(terms)
     for dim, count in enumerate(terms):
-        room = min(most, _UNROLLED_TERMS) // math.prod(block)
+        room = most // math.prod(block)
         if count > room:
             # Part of a dim wastes loads at its end, which is worth it only to fill a small block.
             block[dim] = previous_power_of_two(room) if room >= 8 else 1

@@ -1,13 +1,14 @@
 """Tile selection for fold."""
 
 import math
+from typing import Any
 
 from ...core.device.reducers import SUM
 from ...core.integers import gcd, next_power_of_two, power_of_two_factor, previous_power_of_two
 from ...core.loops import SOURCE, TARGET, Loop, Loops, coalesce, vector_width, volume
 from ...core.operand import SECTOR_BYTES
 from ...core.tiles import REGISTERS_FOR_GATHERS, Tile, Tiling, mostly_fills
-from .fold_problem import Fold, InverseMap, unrolled_terms
+from .fold_problem import Fold, InverseMap, first_skipped, unrolled_terms
 from .vectors import ANY_LENGTH, Lengths, longest_vector
 
 # For each thread. A loop keeps its addresses in registers, and so has room for fewer.
@@ -16,13 +17,16 @@ _LOADS_IN_FLIGHT, _LOADS_IN_A_LOOP = 32, 16
 # A row of fewer taps shares its sectors with other rows and channels, which a tile must then span.
 _LONG_ROW = 16
 
+# In bytes. For wider elements than 16 bits, a hint to evict early costs more than it saves beyond.
+_NEAR_L2 = 2**27
+
 
 class FoldTileSelector:
     def __init__(self, problem: Fold) -> None:
         self._problem, self._positions, self._fastest = problem, problem.positions, problem.maps[0]
         terms = tuple([each.terms for each in problem.maps])
-        self._unrolled = math.prod(unrolled_terms(terms))
-        self._loads = _LOADS_IN_A_LOOP if self._unrolled < math.prod(terms) else _LOADS_IN_FLIGHT
+        self._terms, self._unrolled = math.prod(terms), math.prod(unrolled_terms(terms))
+        self._loads = _LOADS_IN_A_LOOP if self._unrolled < self._terms else _LOADS_IN_FLIGHT
 
     def in_order(self, loops: Loops) -> Tiling:
         """Neighbouring outputs read neighbouring windows. Stores are too few to need vectors."""
@@ -50,20 +54,36 @@ class FoldTileSelector:
         """
         maps = self._problem.maps
         phases, periods = zip(*map(InverseMap.phases_and_periods, maps), strict=True)
-        outputs = max(self._outputs(min(4 * next_power_of_two(phases[0].size), 16)), 2)
-        width = min(next_power_of_two(phases[0].size), 8 * outputs, 64)
+        stride, rows, others = phases[0].size, periods + planes, coalesce(phases[1:])
+        terms, covering = self._terms, next_power_of_two(stride)
+
+        def finished(tile: Tile, rows: Loops, once: bool, **order: Any) -> Tiling:
+            store = min(power_of_two_factor(stride), tile.width)
+            return self._finished(Tiling(tile, phases[:1], rows, **order), (store,), once=once)
+
+        is_narrow = self._problem.source.itemsize == 2
+        if len(maps) == 3 and stride > 4 and 1 < terms <= 8:
+            # Tiles of a volume have many phases, so programs run along the windows of each.
+            tile = Tile(64, min(covering, 32), 2 if first_skipped(maps) else 4, True)
+            return finished(tile, rows, is_narrow, outer=others, rows_first=True)
+        if len(maps) == 2 and stride > 16 and 1 < terms <= 4:
+            # A tile of 32 windows would share most of its sectors with others.
+            width = covering if stride <= 64 else 32
+            return finished(Tile(64, width, width // 8, True), rows, False, inner=others)
+
+        outputs = max(self._outputs(min(4 * covering, 16)), 2)
+        width = min(covering, 8 * outputs, 64)
         warps = 8 if width > 4 * outputs else 4
-        rows, inner = periods + planes, coalesce(phases[1:])
-        if width <= 4 and all(each.terms == 1 for each in maps):
+        if width <= 4 and terms == 1:
             # Stores are half the traffic here, so keep the output's rows in order, sectors whole.
-            rows, inner = periods[:1] + self._positions[1:] + planes, ()
+            rows, others = periods[:1] + self._positions[1:] + planes, ()
         tile = Tile(32 * warps * outputs // width, width, warps, True)
-        store = min(power_of_two_factor(phases[0].size), width)
-        return self._finished(Tiling(tile, phases[:1], rows, inner=inner), (store,))
+        once = is_narrow or (terms >= 8 and self._problem.mode == "zeros")
+        return finished(tile, rows, once, inner=others)
 
     def for_patches(self, channels: Loop, batch: Loop) -> Tiling:
         """Each window's elements lie together in the source."""
-        (_, source, maps, _, weights, _), positions = self._problem, self._positions
+        (_, source, maps, _, weights, *_), positions = self._problem, self._positions
         taps, *terms = [loop for each in maps for loop in (each.taps, each.windows)]
         if channels.source == 1 and channels.size * source.itemsize >= SECTOR_BYTES:
             vector = min(vector_width(source, SOURCE, (channels,), (batch, taps, *terms)), 8)
@@ -75,7 +95,14 @@ class FoldTileSelector:
             width = vector_width(source, SOURCE, (taps,), (channels, batch, *terms))
             # A thread's taps must be those of one vector of weights.
             vector = gcd(width, padding, stride, positions[0].size, 4 if weights else 8)
-        if kernel >= _LONG_ROW or vector * source.itemsize >= 16:
+        is_wide = kernel >= 6 and len(maps) > 1
+        if channels.source == 1 and channels.size > 1 and is_wide:
+            # A row of taps holds each pixel's few channels.
+            line = Tile(1, 128 * self._outputs(4))
+            return self._finished(Tiling(line, (channels, *positions, batch)), (), once=False)
+        # Across the channels, each thread would load from a line of its own.
+        is_wide = is_wide and (channels.size >= 8 or self._fastest.terms > 2)
+        if kernel >= _LONG_ROW or vector * source.itemsize >= 16 or is_wide:
             return self._along_rows(coalesce((channels, batch)), vector)
 
         outputs = 2 * self._outputs(2)
@@ -131,11 +158,13 @@ class FoldTileSelector:
         """With `once`, the tile uses each sector soon after its first load, and wholly."""
         # The last period may pass the end of a row, and a vector may not straddle that end.
         ends = () if self._positions[0] in tiling.columns else (self._positions[0].size,)
+        source, tile = self._problem.source, tiling.tile
+        is_long = load > 1 or tile.height >= 128 if tile.transposed else tile.width >= 128
+        pays = source.itemsize == 2 or (self._terms >= 4 and is_long and source.span <= _NEAR_L2)
         return tiling.with_tile(
             load_vector=load,
             store_vector=longest_vector(tiling, self._problem.target, TARGET, stores, *ends),
-            # For wider elements the hint costs more than it saves.
-            read_once=once and self._problem.source.itemsize == 2,
+            read_once=once and pays,
             registers=REGISTERS_FOR_GATHERS,
         )
 

@@ -61,7 +61,8 @@ def plan_fold(
     if is_copy:
         loops = *planes, *[loop for each in maps for loop in (each.taps, each.windows)]
         return plan_copy(plan, image, matrix, tuple(sorted(loops, key=lambda loop: loop.target)))
-    problem = Fold(image, matrix, maps, reducer, weights, window.mode).in_real_parts()
+    problem = Fold(image, matrix, maps, reducer, weights, window.mode, order != "columns")
+    problem = problem.in_real_parts()
     selector = FoldTileSelector(problem)
     if halved:
         halves, *doubled = in_halves(planes, coordinates=len(still))

@@ -5,9 +5,9 @@ Tiles follow from the geometry and the layout, and as little as can be from the 
 
 import torch
 
-from ...core.integers import gcd, next_power_of_two, power_of_two_factor
+from ...core.integers import ceil_div, gcd, next_power_of_two, power_of_two_factor
 from ...core.loops import SOURCE, TARGET, Loops, coalesce, in_halves, volume
-from ...core.operand import SECTOR_BYTES, WIDEST_ELEMENT
+from ...core.operand import SECTOR_BYTES, VECTOR_BYTES, WIDEST_ELEMENT
 from ...core.tiles import REGISTERS_FOR_GATHERS, Tile, Tiling, mostly_fills
 from .unfold_problem import Unfold
 from .vectors import ANY_LENGTH, Lengths, longest_vector
@@ -45,11 +45,8 @@ class UnfoldTileSelector:
         spacing = windows[0].source if windows else 1
         if volume(channels) * self._itemsize >= SECTOR_BYTES and channels[0].source == 1:
             return self._channels_last()
-        if taps and taps[0].source == 1:
-            # A window as wide as the image moves only downwards.
-            full_width = windows[0].size == 1 and taps[0].size >= _FAR_APART
-            if spacing >= _FAR_APART or full_width:
-                return self._far_apart()
+        if taps and taps[0].source == 1 and self._is_far_apart(spacing):
+            return self._far_apart()
         # A row of the output that is short or odd starts in the middle of a sector.
         row, planes = volume(windows), volume(self._planes[:1])
         if spacing <= 2 and (row % 2 or row * self._itemsize < 256) and planes >= 32:
@@ -68,13 +65,32 @@ class UnfoldTileSelector:
             return self._vectorised(tiling, stores=(4,))
         return self._vectorised(Tiling(tile, columns, channels, outer=batch), stores=(8, 4, 2))
 
+    def _is_far_apart(self, spacing: int) -> bool:
+        """Nearer windows pay for a transpose only if it loads vectors."""
+        run = self._taps[0].size
+        # A window as wide as the image moves only downwards.
+        if spacing >= _FAR_APART or (self._windows[0].size == 1 and run >= _FAR_APART):
+            return True
+        return gcd(run, spacing) % 4 == 0 and run * self._itemsize >= VECTOR_BYTES
+
     def _far_apart(self) -> Tiling:
         """A transpose too: the image is contiguous along the taps, the output along the windows."""
-        run = self._taps[0].size
-        tile = Tile(32, 128, 4, True) if run >= 32 else Tile(16, 256, 4, True)
-        tiling = Tiling(tile, self._windows + self._planes, self._taps, rows_first=True)
-        load = power_of_two_factor(gcd(run, self._windows[0].source))
-        return self._vectorised(tiling, (load,), (4, 2))
+        windows, taps, planes = self._windows, self._taps, self._planes
+        run, count = taps[0].size, volume(windows)
+        if count <= 12 and volume(planes) >= 8:
+            return self._whole_planes()
+        width = next((x for x in (128, 64) if 4 * count >= 3 * x * ceil_div(count, x)), 0)
+        if count <= 32 or (width and (count <= 128 or (len(windows) == 1 and run >= _FAR_APART))):
+            # All of a tile's windows are then of one plane, and its stores lie together.
+            tile = Tile(32 if width == 128 else 64, width or 32, 4, True)
+            tiling = Tiling(tile, windows, taps + planes)
+        else:
+            tile = Tile(32, 128, 4, True) if run >= 32 else Tile(16, 256, 4, True)
+            # One long row of taps fills a tile's height, so its width can follow the output.
+            rows = taps[:1] if run >= _FAR_APART else taps
+            tiling = Tiling(tile, windows + taps[len(rows) :] + planes, rows, rows_first=True)
+        loads = [x for x in ANY_LENGTH if x <= power_of_two_factor(gcd(run, windows[0].source))]
+        return self._vectorised(tiling, tuple(loads), (8, 4, 2))
 
     def _whole_planes(self) -> Tiling:
         """Treat the output of a group of planes as one aligned row. All rows share their masks."""
@@ -107,15 +123,23 @@ class UnfoldTileSelector:
         line = self._vectorised(Tiling(Tile(1, 4096 // self._itemsize), problem.loops))
         if line.tile.load_vector * self._itemsize >= 8:
             return line
-        patch, (steps, rest) = problem.patch, _repeated(windows + problem.batch, 4)
+        patch, batch = problem.patch, problem.batch
+        steps, rest = _repeated(windows + batch, 4)
         run = patch[0].size if patch and patch[0].source == 1 else 1
+        is_pixels = patch[:1] == problem.channels and run > 1 and len(windows) > 1
+        if is_pixels and self._itemsize <= 2 and run < 16 and volume(batch) >= 3:
+            # Few channels repay no addressing, so rows of images share it.
+            return self._vectorised(Tiling(Tile(4, 512), patch + windows, batch), ())
+        if len(windows) == 1 and windows[0].source == 1 and 7 <= run < _FAR_APART:
+            return self._vectorised(Tiling(Tile(32, 128, 4, True), patch, windows + batch), ())
         if windows and windows[0].source <= 4 and run < 7 and volume(patch) >= 48:
             # Only neighbouring windows lie together in the image: a transpose.
             tile, few_taps = Tile(32, 64, 8, True), volume(taps[:1]) <= 4
             if patch[:1] == problem.channels and mostly_fills(patch[0].size, 64) and few_taps:
                 # With one tap in a tile, a window's padding is worked out once for all channels.
-                tiling = Tiling(tile, patch[:1], windows + problem.batch, taps[:1], taps[1:])
+                tiling = Tiling(tile, patch[:1], windows + batch, taps[:1], taps[1:])
                 return self._vectorised(tiling, ())
+            tile = tile if steps else Tile(32, 128, 4, True)
             return self._vectorised(Tiling(tile, patch, rest, steps), ())
         if len(windows) == 3:
             # With so many loops to unravel, Triton would pass addresses through shared memory too.
@@ -144,9 +168,10 @@ class UnfoldTileSelector:
     def _across_edges(self, tiling: Tiling) -> Lengths:
         """But it may run along a padded dim, if edges fall between vectors and do not turn it."""
         bounds, mode = self._problem.bounds, self._problem.mode
-        if tiling.tile.transposed or mode not in ("zeros", "circular") or not tiling.columns:
+        along = tiling.rows if tiling.tile.transposed else tiling.columns
+        if mode not in ("zeros", "circular") or not along:
             return ()
-        first, *others = tiling.loops
+        first, others = along[0], [loop for loop in tiling.loops if loop is not along[0]]
         if sum(first.positions) != 1:
             return ()
         at = first.positions.index(1)

@@ -7,6 +7,7 @@ other order would change the last bit.
 import math
 
 from ....core.device.language import libdevice, tl, triton
+from ....core.device.numbers import approximate_reciprocal
 from . import transcendental
 from .arithmetic import wide
 
@@ -30,7 +31,7 @@ def _gated(dividend: tl.tensor, x: tl.tensor) -> tl.tensor:
     else:
         # A quarter of each, so that the reciprocal is never subnormal.
         dividend, divisor = dividend * 0.25, tl.fma(power, 0.25, 0.25)
-        reciprocal = transcendental.approximate_reciprocal(divisor)
+        reciprocal = approximate_reciprocal(divisor)
         guess = dividend * reciprocal
         error = tl.fma(divisor * -1, guess, dividend)
         # That is NaN at an infinity, and adding a zero could change a sign.

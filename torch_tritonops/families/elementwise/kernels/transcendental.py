@@ -4,6 +4,7 @@ The library that comes with Triton has an older `erf`, and its `tanh` diverges f
 """
 
 from ....core.device.language import tl, triton
+from ....core.device.numbers import approximate_reciprocal
 
 _ERF_BOUNDARY = tl.constexpr(1.00296)
 _ERF_NEAR = tl.constexpr(
@@ -21,12 +22,6 @@ _TWICE_LOG2_E = tl.constexpr(2.88539)
 def approximate_exp2(x: tl.tensor) -> tl.tensor:
     """One instruction, which flushes subnormals."""
     return tl.inline_asm_elementwise("ex2.approx.ftz.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
-
-
-@triton.jit
-def approximate_reciprocal(x: tl.tensor) -> tl.tensor:
-    """Likewise."""
-    return tl.inline_asm_elementwise("rcp.approx.ftz.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
 
 
 @triton.jit

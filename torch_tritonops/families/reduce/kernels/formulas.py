@@ -72,7 +72,12 @@ def mean_and_rstd(
     excess = shifted * inverse
     # A shift within the spread of zero would only add its own rounding to the mean.
     mean = tl.where(shift * shift > squares * inverse, shift + excess, plain * inverse)
-    variance = squares * inverse - excess * excess
+    spread = squares - shifted * excess
+    variance = spread * inverse
+    # The inverse's own rounding would bias every row's variance alike.
+    count = tl.broadcast_to(length.to(variance.dtype), variance.shape)
+    residual = tl.fma(variance * -1, count, spread)
+    variance += tl.where(residual == residual, residual, 0) * inverse
     variance = tl.where(variance < 0, 0, variance)
     unbiased = variance + variance / (length - 1).to(variance.dtype)
     return (

@@ -89,7 +89,8 @@ def _interpolate_unevenly(
         lower = _along((), below, places[1], tags[1], axes[1], 0)
         if axes[0].block.offsets[axes[0].block.uses[at][0]] < 0:
             # At the image's top the rows come the other way round. See `clamped_neighbour`.
-            top, row = _along((), below, places[1], tags[1], axes[1], 0, False), ()
+            top = _along((), below, places[1], tags[1], axes[1], 0, False)
+            row: tl.tuple = ()
             for column in tl.static_range(len(lower)):
                 row += ((tl.where(tags[0][at], top[column][0], lower[column][0]),),)
             lower = row

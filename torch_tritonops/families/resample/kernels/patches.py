@@ -187,7 +187,7 @@ def load_patch(
     axes: tl.tuple,
     TERM: tl.constexpr,
 ) -> tl.tuple:
-    """Each of its terms is TERM of the sources' values and the tags. `tags` has the slower dims'."""
+    """A term is TERM of the sources' values and the tags. `tags` has those of the slower dims."""
     DIM: tl.constexpr = len(tags)
     patch: tl.tuple = ()
     for at in tl.static_range(len(places[DIM])):
@@ -205,7 +205,7 @@ def load_patch(
                 load_patch(moved, mask & present, places, tags + (tag,), sources, axes, TERM),
             )
         elif axes[DIM].block.loads[at]:
-            loaded = ()
+            loaded: tl.tuple = ()
             for number in tl.static_range(len(sources)):
                 loaded += (
                     _load(
@@ -213,7 +213,7 @@ def load_patch(
                     ),
                 )
             for later in tl.static_range(axes[DIM].block.loads[at]):
-                values = ()
+                values: tl.tuple = ()
                 for number in tl.static_range(len(sources)):
                     values += (loaded[number][later],)
                 patch += (TERM(values, tags + (places[DIM][at + later][2],)),)
@@ -264,7 +264,7 @@ def store_block(
             store_block(moved, block[at], present, planes_exist, outputs, targets, axes, DIM + 1)
         else:
             for number in tl.static_range(len(targets)):
-                row = ()
+                row: tl.tuple = ()
                 for later in tl.static_range(axes[DIM].block.stores):
                     row += (block[at + later][number].to(moved[number].dtype.element_ty),)
                 _store(

@@ -87,7 +87,8 @@ def resample(
     ends: tl.tuple = ()
     for dim in tl.static_range(len(axes)):
         positions, exists = output_positions(coordinates[4 + dim], axes[dim])
-        own, counts = (), tl.zeros_like(thread)
+        own: tl.tuple = ()
+        counts = tl.zeros_like(thread)
         for at in tl.static_range(len(positions)):
             own += (axes[dim].functions.target_tag(positions[at], axes[dim].geometry),)
             if axes[dim].functions.tally != 0:

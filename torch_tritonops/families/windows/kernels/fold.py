@@ -17,7 +17,7 @@ from ....core.device.numbers import from_accumulator, to_accumulator
 from ....core.device.padding import alias, original
 from ....core.device.reducers import Reducer
 from ....core.tiles import Tile
-from .walk import Walk, locate
+from .walk import Walk, locate, program_positions
 
 
 class Overlap(NamedTuple):
@@ -35,6 +35,8 @@ class Overlap(NamedTuple):
     inverse: int
     terms: int
     unrolled: int  # how many terms a block holds
+    is_skipped: bool  # a program has one phase of this dim, and skips the term that it lacks
+    is_rotated: bool  # its terms go by their window modulo `terms`, and not from the earliest
     size: Any
     windows: Any
     window_stride: Any
@@ -70,6 +72,7 @@ class Border(NamedTuple):
     terms: Terms
     edges: tuple[Edge, ...]
     aliases: Nest
+    unrolled: int  # so many aliases are loaded together
 
 
 @triton.jit
@@ -81,7 +84,7 @@ def _first_term(fine: tl.tensor, coarse: tl.tensor, overlap: Overlap) -> tl.tupl
     last_window = (reduced // overlap.fall).to(fine.dtype) + coarse
     last_window -= (last_tap * overlap.rise // overlap.fall).to(fine.dtype)
     earlier = tl.full((), overlap.terms - 1, fine.dtype)
-    if overlap.unrolled < overlap.terms:
+    if overlap.unrolled < overlap.terms and not overlap.is_skipped:
         # Skip windows before the first: one almost as large as its image fits only a few times.
         earlier = tl.minimum(tl.maximum(last_window, 0) // overlap.rise, earlier)
     window = last_window - earlier * overlap.rise
@@ -112,6 +115,20 @@ def _later_term(
 
 
 @triton.jit
+def _rotated(counters: tl.tuple, first_windows: tl.tuple, overlaps: tl.tuple) -> tl.tuple:
+    """So that all the positions under one window read it together."""
+    rotated: tl.tuple = ()
+    for dim in tl.static_range(len(overlaps)):
+        counter = counters[dim]
+        if overlaps[dim].is_rotated:
+            turn = unsigned(first_windows[dim] + overlaps[dim].terms) % overlaps[dim].terms
+            counter -= turn.to(counter.dtype)
+            counter += tl.where(counter < 0, overlaps[dim].terms, 0)
+        rotated += (counter,)
+    return rotated
+
+
+@triton.jit
 def _weight(taps: tl.tuple, present: tl.tensor, terms: Terms, weights: tl.tensor) -> tl.tensor:
     offsets = taps[len(taps) - 1]
     for dim in tl.static_range(len(taps) - 2, -1, -1):
@@ -138,7 +155,7 @@ def _add_block(
     total, count = sums
     for index in tl.static_range(terms.block.length):
         number = integer(tl.full((), index, tl.int32), terms.block.bits.indices)
-        counters = unravel(number, terms.block.divisors)
+        counters = _rotated(unravel(number, terms.block.divisors), first[1], terms.overlaps)
         pointers, windows, taps = _later_term(
             first, counters, terms.overlaps, terms.block.bits.offsets, False
         )
@@ -159,10 +176,22 @@ def _add_block(
 
 
 @triton.jit
+def _has_block(phases: tl.tuple, counters: tl.tuple, overlaps: tl.tuple) -> tl.tensor:
+    """Only a first term can lie past the last tap."""
+    has_block = tl.full((), True, tl.int1)
+    for dim in tl.static_range(len(overlaps)):
+        if overlaps[dim].is_skipped:
+            tap = _first_term(phases[dim], tl.zeros_like(phases[dim]), overlaps[dim])[1]
+            has_block &= (counters[dim] > 0) | (tap < overlaps[dim].kernel)
+    return has_block
+
+
+@triton.jit
 def _add_terms(
     sums: tl.tuple,
     planes: tl.tuple,
     positions: tl.tuple,
+    phases: tl.tuple,
     covered: tl.tensor,
     terms: Terms,
     weights: tl.tensor,
@@ -188,8 +217,11 @@ def _add_terms(
     done = integer(tl.full((), 0, tl.int32), terms.block.bits.indices)
     while done < terms.blocks.length:
         counters = unravel(done, terms.blocks.divisors)
-        start = _later_term(first, counters, terms.overlaps, OFFSET, True)
-        total, count = _add_block((total, count), start, covered, exists, terms, weights, reducer)
+        if _has_block(phases, counters, terms.overlaps):
+            start = _later_term(first, counters, terms.overlaps, OFFSET, True)
+            total, count = _add_block(
+                (total, count), start, covered, exists, terms, weights, reducer
+            )
         done += 1
     return total, count
 
@@ -219,7 +251,7 @@ def _touched(walk: Walk, terms: Terms, interiors: tl.tuple, VECTOR: tl.constexpr
 def _alias_under_tap(position: tl.tensor, number: tl.tensor, overlap: Overlap) -> tl.tuple:
     """The place under tap `number` of all windows, if it replicates `position`.
 
-    Of the taps that fall on one place only the last window's counts, since an alias brings them all.
+    An alias brings all the taps that fall on it, so only the last window's counts.
     """
     window, tap = number // overlap.kernel, number % overlap.kernel
     place = (window * overlap.fall + tap * overlap.rise) * overlap.gcd - overlap.padding
@@ -271,11 +303,14 @@ def _add_border(
     total, count = sums
     done = integer(tl.full((), 0, tl.int32), INDEX)
     while done < length:
-        positions, covered = _aliased(whole, done, border, MODE)
-        total, count = _add_terms(
-            (total, count), planes, positions, covered, border.terms, weights, reducer
-        )
-        done += 1
+        for step in tl.static_range(border.unrolled):
+            positions, covered = _aliased(whole, done + step, border, MODE)
+            if step > 0:
+                covered &= done + step < length
+            total, count = _add_terms(
+                (total, count), planes, positions, (), covered, border.terms, weights, reducer
+            )
+        done += border.unrolled
     return total, count
 
 
@@ -304,11 +339,13 @@ def fold(
     touched = _touched(walk, terms, interiors, walk.tile.load_vector if ALONG_ROWS else 1)
 
     covered = tl.full(positions[0].shape, True, tl.int1)
-    sums = _add_terms(sums, planes, positions, covered, terms, weights, reducer)
+    sums = _add_terms(
+        sums, planes, positions, program_positions(walk), covered, terms, weights, reducer
+    )
     for at in tl.static_range(len(borders)):
         sums = _add_border(sums, planes, whole, touched, borders[at], weights, reducer, MODE)
 
-    _, offsets, positions, exists = locate(walk, False)
+    _, offsets, positions, exists = locate(walk, False, 0, 1, walk.numbering.store_tables)
     whole = _whole(positions, terms.overlaps)
     for dim in tl.static_range(len(whole)):
         exists &= whole[dim] < terms.overlaps[dim].size

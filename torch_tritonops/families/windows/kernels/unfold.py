@@ -36,7 +36,9 @@ def unfold(
 
     # Every load precedes the first store: the compiler may not hoist a load above a store, and
     # only loads in flight together hide the latency of memory.
-    offsets, _, positions, exists = locate(walk, walk.tile.transposed, CLAMPED)
+    offsets, _, positions, exists = locate(
+        walk, walk.tile.transposed, CLAMPED, 1, walk.numbering.load_tables
+    )
     sources = source + (origin + offsets)
     tiles: tl.tuple = ()
     for step in tl.static_range(steps.length):
@@ -50,7 +52,7 @@ def unfold(
         pointers = _advance(pointers, counters, steps.strides[SOURCE], OFFSET)
         tiles += (load_tile(pointers, readable, 0 if ZEROS else None, walk.tile),)
 
-    _, offsets, _, exists = locate(walk, False)
+    _, offsets, _, exists = locate(walk, False, 0, 1, walk.numbering.store_tables)
     targets = target + offsets
     for step in tl.static_range(steps.length):
         counters = unravel(tl.full((), step, tl.int32), steps.divisors)
