@@ -14,7 +14,7 @@ demo-resnet:
 	@scripts/python-with demo "timm matplotlib" examples/resnet.py
 
 PYTEST = scripts/python-with test "pytest xdist expecttest hypothesis numpy matplotlib setuptools" \
-	-m pytest -n auto --maxprocesses 16 $(ARGS)
+	-m pytest -n auto --maxprocesses 16 --dist worksteal $(ARGS)
 
 test: test-gate test-python
 

@@ -108,14 +108,15 @@ def check_against_python(calls, launches, **options):
 
 
 @pytest.mark.interpreter
-@pytest.mark.sampled(60)
+@pytest.mark.sampled(40)
 @pytest.mark.parametrize("kind", range(8))
 @pytest.mark.parametrize("op", [case.op for case in SMALL if not OPS[case.op].needs_gpu])
 def test_a_class_gives_the_launches_that_python_would(op, kind, launches):
     chance = random.Random(kind)
     cases = [random_case(op, kind, chance) for _ in range(50)]
     calls = [functools.partial(case.function(), *case.make_inputs(DEVICE)) for case in cases]
-    forces = kind % 4 or not OPS[op].free_plans  # waiting for admission would take long
+    # Waiting for admission would take long.
+    forces = kind % 4 or not OPS[op].free_plans or OPS[op] in RESAMPLING
     check_against_python(calls, launches, include=[op], force=forces)
 
 

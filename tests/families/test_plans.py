@@ -55,6 +55,8 @@ add/efficientnet_residual             bf16 64x64    vectors 1/8  warps 4  progra
 add/volo_residual                     bf16 64x64    vectors 1/8  warps 4  programs 4992
 add/llama_rotary                      bf16 2x1024   vectors 8/8  warps 4  programs 16384
 add/deberta_scores                    bf16 64x64    vectors 1/8  warps 4  programs 12288
+avg_pool2d/inception_v3_channels_last bf16 4x128    vectors 1/1  warps 4  programs 6912
+avg_pool2d_backward/inception_v3_channels_last bf16 4x128    vectors 1/1  warps 4  programs 6912
 cat/vit_qkv_gradient                  u64  1x512    vectors 2/2  warps 4  programs 14184
 cat/swin_qkv_gradient                 u64  1x512    vectors 2/2  warps 4  programs 9408
 cat/swin_qkv_gradient                 u16  32x128T  vectors 1/8  warps 4  programs 4704
@@ -121,6 +123,8 @@ im2col/hat                            u16  64x256T  vectors 8/8  warps 8  progra
 im2col/liif                           u16  1x512T   vectors 1/2  warps 4  programs 21612
 im2col/audio_frames                   u16  32x128T  vectors 8/2  warps 4  programs 1248
 im2col/raft                           u16  1x512    vectors 1/4  warps 4  programs 67
+max_pool2d_with_indices/inception_v3_channels_last bf16 2x128    vectors 1/1  warps 4  programs 15200
+max_pool2d_with_indices/resnet50_channels_last bf16 2x128    vectors 1/1  warps 4  programs 17024
 mul/moe_routing                       bf16 2x1024   vectors 8/8  warps 4  programs 131072
 mul/llama_norm_weight                 bf16 2x1024   vectors 8/8  warps 4  programs 16384
 mul/efficientnet_gate                 bf16 2x1024   vectors 8/8  warps 4  programs 56448
@@ -145,7 +149,9 @@ sum/vit_base                          fp32 8x32     vectors 1/1  warps 8  progra
 threshold_backward/inception_branch   bf16 2x1024   vectors 8/8  warps 4  programs 3475
 unfold_backward/halo_columns          bf16 8x256    vectors 1/2  warps 4  programs 16384
 unfold_backward/halo_rows             bf16 8x256    vectors 1/2  warps 4  programs 14336
-unfold_backward/istft                 bf16 1x1024   vectors 1/1  warps 4  programs 5024""",
+unfold_backward/istft                 bf16 1x1024   vectors 1/1  warps 4  programs 5024
+upsample_nearest2d/diffusion_decoder  u16  2x128    vectors 1/1  warps 4  programs 32768
+upsample_nearest2d_backward/feature_pyramid bf16 8x128    vectors 1/1  warps 4  programs 27200""",
     )
 
 

@@ -1,5 +1,6 @@
 """Counts of the calls that were accelerated and declined."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
@@ -58,7 +59,15 @@ class Report(Mapping[str, Counts]):
         return f"{label()}:\n{self._table()}"
 
     def _called(self) -> dict[str, Counts]:
-        tally = Counter(_snapshot() if self._end is None else self._end) - Counter(self._start)
+        return self._counts_until(_snapshot()) if self._end is None else self._final_counts
+
+    @functools.cached_property
+    def _final_counts(self) -> dict[str, Counts]:
+        """Or a loop over the ops would count all of them for each."""
+        return self._counts_until(self._end or {})
+
+    def _counts_until(self, end: Tally) -> dict[str, Counts]:
+        tally = Counter(end) - Counter(self._start)
         declined: dict[str, dict[str, int]] = {op: {} for op, _ in tally}
         for (op, why), calls in tally.most_common():
             if isinstance(why, str):

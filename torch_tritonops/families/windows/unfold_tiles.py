@@ -5,7 +5,7 @@ Tiles follow from the geometry and the layout, and as little as can be from the 
 
 import torch
 
-from ...core.integers import ceil_div, gcd, next_power_of_two, power_of_two_factor
+from ...core.integers import gcd, next_power_of_two, power_of_two_factor
 from ...core.loops import SOURCE, TARGET, Loops, coalesce, in_halves, volume
 from ...core.operand import SECTOR_BYTES, VECTOR_BYTES, WIDEST_ELEMENT
 from ...core.tiles import REGISTERS_FOR_GATHERS, Tile, Tiling, mostly_fills
@@ -17,6 +17,9 @@ _UNROLLED_TAPS = 16
 
 # Windows this many elements apart put the threads of one load on the same few banks of L1.
 _FAR_APART = 16
+
+# Only a matrix this large repays the compile of a tile that depends on its number of windows.
+_LARGE_BYTES = 2**23
 
 
 class UnfoldTileSelector:
@@ -77,20 +80,21 @@ class UnfoldTileSelector:
         """A transpose too: the image is contiguous along the taps, the output along the windows."""
         windows, taps, planes = self._windows, self._taps, self._planes
         run, count = taps[0].size, volume(windows)
-        if count <= 12 and volume(planes) >= 8:
+        is_large = self._problem.target.span >= _LARGE_BYTES
+        if is_large and count <= 12 and volume(planes) >= 8:
             return self._whole_planes()
-        width = next((x for x in (128, 64) if 4 * count >= 3 * x * ceil_div(count, x)), 0)
-        if count <= 32 or (width and (count <= 128 or (len(windows) == 1 and run >= _FAR_APART))):
-            # All of a tile's windows are then of one plane, and its stores lie together.
-            tile = Tile(32 if width == 128 else 64, width or 32, 4, True)
+        width = max(next_power_of_two(count), 32)
+        if is_large and (count <= 32 or (len(windows) > 1 and 3 * width <= 4 * count <= 512)):
+            # A tile holds all the windows of one plane, so its stores lie together.
+            tile = Tile(32 if width == 128 else 64, width, 4, True)
             tiling = Tiling(tile, windows, taps + planes)
         else:
             tile = Tile(32, 128, 4, True) if run >= 32 else Tile(16, 256, 4, True)
             # One long row of taps fills a tile's height, so its width can follow the output.
             rows = taps[:1] if run >= _FAR_APART else taps
             tiling = Tiling(tile, windows + taps[len(rows) :] + planes, rows, rows_first=True)
-        loads = [x for x in ANY_LENGTH if x <= power_of_two_factor(gcd(run, windows[0].source))]
-        return self._vectorised(tiling, tuple(loads), (8, 4, 2))
+        load = power_of_two_factor(gcd(run, windows[0].source))
+        return self._vectorised(tiling, (load,), (4, 2))
 
     def _whole_planes(self) -> Tiling:
         """Treat the output of a group of planes as one aligned row. All rows share their masks."""
