@@ -10,9 +10,6 @@ from matplotlib.figure import Figure
 
 from benchmarks import model_tables, results, tables
 from benchmarks.families.conv import tables as filter_tables
-from benchmarks.families.reduce import tables as reduce_tables
-from benchmarks.families.resample import tables as resample_tables
-from benchmarks.families.windows import tables as window_tables
 from torch_tritonops.families import OPS
 
 from .draw_layouts import draw_layouts
@@ -43,9 +40,6 @@ def regenerate(page: str) -> str:
         "dynamic_filters": filter_tables.dynamic_filters(RESULTS),
         "random": tables.random_copies(RESULTS),
         "random_elementwise": tables.random_expressions(RESULTS),
-        "random_reductions": reduce_tables.random_reductions(RESULTS),
-        "random_resamplings": resample_tables.random_resamplings(RESULTS),
-        "random_windows": window_tables.random_windows(RESULTS),
         "by_elements": tables.by_elements(RESULTS),
         "overheads": tables.overheads(RESULTS),
         "host": tables.host(RESULTS),
