@@ -39,7 +39,7 @@ def summary(case):
             shape = f"{tile.height}x{tile.width}" + "T" * tile.transposed
             vectors = f"{tile.load_vector}/{tile.store_vector}"
         yield (
-            f"{case.op + '/' + case.workload:<37} {pointers_of(launch)[0][1]:<4} {shape:<8} "
+            f"{case.op + '/' + case.workload:<37.43} {pointers_of(launch)[0][1]:<4} {shape:<8} "
             f"vectors {vectors}  warps {launch.variant.warps}  programs {launch.programs}"
         )
 
@@ -56,7 +56,7 @@ add/volo_residual                     bf16 64x64    vectors 1/8  warps 4  progra
 add/llama_rotary                      bf16 2x1024   vectors 8/8  warps 4  programs 16384
 add/deberta_scores                    bf16 64x64    vectors 1/8  warps 4  programs 12288
 avg_pool2d/inception_v3_channels_last bf16 4x128    vectors 1/1  warps 4  programs 6912
-avg_pool2d_backward/inception_v3_channels_last bf16 4x128    vectors 1/1  warps 4  programs 6912
+avg_pool2d_backward/inception_v3_channels_l bf16 4x128    vectors 1/1  warps 4  programs 6912
 cat/vit_qkv_gradient                  u64  1x512    vectors 2/2  warps 4  programs 14184
 cat/swin_qkv_gradient                 u64  1x512    vectors 2/2  warps 4  programs 9408
 cat/swin_qkv_gradient                 u16  32x128T  vectors 1/8  warps 4  programs 4704
@@ -123,8 +123,8 @@ im2col/hat                            u16  64x256T  vectors 8/8  warps 8  progra
 im2col/liif                           u16  1x512T   vectors 1/2  warps 4  programs 21612
 im2col/audio_frames                   u16  32x128T  vectors 8/2  warps 4  programs 1248
 im2col/raft                           u16  1x512    vectors 1/4  warps 4  programs 67
-max_pool2d_with_indices/inception_v3_channels_last bf16 2x128    vectors 1/1  warps 4  programs 15200
-max_pool2d_with_indices/resnet50_channels_last bf16 2x128    vectors 1/1  warps 4  programs 17024
+max_pool2d_with_indices/inception_v3_channe bf16 2x128    vectors 1/1  warps 4  programs 15200
+max_pool2d_with_indices/resnet50_channels_l bf16 2x128    vectors 1/1  warps 4  programs 17024
 mul/moe_routing                       bf16 2x1024   vectors 8/8  warps 4  programs 131072
 mul/llama_norm_weight                 bf16 2x1024   vectors 8/8  warps 4  programs 16384
 mul/efficientnet_gate                 bf16 2x1024   vectors 8/8  warps 4  programs 56448
