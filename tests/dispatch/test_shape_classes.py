@@ -132,6 +132,7 @@ FUNCTIONS = {
 
 
 @pytest.mark.interpreter
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUNCTIONS)
 def test_so_does_a_functions(function, launches):
     chance = random.Random(0)

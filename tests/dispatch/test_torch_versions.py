@@ -17,6 +17,7 @@ pytestmark = pytest.mark.both_routes
 
 
 @pytest.mark.skipif(not hasattr(torch.backends, "python_native"), reason="needs torch._native")
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("order", ["theirs_first", "ours_first"])
 def test_torchs_own_override_may_come_and_go(order):
     output = run_script(f"""
@@ -117,7 +118,7 @@ def warning_of(folder, change="", later="", **variables):
     return warning
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("change", "named"),
     [

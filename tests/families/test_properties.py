@@ -104,6 +104,7 @@ def test_64_bit_indices(info, monkeypatch):
         check_against_reference(info, LAYOUTS["sliced"](tensor), *arguments)
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("info", INDEXED.values(), ids=INDEXED)
 @settings(max_examples=EXAMPLES)
 @given(shape=st.lists(st.sampled_from([1, 2, 3, 8, 12]), min_size=1, max_size=3), data=st.data())

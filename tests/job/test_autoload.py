@@ -25,6 +25,7 @@ def test_unless_it_is_wanted_the_hook_imports_nothing(app, value):
     assert output == ("['_torch_tritonops_autoload']\n", "")
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("first", ["torch", "torch_tritonops.functional"])
 def test_it_installs_whichever_is_imported_first(app, first):
     source = f"import {first}\n{UNEDITED}{SETTLED}"

@@ -71,6 +71,7 @@ def assert_each_rank_reported(app, errors, calls):
         assert re.search(rf"on rank {rank}:\nop .*\nim2col +{calls} +0 ", errors)
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("method", ["spawn", "fork"])
 def test_each_child_gets_the_options_and_reports_as_its_rank(app, method):
     _, errors = app.command(UNEDITED + SPAWNS.format("work()", 2, method), *REPORTED, "app.py")

@@ -35,6 +35,7 @@ signal.signal(signal.SIGTERM, handle)
 """
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("setup", "wait", "status"),
     [

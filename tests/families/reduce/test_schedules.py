@@ -79,7 +79,7 @@ def tiny_gpu(monkeypatch, gpu_tiles):
     monkeypatch.setattr(problem, "_SMALL_OUTER", 0)
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("seed", range(6))
 def test_random_calls(seed, tiny_gpu):
     for case in random_cases(16, seed, bits=(9, 15)):

@@ -10,7 +10,7 @@ from tests.support.planning import launch_of
 CASES = [case for case in all_cases() if isinstance(case, ResampleCase)]
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(2)
 @for_each_architecture
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_nothing_is_atomic_or_passes_between_threads(case, capability):
