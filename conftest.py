@@ -14,6 +14,7 @@ if not torch.cuda.is_available():
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 WITHOUT_GATE = os.environ.get("TORCH_TRITONOPS_GATE") == "0"
+MOST_WITHOUT_GATE = 12  # cases of a test; both executors run the same plans
 for variable in "TORCH_TRITONOPS", "TORCH_TRITONOPS_EXCLUDE", "RANK", "LOCAL_RANK":
     os.environ.pop(variable, None)
 
@@ -28,6 +29,7 @@ def pytest_addoption(parser):
     commit = subprocess.getoutput("git rev-parse --short=8 HEAD 2>/dev/null")
     parser.addoption("--exhaustive", action="store_true", help="run every case of a sampled test")
     parser.addoption("--seed", default=commit, help="chooses the sampled cases")
+    parser.addoption("--most", type=int, help="run at most so many cases of any test")
 
 
 def pytest_report_header(config):
@@ -39,6 +41,7 @@ def pytest_collection_modifyitems(config, items):
     if config.option.exhaustive:
         return
     kept, dropped = collections.Counter(), set()
+    most = min(config.option.most or len(items), MOST_WITHOUT_GATE if WITHOUT_GATE else len(items))
     for item in sorted(items, key=lambda x: random.Random(config.option.seed + x.nodeid).random()):
         if sampled := item.get_closest_marker("sampled"):
             per = sampled.kwargs.get("per")
@@ -49,6 +52,10 @@ def pytest_collection_modifyitems(config, items):
         is_repeat = WITHOUT_GATE and not item.get_closest_marker("both_routes")
         if is_repeat or item.get_closest_marker("exhaustive"):
             dropped.add(item)
+        if item not in dropped:
+            kept[item.function] += 1
+            if kept[item.function] > most:
+                dropped.add(item)
     config.hook.pytest_deselected(items=list(dropped))
     items[:] = [item for item in items if item not in dropped]
 
