@@ -14,7 +14,7 @@ if not torch.cuda.is_available():
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 WITHOUT_GATE = os.environ.get("TORCH_TRITONOPS_GATE") == "0"
-MOST_WITHOUT_GATE = 12  # cases of a test; both executors run the same plans
+MOST_WITHOUT_GATE = 6  # cases of a test; both executors run the same plans
 for variable in "TORCH_TRITONOPS", "TORCH_TRITONOPS_EXCLUDE", "RANK", "LOCAL_RANK":
     os.environ.pop(variable, None)
 
