@@ -26,10 +26,8 @@ def plan_resampling(plan: PlanBuilder, problem: Resampling) -> None:
 
 def _strides_across_memory(problem: Resampling, blocking: Blocking) -> bool:
     """Each load would take a sector, where ATen first makes the input contiguous."""
-    source, is_long = (
-        problem.sources[0],
-        blocking.blocks[-1].loops and not problem.maps[-1].functions.tally,
-    )
+    source = problem.sources[0]
+    is_long = blocking.blocks[-1].loops and not problem.maps[-1].functions.tally
     return (
         is_long
         and source.strides[-1] * source.itemsize >= SECTOR_BYTES

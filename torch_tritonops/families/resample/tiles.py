@@ -130,13 +130,12 @@ class BlockSelector:
         if order[0] == self._spatial[0] and self._target.sizes[-1] <= 2 * width:
             dims = range(0)  # a warp runs down such short rows, where tall blocks would scatter it
 
-        def grown(dim: int, *factors: int) -> list[int]:
-            for size in [periods[dim] * each for each in factors]:
-                larger = [*outputs[:dim], size, *outputs[dim + 1 :]]
-                is_filled = mostly_fills(self._problem.maps[dim].target, size)
-                if size > outputs[dim] and is_filled and self._can_grow(larger, planes):
-                    return larger
-            return outputs
+        def grown(dim: int, factor: int) -> list[int]:
+            size = periods[dim] * factor
+            larger = [*outputs[:dim], size, *outputs[dim + 1 :]]
+            is_filled = mostly_fills(self._problem.maps[dim].target, size)
+            grows = size > outputs[dim] and is_filled and self._can_grow(larger, planes)
+            return larger if grows else outputs
 
         overlapping = [dim for dim in dims if self._overlaps(dim, outputs[dim])]
         for factor in 2, 3, 4:
