@@ -22,6 +22,7 @@ from .cases import all_cases, all_function_cases, case_named
 from .cold_start import measure_cold_start
 from .families.conv import filters
 from .families.conv import tables as filter_tables
+from .families.indexed import tables as indexed_tables
 from .families.reduce import tables as reduce_tables
 from .families.resample import tables as resample_tables
 from .families.windows import tables as window_tables
@@ -50,6 +51,7 @@ _TABLES: dict[str, list[Callable[[results.Results], str]]] = {
     "random_reductions": [reduce_tables.random_reductions],
     "random_resamplings": [resample_tables.random_resamplings],
     "random_windows": [window_tables.random_windows],
+    "random_indexed": [indexed_tables.random_indexed],
     "models": [model_tables.models],
     "models_max": [functools.partial(model_tables.models, part="models_max")],
     "compiled": [model_tables.compiled],

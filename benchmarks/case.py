@@ -41,6 +41,7 @@ class Case:
     view: Callable[[torch.Tensor], torch.Tensor] = lambda tensor: tensor
     in_place: bool = False
     deterministic: bool = False
+    waits: bool = False  # for the GPU, so that no graph can hold it
 
     @property
     def name(self) -> str:

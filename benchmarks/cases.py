@@ -8,6 +8,8 @@ from .aten_case import workload_case
 from .case import Case
 from .families.copy.cases import copy_case, mover_case
 from .families.indexed.cases import indexed_cases
+from .families.indexed.embeddings import embedding_case
+from .families.indexed.subscripts import mask_cases, subscript_cases
 from .families.reduce.cases import ReduceCase
 from .families.resample.cases import ResampleCase
 from .families.windows.cases import window_cases
@@ -27,6 +29,12 @@ def all_cases() -> Iterator[Case]:
     for workload in WORKLOADS["indexed"]:
         for dtype in ("float32", "bfloat16"):
             yield from indexed_cases(workload, dtype)
+    for dtype in ("float32", "bfloat16"):
+        for workload in WORKLOADS["subscripts"]:
+            yield from subscript_cases(workload, dtype)
+        for workload in WORKLOADS["masks"]:
+            yield from mask_cases(workload, dtype)
+        yield from (embedding_case(workload, dtype) for workload in WORKLOADS["embeddings"])
     yield from map(workload_case, WORKLOADS["elementwise"])
     yield from (workload_case(each, ReduceCase) for each in WORKLOADS["reductions"])
     yield from (workload_case(each, ResampleCase) for each in WORKLOADS["resampling"])

@@ -33,11 +33,13 @@ def measure(case: Case) -> Times:
 
         rivals = {"compile": functools.partial(compiled, *inputs)} if compiled else {}
         with without_overrides():
-            times = both_clocks({"aten": functools.partial(case.rival(), *inputs), **rivals})
+            times = both_clocks(
+                {"aten": functools.partial(case.rival(), *inputs), **rivals}, case.waits
+            )
         limits = {name: limit_for(size) for name, size in case.limits(inputs, expected).items()}
         declined = case.settle(call)
         with case.enabled():
-            times |= both_clocks({**limits, "ours": call})
+            times |= both_clocks({**limits, "ours": call}, case.waits)
     times["ours"]["declined"] = declined
     return times
 
@@ -53,8 +55,10 @@ def warm_caches(name: str) -> None:
 
 
 def _compile(case: Case) -> Function | None:
-    if case.workload.endswith(ORDERED):
+    if case.workload.endswith(ORDERED) or case.op == "embedding_dense_backward":
         return None  # it would use atomics, or else call ATen
+    if case.waits or case.op.endswith("_reduce"):
+        return None  # it would call ATen
     torch.compiler.reset()  # or the shapes of earlier cases would count as recompiles
     rival = case.rival()
     return torch.compile(lambda *inputs: rival(*inputs), dynamic=False, fullgraph=True)

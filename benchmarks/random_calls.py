@@ -16,6 +16,8 @@ from torch_tritonops.runtime import loader
 from .case import Case, Inputs
 from .families.copy import random_copies
 from .families.elementwise import random_expressions
+from .families.indexed import random_indexing
+from .families.indexed.cases import IndexedCase
 from .families.reduce import random_reductions
 from .families.reduce.accuracy import errors_of
 from .families.reduce.cases import ReduceCase
@@ -23,7 +25,7 @@ from .families.resample import random_resamplings
 from .families.resample.cases import ResampleCase
 from .families.resample.checking import check_results
 from .families.windows import random_geometries
-from .measure import check, limit_for
+from .measure import check, check_ours, limit_for
 from .timing import device_microseconds, without_overrides
 
 GENERATORS: dict[str, Callable[[], Iterator[Case]]] = {
@@ -32,6 +34,7 @@ GENERATORS: dict[str, Callable[[], Iterator[Case]]] = {
     "random_reductions": random_reductions.random_cases,
     "random_resamplings": random_resamplings.random_cases,
     "random_windows": random_geometries.random_cases,
+    "random_indexed": random_indexing.random_cases,
 }
 
 SHARDS = 16
@@ -40,7 +43,7 @@ SHARDS = 16
 def warm_shard(part: str, shard: str) -> None:
     for case in list(GENERATORS[part]())[int(shard) :: SHARDS]:
         call = case.call()
-        with case.enabled(force=isinstance(case, ResampleCase)):  # or it may await admission
+        with case.enabled(force=isinstance(case, ResampleCase | IndexedCase)):  # or it may wait
             call()
 
 
@@ -63,11 +66,16 @@ def _measure(case: Case) -> dict[str, Any]:
         figures["errors"] = errors_of(case, inputs)
     elif isinstance(case, ResampleCase):
         check_results(case, inputs)
+    elif isinstance(case, IndexedCase):
+        with without_overrides():
+            exact, tolerance = case.expected(inputs)
+        check_ours(case, inputs, exact, 2 * tolerance)  # a few crowded sums vary from run to run
     else:
         _check_bits(case, inputs, expected)
     with without_overrides():
         figures |= device_microseconds({"aten": functools.partial(function, *inputs)}, rounds=3)
-        limit = limit_for(case.limits(inputs, expected)["limit"])
+        limits = case.limits(inputs, expected)
+        limit = limit_for(limits.get("elements", limits["limit"]))
     # Afresh, since a division in place has made its operand slow to divide.
     call = case.call() if case.in_place else functools.partial(function, *inputs)
     declined = case.settle(call)

@@ -19,6 +19,10 @@ GROUPS = {
     **{op: op for op in MOVERS},
     "indexed read": "gather|index_select",
     "indexed sum": "(index|scatter)_add/[^,]*$",
+    "indexed extremum or mean": "(index|scatter)_reduce",
+    "several indices": ".*, several",
+    "mask": ".*, masked",
+    "embedding gradient": "embedding",
     "ordered sum": ".*, ordered",
     "elementwise": f"({'|'.join(op.name for op in ELEMENTWISE)})/",
     "sum and mean": "(sum|mean)/",
@@ -137,6 +141,23 @@ def random_copies(results: Results) -> str:
 def random_expressions(results: Results) -> str:
     dtypes = "float32", "bfloat16", "float16", "int", "bool"
     return _random(results, "random_elementwise", "elementwise calls", *dtypes)
+
+
+def random_by_kind(results: Results, part: str, kinds: dict[str, str]) -> str:
+    """`kinds` has a pattern for the names of each row's calls."""
+    figures = results[part]
+
+    def row(label: str, pattern: str) -> list[object]:
+        cases = [each for name, each in figures["cases"].items() if re.match(pattern, name)]
+        shares = ([x["limit"] / x[side] for x in cases] for side in ("aten", "ours"))
+        speeds = *map(statistics.median, shares), min(x["aten"] / x["ours"] for x in cases)
+        declined = sum("declined" in each for each in cases)
+        return [label, len(cases), *(f"{each:.2f}" for each in speeds), declined]
+
+    title = f"kind, on an {gpu_of(results, part)}"
+    header = title, "count", "ATen, median", "ours, median", "least speed-up", "declined"
+    table = markdown(header, [row(*each) for each in kinds.items()])
+    return f"{table}\n\nThey need {figures['compiles']} compiles between them."
 
 
 def _random(results: Results, part: str, title: str, *dtypes: str) -> str:

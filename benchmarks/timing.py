@@ -28,8 +28,7 @@ def without_overrides() -> Iterator[None]:
 
 def device_microseconds(functions: Functions, rounds: int = _ROUNDS) -> dict[str, float]:
     """Time on the GPU with a cold L2: a graph of flushes and calls, less one of flushes alone."""
-    l2_bytes = torch.cuda.get_device_properties().L2_cache_size
-    flush = torch.empty(2 * l2_bytes, dtype=torch.uint8, device="cuda")
+    flush = _flush()
     calls = {name: min(_calls_in_a_round(function), 20) for name, function in functions.items()}
     graphs = {name: _capture(function, flush, calls[name]) for name, function in functions.items()}
     idle = {count: _capture(lambda: None, flush, count) for count in set(calls.values())}
@@ -46,8 +45,26 @@ def wall_microseconds(functions: Functions) -> dict[str, float]:
     return _medians(functions, lambda name: 1e6 * seconds_each(functions[name], calls[name]))
 
 
-def both_clocks(functions: Functions) -> dict[str, dict[str, float]]:
-    device, wall = device_microseconds(functions), wall_microseconds(functions)
+def elapsed_microseconds(functions: Functions) -> dict[str, float]:
+    """On the GPU's clock with a cold L2, for calls that wait for it. Its idle time counts too."""
+    flush = _flush()
+
+    def one_round(name: str) -> float:
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        for _ in range(4):  # which keeps the GPU busy until the call has begun
+            flush.zero_()
+        start.record()
+        functions[name]()
+        end.record()
+        end.synchronize()
+        return 1000 * float(start.elapsed_time(end))
+
+    return _medians(functions, one_round, 3 * _ROUNDS)
+
+
+def both_clocks(functions: Functions, waits: bool = False) -> dict[str, dict[str, float]]:
+    device = elapsed_microseconds(functions) if waits else device_microseconds(functions)
+    wall = wall_microseconds(functions)
     return {name: {"device": device[name], "wall": wall[name]} for name in functions}
 
 
@@ -102,6 +119,12 @@ def profiled_milliseconds(step: Callable[[], object]) -> float:
         torch.cuda.synchronize()
     events = profile.events() or []
     return float(sum(each.device_time for each in events if each.device_type.name == "CUDA")) / 1000
+
+
+def _flush() -> torch.Tensor:
+    """Writing it empties L2."""
+    l2_bytes = torch.cuda.get_device_properties().L2_cache_size
+    return torch.empty(2 * l2_bytes, dtype=torch.uint8, device="cuda")
 
 
 def _calls_in_a_round(function: Callable[[], object]) -> int:

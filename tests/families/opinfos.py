@@ -5,13 +5,13 @@ import pytest
 from torch_tritonops.families import OPS
 
 from .copy.opinfos import CAT, COPY, FLIP, PAD, ROLL, UNSQUEEZE_COPY
-from .indexed.opinfos import INDEXED
+from .indexed.opinfos import INDEXED, REDUCING
 from .windows.opinfos import COL2IM, IM2COL, UNFOLD_BACKWARD
 
 OPINFOS = {
     info.name: info
     for info in (
-        *(IM2COL, COL2IM, UNSQUEEZE_COPY, *INDEXED.values()),
+        *(IM2COL, COL2IM, UNSQUEEZE_COPY, *INDEXED.values(), *REDUCING.values()),
         *(COPY, CAT, ROLL, FLIP, PAD, UNFOLD_BACKWARD),
     )
 }

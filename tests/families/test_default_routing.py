@@ -15,7 +15,7 @@ from tests.support.planning import plan_of
 from tests.support.tensors import LAYOUTS, assert_same_bits, poison_free_memory
 from torch_tritonops.core.plan import Decline
 from torch_tritonops.families import OPS
-from torch_tritonops.families.indexed.ops import UNMEASURED
+from torch_tritonops.families.indexed.reductions import UNMEASURED
 from torch_tritonops.runtime.cuda import HAS_BULK_SCATTER_ADD
 
 pytestmark = pytest.mark.both_routes

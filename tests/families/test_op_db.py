@@ -14,24 +14,29 @@ SHARDS = 8 if DEVICE == "cuda" else 24
 FOR_TIME = re.compile("ATen is (as fast|faster)|too rare|not been measured")
 OTHER_SUBSCRIPTS = {
     "the index is not int32 or int64",
-    "the index is a mask",
-    "there are several index tensors",
+    "there is a mask among several indices",
+    "the result of the mask would not be contiguous",
+    "ATen is as fast for a mask on the host, where it needs no wait",
     "there is no index tensor",
-    "the tensors are on different devices",
 }
 DECLINED = {
     "index": OTHER_SUBSCRIPTS,
     "index_put": OTHER_SUBSCRIPTS,
+    "scatter_reduce": {"the reduction is not supported"},
+    "index_reduce": {"the reduction is not supported"},
     "cat": {"every input is an empty vector"},
     "constant_pad_nd": {"a padded dim is empty"},
 }
 
 
-def test_pytorchs_samples():
+@pytest.mark.sampled(1)
+@pytest.mark.parametrize("shard", range(4))
+def test_pytorchs_samples(shard):
     # In a process of its own, because importing op_db freezes torch's backend flags.
-    counts = json.loads(python("-m", "tests.programs.op_db"))
+    names = [name for name, info in OPINFOS.items() if info.op_db_name][shard::4]
+    counts = json.loads(python("-m", "tests.programs.op_db", *names))
     for routing in "forced", "default":
-        assert list(counts[routing]) == [name for name, info in OPINFOS.items() if info.op_db_name]
+        assert list(counts[routing]) == names
         for name, (calls, accelerated, declined) in counts[routing].items():
             others = set(declined) - DECLINED.get(name, set())
             assert all(routing == "default" and FOR_TIME.search(each) for each in others), name

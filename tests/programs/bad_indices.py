@@ -6,12 +6,12 @@ import os
 import torch
 
 import torch_tritonops as tto
-from tests.families.indexed.opinfos import INDEXED
+from tests.families.opinfos import OPINFOS
 from tests.support.checks import tensors_among
 
 
 def call(op, sample, bad):
-    info = INDEXED[op]
+    info = OPINFOS[op]
     tensor, *arguments = info.inputs(info.samples[sample])
     tensors_among(*arguments)[0].view(-1)[3] = bad
     with tto.enable(force=True) as report:
@@ -22,6 +22,12 @@ def call(op, sample, bad):
 def columns():
     with tto.enable():
         torch.ones(2048, 9, device="cuda")[:, torch.arange(2000, device="cuda")]
+
+
+def on_chip():
+    ones = torch.ones(8192, 64, device="cuda")
+    with tto.enable():
+        ones.scatter_add(1, 64 * ones.long(), ones)
 
 
 def offsets():
@@ -40,11 +46,14 @@ CALLS = [
         ("index_add", "typical", -1),
         ("index_copy", "typical", -1),
         ("index_put", "typical_summed", 16),
+        ("index", "apart", 5),
+        ("scatter_reduce", "typical", 16),
+        ("index_reduce", "typical", -1),
     ]
 ]
 
 if __name__ == "__main__":
-    for function in [*CALLS, columns, offsets]:
+    for function in [*CALLS, columns, on_chip, offsets]:
         if not os.fork():
             try:
                 function()
@@ -54,5 +63,5 @@ if __name__ == "__main__":
                 outcome = "asserted" if "device-side assert" in str(error) else repr(error)
             os.write(1, f"{outcome}\n".encode())
             os._exit(0)
-    for _ in range(len(CALLS) + 2):
+    for _ in range(len(CALLS) + 3):
         os.wait()

@@ -1,9 +1,10 @@
 """Runs PyTorch's samples natively and enabled, and prints the counts by routing and op as JSON.
 
-Usage: python -m tests.programs.op_db
+Usage: python -m tests.programs.op_db OP...
 """
 
 import json
+import sys
 import warnings
 
 import pytest
@@ -63,11 +64,13 @@ def compare_errors(entry):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     counts = {"forced": {}, "default": {}}
-    for name, info in OPINFOS.items():
-        for entry in (entry for entry in op_db if entry.name == info.op_db_name):
-            for routing, by_op in counts.items():
-                with tto.disable() as report:
-                    calls = compare(info, entry, force=routing == "forced")
-                by_op[name] = calls, report[name].accelerated, report[name].declined
+    for name in sys.argv[1:]:
+        info = OPINFOS[name]
+        entries = [entry for entry in op_db if entry.name == info.op_db_name]
+        for routing, by_op in counts.items() if entries else ():
+            with tto.disable() as report:
+                calls = sum(compare(info, entry, routing == "forced") for entry in entries)
+            by_op[name] = calls, report[name].accelerated, report[name].declined
+        for entry in entries:
             compare_errors(entry)
     print(json.dumps(counts))

@@ -50,6 +50,10 @@ def plan_for(op, *arguments, **facts):
     return planned(OPS[op].lower, *arguments, scalars=scalars, **facts)
 
 
+def kernels_of(op, *arguments, **facts):
+    return [each.variant.kernel.__name__ for each in plan_for(op, *arguments, **facts).launches]
+
+
 def plan_of(case, **facts):
     """For a case of the benchmark."""
     facts |= {"deterministic": case.deterministic, "in_place": case.in_place}

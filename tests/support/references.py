@@ -58,7 +58,8 @@ def _by_slice(tensor, dim, index):
 
 
 def _by_subscript(tensor, indices):
-    return _positions(tensor).take(indices[-1].cpu().numpy(), len(indices) - 1)
+    subscripts = tuple(slice(None) if x is None else x.cpu().numpy() for x in indices)
+    return np.asarray(_positions(tensor)[subscripts])
 
 
 def _tensor_of(elements, dtype, shape):
@@ -162,3 +163,33 @@ def index_copy(tensor, dim, index, source):
 
 def index_put(tensor, indices, values, accumulate=False):
     return (_add if accumulate else _write)(tensor, _by_subscript(tensor, indices), values)
+
+
+def _reduce(tensor, positions, source, reduce, include_self):
+    """In 64 bits, and rounded once."""
+    wide = torch.float64 if tensor.is_floating_point() else torch.int64
+    own, terms = (x.detach().cpu().to(wide).numpy().flatten() for x in (tensor, source))
+    positions, totals = positions.ravel(), own.copy()
+    if not include_self:
+        totals[positions] = 0 if reduce in ("sum", "mean") else terms
+    with np.errstate(invalid="ignore"):
+        {"amax": np.maximum, "amin": np.minimum}.get(reduce, np.add).at(totals, positions, terms)
+    if reduce == "mean":
+        totals /= (np.bincount(positions, minlength=len(own)) + include_self).clip(1)
+    return torch.from_numpy(totals).view(tensor.shape).to(tensor.dtype)
+
+
+def scatter_reduce(tensor, dim, index, source, reduce, include_self=True):
+    positions = _by_element(tensor, dim, index)
+    return _reduce(tensor, positions, _corner(source, index), reduce, include_self)
+
+
+def index_reduce(tensor, dim, index, source, reduce, include_self=True):
+    return _reduce(tensor, _by_slice(tensor, dim, index), source, reduce, include_self)
+
+
+def embedding_backward(gradient, index, rows, padding, averages):
+    terms, index = gradient.cpu().reshape(index.numel(), -1), index.cpu().flatten()
+    terms, index = terms[index != padding], index[index != padding]
+    zeros = terms.new_zeros(rows, terms.shape[1])
+    return index_reduce(zeros, 0, index, terms, "mean" if averages else "sum", False)

@@ -5,13 +5,14 @@ records are named tuples, which are far quicker to build than dataclasses. A new
 """
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 import torch
 
 from .integers import minimum
 from .operand import Operand
+from .output_strides import preserved_strides
 from .strides import c_contiguous_stride
 from .variant import Variant
 
@@ -83,7 +84,31 @@ class Fill(NamedTuple):
     value: float
 
 
-Step = Launch | Sort | Fill
+class Upload(NamedTuple):
+    """A copy from a tensor on the host. Each field is a slot."""
+
+    source: int
+    target: int
+
+
+class Resize(NamedTuple):
+    """Wait for the one integer in slot `count`, and allocate `slot` anew with so long a `dim`."""
+
+    count: int
+    slot: int
+    dim: int
+
+
+class Expect(NamedTuple):
+    """Wait likewise, and decline unless `slot` has so long a `dim`. Until this step, a plan may
+    write nothing but its workspace."""
+
+    count: int
+    slot: int
+    dim: int
+
+
+Step = Launch | Sort | Fill | Upload | Resize | Expect
 
 Results = Operand | Sequence[Operand | None]
 """What an op returns, with None for an output that the call does not want."""
@@ -111,10 +136,11 @@ class PlanBuilder:
         deterministic: bool = False,
         outs: Sequence[Operand] = (),
         in_place: bool = False,
+        on_host: Container[int] = (),  # slots that no kernel can read
     ) -> None:
         self.device, self.force, self.deterministic = device, force, deterministic
         self.in_place, self.tile_scale = in_place, device.tile_scale
-        self._operands, self._outs = operands, list(outs)
+        self._operands, self._outs, self.on_host = operands, list(outs), on_host
         self._allocations: list[Operand] = []
         self._scalars: list[tuple[int, Conversions]] = []
         self._steps: list[Step] = []
@@ -150,6 +176,14 @@ class PlanBuilder:
         self._allocations.append(Operand(sizes, strides, dtype, slot))
         return self._allocations[-1]
 
+    def on_device(self, tensor: Operand) -> Operand:
+        """One of the call's tensors, or a copy of it if it is on the host."""
+        if tensor.slot not in self.on_host:
+            return tensor
+        copy = self.allocate(tensor.sizes, tensor.dtype, preserved_strides(tensor))
+        self.add(Upload(tensor.slot, copy.slot))
+        return copy
+
     def update(self, tensor: Operand, name: str = "input") -> Operand:
         """Declare that the plan changes one of the call's inputs in place."""
         if not tensor.is_injective:
@@ -175,6 +209,10 @@ class PlanBuilder:
         """
         self._scalars.append((scalar.number, conversions))
         return 2 * len(self._scalars) - 2
+
+    @property
+    def has_out(self) -> bool:
+        return bool(self._outs)
 
     @property
     def has_steps(self) -> bool:

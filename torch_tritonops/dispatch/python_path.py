@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from ..core.plan import Decline
 from ..core.record import Op
 from ..families import OPS, all_overloads
 from ..internals import MISSING
@@ -148,7 +149,13 @@ class _Override:
                 results = call.run()
                 verify.compare(op, inputs, tree_leaves((results, call.written)), native)
         else:
-            results = call.run()
+            try:
+                results = call.run()
+            except Decline as decline:
+                results, reason = None, str(decline)
+            if reason:
+                path.count(op, reason)
+                return self._pass_on(args, kwargs)
         path.count(op, Total.ACCELERATED)
         path.count(op, Total.BYTES, call.bytes_moved)
         return results

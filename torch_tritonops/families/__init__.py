@@ -3,16 +3,7 @@
 from .copy.cat import CAT
 from .copy.ops import CONSTANT_PAD_ND, COPY, FLIP, ROLL, UNSQUEEZE_COPY
 from .elementwise.ops import ELEMENTWISE
-from .indexed.ops import (
-    GATHER,
-    INDEX,
-    INDEX_ADD,
-    INDEX_COPY,
-    INDEX_PUT,
-    INDEX_SELECT,
-    SCATTER,
-    SCATTER_ADD,
-)
+from .indexed.ops import INDEXED
 from .reduce.ops import REDUCTIONS
 from .resample.ops import RESAMPLING
 from .windows.ops import COL2IM, IM2COL, UNFOLD_BACKWARD
@@ -21,7 +12,7 @@ OPS = {
     op.name: op
     for op in (
         *(IM2COL, COL2IM, UNSQUEEZE_COPY),
-        *(GATHER, INDEX_SELECT, INDEX, SCATTER, SCATTER_ADD, INDEX_ADD, INDEX_COPY, INDEX_PUT),
+        *INDEXED,
         *(COPY, CAT, ROLL, FLIP, CONSTANT_PAD_ND, UNFOLD_BACKWARD),
         *ELEMENTWISE,
         *REDUCTIONS,

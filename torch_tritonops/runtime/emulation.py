@@ -31,10 +31,34 @@ _ASSEMBLY: dict[str, Callable[..., tl.tensor | None]] = {
     "mov.b32": lambda x: x,
     "bf16x2": lambda x: x.to(tl.bfloat16).to(tl.float32),
     "griddepcontrol": lambda *_: None,  # launches never overlap here
+    "popc": lambda x: _block(_bit_counts(x.handle.data), x.dtype),
+    ".shared .align": lambda count: _shared.allocate(count),
+    "red.shared": lambda addresses, terms: _shared.add(addresses, terms),
+    "ld.shared": lambda addresses: _shared.take(addresses),
 }
 
 # The interpreter keeps its program id in a global, and patches `triton.language` while it runs.
 _lock = fork_safe_lock()
+
+
+class _SharedSums:
+    """A program's. They start as NaNs, and NumPy checks each address."""
+
+    def allocate(self, count: tl.tensor) -> tl.tensor:
+        self._sums = np.full(count.handle.data.item(), np.nan, np.float32)
+        return count * 0
+
+    def add(self, addresses: tl.tensor, terms: tl.tensor) -> None:
+        places = addresses.handle.data // 4
+        np.add.at(self._sums, places[places >= 0], terms.handle.data[places >= 0])
+
+    def take(self, addresses: tl.tensor) -> tl.tensor:
+        places = addresses.handle.data.astype(np.uint32) // 4
+        sums, self._sums[places] = self._sums[places], -0.0
+        return _block(sums, tl.float32)
+
+
+_shared = _SharedSums()
 
 
 def interpret(variant: Variant, programs: int, arguments: Sequence[int]) -> None:
@@ -124,6 +148,15 @@ def _in_float64(function: Callable[[Any], Any], x: tl.tensor) -> tl.tensor:
     """For CUDA's library, which it lacks. The last bit may differ."""
     data = function(x.handle.data.astype(np.float64)).astype(x.handle.data.dtype)
     return tl.tensor(TensorHandle(data, x.handle.dtype), x.type)
+
+
+def _bit_counts(words: Any) -> Any:
+    bits = np.unpackbits(np.ascontiguousarray(words)[..., None].view(np.uint8), axis=-1)
+    return bits.sum(-1).astype(words.dtype)
+
+
+def _block(data: Any, dtype: tl.dtype) -> tl.tensor:
+    return tl.tensor(TensorHandle(data, dtype), tl.block_type(dtype, list(data.shape)))
 
 
 def _instruction(assembly: str, _: str, arguments: list[tl.tensor], *rest: Any) -> tl.tensor:

@@ -11,12 +11,34 @@ from typing import Any, NamedTuple
 import torch
 
 from ..core.operand import VECTOR_BYTES
-from ..core.plan import ZERO, Adjustment, Conversions, Decline, Fill, Launch, Plan, Sort
+from ..core.plan import (
+    ZERO,
+    Adjustment,
+    Conversions,
+    Decline,
+    Expect,
+    Fill,
+    Launch,
+    Plan,
+    Resize,
+    Sort,
+    Step,
+    Upload,
+)
 from ..core.variant import Signature
 from ..internals import MISSING
 from . import backend, loader
 from .loader import Compile
-from .planning import OPAQUE, OVERLAP, PLAN_CACHE_SIZE, UNFIT_SCALAR, Description, Entry, plan_call
+from .planning import (
+    MISCOUNTED,
+    OPAQUE,
+    OVERLAP,
+    PLAN_CACHE_SIZE,
+    UNFIT_SCALAR,
+    Description,
+    Entry,
+    plan_call,
+)
 
 
 class _LoadedLaunch(NamedTuple):
@@ -26,7 +48,7 @@ class _LoadedLaunch(NamedTuple):
     signature: Signature
 
 
-_LoadedStep = _LoadedLaunch | Sort | Fill
+_LoadedStep = _LoadedLaunch | Step
 
 
 @dataclass
@@ -75,7 +97,7 @@ class Call:
         return self._found.plan.bytes_moved
 
     def run(self) -> Any:
-        """The result, or a tuple of several."""
+        """The result, or a tuple of several. An `Expect` may still raise `Decline`."""
         found, tensors, addresses = self._found, self._tensors, self._addresses
         for like in found.plan.allocations:
             tensors.append(backend.allocate(like, found.device))
@@ -88,13 +110,27 @@ class Call:
                 for at in scalars:
                     values[at] = self._words[values[at]]
                 step.launcher(step.programs, values)
-            elif isinstance(step, Sort):
-                keys, *sorted_and_order = (tensors[slot] for slot in step)
-                torch.sort(keys, stable=True, out=sorted_and_order)
             else:
-                tensors[step.slot].fill_(step.value)
+                self._take(step)
         results = [None if slot is None else tensors[slot] for slot in found.plan.results]
         return results[0] if len(results) == 1 else tuple(results)
+
+    def _take(self, step: Step) -> None:
+        tensors = self._tensors
+        match step:
+            case Sort(keys, ordered, order):
+                torch.sort(tensors[keys], stable=True, out=(tensors[ordered], tensors[order]))
+            case Fill(slot, value):
+                tensors[slot].fill_(value)
+            case Upload(source, target):
+                tensors[target].copy_(tensors[source])
+            case Resize(count, slot, dim):
+                sizes = list(tensors[slot].shape)
+                sizes[dim] = int(tensors[count])
+                tensors[slot] = tensors[slot].new_empty(sizes)
+                self._addresses[slot] = tensors[slot].data_ptr()
+            case Expect(count, slot, dim) if int(tensors[count]) != tensors[slot].shape[dim]:
+                raise Decline(MISCOUNTED)
 
     def _key(self, argument: Any, by_kind: bool = False) -> Any:
         """An int, a string or None is its own key. Any other starts with its kind."""

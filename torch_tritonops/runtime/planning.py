@@ -20,6 +20,7 @@ PLAN_CACHE_SIZE = 8192
 # No key can hold these reasons to decline, so an executor looks for them on every call.
 OVERLAP = "out overlaps an input"
 UNFIT_SCALAR = "the scalar does not fit the dtype"
+MISCOUNTED = "the mask does not choose as many elements as there are values"
 
 OTHER_DEVICE = "the tensors are on different devices"
 OPAQUE = "an argument is of a kind that no plan can depend on"
@@ -72,9 +73,9 @@ def plan_call(
     """The plan, or the reason to decline."""
     function, inputs = entry.function, len(arguments) - entry.outs
     try:
-        _check_tensors(entry, call)
+        on_host = _check_tensors(entry, call)
         facts = backend.describe(call.devices[0]), force, deterministic
-        builder = PlanBuilder(call.operands, *facts, arguments[inputs:], entry.in_place)
+        builder = PlanBuilder(call.operands, *facts, arguments[inputs:], entry.in_place, on_host)
         plan = builder.build(function.lower(builder, *arguments[:inputs]))
     except (Decline, InvalidProblemError, UnsupportedError) as decline:
         _log.debug("declined %s%s: %s", function.name, arguments, decline)
@@ -91,7 +92,8 @@ def plan_call(
     return plan
 
 
-def _check_tensors(entry: Entry, call: Description) -> None:
+def _check_tensors(entry: Entry, call: Description) -> list[int]:
+    """Returns the slots that are on the host, where the first is not."""
     if not call.operands:
         raise Decline("there is no tensor")
     dtype, device = call.operands[0].dtype, call.devices[0]
@@ -100,7 +102,10 @@ def _check_tensors(entry: Entry, call: Description) -> None:
     op = entry.function
     if isinstance(op, Op) and not op.is_elementwise and dtype not in op.dtypes:
         raise Decline(f"{dtype} is not supported")
-    if call.devices.count(device) < len(call.devices):
+    elsewhere = [slot for slot, each in enumerate(call.devices) if each != device]
+    may_upload = isinstance(op, Op) and op.takes_host_tensors
+    if not all(may_upload and call.devices[slot].type == "cpu" for slot in elsewhere):
         raise Decline(OTHER_DEVICE)
     if call.is_lazy:
         raise Decline("a tensor's values are not in its memory")
+    return elsewhere

@@ -54,6 +54,7 @@ def mover_case(workload: dict[str, Any], dtype: str) -> Case:
         layouts = tuple(
             (tuple(each["shape"]), tuple(each.get("strides") or _meta(each["shape"]).stride()))
             for each in workload["inputs"]
+            for _ in range(each.get("times", 1))
         )
         return CatCase(op, name, dtype, layouts[0][0], (workload["dim"],), layouts=layouts)
     arguments = [tuple(each) if isinstance(each, list) else each for each in workload["arguments"]]

@@ -10,7 +10,7 @@ import torch_tritonops as tto
 from tests.families.copy.opinfos import CAT, FLIP, PAD, ROLL
 from tests.support import DEVICE
 from tests.support.checks import accelerated, check_against_reference, declined
-from tests.support.planning import H100, meta, plan_for
+from tests.support.planning import H100, kernels_of, meta, plan_for
 from tests.support.tensors import assert_same_bits, laid_out, random_tensor
 from torch_tritonops.core.plan import Decline
 from torch_tritonops.dispatch import routes
@@ -162,7 +162,7 @@ def test_a_stack_of_differently_laid_out_gradients():
         ([meta((3, 2**21)).T, meta((2**21, 5))], 1, "small or thin inputs"),
         ([meta((3812, 4, 17))[..., :9]] * 3, 1, "few or wide elements"),
         ([meta((2**10, 2**10), torch.float64).T] * 2, 0, "wide elements"),
-        ([meta((2**12, 2**10)).T] * 17, 0, "more than 16 inputs"),
+        ([meta((2**12, 2**10)).T] * 129, 0, "more than 128 inputs"),
     ],
 )
 def test_which_cats_are_left_to_aten(tensors, dim, reason):
@@ -171,10 +171,34 @@ def test_which_cats_are_left_to_aten(tensors, dim, reason):
         plan_for("cat", tensors, dim, force=False)
 
 
+@pytest.mark.parametrize(
+    ("channels", "dtype"),
+    [
+        ((8, 16, 24) * 12, torch.bfloat16),
+        ((1, 2, 5) * 2, torch.uint8),
+        ((1,) * 5, torch.complex128),
+    ],
+)
+@pytest.mark.usefixtures("gpu_tiles")
+def test_many_inputs_take_a_launch_for_each_32(channels, dtype):
+    first, *others = (random_tensor((2, 3, 7, 2 * x), dtype)[..., :x] for x in channels)
+    assert kernels_of("cat", [first, *others], 3) == ["cat_many"] * (1 + len(channels) // 32)
+    check_against_reference(CAT, first, others, 3)
+
+
+def test_an_empty_vector_does_not_leave_a_cat_to_aten(fresh_plans):
+    nothing, keys = random_tensor((0,)), random_tensor((2, 2, 4, 8))
+    for tensors, dim in ([nothing, keys], -2), ([keys, nothing], 0):
+        with tto.enable() as report:
+            results = [torch.cat(tensors, dim) for _ in range(300)]
+        assert report["cat"].accelerated
+        assert_same_bits(results[-1], keys)
+
+
 def test_many_inputs_are_declined_on_either_route():
-    tensors = list(random_tensor((17, 3)))
-    with declined("cat", "ATen is as fast for more than 16 inputs"):
-        assert torch.stack(tensors).shape == (17, 3)
+    tensors = list(random_tensor((129, 3)))
+    with declined("cat", "ATen is as fast for more than 128 inputs"):
+        assert torch.stack(tensors).shape == (129, 3)
 
 
 @pytest.mark.gate

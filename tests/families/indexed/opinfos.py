@@ -1,5 +1,6 @@
 """Samples and bad inputs for the ops that take an index tensor."""
 
+import itertools
 from dataclasses import replace
 
 import torch
@@ -119,6 +120,8 @@ BAD_SLICES = {
 BAD_SUBSCRIPTS = {
     "too_many_indices": Sample((3,), ([None, Index((2,), 3)],)),
     "float_index": by_subscript((3, 4), 0, (2,), dtype=torch.float32),
+    "no_broadcast": Sample((3, 4), ([Index((2,), 3), Index((3,), 4)],)),
+    "mask_of_another_shape": Sample((3, 4), ([Index((3, 5), 2, dtype=torch.bool)],)),
 }
 
 _ROWS, _GRID = by_slice((3, 4), 0, 2), by_element((3, 4), 0, (2, 4))
@@ -134,6 +137,30 @@ BAD_SLICE_WRITES = {
     "narrow_slices": followed_by(_ROWS, Values((2, 1))),
     "source_of_another_dtype": followed_by(_ROWS, Values((2, 4), torch.float64)),
 }
+
+
+# Their shapes, and then the shape of what they choose.
+_I, _J = Index((4,), 5, -5), Index((3, 1), 7, -7, dtype=torch.int32)
+SEVERAL = {
+    "adjacent": (Sample((5, 7, 8), ([_I, _J],)), (3, 4, 8)),
+    "after_a_dim": (Sample((2, 5, 7), ([None, _I, _J],)), (2, 3, 4)),
+    "apart": (Sample((2, 5, 6, 7, 4), ([None, _I, None, _J],)), (3, 4, 2, 6, 4)),
+    "one_of_no_dims": (Sample((5, 7, 2), ([Index((), 5), _J],)), (3, 1, 2)),
+    "three": (Sample((5, 7, 5), ([_I, _J, _I],)), (3, 4)),
+}
+
+
+def _with_include_self(function):
+    def called(*arguments, **out):
+        return function(*arguments[:5], include_self=(*arguments, True)[5], **out)
+
+    return called
+
+
+def _reduced(samples, reductions):
+    """Each sample with the next of the reductions. A mean would not be exact."""
+    kinds = itertools.cycle(itertools.product(reductions, (True, False)))
+    return {name: followed_by(each, *next(kinds)) for name, each in samples.items()}
 
 
 def _index_add(tensor, dim, index, source, alpha=1, **out):
@@ -162,7 +189,7 @@ INDEX = OpInfo(
     name="index",
     reference=references.index,
     dtypes=MOVED + FLOAT8,
-    samples=SUBSCRIPTS,
+    samples=SUBSCRIPTS | {name: sample for name, (sample, _) in SEVERAL.items()},
     errors=BAD_SUBSCRIPTS | {"empty_dim": Sample((0, 4), ([Index((2,), 1)],))},
     op_db_name="__getitem__",
 )
@@ -229,6 +256,7 @@ INDEX_PUT = OpInfo(
     samples={
         **{name: put(each, False) for name, each in SUBSCRIPTS.items()},
         **{f"{name}_summed": put(each, True) for name, each in SUBSCRIPTS.items()},
+        **{name: followed_by(each, Values(shape), True) for name, (each, shape) in SEVERAL.items()},
         "long_runs": put(by_subscript((3, 16), 0, (300,)), True),
         "long_runs_in_each_sample": put(by_subscript((2, 3, 4), 1, (150,)), True),
         "one_value": followed_by(distinct(_PUT), Values(()), False),
@@ -245,6 +273,36 @@ INDEX_PUT = OpInfo(
     in_place=True,
     sums=True,
 )
+
+SCATTER_REDUCE = OpInfo(
+    name="scatter_reduce",
+    reference=references.scatter_reduce,
+    dtypes=ADDED,
+    samples=_reduced(SCATTER_ADD.samples, ("amax", "amin", "sum")),
+    errors=_reduced(BAD_SCATTERS, ["amax"]) | {"other": followed_by(_GRID, Values((2, 4)), "max")},
+    op_db_name="scatter_reduce",
+    in_place=True,
+    sums=True,
+    function=_with_include_self(torch.scatter_reduce),
+)
+
+INDEX_REDUCE = OpInfo(
+    name="index_reduce",
+    reference=references.index_reduce,
+    dtypes=ADDED,
+    samples=_reduced(
+        {name: each for name, each in INDEX_ADD.samples.items() if name != "alpha"},
+        ("amin", "amax"),
+    ),
+    errors=_reduced(BAD_SLICE_WRITES, ["amax"])
+    | {"sum": followed_by(_ROWS, Values((2, 4)), "sum")},
+    op_db_name="index_reduce",
+    in_place=True,
+    sums=True,
+    function=_with_include_self(torch.index_reduce),
+)
+
+REDUCING = {info.name: info for info in (SCATTER_REDUCE, INDEX_REDUCE)}
 
 INDEXED = {
     info.name: info

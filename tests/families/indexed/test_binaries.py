@@ -18,7 +18,7 @@ OTHERS = {"sum_runs", "elect_hubs", "merge_hubs"}
 CASES = [
     pytest.param(case.op, case, capability, id=f"{case.name}-{capability}")
     for case in all_cases()
-    if case.op in INDEXED
+    if case.op in INDEXED and not case.waits and "deberta" not in case.name
     for capability in ((80, 90, 100) if case.workload.startswith("graph_edges") else (90,))
 ]
 
@@ -67,6 +67,30 @@ def test_a_sum_into_a_huge_table_checks_its_indices(dtype, deterministic, capabi
     facts = {"device": H100._replace(capability=capability), "deterministic": deterministic}
     launches = plan_for("index_add", *inputs, **facts).launches[1:]
     assert {check(launch, capability) for launch in launches} & CHECKING
+
+
+_HALVES, _IDS = meta((2**16, 512), torch.float16), meta(2**16, torch.int64)
+CALLS = {
+    "gather_odd_rows": ("index_select", meta((9, 77), torch.float16), 0, _IDS),
+    "pack_mask": ("masked_select", _HALVES, meta(_HALVES.shape, torch.bool)),
+    "scatter_add": ("index_add", meta((9, 77), torch.float16), 0, _IDS, _HALVES[:, :77], 1),
+    "sum_on_chip": ("scatter_add", _HALVES, 1, meta(_HALVES.shape, torch.int64), _HALVES),
+    "scatter_extremum": ("index_reduce", meta(9), 0, _IDS, meta(2**16), "amin", False),
+    "sum_runs": ("index_reduce", _HALVES, 0, _IDS, _HALVES, "mean", True),
+}
+
+
+@pytest.mark.sampled(2)
+@for_each_architecture
+@pytest.mark.parametrize("kernel", CALLS)
+def test_the_other_kernels_compile(kernel, capability):
+    launches = plan_for(*CALLS[kernel], device=H100._replace(capability=capability)).launches
+    binaries = {each.name: each for each in (compiled(x, capability) for x in launches)}
+    binary = binaries[f"tritonops_{kernel}"]
+    assert binary.has("__assertfail") == (kernel not in ("pack_mask", "sum_runs"))
+    assert binary.ptx.count(".f32 sums[") == (kernel == "sum_on_chip")
+    # Threads that passed their elements around would each add those that they share.
+    assert not binary.shared_bytes or kernel in ("pack_mask", "sum_runs")
 
 
 @pytest.mark.sampled(1)

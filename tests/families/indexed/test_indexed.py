@@ -1,7 +1,6 @@
 """What only the ops with an index tensor have to get right. Their sums have a file of their own."""
 
 import contextlib
-import random
 
 import pytest
 import torch
@@ -18,10 +17,11 @@ from tests.support.checks import (
     start_python,
     tensors_among,
 )
-from tests.support.planning import H100, meta, plan_for, tile_of
-from tests.support.tensors import LAYOUTS, assert_same_bits, laid_out, random_tensor
+from tests.support.planning import H100, kernels_of, meta, plan_for, tile_of
+from tests.support.tensors import LAYOUTS, assert_same_bits, random_tensor
 from torch_tritonops.core.plan import Decline
 from torch_tritonops.families.indexed import launch as launches
+from torch_tritonops.families.indexed import plan as plans
 from torch_tritonops.families.indexed import tiles
 
 WRITES = {name: info for name, info in INDEXED.items() if info.in_place}
@@ -97,28 +97,6 @@ def test_a_narrow_index_times_a_long_stride(info, dtype):
     assert_same_bits(result, info.reference(dense, *arguments))
 
 
-def test_the_strides_of_a_subscript_are_atens():
-    choose = random.Random(0).choice
-
-    def strided(rank, dtype):
-        shape = [choose([1, 1, 2, 2, 3, 3, 3, 0]) for _ in range(rank)]
-        tensor = laid_out(
-            torch.zeros(shape, dtype=dtype, device=DEVICE),
-            order=sorted(range(rank), key=lambda _: choose(range(9))),
-            step=choose([1, 1, 2]),
-        )
-        strides = [stride * choose([1, 1, 1, 1, 0]) for stride in tensor.stride()]
-        return tensor.as_strided(shape, strides)
-
-    for _ in range(3000):
-        table = strided(choose([1, 2, 3, 4]), torch.float32)
-        dim = choose(range(table.ndim))
-        indices = [None] * dim + [strided(choose([0, 1, 2, 3]), choose([torch.int32, torch.int64]))]
-        if table.shape[dim]:
-            native = torch.ops.aten.index(table, indices)
-            assert plan_for("index", table, indices).result[:2] == (native.shape, native.stride())
-
-
 def test_subscripts_and_index_select_differ_on_permuted_input():
     table, ids = random_tensor((5, 6, 7)).permute(2, 1, 0), torch.tensor([4, 1], device=DEVICE)
     with accelerated("index", "index_select"):
@@ -134,24 +112,6 @@ def test_out_keeps_its_strides_where_a_new_subscript_would_be_permuted():
         out = torch.ops.aten.index(table, [None, ids], out=table.new_empty(6, 2))
     assert out.is_contiguous()
     assert_same_bits(out, table[:, ids])
-
-
-@pytest.mark.parametrize(
-    ("subscript", "reason"),
-    [
-        (lambda ids: ids > 1, "the index is a mask"),
-        (lambda ids: (ids, ids), "there are several index tensors"),
-    ],
-    ids=["mask", "pair"],
-)
-def test_other_subscripts_are_left_to_aten(subscript, reason):
-    table, ids = random_tensor((3, 3)), subscript(torch.tensor([2, 0, 1], device=DEVICE))
-    expected = table[ids]
-    with declined("index", reason):
-        assert_same_bits(table[ids], expected)
-    with declined("index_put", reason):
-        table[ids] = -expected
-    assert_same_bits(table[ids], -expected)
 
 
 @pytest.mark.parametrize("dtype", INDEXED["scatter"].dtypes, ids=str)
@@ -214,6 +174,28 @@ def test_a_large_table_is_visited_a_slab_of_columns_at_a_time(op, transposed, mo
     expected = info.reference(table, *arguments)
     with accelerated(op):
         assert_same_bits(info.op_in_place(table, *arguments), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.bfloat16, torch.float32], ids=str)
+@pytest.mark.parametrize(("shape", "dim"), [((9, 3), 0), ((9, 5), 0), ((3, 9, 67), 1)])
+@pytest.mark.usefixtures("gpu_tiles")
+def test_odd_rows_are_stored_in_vectors_that_span_two(shape, dim, dtype, monkeypatch):
+    monkeypatch.setattr(tiles, "LAUNCH_BOUND_ITERATIONS", 0)
+    for count in 20, 21, 23:
+        inputs = random_tensor(shape, dtype), dim, torch.randint(9, (count,), device=DEVICE)
+        assert kernels_of("index_select", *inputs) == ["gather_odd_rows"]
+        check_against_reference(INDEXED["index_select"], *inputs)
+
+
+@pytest.mark.usefixtures("fresh_plans")
+def test_a_value_is_written_once_to_a_row_that_is_chosen_often(monkeypatch):
+    monkeypatch.setattr(plans, "_BYTES_FOR_MARKS", 0)
+    ids = 3 * torch.randint(20, (130, 1), device=DEVICE)
+    inputs = random_tensor((61, 20)), 0, ids.expand(130, 20), 7
+    assert "pack_mask" in kernels_of("scatter", *inputs)
+    with accelerated("scatter"):
+        result = torch.scatter(*inputs)
+    assert_same_bits(result, INDEXED["scatter"].reference(*inputs))
 
 
 def test_plans_that_lean_on_a_cache_are_not_made_where_it_would_not_help():

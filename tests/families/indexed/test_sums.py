@@ -13,10 +13,11 @@ from tests.support.checks import (
     declined,
     deterministic,
 )
-from tests.support.planning import meta, plan_for
+from tests.support.planning import kernels_of, meta, plan_for, tile_of
+from tests.support.sanitizer import sanitized
 from tests.support.tensors import assert_same_bits, random_tensor, whole_numbers
 from torch_tritonops.core.plan import Decline, Sort
-from torch_tritonops.families.indexed import plan as plans
+from torch_tritonops.families.indexed import atomics
 
 pytestmark = pytest.mark.both_routes
 
@@ -190,19 +191,45 @@ def test_the_last_row_that_a_narrow_key_can_name(rows):
     check_against_reference(INDEXED["index_put"], *inputs)
 
 
-def test_16_bit_sums_that_do_not_pair_up_are_left_to_aten():
-    table, ids = whole_numbers((4, 3), torch.float16), torch.tensor([1, 1], device=DEVICE)
+def test_16_bit_sums_that_do_not_pair_up_in_a_table_with_gaps_are_left_to_aten():
+    table, ids = whole_numbers((4, 5), torch.float16)[:, :3], torch.tensor([1, 1], device=DEVICE)
     with declined("index_add", "ATen is faster for 16-bit sums that are not added in pairs"):
-        table.index_add(0, ids, table[:2])
+        table.index_add_(0, ids, table[:2].clone())
+
+
+@pytest.mark.parametrize("dtype", FLOATS[:2], ids=str)
+@pytest.mark.parametrize(("width", "skew"), [(1, 1), (3, 0), (5, 3), (21, 2)])
+def test_odd_rows_leave_their_neighbours_as_they_are(width, skew, dtype):
+    """Those in the table are -0, and those outside it NaNs that an add would change."""
+    memory = torch.full((5 * width + 8,), -1, dtype=torch.int16, device=DEVICE)
+    table, expected = memory.view(dtype)[skew : skew + 5 * width].view(5, width), memory.clone()
+    ids, terms = torch.tensor([4, 0, 0, 2], device=DEVICE), whole_numbers((4, width), dtype).abs()
+    sums = references.index_add(table.fill_(-0.0), 0, ids, terms, -1)
+    expected[skew : skew + 5 * width] = sums.view(torch.int16).flatten()
+    with accelerated("index_add", force=False), sanitized():
+        table.index_add_(0, ids, terms, alpha=-1)
+    assert_same_bits(memory, expected)
+
+
+@pytest.mark.parametrize("dtype", FLOATS[1:3], ids=str)
+@pytest.mark.parametrize(("shape", "dim"), [((9, 8), 0), ((9, 7), 0), ((2, 9, 16), 1)])
+@pytest.mark.usefixtures("fresh_plans")
+def test_neighbouring_entries_with_one_index_share_an_atomic(shape, dim, dtype, monkeypatch):
+    monkeypatch.setattr(atomics, "_DEEP_FROM", 0)
+    ids, terms = skewed(9, 43), whole_numbers((*shape[:dim], 43, shape[-1]), dtype)
+    for each in ids, ids.sort().values:
+        inputs = whole_numbers(shape, dtype), dim, each, terms, 2
+        assert tile_of(plan_for("index_add", *inputs).launches[-1]).depth > 1
+        check_against_reference(INDEXED["index_add"], *inputs)
 
 
 @pytest.mark.parametrize("width", [4, pytest.param(200, marks=pytest.mark.gpu)])
 @pytest.mark.usefixtures("fresh_plans")
 def test_hot_rows_are_summed_through_replicas(width, monkeypatch):
-    monkeypatch.setattr(plans, "_ENTRIES_FOR_HOT_ROWS", 1024)
+    monkeypatch.setattr(atomics, "_ENTRIES_FOR_HOT_ROWS", 1024)
     ids = torch.randperm(3000, device=DEVICE)[skewed(3000, 4100)].int()[::2]
     inputs = whole_numbers((3000, width)), 0, ids, whole_numbers((2050, width)), 2
-    kernels = [each.variant.kernel.__name__ for each in plan_for("index_add", *inputs).launches]
+    kernels = kernels_of("index_add", *inputs)
     assert kernels == ["copy", "find_hot_rows", "scatter_add", "merge_replicas"]
     check_against_reference(INDEXED["index_add"], *inputs)
 

@@ -27,6 +27,26 @@ def negative_zeros(SHAPE: tl.constexpr, DTYPE: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def _lowest(SHAPE: tl.constexpr, DTYPE: tl.constexpr) -> tl.tensor:
+    return tl.full(SHAPE, -(2**63) if DTYPE == tl.int64 else float("-inf"), DTYPE)
+
+
+@triton.jit
+def _highest(SHAPE: tl.constexpr, DTYPE: tl.constexpr) -> tl.tensor:
+    return tl.full(SHAPE, 2**63 - 1 if DTYPE == tl.int64 else float("inf"), DTYPE)
+
+
+@triton.jit
+def _greater(total: tl.tensor, term: tl.tensor, ELEMENT: tl.constexpr) -> tl.tensor:
+    return tl.maximum(total, term, tl.PropagateNan.ALL)
+
+
+@triton.jit
+def _lesser(total: tl.tensor, term: tl.tensor, ELEMENT: tl.constexpr) -> tl.tensor:
+    return tl.minimum(total, term, tl.PropagateNan.ALL)
+
+
+@triton.jit
 def _add(total: tl.tensor, term: tl.tensor, ELEMENT: tl.constexpr) -> tl.tensor:
     return total + term
 
@@ -67,6 +87,9 @@ MEAN = Reducer(_zeros, _add, _quotient)
 
 SIGNED_ZERO_SUM = Reducer(negative_zeros, _add, _total)
 """A lone term comes out as it went in, even -0."""
+
+MAXIMUM, MINIMUM = Reducer(_lowest, _greater, _total), Reducer(_highest, _lesser, _total)
+"""A NaN wins."""
 
 ROUNDED_SUM = Reducer(_zeros, _add_and_round, _total)
 """It rounds to the element's type after each term."""

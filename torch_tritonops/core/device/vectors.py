@@ -46,3 +46,27 @@ def store_vectors(
 @triton.jit
 def add_vectors(starts: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
     tl.atomic_add(_elements(starts, values.shape[1]), values, mask[:, None], sem="relaxed")
+
+
+@triton.jit
+def elements_of(vectors: tl.tensor, like: tl.tensor) -> tl.tuple:
+    """A value for each element of the vectors, in the shape of `like`. It stays in its register."""
+    if vectors.shape[1] == 1:
+        values = (tl.reshape(vectors, like.shape),)
+    else:
+        pairs = tl.reshape(vectors, [vectors.shape[0], 2, vectors.shape[1] // 2])
+        low, high = tl.split(tl.permute(pairs, 0, 2, 1))
+        values = elements_of(low, like) + elements_of(high, like)
+    return values
+
+
+@triton.jit
+def vectors_of(values: tl.tuple, FIRST: tl.constexpr, COUNT: tl.constexpr) -> tl.tensor:
+    """The inverse, for some of the values."""
+    if COUNT == 1:
+        vectors = tl.reshape(values[FIRST], [values[FIRST].numel, 1])
+    else:
+        low = vectors_of(values, FIRST, COUNT // 2)
+        pairs = tl.join(low, vectors_of(values, FIRST + COUNT // 2, COUNT // 2))
+        vectors = tl.reshape(tl.permute(pairs, 0, 2, 1), [low.shape[0], COUNT])
+    return vectors

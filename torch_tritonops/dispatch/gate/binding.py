@@ -19,6 +19,7 @@ from ...locks import fork_safe_lock
 from ...runtime import INTERPRETED, loader
 from ...runtime.cuda import DriverLauncher
 from ...runtime.planning import (
+    MISCOUNTED,
     OPAQUE,
     OTHER_DEVICE,
     OVERLAP,
@@ -44,7 +45,7 @@ BUSY = "Python is busy or is ending, so the call could not be planned"
 
 # Those for which the gate declines by itself, in the order of its `Reason`.
 _REASONS = (
-    *(OVERLAP, UNFIT_SCALAR, OPAQUE, RARE, RARE_IN_ITS_CLASS, BUSY),
+    *(OVERLAP, UNFIT_SCALAR, MISCOUNTED, OPAQUE, RARE, RARE_IN_ITS_CLASS, BUSY),
     *(OTHER_DEVICE, DENSE, MANY, LAID_OUT_ALIKE, DENSE_OPERANDS),
     *(loader.NOT_LOADED, loader.COMPILING, loader.FAILED),
 )

@@ -101,6 +101,12 @@ std::shared_ptr<const Plan> read_plan(Gate& gate, py::handle form) {
       plan->steps.push_back(Launch{&gate.kernels.at(field(0)), field(1), field(2) != 0});
     } else if (kind == "Sort") {
       plan->steps.push_back(Sort{field(0), field(1), field(2)});
+    } else if (kind == "Upload") {
+      plan->steps.push_back(Upload{field(0), field(1)});
+    } else if (kind == "Resize") {
+      plan->steps.push_back(Resize{field(0), field(1), field(2)});
+    } else if (kind == "Expect") {
+      plan->steps.push_back(Expect{field(0), field(1), field(2)});
     } else {
       TORCH_CHECK(kind == "Fill", "the gate knows no step of the kind ", kind);
       plan->steps.push_back(Fill{field(0), fields[py::int_(1)].cast<double>()});

@@ -4,6 +4,7 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <ATen/ops/sort_ops.h>
+#include <c10/util/strides.h>
 
 #include "bridge.hpp"
 #include "call.hpp"
@@ -36,6 +37,7 @@ struct Run {
   const int64_t* numbers;
   const c10::Device device;
   Tensors allocated{};
+  bool is_miscounted = false;
 
   Words take(size_t count) { return {std::exchange(numbers, numbers + count), count}; }
 
@@ -72,6 +74,20 @@ struct Run {
   }
 
   void operator()(const Fill& fill) { (*this)[fill.slot].fill_(fill.value); }
+
+  void operator()(const Upload& upload) { (*this)[upload.target].copy_((*this)[upload.source]); }
+
+  void operator()(const Resize& resize) {
+    auto& tensor = allocated[resize.slot - call.tensors.size()];
+    c10::DimVector sizes(tensor.sizes());
+    sizes[resize.dim] = (*this)[resize.count].item<int32_t>();
+    tensor = allocate(sizes, c10::contiguous_strides(sizes), tensor.scalar_type(), device);
+    call.addresses[resize.slot] = reinterpret_cast<int64_t>(tensor.storage().data());
+  }
+
+  void operator()(const Expect& expect) {
+    is_miscounted = (*this)[expect.count].item<int32_t>() != (*this)[expect.slot].size(expect.dim);
+  }
 };
 
 }  // namespace
@@ -120,7 +136,10 @@ Tensors Answer::run(Call& call) const {
   Run run{call, numbers.data() + 1 + spans, call.tensors[0]->device()};
   const c10::DeviceGuard guard(run.device);
   for (const auto& allocation : plan->allocations) run(allocation);
-  for (const auto& step : plan->steps) std::visit(run, step);
+  for (const auto& step : plan->steps) {
+    std::visit(run, step);
+    if (run.is_miscounted) return {};
+  }
   Tensors outputs;
   for (const auto slot : plan->results) outputs.push_back(slot ? run[*slot] : at::Tensor());
   return outputs;

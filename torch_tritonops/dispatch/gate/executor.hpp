@@ -67,13 +67,25 @@ struct Fill {
   double value;
 };
 
+struct Upload {
+  size_t source, target;
+};
+
+struct Resize {
+  size_t count, slot, dim;
+};
+
+struct Expect {
+  size_t count, slot, dim;
+};
+
 enum Adjustment { kNegate = -1, kInvert = -2, kDeclineNan = -3 };
 
 // As `Plan` in Python, less its numbers, so that all the shapes on one path share it.
 struct Plan {
   std::vector<Allocation> allocations;
   std::vector<std::pair<int64_t, Row>> scalars;  // each conversion is a dtype or an `Adjustment`
-  std::vector<std::variant<Launch, Sort, Fill>> steps;
+  std::vector<std::variant<Launch, Sort, Fill, Upload, Resize, Expect>> steps;
   std::vector<std::optional<size_t>> results;
   Row written, aliases;
 };
@@ -88,6 +100,7 @@ struct Answer {
   // Any reason to decline this very call. Nothing has been written yet.
   std::optional<Reason> prepare(Call& call) const;
 
+  // None if an `Expect` has failed.
   Tensors run(Call& call) const;
 
   int64_t bytes_moved() const { return numbers[0]; }

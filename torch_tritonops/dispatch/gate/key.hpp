@@ -20,6 +20,7 @@ constexpr int64_t kVectorBytes = 16;
 enum Reason {
   kOverlap,
   kUnfit,
+  kMiscounted,
   kOpaque,
   kRare,
   kRareInItsClass,

@@ -23,9 +23,11 @@ void Override::call_boxed(c10::DispatchKeySet keys, c10::Stack& stack) {
     Call call;
     gate_.begin(call, planner_, setting.force);
     for (size_t at = 0; at < count_; ++at) add(call, at, torch::jit::peek(stack, at, count_));
+    Tensors results;
     if (const auto answer = gate_.decide(call, &op_, setting)) {
-      auto results =
-          setting.verify ? run_and_verify(*answer, call, keys, stack) : run(*answer, call);
+      results = setting.verify ? run_and_verify(*answer, call, keys, stack) : run(*answer, call);
+    }
+    if (!results.empty()) {
       torch::jit::drop(stack, count_);
       std::ranges::move(results, std::back_inserter(stack));
       return;
@@ -38,6 +40,7 @@ void Override::call_boxed(c10::DispatchKeySet keys, c10::Stack& stack) {
 
 Tensors Override::run(const Answer& answer, Call& call) {
   auto results = answer.run(call);
+  if (results.empty()) return ++*op_.declined[kMiscounted], results;
   ++*op_.accelerated;
   *op_.bytes_moved += answer.bytes_moved();
   return results;

@@ -46,8 +46,8 @@ class Override final : public Registration {
       gate_.begin(call, planner_, setting.force);
       size_t at = 0;
       (add(call, at++, arguments), ...);
-      if (const auto answer = gate_.decide(call, &op_, setting)) {
-        auto results = run(*answer, call);
+      const auto answer = gate_.decide(call, &op_, setting);
+      if (auto results = answer ? run(*answer, call) : Tensors(); !results.empty()) {
         if constexpr (std::is_reference_v<Result>) {
           return const_cast<Result>(own_reference(results[0], arguments...));
         } else if constexpr (are_new_tensors<Result>) {

@@ -95,12 +95,13 @@ inline std::optional<Reason> prefilter(Copy, const Op&, Recurrence&, const at::T
 
 std::optional<Reason> prefilter(Cat, const Op&, Recurrence&, const at::ITensorListRef& tensors,
                                 int64_t dim, const auto&...) {
-  if (tensors.size() > 16) return kMany;
+  if (tensors.size() > 128) return kMany;
   // A cache that grows by `cat` has a new shape at every step.
   for (const auto& each : tensors) {
     const auto& tensor = *each.unsafeGetTensorImpl();
     if (!is_plain(tensor) || !tensor.is_contiguous()) return std::nullopt;
     const auto rank = tensor.dim();
+    if (rank != tensors.front().dim()) return std::nullopt;  // beside an empty vector
     if (rank > 4 || dim < -rank || dim >= rank || each.dtype() != tensors.front().dtype()) {
       return std::nullopt;
     }

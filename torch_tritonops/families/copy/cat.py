@@ -16,15 +16,18 @@ from ...core.plan import Decline, PlanBuilder
 from ...core.record import Op, wrapped_dim
 from ...core.strides import ordered_stride, stride_order
 from ...core.tiles import LAUNCH_BOUND_ITERATIONS
+from .many import as_matrices, launch_many, vector_bytes
 from .plan import plan_problem
 from .problem import Copy, check_cast
 from .tiles import TileSelector
 
-MANY = "ATen is as fast for more than 16 inputs"
+MANY = "ATen is as fast for more than 128 inputs"
 LAID_OUT_ALIKE = "ATen is as fast for inputs in the output's layout"
 
 # Each source costs every lane a load, if only a masked one.
 _MOST_SOURCES = 4
+
+_MOST_INPUTS = 128  # as in the gate's prefilter
 
 # From these sizes an input hides the cost of its own launch, and writes whole pages by itself.
 _ELEMENTS_FOR_A_LAUNCH, _BYTES_IN_A_RUN = 2**20, 1024
@@ -33,7 +36,7 @@ Inputs = Sequence[Operand]
 
 
 def _lower_cat(plan: PlanBuilder, tensors: Inputs, dim: int) -> Operand:
-    if len(tensors) > 16 and not plan.force:
+    if len(tensors) > _MOST_INPUTS and not plan.force:
         raise Decline(MANY)
     # An empty vector matches any shape, though it has a say in the dtype and the memory format.
     shaped = [tensor for tensor in tensors if tensor.sizes != (0,)]
@@ -48,10 +51,16 @@ def _lower_cat(plan: PlanBuilder, tensors: Inputs, dim: int) -> Operand:
     if dtype not in dtypes:
         raise Decline("no input has the promoted dtype")
     output = plan.output(sizes, dtype, suggested_strides(sizes, tensors))
-    if not plan.force and not casts and _is_fast_in_aten(shaped, output, dim):
+    inputs = [tensor for tensor in shaped if 0 not in tensor.sizes]
+    matrices = len(inputs) > _MOST_SOURCES and not casts and as_matrices(inputs, dim, output)
+    if matrices and (plan.force or _gains_in_one_launch(matrices, tensors)):
+        plan.add(*launch_many(matrices, plan.tile_scale))
+        return output
+    # An empty vector among tensors of more dims costs ATen its vectors.
+    is_regular = len(shaped) == len(tensors) or len(sizes) == 1
+    if not plan.force and not casts and is_regular and _is_fast_in_aten(shaped, output, dim):
         raise Decline(LAID_OUT_ALIKE)
 
-    inputs = [tensor for tensor in shaped if 0 not in tensor.sizes]
     problems = list(_problems(inputs, dim, output, casts))
     # Beyond four dims, or with a cast, ATen too makes a launch for each input.
     if inputs and len(sizes) <= 4 and not casts and not plan.force:
@@ -70,8 +79,18 @@ def _joined_sizes(inputs: Inputs, dim: int) -> tuple[int, ...]:
     return *before, sum([each.sizes[dim] for each in inputs]), *after
 
 
+def _gains_in_one_launch(matrices: Inputs, tensors: Inputs) -> bool:
+    """ATen takes one input after another, and has vectors only for contiguous ones."""
+    is_slow = len(tensors[0].sizes) > 4 or not all(each.is_contiguous for each in tensors)
+    rows, row_bytes = matrices[0].sizes
+    is_large = rows * row_bytes >= _ELEMENTS_FOR_A_LAUNCH and rows >= 32
+    return is_slow and is_large and vector_bytes(matrices) == VECTOR_BYTES
+
+
 def _is_fast_in_aten(inputs: Inputs, output: Operand, dim: int) -> bool:
     """It is slow for inputs in another layout than the output's, and for a long interleaving."""
+    if 0 in output.sizes:
+        return True
     order = stride_order(output.strides)
     if any(x.steps != x.view(x.sizes, ordered_stride(x.sizes, order)).steps for x in inputs):
         return False

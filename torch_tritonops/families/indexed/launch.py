@@ -1,7 +1,7 @@
-"""An indexed move or atomic sum and its tiling, as a kernel's arguments."""
+"""An indexed move and its tiling, as a kernel's arguments."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -9,14 +9,12 @@ from ...core.arguments import Arguments, integer_bits
 from ...core.device.addressing import Bits
 from ...core.integers import ceil_div
 from ...core.loops import Loop, volume
-from ...core.operand import Operand
 from ...core.plan import Launch
 from ...core.tiles import Tile, Tiling
 from ...core.variant import Passed
 from .kernels import gather_scatter as kernels
-from .kernels import hot_rows
 from .kernels.lookup import Lookup
-from .problem import INDEX, Indexing
+from .problem import INDEX, Indexing, is_indexed
 from .tiles import ENOUGH_PROGRAMS
 
 _ROWS_FOR_AN_INDEX = 4
@@ -24,9 +22,24 @@ _ROWS_FOR_AN_INDEX = 4
 _BITS_OF_ONE = {torch.float64: 0x3FF << 52, torch.int32: 1, torch.int64: 1}
 
 
-def lookup(arguments: Arguments, problem: Indexing) -> Lookup:
-    values = problem.extent, problem.stride, problem.extent * problem.wraps
-    return Lookup(arguments.pointer(problem.indices), *map(arguments.offset, values))
+class Value(NamedTuple):
+    """An element's bits, repeated over an int64; or else the number of a scalar word."""
+
+    word: int
+    is_scalar: bool = False
+
+
+def lookups(arguments: Arguments, problem: Indexing) -> tuple[Lookup, ...]:
+    return tuple(
+        Lookup(
+            arguments.pointer(tensor),
+            arguments.offset(extent),
+            arguments.offset(stride),
+            arguments.offset(extent * problem.wraps),
+            is_mask,
+        )
+        for tensor, extent, stride, is_mask in problem.indices
+    )
 
 
 def factor(arguments: Arguments, problem: Indexing, alpha: int | None) -> Passed:
@@ -42,80 +55,62 @@ def bits_for(problem: Indexing, tiling: Tiling, largest_offset: int = 0) -> Bits
     return integer_bits(volume(tiling.rows) + tiling.tile.height, largest_offset)
 
 
-def launch_move(kernel: Any, problem: Indexing, tiling: Tiling) -> Launch:
-    """`kernel` is `gather` or `scatter`."""
-    return _launch(kernel, problem, tiling, lambda each: [each.pointer(problem.source)])
+def launch_move(kernel: Any, problem: Indexing, tiling: Tiling, *constants: Any) -> Launch:
+    """For a kernel that takes the source, and then any `constants`."""
+    return launch(kernel, problem, tiling, lambda each: [each.pointer(problem.source), *constants])
 
 
-def launch_value(problem: Indexing, tiling: Tiling, word: int) -> Launch:
-    def value(arguments: Arguments) -> list[Any]:
-        return [(arguments.scalar(word), arguments.scalar(word + 1))]
+def launch_value(problem: Indexing, tiling: Tiling, value: Value) -> Launch:
+    def words(arguments: Arguments) -> list[Any]:
+        if value.is_scalar:
+            return [(arguments.scalar(value.word), arguments.scalar(value.word + 1))]
+        return [(arguments.word(value.word), arguments.word(value.word))]
 
-    return _launch(kernels.scatter_value, problem, tiling, value)
-
-
-def launch_atomic_sum(
-    problem: Indexing, tiling: Tiling, alpha: int | None, private: tuple[Operand, Operand] | None
-) -> list[Launch]:
-    """`private` is workspace for the indices of hot rows, and for their replicas."""
-    bits = bits_for(problem, tiling, private[1].sizes[0] if private else 0)
-
-    def hot(arguments: Arguments) -> hot_rows.HotRows | None:
-        if private is None:
-            return None
-        indices, replicas = map(arguments.pointer, private)
-        return hot_rows.HotRows(indices, replicas, arguments.offset(problem.loops[0].size))
-
-    def terms(arguments: Arguments) -> list[Any]:
-        return [
-            arguments.pointer(problem.source),
-            factor(arguments, problem, alpha),
-            hot(arguments),
-        ]
-
-    add = _launch(kernels.scatter_add, problem, tiling, terms, bits)
-    if private is None:
-        return [add]
-    entries, runs = problem.loops[1], hot_rows.SAMPLES.value // hot_rows.NEIGHBOURS.value
-    before, after = (Arguments(bits, hot_rows.BUCKETS.value, Tile(1, 1)) for _ in range(2))
-    near = entries.strides[INDEX]
-    strides = before.offset(near), before.offset(entries.size // runs * near)
-    table = after.pointer(problem.target), after.offset(problem.stride)
-    return [
-        before.launch(hot_rows.find_hot_rows, hot(before), lookup(before, problem), *strides),
-        add,
-        after.launch(hot_rows.merge_replicas, hot(after), *table),
-    ]
+    return launch(kernels.scatter_value, problem, tiling, words)
 
 
-def _launch(
+def launch(
     kernel: Any,
     problem: Indexing,
     tiling: Tiling,
     leading: Callable[[Arguments], list[Any]],
     bits: Bits | None = None,
+    width: int | None = None,
 ) -> Launch:
+    """Where the loops count columns, those end at `width`: unless told, a row's last vector."""
     tile, _, loops, *_ = tiling
-    programs = ceil_div(volume(loops), tile.height)
+    programs, operands = ceil_div(volume(loops), tile.height), INDEX + len(problem.indices)
     arguments = Arguments(bits or bits_for(problem, tiling), programs, tile)
-    in_slabs = bool(loops) and len(loops[0].strides) > INDEX + 1
+    has_columns = bool(loops) and len(loops[0].strides) > operands
     return arguments.launch(
         kernel,
         *leading(arguments),
         arguments.pointer(problem.target),
-        lookup(arguments, problem),
-        arguments.nest(loops, 3 + in_slabs),
-        arguments.offset(problem.by_vector(tile.width)[0].size) if in_slabs else None,
+        lookups(arguments, problem),
+        arguments.nest(loops, len(loops[0].strides) if loops else operands),
+        arguments.offset(width or problem.by_vector(tile.width)[0].size) if has_columns else None,
+        tile,
+    )
+
+
+def launch_odd_rows(problem: Indexing, tile: Tile) -> Launch:
+    loops, elements = problem.loops, tile.height * tile.width
+    bits = integer_bits(volume(loops) + loops[0].size + elements, problem.largest_offset(loops))
+    arguments = Arguments(bits, ceil_div(volume(loops), elements), tile)
+    return arguments.launch(
+        kernels.gather_odd_rows,
+        arguments.pointer(problem.source),
+        arguments.pointer(problem.target),
+        lookups(arguments, problem),
+        arguments.nest(loops, INDEX + len(problem.indices)),
         tile,
     )
 
 
 def launch_columns(problem: Indexing, tile: Tile) -> Launch:
     """A gather of the same columns from each of many rows."""
-    entries = [loop for loop in problem.loops if loop.strides[INDEX]]
-    rows = [
-        Loop(size, strides[:INDEX]) for size, strides, *_ in problem.loops if not strides[INDEX]
-    ]
+    entries = list(filter(is_indexed, problem.loops))
+    rows = [Loop(x.size, x.strides[:INDEX]) for x in problem.loops if not is_indexed(x)]
     blocks, count = ceil_div(volume(entries), tile.height), volume(rows)
     groups = min(max(ceil_div(count, _ROWS_FOR_AN_INDEX), ENOUGH_PROGRAMS // blocks), count)
     index = blocks * tile.height * (count + groups)
@@ -125,9 +120,9 @@ def launch_columns(problem: Indexing, tile: Tile) -> Launch:
         kernels.gather_columns,
         arguments.pointer(problem.source),
         arguments.pointer(problem.target),
-        lookup(arguments, problem),
+        lookups(arguments, problem),
         arguments.nest([Loop(blocks, (tile.height, 0)), Loop(groups, (0, 1))], 2),
-        arguments.nest(entries, 3),
+        arguments.nest(entries, INDEX + len(problem.indices)),
         arguments.nest(rows, 2),
         arguments.index(groups),
         tile.height,

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import torch
 
 from ...core.dtypes import WORDS
-from ...core.integers import gcd
+from ...core.integers import gcd, maximum
 from ...core.loops import (
     SOURCE,
     TARGET,
+    Loop,
     Loops,
     coalesce,
     in_groups,
@@ -20,11 +21,20 @@ from ...core.loops import (
 from ...core.operand import VECTOR_BYTES, WIDEST_ELEMENT, Operand
 
 INDEX = 2
-"""The index tensor's place among a loop's strides."""
+"""The first index tensor's place among a loop's strides. Any others follow it."""
+
+
+class Index(NamedTuple):
+    """An index tensor, and the dim of the table that it chooses along."""
+
+    tensor: Operand
+    extent: int
+    stride: int
+    is_mask: bool = False  # then the tensor has its ranks, and the compact side is the table
 
 
 class Indexing(NamedTuple):
-    """A move in which one side, the table, also advances by `stride` times an index.
+    """A move in which one side, the table, also advances by each index times its stride.
 
     `x[ids]` of a 9 x 4 table and 6 indices is `(Loop(4, (1, 1, 0)), Loop(6, (4, 0, 1)))`, with an
     extent of 9 and a stride of 4.
@@ -33,23 +43,34 @@ class Indexing(NamedTuple):
     loops: Loops
     target: Operand
     source: Operand
-    indices: Operand
-    extent: int
-    stride: int
-    wraps: bool  # a negative index counts from the end
+    indices: tuple[Index, ...]
+    wraps: bool = False  # a negative index counts from the end
+
+    @property
+    def extent(self) -> int:
+        """How many choices there are."""
+        return math.prod([each.extent for each in self.indices])
+
+    @property
+    def stride(self) -> int:
+        """Between the nearest of them."""
+        return min([each.stride for each in self.indices if each.stride], default=0)
 
     def largest_offset(self, loops: Loops) -> int:
         """In any operand, when it is visited by these loops."""
-        target, source, index = (max_offset(loops, number) for number in (TARGET, SOURCE, INDEX))
-        return max(max(target, source) + self.extent * max(self.stride, 1), index)
+        operands = range(INDEX + len(self.indices))
+        target, source, *places = (max_offset(loops, number) for number in operands)
+        chosen = sum([each.extent * max(each.stride, 1) for each in self.indices])
+        return maximum(maximum(target, source) + chosen, *places)
 
     def vector(self) -> int:
         """How many elements at a time are contiguous, aligned, and of one index."""
         fast, slow = self.loops[:1], self.loops[1:]
-        if not fast or fast[0].strides[INDEX]:
+        if not fast or is_indexed(fast[0]):
             return 1
         store = vector_width(self.target, TARGET, fast, slow)
-        return gcd(store, vector_width(self.source, SOURCE, fast, slow), self.stride)
+        strides = [each.stride for each in self.indices]
+        return gcd(store, vector_width(self.source, SOURCE, fast, slow), *strides)
 
     def by_vector(self, vector: int) -> Loops:
         """The loops that step from one `vector` of elements to the next."""
@@ -61,12 +82,12 @@ class Indexing(NamedTuple):
         """The same work in halves of elements, or in groups that `vector` allows."""
         loops, old, new = self.loops, self.target.itemsize, dtype.itemsize
         if new < old:
-            loops = coalesce(in_halves(loops, coordinates=1))
+            loops = coalesce(in_halves(loops, coordinates=len(self.indices)))
         elif new > old:
             loops = in_groups(loops, 2, new // old)
         sides = self.target.pointer_to(dtype), self.source.pointer_to(dtype)
-        stride = self.stride * old // new
-        return Indexing(loops, *sides, self.indices, self.extent, stride, self.wraps)
+        indices = [each._replace(stride=each.stride * old // new) for each in self.indices]
+        return Indexing(loops, *sides, tuple(indices), self.wraps)
 
     def in_words(self) -> tuple["Indexing", int]:
         """A pure move in the widest integers that it allows, and how many make a vector."""
@@ -82,6 +103,11 @@ class Indexing(NamedTuple):
         """Neighbouring threads write neighbours, unless the index parts those anyway."""
         loops = [loop for loop in self.loops if loop.size > 1]
         loops.sort(key=lambda loop: (loop.target or self.stride, loop.source))
-        if loops and loops[0].strides[INDEX]:
-            loops.sort(key=lambda loop: loop.source or loop.strides[INDEX] or math.inf)
+        if loops and is_indexed(loops[0]):
+            loops.sort(key=lambda loop: loop.source or max(loop.strides[INDEX:]) or math.inf)
         return Indexing(coalesce(loops), *self[1:])
+
+
+def is_indexed(loop: Loop) -> bool:
+    """Whether its steps lead to other indices."""
+    return any(loop.strides[INDEX:])

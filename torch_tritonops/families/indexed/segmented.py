@@ -1,26 +1,26 @@
-"""Sums in a fixed order, as a sorted segmented reduction: keys, a sort, and levels of sums."""
+"""Reductions in a fixed order, as a sorted segmented one: keys, a sort, and levels of totals."""
 
 from typing import NamedTuple
 
 import torch
 
 from ...core.arguments import Arguments, integer_bits
-from ...core.device.reducers import SIGNED_ZERO_SUM
+from ...core.device.reducers import MEAN, SIGNED_ZERO_SUM, Reducer
 from ...core.dtypes import accumulator_of
 from ...core.integers import ceil_div, gcd, previous_power_of_two
 from ...core.loops import TARGET, Loop, Loops, max_offset, volume
 from ...core.operand import Operand
 from ...core.plan import Decline, Launch, PlanBuilder, Sort
 from ...core.tiles import LARGEST_TILE, Tile
-from .kernels.segmented import Carry, Entries, reduce_segments, sort_keys
-from .launch import factor, lookup
-from .problem import INDEX, Indexing
+from .kernels.segmented import NO_KEY, Carry, Counts, Entries, reduce_segments, sort_keys
+from .launch import factor, lookups
+from .problem import INDEX, Indexing, is_indexed
 
 # Long chunks carry less to the next level. Short ones are quicker while the GPU has idle lanes.
 _SHORTEST_CHUNK, _LONGEST_CHUNK = 8, 64
 _ENOUGH_LANES = 2**16
 
-_LOADS_IN_FLIGHT = 4
+_SEGMENT_LANES, _LOADS_IN_FLIGHT = 128, 4
 
 # With uniform indices, ATen's shorter sort and single pass are ahead by up to 40 us. That is made
 # good by many entries, or lost in many elements: sooner in 16 bits, which ATen does not vectorise.
@@ -36,29 +36,42 @@ class _Level(NamedTuple):
     source: Operand
     entries: list[Loop]  # through the source alone
     vectors: Loops  # within an entry
+    counts: Operand | None = None
 
 
-class SegmentedSum:
+class Reduction(NamedTuple):
+    reducer: Reducer = SIGNED_ZERO_SUM
+    keeps: bool = True  # the table's own element is one of the terms
+    alpha: int | None = None  # the scalar word that scales the source
+    skipped: int | None = None  # an index whose entries are left out
+
+
+class SegmentedReduction:
     """An entry is all that one index adds. Its key is its offset in the table, in `unit`s."""
 
-    def __init__(self, plan: PlanBuilder, problem: Indexing) -> None:
+    def __init__(self, plan: PlanBuilder, problem: Indexing, reduction: Reduction) -> None:
+        self._reduction = reduction
         self._plan, self._problem, self._vector = plan, problem, problem.vector()
         loops = problem.by_vector(self._vector)
-        self._vectors = tuple([loop for loop in loops if loop.target and not loop.strides[INDEX]])
+        self._vectors = tuple([loop for loop in loops if loop.target and not is_indexed(loop)])
         self._entries = tuple([loop for loop in loops if loop not in self._vectors])
         self._count, self._width = volume(self._entries), volume(self._vectors) * self._vector
 
         room = (self._count + 2 * _LONGEST_CHUNK) * self._width  # for any level's sums
         largest = max(problem.largest_offset(problem.loops), room)
         self._bits = integer_bits(volume(loops) + LARGEST_TILE, largest)
-        self._unit = gcd(problem.stride, *[loop.target for loop in self._entries]) or 1
+        strides = [each.stride for each in problem.indices]
+        self._unit = gcd(*strides, *[loop.target for loop in self._entries]) or 1
 
-    def add_steps(self, alpha: int | None) -> None:
+    @property
+    def entry_bytes(self) -> int:
+        return self._width * self._problem.source.itemsize
+
+    def add_steps(self) -> None:
         plan, problem, count = self._plan, self._problem, self._count
-        if not plan.force:
-            self._decline_if_slower()
         # Each byte of a key costs the sort a pass.
-        last = (problem.extent - 1) * problem.stride + max_offset(self._entries, TARGET)
+        last = sum([(each.extent - 1) * each.stride for each in problem.indices])
+        last += max_offset(self._entries, TARGET)
         narrowest = torch.int16, torch.int32, torch.int64
         key = next(each for each in narrowest if last // self._unit <= torch.iinfo(each).max)
         keys, ordered, order = (plan.allocate((count,), each) for each in (key, key, torch.int64))
@@ -69,11 +82,13 @@ class SegmentedSum:
         total = accumulator_of(problem.source.dtype)
         while (count := 2 * ceil_div(count, self._chunk(count))) > 2:
             carried = plan.allocate((count,), key), plan.allocate((count * self._width,), total)
-            level = self._add_level(level, alpha, *carried)
+            counts = plan.allocate((count,), torch.int32) if self._is_mean else order
+            level = self._add_level(level, *carried, counts)
         # The last level carries nothing, so any pointers will do for that.
-        self._add_level(level, alpha, ordered, order.pointer_to(total))
+        self._add_level(level, ordered, order.pointer_to(total), order.pointer_to(torch.int32))
 
-    def _decline_if_slower(self) -> None:
+    def decline_if_slower(self) -> None:
+        """Than ATen's ordered sum."""
         entries = _MANY_ODD_ENTRIES if self._vector == 1 < self._width else _MANY_ENTRIES
         elements = _MANY_NARROW_ELEMENTS if self._problem.source.itemsize == 2 else _MANY_ELEMENTS
         if self._count < entries and self._count * self._width < elements:
@@ -83,6 +98,10 @@ class SegmentedSum:
         rows_in_table = any(loop.target < self._problem.stride for loop in self._vectors)
         if within and between and (within < between) != rows_in_table:
             raise Decline("ATen is faster for an ordered sum of a transposed tensor")
+
+    @property
+    def _is_mean(self) -> bool:
+        return self._reduction.reducer is MEAN
 
     def _chunk(self, count: int) -> int:
         busy = previous_power_of_two(count * volume(self._vectors) // _ENOUGH_LANES)
@@ -95,13 +114,20 @@ class SegmentedSum:
 
     def _launch_keys(self, keys: Operand) -> Launch:
         (arguments, tile), unit = self._arguments(Tile(512, 1), self._count), self._unit
-        loops = [Loop(x.size, (x.target // unit, x.strides[INDEX])) for x in self._entries]
-        in_units = lookup(arguments, self._problem._replace(stride=self._problem.stride // unit))
-        nest = arguments.nest(loops, 2)
-        return arguments.launch(sort_keys, arguments.pointer(keys), in_units, nest, tile.height)
+        problem, skipped = self._problem, self._reduction.skipped
+        loops = [Loop(x.size, (x.target // unit, 0, *x.strides[INDEX:])) for x in self._entries]
+        indices = tuple([each._replace(stride=each.stride // unit) for each in problem.indices])
+        return arguments.launch(
+            sort_keys,
+            arguments.pointer(keys),
+            lookups(arguments, problem._replace(indices=indices)),
+            arguments.nest(loops, INDEX + len(indices)),
+            arguments.offset(NO_KEY.value if skipped is None else skipped * indices[0].stride),
+            tile.height,
+        )
 
-    def _add_level(self, level: _Level, alpha: int | None, keys: Operand, sums: Operand) -> _Level:
-        """Returns the next, whose entries it carries to `keys` and `sums`."""
+    def _add_level(self, level: _Level, keys: Operand, sums: Operand, counts: Operand) -> _Level:
+        """Returns the next, whose entries it carries to `keys`, `sums` and a mean's `counts`."""
         chunk = self._chunk(volume(level.entries))
         chunks = ceil_div(volume(level.entries), chunk)
 
@@ -109,27 +135,35 @@ class SegmentedSum:
         inner = sum(loop.target < self._problem.stride for loop in level.vectors)
         stride = volume(level.vectors[:inner]) * self._vector
         loops, carried, dense = [], [], self._vector
-        for at, (size, (target, source, _), _, _) in enumerate(level.vectors):
+        for at, (size, (target, source, *_), _, _) in enumerate(level.vectors):
             dense *= 2 * chunks if at == inner else 1
             loops.append(Loop(size, (target, source, dense, 0, 1)))
             carried.append(Loop(size, (target, dense, 0)))
             dense *= size
         loops.insert(inner, Loop(chunks, (0, 0, 2 * stride, 1, 0)))
 
-        tile = Tile(128, self._vector, depth=_LOADS_IN_FLIGHT)
+        tile = Tile(_SEGMENT_LANES, self._vector, depth=_LOADS_IN_FLIGHT)
         arguments, tile = self._arguments(tile, volume(loops))
         pointer, offset, order = arguments.pointer, arguments.offset, level.order
         by_key = pointer(level.keys), offset(self._unit), order and pointer(order)
+        reducer, keeps, alpha, _ = self._reduction
+        tallies = None
+        if self._is_mean:
+            tallies = Counts(pointer(level.counts or counts), pointer(counts), int(keeps))
         launch = arguments.launch(
             reduce_segments,
             pointer(level.source),
-            order and factor(arguments, self._problem, alpha),
+            factor(arguments, self._problem, alpha)
+            if order and reducer is SIGNED_ZERO_SUM
+            else None,
             pointer(self._problem.target),
             Entries(*by_key, arguments.nest(level.entries, 1), arguments.index(chunk)),
             Carry(pointer(keys), pointer(sums), offset(stride)),
+            tallies,
             arguments.nest(loops, 5),
             tile,
-            SIGNED_ZERO_SUM,
+            reducer,
+            keeps,
         )
         self._plan.add(launch)
-        return _Level(keys, None, sums, [Loop(2 * chunks, (stride,))], tuple(carried))
+        return _Level(keys, None, sums, [Loop(2 * chunks, (stride,))], tuple(carried), counts)

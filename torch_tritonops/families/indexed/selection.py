@@ -1,5 +1,6 @@
 """The three ways in which ATen's ops describe an index, each as loops. All raise `Decline`."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,39 +11,46 @@ from ...core.operand import Operand
 from ...core.output_strides import Strides
 from ...core.plan import Decline
 from ...core.record import wrapped_dim
-from .problem import Indexing
+from ...core.strides import broadcastable_to, broadcasted_stride
+from .problem import Index, Indexing
 
-_MOST_DIMS = 25  # ATen's limit
+MOST_DIMS = 25  # ATen's limit
+
+Subscripts = Sequence[Operand | None]
 
 
 class Selection(NamedTuple):
-    """The elements of a table that an index chooses along `dim`, as an array of `sizes`."""
+    """The elements of a table that an index for each of `dims` chooses, as an array of `sizes`."""
 
-    indices: Operand
-    dim: int
+    indices: tuple[Operand, ...]
+    dims: tuple[int, ...]
     sizes: tuple[int, ...]
-    index_strides: Strides
-    taken: int = 1  # how many of `sizes` stand in for the table's `dim`
+    index_strides: tuple[Strides, ...]  # each one's along `sizes`
+    taken: range  # those of `sizes` that stand in for the table's `dims`
     is_subscript: bool = False  # as in `x[ids]`, where a negative index counts from the end
 
-    def fixed_strides(self, table: Strides) -> Strides:
-        """The table's, without the term that the index gives."""
-        return (*table[: self.dim], *[0] * self.taken, *table[self.dim + 1 :])
+    def fixed_strides(self, table: Strides) -> tuple[int, ...]:
+        """The table's, without the terms that the indices give."""
+        others = [stride for dim, stride in enumerate(table) if dim not in self.dims]
+        return *others[: self.taken.start], *[0] * len(self.taken), *others[self.taken.start :]
 
     def indexing(self, table: Operand, other: Operand | None, is_read: bool = False) -> Indexing:
         """A move between the table and `other`, or from one value. It must not be empty."""
         table = with_a_dim(table)
-        if len(self.sizes) > _MOST_DIMS:
+        if len(self.sizes) > MOST_DIMS:
             raise Decline("a tensor has too many dims")
-        if not table.sizes[self.dim]:
+        if not all(table.sizes[dim] for dim in self.dims):
             raise Decline("the indexed dim is empty")
-        chosen = table.view(self.sizes, tuple(self.fixed_strides(table.strides)))
+        chosen = table.view(self.sizes, self.fixed_strides(table.strides))
         other = with_a_dim(other or chosen)  # a value allows whatever vectors the table does
         target, source = (other, chosen) if is_read else (chosen, other)
-        strides = zip(target.strides, source.strides, self.index_strides, strict=False)
-        loops, along = tuple(map(Loop, self.sizes, strides)), table.sizes[self.dim]
-        stride = table.steps[self.dim]
-        return Indexing(loops, target, source, self.indices, along, stride, self.is_subscript)
+        strides = zip(target.strides, source.strides, *self.index_strides, strict=False)
+        indices = [
+            Index(index, table.sizes[dim], table.steps[dim])
+            for index, dim in zip(self.indices, self.dims, strict=True)
+        ]
+        loops = tuple(map(Loop, self.sizes, strides))
+        return Indexing(loops, target, source, tuple(indices), self.is_subscript)
 
 
 def with_a_dim(tensor: Operand) -> Operand:
@@ -60,7 +68,7 @@ def by_element(table: Operand, dim: int, index: Operand) -> Selection:
             raise Decline("the index and the input differ in their number of dims")
         if any(chosen.sizes[at] > size for at, size in enumerate(sizes) if at != dim):
             raise Decline("the index is larger than the input")
-    return Selection(index, dim, chosen.sizes, chosen.strides)
+    return Selection((index,), (dim,), chosen.sizes, (chosen.strides,), range(dim, dim + 1))
 
 
 def by_slice(table: Operand, dim: int, index: Operand) -> Selection:
@@ -70,29 +78,48 @@ def by_slice(table: Operand, dim: int, index: Operand) -> Selection:
         raise Decline("the index is not a vector")
     if not table.sizes and chosen.sizes != (1,):
         raise Decline("a tensor with no dims takes exactly one index")
-    return _in_place_of(sizes, wrapped_dim(dim, len(sizes)), index, chosen)
+    return _in_place_of(sizes, {wrapped_dim(dim, len(sizes)): index}, chosen.sizes)
 
 
-def by_subscript(table: Operand, indices: Sequence[Operand | None]) -> Selection:
-    """As `x[:, ids]` does: the index has any shape, which takes the place of its dim."""
+def by_subscript(table: Operand, indices: Subscripts) -> Selection:
+    """As `x[:, i, j]` does: the indices have any shapes that broadcast together."""
     if len(indices) > len(table.sizes):
         raise Decline("there are more indices than dims")
-    given = [(dim, index) for dim, index in enumerate(indices) if index is not None]
-    if len(given) != 1:
-        raise Decline("there are several index tensors" if given else "there is no index tensor")
-    ((dim, index),) = given
-    if index.dtype in (torch.bool, torch.uint8):
-        raise Decline("the index is a mask")
-    return _in_place_of(table.sizes, dim, index, index)._replace(is_subscript=True)
+    given = {dim: index for dim, index in enumerate(indices) if index is not None}
+    if not given:
+        raise Decline("there is no index tensor")
+    if any(index.dtype == torch.bool for index in given.values()):
+        raise Decline("there is a mask among several indices")
+    shape = broadcast_sizes(*given.values())
+    return _in_place_of(table.sizes, given, shape)._replace(is_subscript=True)
 
 
-def _in_place_of(sizes: tuple[int, ...], dim: int, index: Operand, chosen: Operand) -> Selection:
-    _check_type(index)
-    if not sizes[dim] and 0 not in chosen.sizes:
-        raise Decline("the indexed dim is empty")
-    before, after = sizes[:dim], sizes[dim + 1 :]
-    strides = (0,) * dim + chosen.strides + (0,) * len(after)
-    return Selection(index, dim, before + chosen.sizes + after, strides, len(chosen.sizes))
+def broadcast_sizes(*tensors: Operand) -> tuple[int, ...]:
+    columns = itertools.zip_longest(*[each.sizes[::-1] for each in tensors], fillvalue=1)
+    sizes = tuple([next((size for size in column if size != 1), 1) for column in columns])[::-1]
+    if not all(broadcastable_to(each.sizes, sizes) for each in tensors):
+        raise Decline("the shapes do not broadcast together")
+    return sizes
+
+
+def _in_place_of(
+    sizes: tuple[int, ...], indices: dict[int, Operand], shape: tuple[int, ...]
+) -> Selection:
+    """`shape` takes the place of the indexed dims, or comes first if those are not adjacent."""
+    dims = tuple(indices)
+    for dim, index in indices.items():
+        _check_type(index)
+        if not sizes[dim] and 0 not in shape:
+            raise Decline("the indexed dim is empty")
+    others = tuple([size for dim, size in enumerate(sizes) if dim not in indices])
+    start = dims[0] if dims[-1] - dims[0] < len(dims) else 0
+    before, after = others[:start], others[start:]
+    strides = [
+        (*[0] * start, *broadcasted_stride(*index[:2], shape), *[0] * len(after))
+        for index in indices.values()
+    ]
+    taken = range(start, start + len(shape))
+    return Selection(tuple(indices.values()), dims, before + shape + after, tuple(strides), taken)
 
 
 def _check_type(index: Operand) -> None:

@@ -1,25 +1,25 @@
-"""The strides that ATen gives `x[ids]`."""
+"""The strides that ATen gives `x[i, j]`."""
 
 import math
 
 import torch
 
 from ...core.operand import Operand
-from ...core.output_strides import fastest_first
-from ...core.strides import c_contiguous_stride, ordered_stride
+from ...core.output_strides import fastest_first, preserved_strides
+from ...core.strides import broadcasted_stride, c_contiguous_stride
 from .selection import Selection
 
 
-def subscript_strides(table: Operand, selection: Selection) -> tuple[int, ...]:
-    sizes, index = selection.sizes, selection.indices
-    others = table.sizes[: selection.dim] + table.sizes[selection.dim + 1 :]
+def subscript_strides(table: Operand, selection: Selection, on_gpu: bool) -> tuple[int, ...]:
+    sizes = selection.sizes
+    others = [size for dim, size in enumerate(table.sizes) if dim not in selection.dims]
     if 0 in sizes and math.prod(others) == 1:
         return c_contiguous_stride(sizes)
-    if index.dtype == torch.int32 and not index.is_dense:  # ATen widens it into a copy
-        order = fastest_first(index.sizes, [index.strides])
-        index = index._replace(strides=ordered_stride(index.sizes, order))
-    operands = selection.fixed_strides(table.strides), _viewed(index, selection)
-    order = fastest_first(sizes, operands)
+    views = [_viewed(index, selection) for index in selection.indices]
+    if on_gpu and any(each.strides != views[0].strides for each in views):
+        views = [each if each.is_contiguous else each.dense_view(each.sizes) for each in views]
+    indices = [broadcasted_stride(each.sizes, each.strides, sizes) for each in views]
+    order = fastest_first(sizes, [selection.fixed_strides(table.strides), *indices])
     if order == sorted(order, reverse=True):
         return c_contiguous_stride(sizes)
     # Unlike in `ordered_stride`, an empty dim leaves the slower ones a stride of 0.
@@ -27,18 +27,31 @@ def subscript_strides(table: Operand, selection: Selection) -> tuple[int, ...]:
     return tuple(map(strides.__getitem__, range(len(sizes))))
 
 
-def _viewed(index: Operand, selection: Selection) -> list[int]:
-    """The index's strides once it has a dim of 1 for each of the table's others, and is broadcast.
+def _viewed(index: Operand, selection: Selection) -> Operand:
+    """The index once it is expanded as the others are, and has a dim of 1 for each of the table's.
 
-    A dim of 1 that is not broadcast has the stride that would continue the dim after it.
+    Any dim of 1 has the stride that would continue the dim after it.
     """
-    sizes = selection.sizes
-    strides = c_contiguous_stride(index.sizes) if 0 in index.sizes else index.strides
+    taken = selection.taken
+    shape = selection.sizes[taken.start : taken.stop]
+    index = index.view(shape, _expanded(index, shape))
+    if index.dtype == torch.int32:  # ATen widens it into a copy
+        index = index.view(shape, preserved_strides(index))
+    strides = c_contiguous_stride(shape) if 0 in shape else index.strides
+    sizes = tuple([size if dim in taken else 1 for dim, size in enumerate(selection.sizes)])
     viewed, following = [0] * len(sizes), strides[-1] if strides else 1
     for dim in reversed(range(len(sizes))):
-        own = dim - selection.dim
         if sizes[dim] == 1:
             viewed[dim] = following
-        elif 0 <= own < len(strides):
-            viewed[dim], following = strides[own], strides[own] * (sizes[dim] or 1)
-    return viewed
+        else:
+            viewed[dim] = strides[dim - taken.start]
+            following = viewed[dim] * (sizes[dim] or 1)
+    return index.view(sizes, tuple(viewed))
+
+
+def _expanded(index: Operand, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """As `Tensor.expand`, where a new dim of 1 continues the next."""
+    strides = list(broadcasted_stride(index.sizes, index.strides, shape))
+    for dim in reversed(range(len(shape) - len(index.sizes) if index.sizes else 0)):
+        strides[dim] = strides[dim + 1] * shape[dim + 1] if shape[dim] == 1 else 0
+    return tuple(strides)

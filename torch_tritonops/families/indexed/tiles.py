@@ -8,8 +8,8 @@ from typing import NamedTuple
 from ...core.integers import previous_power_of_two
 from ...core.loops import Loop, Loops, volume
 from ...core.operand import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES
-from ...core.tiles import Tile, Tiling
-from .problem import INDEX, Indexing
+from ...core.tiles import LAUNCH_BOUND_ITERATIONS, Tile, Tiling
+from .problem import Indexing, is_indexed
 
 # The part of a table that stays in L2 while the other side streams past, and the most that gains.
 _RESIDENT_BYTES, _L2_BYTES = 2**23, 2**25
@@ -17,6 +17,9 @@ _WIDEST_SLAB_BYTES = 4096
 
 _L1_BYTES = 2**18
 ENOUGH_PROGRAMS = 256
+
+_ODD_VECTOR_, _ODD_HEIGHT, _WIDEST_ODD = 4, 512, 4
+_VECTORS, _ELEMENTS = 256, 512
 
 
 class Slabs(NamedTuple):
@@ -33,8 +36,10 @@ FOR_READS, FOR_SUMS = Slabs(256, 2048), Slabs(128, 512)
 def select_tiling(problem: Indexing, vector: int, slabs: Slabs | None = None) -> Tiling:
     """Without `slabs`, nothing is gained by keeping a row in L2."""
     loops, vector_bytes = problem.by_vector(vector), vector * problem.target.itemsize
-    tiling = Tiling(Tile(256 if vector_bytes == VECTOR_BYTES else 512, vector), (), loops)
-    if not _revisits_rows(loops, problem.extent):
+    tiling = Tiling(
+        Tile(_VECTORS if vector_bytes == VECTOR_BYTES else _ELEMENTS, vector), (), loops
+    )
+    if problem.indices[0].is_mask or not _revisits_rows(loops, problem.extent):
         return tiling
 
     row_bytes = loops[0].size * vector_bytes
@@ -56,7 +61,7 @@ def select_tiling(problem: Indexing, vector: int, slabs: Slabs | None = None) ->
 def select_within_a_row(problem: Indexing) -> Tiling | None:
     """Indices that choose within a row share its sectors, in L1, if one program has them all."""
     loops, step = problem.loops, problem.stride * problem.target.itemsize
-    if len(loops) < 2 or loops[0].source or not loops[0].strides[INDEX]:
+    if len(loops) < 2 or loops[0].source or not is_indexed(loops[0]):
         return None
     if step < SECTOR_BYTES and step * problem.extent <= _L1_BYTES:
         for lanes in 8192, 2048:
@@ -65,8 +70,22 @@ def select_within_a_row(problem: Indexing) -> Tiling | None:
     return None
 
 
+def select_odd_rows(problem: Indexing) -> Tile | None:
+    """For a read whose rows allow only short vectors, though its dense target allows long ones."""
+    loops, target = problem.loops, problem.target
+    if len(loops) < 2 or is_indexed(loops[0]) or loops[0].source != 1:
+        return None
+    if volume(loops) <= LAUNCH_BOUND_ITERATIONS or target.itemsize > _WIDEST_ODD:
+        return None
+    vector = min(_ODD_VECTOR_, target.alignment // target.itemsize, VECTOR_BYTES // target.itemsize)
+    vector = vector if loops[0].size >= vector else 2
+    if vector * target.itemsize > target.alignment or vector == 1:
+        return None
+    return Tile(_ODD_HEIGHT, vector, read_once=volume(loops) * target.itemsize > _L2_BYTES)
+
+
 def _revisits_rows(loops: Loops, extent: int) -> bool:
-    if len(loops) < 2 or loops[0].strides[INDEX] or not loops[1].strides[INDEX]:
+    if len(loops) < 2 or is_indexed(loops[0]) or not is_indexed(loops[1]):
         return False
     return 2 * loops[1].size >= extent
 

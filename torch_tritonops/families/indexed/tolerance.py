@@ -44,6 +44,28 @@ def of_index_put(
     return (_of_sum if accumulate else _of_race)(result, values, add_up)
 
 
+def of_scatter_reduce(
+    result: Tensor, table: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, _: bool
+) -> Tensor:
+    """Extrema are equal, but for the sign of a zero and a NaN's payload."""
+    if reduce in ("amax", "amin"):
+        return _zeros(result)
+    return of_scatter_add(result, table, dim, index, source)
+
+
+def of_index_reduce(
+    result: Tensor, table: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, _: bool
+) -> Tensor:
+    return (
+        of_index_add(result, table, dim, index, source, 1) if reduce == "mean" else _zeros(result)
+    )
+
+
+def of_embedding_backward(result: Tensor, gradient: Tensor, index: Tensor, *rest: Any) -> Tensor:
+    rows = gradient.reshape(index.numel(), result.shape[1])
+    return of_index_add(result, result, 0, index.flatten(), rows, 1)
+
+
 def _of_race(result: Tensor, source: Tensor, add_up: _AddUp) -> Tensor:
     """Of several writes to one element any may be the last."""
     return torch.where(add_up(_zeros(result), _zeros(source) + 1) > 1, math.inf, 0)

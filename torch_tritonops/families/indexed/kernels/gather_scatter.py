@@ -1,48 +1,83 @@
-"""Moves and atomic sums with one indexed side. Their loops run through target, source and index.
+"""Moves with one indexed side. Their loops run through the target, the source and each index.
 
 A tile has a row for each vector. With `read_once`, the side that is not the table leaves L2 first.
 """
 
-from ....core.device.addressing import Nest, lanes, offsets_at
+from ....core.device.addressing import Nest, lanes, offsets_at, unravel
 from ....core.device.language import tl, triton
-from ....core.device.numbers import from_accumulator, from_word, to_accumulator
-from ....core.device.vectors import add_vectors, load_vectors, store_vectors
+from ....core.device.numbers import from_accumulator, to_accumulator
+from ....core.device.vectors import load_vectors, store_vectors, vectors_of
 from ....core.tiles import Tile
-from .hot_rows import HotRows, divert
-from .lookup import Lookup, look_up, require
+from .lookup import look_up, require
 
 
 @triton.jit
-def _locate(lookup: Lookup, nest: Nest, width: tl.tensor | None, tile: Tile) -> tl.tuple:
-    """With a `width`, the loops also count columns, and those of the last slab may pass it."""
+def locate(lookups: tl.tuple, nest: Nest, width: tl.tensor | None, tile: Tile) -> tl.tuple:
+    """Each vector's offsets, and then what `look_up` gives.
+
+    With a `width`, the loops also count columns, and those of the last slab may pass it.
+    """
     vector, exists = lanes(nest, tile.height)
     offsets = offsets_at(vector, nest)
     if width is not None:
-        exists &= offsets[3] < width
-    index, valid = look_up(lookup, offsets[2], exists)
-    return offsets[1], offsets[0], index, exists, valid
+        exists &= offsets[2 + len(lookups)] < width
+    term, exists, valid = look_up(lookups, offsets, exists)
+    return offsets, term, exists, valid
 
 
 @triton.jit(repr=lambda _: "tritonops_gather")
 def gather(
     source: tl.tensor,
+    ADDS: tl.constexpr,
     target: tl.tensor,
-    lookup: Lookup,
+    lookups: tl.tuple,
     nest: Nest,
     width: tl.tensor | None,
     tile: Tile,
 ) -> None:
-    start, end, index, exists, valid = _locate(lookup, nest, width, tile)
-    values = load_vectors(source + (start + index * lookup.stride), valid, tile.width)
+    offsets, term, exists, valid = locate(lookups, nest, width, tile)
+    values = load_vectors(source + (offsets[1] + term), valid, tile.width)
+    if ADDS:
+        before = load_vectors(target + offsets[0], valid, tile.width)
+        values = from_accumulator(to_accumulator(before) + to_accumulator(values), values.dtype)
     require(valid == exists)
-    store_vectors(target + end, values, valid, tile.read_once)
+    store_vectors(target + offsets[0], values, valid, tile.read_once)
+
+
+@triton.jit(repr=lambda _: "tritonops_gather_odd_rows")
+def gather_odd_rows(
+    source: tl.tensor, target: tl.tensor, lookups: tl.tuple, nest: Nest, tile: Tile
+) -> None:
+    """Into a dense target, whose aligned vectors may take the end of a row and the next's start.
+
+    The loops count elements, and the first is a row that is at least a vector long.
+    """
+    first = lanes(nest, tile.height)[0] * tile.width
+    left = nest.divisors[0].size - unravel(first, nest.divisors)[0]
+    offsets, later_offsets = offsets_at(first, nest), offsets_at(first + left, nest)
+    is_split = left < tile.width
+    term, exists, valid = look_up(lookups, offsets, first < nest.length)
+    later_term, goes_on, later_valid = look_up(
+        lookups, later_offsets, is_split & (first + left < nest.length)
+    )
+    start, later = offsets[1] + term, later_offsets[1] + later_term - left
+    values: tl.tuple = ()
+    for at in tl.static_range(tile.width):
+        pointers = source + tl.where(at < left, start, later) + at
+        values += (tl.load(pointers, tl.where(at < left, valid, later_valid)),)
+    require((valid == exists) & (later_valid == goes_on))
+    is_whole = valid & (later_valid == is_split)
+    store_vectors(target + first, vectors_of(values, 0, tile.width), is_whole, tile.read_once)
+    if tl.program_id(0) == tl.num_programs(0) - 1:
+        for at in tl.static_range(tile.width - 1):
+            tl.store(target + first + at, values[at], valid & ~is_whole & (at < left))
 
 
 @triton.jit(repr=lambda _: "tritonops_gather_columns")
 def gather_columns(
     source: tl.tensor,
     target: tl.tensor,
-    lookup: Lookup,
+    lookups: tl.tuple,
     grid: Nest,
     entries: Nest,
     rows: Nest,
@@ -55,11 +90,10 @@ def gather_columns(
     """
     first, row = offsets_at(tl.program_id(0), grid)
     entry = first + tl.arange(0, COUNT)
-    exists = entry < entries.length
-    end, start, place = offsets_at(entry, entries)
-    index, valid = look_up(lookup, place, exists)
+    offsets = offsets_at(entry, entries)
+    term, exists, valid = look_up(lookups, offsets, entry < entries.length)
     require(valid == exists)
-    start += index * lookup.stride
+    end, start = offsets[0], offsets[1] + term
     while row < rows.length:
         row_end, row_start = offsets_at(row, rows)
         values = load_vectors(source + row_start + start, valid, 1)
@@ -71,49 +105,28 @@ def gather_columns(
 def scatter(
     source: tl.tensor,
     target: tl.tensor,
-    lookup: Lookup,
+    lookups: tl.tuple,
     nest: Nest,
     width: tl.tensor | None,
     tile: Tile,
 ) -> None:
-    start, end, index, exists, valid = _locate(lookup, nest, width, tile)
-    values = load_vectors(source + start, exists, tile.width, tile.read_once)
+    offsets, term, exists, valid = locate(lookups, nest, width, tile)
+    values = load_vectors(source + offsets[1], exists, tile.width, tile.read_once)
     require(valid == exists)
-    store_vectors(target + (end + index * lookup.stride), values, valid)
+    store_vectors(target + (offsets[0] + term), values, valid)
 
 
 @triton.jit(repr=lambda _: "tritonops_scatter_value")
 def scatter_value(
     words: tl.tuple,
     target: tl.tensor,
-    lookup: Lookup,
+    lookups: tl.tuple,
     nest: Nest,
     width: tl.tensor | None,
     tile: Tile,
 ) -> None:
     """The two `words` hold the value's bits over and over."""
-    _, end, index, exists, valid = _locate(lookup, nest, width, tile)
+    offsets, term, exists, valid = locate(lookups, nest, width, tile)
     require(valid == exists)
     vector = tl.where(tl.arange(0, tile.width)[None, :] == 0, words[0], words[1])
-    store_vectors(target + (end + index * lookup.stride), vector.to(target.dtype.element_ty), valid)
-
-
-@triton.jit(repr=lambda _: "tritonops_scatter_add")
-def scatter_add(
-    source: tl.tensor,
-    factor: tl.tensor,
-    hot: HotRows | None,
-    target: tl.tensor,
-    lookup: Lookup,
-    nest: Nest,
-    width: tl.tensor | None,
-    tile: Tile,
-) -> None:
-    start, end, index, exists, valid = _locate(lookup, nest, width, tile)
-    terms = to_accumulator(load_vectors(source + start, exists, tile.width, tile.read_once))
-    require(valid == exists)
-    terms = from_accumulator(terms * from_word(factor, terms.dtype), target.dtype.element_ty)
-    rows = target + index * lookup.stride
-    if hot is not None:
-        rows = divert(hot, index, rows)
-    add_vectors(rows + end, terms, valid)
+    store_vectors(target + (offsets[0] + term), vector.to(target.dtype.element_ty), valid)

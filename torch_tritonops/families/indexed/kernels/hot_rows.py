@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ....core.device.language import tl, triton
 from ....core.device.numbers import from_accumulator, to_accumulator
 from ....core.device.reducers import negative_zeros
-from .lookup import Lookup, look_up
+from .lookup import Lookup, index_at
 
 BUCKETS = tl.constexpr(256)
 REPLICAS = tl.constexpr(16)
@@ -57,7 +57,7 @@ def find_hot_rows(hot: HotRows, lookup: Lookup, near: tl.tensor, far: tl.tensor)
     """A program for each bucket. `near` and `far` are the index strides within and between runs."""
     sample = tl.arange(0, SAMPLES)
     places = sample % NEIGHBOURS * near + sample // NEIGHBOURS * far
-    index, standing = look_up(lookup, places, sample >= 0)
+    index, standing = index_at(lookup, places, sample >= 0)
     standing &= _bucket(index) == tl.program_id(0)
 
     # A hot row has most of its bucket's samples, so it is among the first few that differ.

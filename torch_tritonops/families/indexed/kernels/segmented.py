@@ -13,9 +13,9 @@ from ....core.device.numbers import from_accumulator, from_word, to_accumulator
 from ....core.device.reducers import Reducer
 from ....core.device.vectors import load_vectors, store_vectors
 from ....core.tiles import Tile
-from .lookup import Lookup, look_up, require
+from .lookup import look_up, require
 
-_NO_KEY = tl.constexpr(-1)
+NO_KEY = tl.constexpr(-1)
 
 
 class Entries(NamedTuple):
@@ -24,6 +24,14 @@ class Entries(NamedTuple):
     order: Any  # its linear index in `nest`; None if that is its own place
     nest: Nest  # through the source
     chunk: Any  # how many a lane walks through
+
+
+class Counts(NamedTuple):
+    """For a mean: how many terms each entry of this level stands for, and of the next."""
+
+    given: Any
+    carried: Any
+    initial: Any  # what the table's own element counts for
 
 
 class Carry(NamedTuple):
@@ -35,13 +43,16 @@ class Carry(NamedTuple):
 
 
 @triton.jit(repr=lambda _: "tritonops_sort_keys")
-def sort_keys(keys: tl.tensor, lookup: Lookup, nest: Nest, COUNT: tl.constexpr) -> None:
-    """The loops run through target and index."""
+def sort_keys(
+    keys: tl.tensor, lookups: tl.tuple, nest: Nest, skipped: tl.tensor, COUNT: tl.constexpr
+) -> None:
+    """The loops run through the target, the source and each index. One key may be `skipped`."""
     entry, exists = lanes(nest, COUNT)
-    target, place = offsets_at(entry, nest)
-    index, valid = look_up(lookup, place, exists)
+    offsets = offsets_at(entry, nest)
+    term, exists, valid = look_up(lookups, offsets, exists)
     require(valid == exists)
-    tl.store(keys + entry, tl.where(valid, target + index * lookup.stride, _NO_KEY), exists)
+    key = offsets[0] + term
+    tl.store(keys + entry, tl.where(valid & (key != skipped), key, NO_KEY), exists)
 
 
 @triton.jit
@@ -58,11 +69,16 @@ def reduce_segments(
     target: tl.tensor,
     entries: Entries,
     carry: Carry,
+    counts: Counts | None,
     nest: Nest,
     tile: Tile,
     reducer: Reducer,
+    KEEPS: tl.constexpr,
 ) -> None:
-    """The loops run through target, source and carried sums, and count chunks and vectors."""
+    """The loops run through target, source and carried sums, and count chunks and vectors.
+
+    Unless it KEEPS it, the table's own element has no part in a result.
+    """
     SUM: tl.constexpr = carry.sums.dtype.element_ty
     STORED: tl.constexpr = target.dtype.element_ty
     lane, exists = lanes(nest, tile.height)
@@ -71,39 +87,51 @@ def reduce_segments(
     carries = count > entries.chunk
     first = chunk * entries.chunk
     last = tl.minimum(first + entries.chunk, count) - 1
-    head = tl.load(entries.keys + first, exists, _NO_KEY)
-    tail = tl.load(entries.keys + last, exists, _NO_KEY)
+    head = tl.load(entries.keys + first, exists, NO_KEY)
+    tail = tl.load(entries.keys + last, exists, NO_KEY)
 
     nothing = reducer.start((tile.height, tile.width), SUM)
     head_total, total, key, walked = nothing, nothing, head, count * 0
+    head_tally, tally = tl.zeros((tile.height,), tl.int32), tl.zeros((tile.height,), tl.int32)
     while walked < tl.minimum(entries.chunk, count):
         # Every load precedes the first store, so that they are in flight together.
         steps: tl.tuple = ()
         for step in tl.static_range(tile.depth):
             entry = first + walked + step
-            present = exists & (entry <= last)
-            following = tl.load(entries.keys + entry + 1, exists & (entry < last), _NO_KEY)
-            offset = start + _source_offset(entries, entry, present)
-            ends = (key != _NO_KEY) & (following != key) & ~(carries & (key == tail))
+            present = key != NO_KEY
+            following = tl.load(entries.keys + entry + 1, exists & (entry < last), NO_KEY)
+            offset = start + _source_offset(entries, entry, exists & (entry <= last))
+            ends = present & (following != key) & ~(carries & (key == tail))
             settles = ends & ~(carries & (key == head))
-            term = load_vectors(source + offset, present, tile.width)
+            term = load_vectors(source + offset, exists & (entry <= last), tile.width, True)
             at = end + key.to(end.dtype) * entries.unit
-            before = load_vectors(target + at, settles, tile.width)
-            steps += ((at, present, ends, settles, term, before),)
+            before = load_vectors(target + at, settles, tile.width) if KEEPS else term
+            weight = present.to(tl.int32)
+            if counts is not None and entries.order is None:
+                weight = tl.load(counts.given + entry, present, 0)
+            steps += ((at, present, ends, settles, term, before, weight),)
             key = following
         for step in tl.static_range(tile.depth):
-            at, present, ends, settles, term, before = steps[step]
+            at, present, ends, settles, term, before, weight = steps[step]
             term = to_accumulator(term)
             if factor is not None:
                 term *= from_word(factor, SUM)
             total = tl.where(present[:, None], reducer.combine(total, term, STORED), total)
-            after = from_accumulator(reducer.combine(to_accumulator(before), total, STORED), STORED)
-            store_vectors(target + at, after, settles)
+            after = reducer.combine(to_accumulator(before), total, STORED) if KEEPS else total
+            if counts is not None:
+                tally += weight
+                after = reducer.finish(after, (tally + counts.initial).to(SUM)[:, None], STORED)
+                head_tally = tl.where(ends & ~settles, tally, head_tally)
+                tally = tl.where(ends, 0, tally)
+            store_vectors(target + at, from_accumulator(after, STORED), settles)
             head_total = tl.where((ends & ~settles)[:, None], total, head_total)
             total = tl.where(ends[:, None], nothing, total)
         walked += tile.depth
 
     tl.store(carry.keys + 2 * chunk, head, exists & carries & (vector == 0))
     tl.store(carry.keys + 2 * chunk + 1, tail, exists & carries & (vector == 0))
+    if counts is not None:
+        tl.store(counts.carried + 2 * chunk, head_tally, exists & carries & (vector == 0))
+        tl.store(counts.carried + 2 * chunk + 1, tally, exists & carries & (vector == 0))
     store_vectors(carry.sums + carried, head_total, exists & carries)
     store_vectors(carry.sums + carried + carry.stride, total, exists & carries)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ....core.device.addressing import within
 from ....core.device.language import tl, triton
-from ....core.device.vectors import load_vectors, store_vectors
+from ....core.device.vectors import elements_of, load_vectors, store_vectors, vectors_of
 
 
 class Functions(NamedTuple):
@@ -135,30 +135,6 @@ def _moved(starts: tl.tuple, arrays: tl.tuple, position: tl.tensor, DIM: tl.cons
 
 
 @triton.jit
-def _columns(vectors: tl.tensor, ROWS: tl.constexpr) -> tl.tuple:
-    """A value for each element of the vectors."""
-    if vectors.shape[1] == 1:
-        values = (tl.reshape(vectors, [ROWS, vectors.shape[0] // ROWS]),)
-    else:
-        pairs = tl.reshape(vectors, [vectors.shape[0], 2, vectors.shape[1] // 2])
-        low, high = tl.split(tl.permute(pairs, 0, 2, 1))
-        values = _columns(low, ROWS) + _columns(high, ROWS)
-    return values
-
-
-@triton.jit
-def _vectors(values: tl.tuple, FIRST: tl.constexpr, COUNT: tl.constexpr) -> tl.tensor:
-    """The inverse, for some of the values."""
-    if COUNT == 1:
-        vectors = tl.reshape(values[FIRST], [values[FIRST].numel, 1])
-    else:
-        low = _vectors(values, FIRST, COUNT // 2)
-        pairs = tl.join(low, _vectors(values, FIRST + COUNT // 2, COUNT // 2))
-        vectors = tl.reshape(tl.permute(pairs, 0, 2, 1), [low.shape[0], COUNT])
-    return vectors
-
-
-@triton.jit
 def _load(starts: tl.tensor, mask: tl.tensor, array: Array, COUNT: tl.constexpr) -> tl.tuple:
     """The values at so many positions side by side."""
     ROWS: tl.constexpr = starts.shape[0]
@@ -173,7 +149,8 @@ def _load(starts: tl.tensor, mask: tl.tensor, array: Array, COUNT: tl.constexpr)
         )
         values = (tl.reshape(vectors, [ROWS * array.plane_vector, mask.shape[1]]),)
     else:
-        values = _columns(load_vectors(tl.ravel(starts), masks, COUNT, False, array.absent), ROWS)
+        vectors = load_vectors(tl.ravel(starts), masks, COUNT, False, array.absent)
+        values = elements_of(vectors, starts)
     return values
 
 
@@ -240,7 +217,7 @@ def _store(
             vectors = tl.reshape(values[FIRST], [ROWS, array.plane_vector, starts.shape[1]])
             vectors = tl.reshape(tl.permute(vectors, 0, 2, 1), [starts.numel, array.plane_vector])
         else:
-            vectors = _vectors(values, FIRST, COUNT)
+            vectors = vectors_of(values, FIRST, COUNT)
         store_vectors(tl.ravel(starts), vectors, tl.ravel(tl.broadcast_to(mask, starts.shape)))
 
 

@@ -1,0 +1,143 @@
+"""Plans for sums and extrema by atomics."""
+
+from typing import Any
+
+import torch
+
+from ...core.arguments import Arguments
+from ...core.device.addressing import Bits
+from ...core.integers import ceil_div, maximum
+from ...core.loops import Loop, volume
+from ...core.operand import VECTOR_BYTES, Operand
+from ...core.plan import Decline, Launch, PlanBuilder
+from ...core.tiles import Tile, Tiling
+from .kernels import atomics as kernels
+from .kernels import hot_rows
+from .kernels.atomics import Entries, OddRows
+from .launch import bits_for, factor, launch, launch_move, lookups
+from .problem import INDEX, Indexing, is_indexed
+from .tiles import FOR_SUMS, select_tiling
+
+# From here on the 5 us that looking for hot rows takes is a small part of a call. In wider rows
+# the adds to a hot one are spread over enough cache lines already.
+_ENTRIES_FOR_HOT_ROWS, _WIDEST_HOT_ROW_BYTES = 2**19, 1024
+
+_BYTES_FOR_HOT_ROWS, _BUCKETS = 2**40, hot_rows.BUCKETS.value
+
+_ODD_VECTOR, _DEPTH, _LANES, _ELEMENT_LANES, _DEEP_FROM = 4, 4, 128, 256, 2**17
+
+
+def plan_atomic_sum(
+    plan: PlanBuilder, problem: Indexing, table: Operand, alpha: int | None
+) -> None:
+    dtype = problem.target.dtype
+    # A longer vector would be added element by element, each at the cost of a whole sector.
+    has_vector_atomics = plan.device.capability >= 90 and dtype.is_floating_point
+    longest = VECTOR_BYTES if has_vector_atomics and dtype.itemsize <= 4 else 1
+    longest = max(longest, 2 if dtype == torch.float16 else 1)
+    vector, odd_row = min(problem.vector(), longest), None
+    is_unpaired = vector * dtype.itemsize < 4
+    if is_unpaired and longest > 1 and table.is_dense:
+        odd_row, tiling = _cover_odd_rows(problem, longest)
+    elif is_unpaired and not plan.force:
+        raise Decline("ATen is faster for 16-bit sums that are not added in pairs")
+    else:
+        tiling = select_tiling(problem, vector, FOR_SUMS)
+        if vector * dtype.itemsize == VECTOR_BYTES:
+            tiling = tiling.with_tile(height=_LANES)  # L2 sets the pace, not latency
+    width = tiling.rows[0].size if odd_row else volume(problem.by_vector(vector)[:1])
+    entries, tiling = _in_steps(problem, tiling)
+    tiling = tiling.scaled(plan.tile_scale)
+    elements = table.span // table.itemsize
+    has_replicas = not odd_row and _may_have_hot_rows(problem)
+    replicas = _BUCKETS * hot_rows.REPLICAS.value * problem.loops[0].size if has_replicas else 0
+    bits = bits_for(problem, tiling, maximum(replicas, elements + VECTOR_BYTES if odd_row else 0))
+    private = _Replicas(plan, problem, replicas, bits) if has_replicas else None
+
+    def terms(arguments: Arguments) -> list[Any]:
+        offset = arguments.offset
+        return [
+            arguments.pointer(problem.source),
+            factor(arguments, problem, alpha),
+            entries and Entries(*map(offset, (entries.size, *entries.strides[1 : INDEX + 1]))),
+            odd_row and OddRows(*map(offset, (odd_row.size, odd_row.source, elements))),
+            private and private.hot_rows(arguments),
+        ]
+
+    add = launch(kernels.scatter_add, problem, tiling, terms, bits, width)
+    plan.add(*(private.launch_find(), add, private.launch_merge()) if private else [add])
+
+
+def plan_atomic_extremum(plan: PlanBuilder, problem: Indexing, is_maximum: bool) -> None:
+    tiling = select_tiling(problem, 1, FOR_SUMS).scaled(plan.tile_scale)
+    plan.add(launch_move(kernels.scatter_extremum, problem, tiling, is_maximum))
+
+
+def _cover_odd_rows(problem: Indexing, longest: int) -> tuple[Loop, Tiling]:
+    """Where no loop runs along the table's memory under one index, an element is a row."""
+    loops, idle = problem.loops, (0,) * (INDEX + len(problem.indices))
+    has_rows = bool(loops) and loops[0].target == 1 and not is_indexed(loops[0])
+    row, *rest = loops if has_rows else (Loop(1, idle), *loops)
+    vector = min(_ODD_VECTOR if row.size > 4 else 2, longest)
+    vectors = Loop(ceil_div(row.size + vector - 1, vector), (*idle, 1))
+    counted = vectors, *[Loop(each.size, (*each.strides, 0)) for each in rest]
+    return row, Tiling(Tile(_ELEMENT_LANES, vector), (), counted)
+
+
+def _in_steps(problem: Indexing, tiling: Tiling) -> tuple[Loop | None, Tiling]:
+    """Where a row's entries follow it, each thread takes a few of those."""
+    loops = tiling.rows
+    if len(loops) < 2 or len(problem.indices) > 1 or is_indexed(problem.loops[0]):
+        return None, tiling
+    if loops[1].target or volume(loops) < _DEEP_FROM or _DEPTH == 1:
+        return None, tiling
+    # The columns are counted, and then the entries.
+    counted = [
+        Loop(size, (*(*strides, 0)[: INDEX + 2], int(at == 1)))
+        for at, (size, strides, _, _) in enumerate(loops)
+    ]
+    counted[1] = counted[1].split(_DEPTH)[1]
+    return loops[1], tiling._replace(rows=tuple(counted)).with_tile(height=_LANES, depth=_DEPTH)
+
+
+def _may_have_hot_rows(problem: Indexing) -> bool:
+    if len(problem.loops) != 2 or len(problem.indices) > 1:
+        return False
+    row, entries = problem.loops
+    row_bytes = row.size * problem.target.itemsize
+    if row.target != 1 or is_indexed(row) or entries.target or row_bytes > _WIDEST_HOT_ROW_BYTES:
+        return False
+    is_large = entries.size >= _ENTRIES_FOR_HOT_ROWS or (
+        entries.size * row_bytes >= _BYTES_FOR_HOT_ROWS and entries.size >= 1024
+    )
+    return is_large and problem.target.dtype.is_floating_point and problem.target.itemsize <= 4
+
+
+class _Replicas:
+    """Workspace for the hot rows of a problem with two loops, and the launches around its sum."""
+
+    def __init__(self, plan: PlanBuilder, problem: Indexing, elements: int, bits: Bits) -> None:
+        self._problem, self._bits = problem, bits
+        self._indices = plan.allocate(
+            (_BUCKETS,), torch.int64 if bits.offsets == 64 else torch.int32
+        )
+        self._sums = plan.allocate((elements,), problem.target.dtype)
+
+    def hot_rows(self, arguments: Arguments) -> hot_rows.HotRows:
+        pointers = map(arguments.pointer, (self._indices, self._sums))
+        return hot_rows.HotRows(*pointers, arguments.offset(self._problem.loops[0].size))
+
+    def launch_find(self) -> Launch:
+        arguments, entries = Arguments(self._bits, _BUCKETS, Tile(1, 1)), self._problem.loops[1]
+        near, runs = entries.strides[INDEX], hot_rows.SAMPLES.value // hot_rows.NEIGHBOURS.value
+        return arguments.launch(
+            hot_rows.find_hot_rows,
+            self.hot_rows(arguments),
+            *lookups(arguments, self._problem),
+            *map(arguments.offset, (near, entries.size // runs * near)),
+        )
+
+    def launch_merge(self) -> Launch:
+        arguments = Arguments(self._bits, _BUCKETS, Tile(1, 1))
+        table = arguments.pointer(self._problem.target), arguments.offset(self._problem.stride)
+        return arguments.launch(hot_rows.merge_replicas, self.hot_rows(arguments), *table)

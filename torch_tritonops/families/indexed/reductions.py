@@ -1,0 +1,209 @@
+"""From the arguments of an op that reduces into a table, to its plan: by atomics, on chip, or
+sorted."""
+
+import math
+
+import torch
+
+from ...core.device.reducers import MAXIMUM, MEAN, MINIMUM, SIGNED_ZERO_SUM, SUM
+from ...core.dtypes import FLOATS
+from ...core.integers import gcd
+from ...core.loops import volume
+from ...core.operand import VECTOR_BYTES, Operand
+from ...core.plan import Decline, Fill, PlanBuilder, Scalar
+from .atomics import plan_atomic_extremum, plan_atomic_sum
+from .launch import Value
+from .on_chip import launch_on_chip, select_on_chip
+from .plan import plan_write
+from .problem import Indexing
+from .segmented import Reduction, SegmentedReduction
+from .selection import Selection, by_element, by_slice, by_subscript
+from .updates import begin_update, covering, matching
+
+UNMEASURED = "this torch adds rows by a new kernel, which ours has not been measured against"
+
+ADDED = *FLOATS, torch.int32, torch.int64
+
+_REDUCERS = {"amax": MAXIMUM, "amin": MINIMUM, "mean": MEAN}
+
+# A sort costs as much as reading so many bytes for each entry, and so many in all.
+_SORTED_ENTRY_BYTES, _SORTED_BYTES = 128, 2**25
+
+_LOWEST = {
+    torch.float32: 0xFF800000_FF800000 - 2**64,
+    torch.float64: -(2**52),
+    torch.int32: 0x80000000_80000000 - 2**64,
+    torch.int64: -(2**63),
+}
+_HIGHEST = {
+    torch.float32: 0x7F800000_7F800000,
+    torch.float64: 0x7FF << 52,
+    torch.int32: 0x7FFFFFFF_7FFFFFFF,
+    torch.int64: 2**63 - 1,
+}
+
+
+def lower_scatter_add(
+    plan: PlanBuilder, table: Operand, dim: int, index: Operand, source: Operand
+) -> Operand:
+    selection = by_element(table, dim, index)
+    return add(plan, table, selection, covering(source, table, selection))
+
+
+def lower_index_add(
+    plan: PlanBuilder, table: Operand, dim: int, index: Operand, source: Operand, alpha: Scalar
+) -> Operand:
+    selection, dtype = by_slice(table, dim, index), table.dtype
+    if alpha.kind is not int and not (alpha.kind is float and dtype.is_floating_point):
+        raise Decline("alpha is of another kind than the input")
+    # It is used in the accumulator's type. ATen's atomics round it to the table's first.
+    wide = dtype if dtype.itemsize >= 4 else torch.float32
+    word = plan.read(alpha, wide if plan.deterministic else dtype, wide)
+    return add(plan, table, selection, matching(source, table, selection), word)
+
+
+def lower_scatter_reduce(
+    plan: PlanBuilder,
+    table: Operand,
+    dim: int,
+    index: Operand,
+    source: Operand,
+    reduce: str,
+    keeps: bool,
+) -> Operand:
+    selection = by_element(table, dim, index)
+    source = covering(source, table, selection)
+    if reduce == "sum":
+        return add(plan, table, selection, source, keeps=keeps)
+    return _reduce(plan, table, selection, source, reduce, keeps)
+
+
+def lower_index_reduce(
+    plan: PlanBuilder,
+    table: Operand,
+    dim: int,
+    index: Operand,
+    source: Operand,
+    reduce: str,
+    keeps: bool,
+) -> Operand:
+    if plan.deterministic:
+        raise Decline("ATen raises or warns in deterministic mode")
+    selection = by_slice(table, dim, index)
+    return _reduce(plan, table, selection, matching(source, table, selection), reduce, keeps)
+
+
+def lower_embedding_backward(
+    plan: PlanBuilder, gradient: Operand, index: Operand, rows: int, padding: int, averages: bool
+) -> Operand:
+    if gradient.sizes[:-1] != index.sizes or not gradient.sizes or rows < 0:
+        raise Decline("the gradient does not have a row for each index")
+    result = plan.output((rows, gradient.sizes[-1]), gradient.dtype)
+    selection = by_subscript(result, [index])._replace(is_subscript=False)
+    plan.add(Fill(result.slot, 0))
+    if 0 not in gradient.sizes:
+        problem = selection.indexing(result, gradient).in_writing_order()
+        skipped = padding if 0 <= padding < rows else None
+        reduction = Reduction(MEAN if averages else SUM, False, None, skipped)
+        SegmentedReduction(plan, problem, reduction).add_steps()
+    return result
+
+
+def add(
+    plan: PlanBuilder,
+    table: Operand,
+    selection: Selection,
+    source: Operand,
+    alpha: int | None = None,
+    keeps: bool = True,
+) -> Operand:
+    """`alpha` is the scalar word that scales the source. Unless it `keeps` them, the table's
+    chosen elements start from 0."""
+    repeatable = selection.is_subscript or plan.deterministic
+    may_yield = plan.device.has_bulk_scatter_add and not repeatable and not plan.force
+    if may_yield and _adds_whole_rows(table, selection, source):
+        raise Decline(UNMEASURED)
+    if keeps and not repeatable and (result := _add_on_chip(plan, table, selection, source, alpha)):
+        return result
+    result, problem = begin_update(plan, table, selection, source)
+    if not problem:
+        return result
+    if not keeps:
+        plan_write(plan, selection.indexing(result, None), Value(0))
+    problem = _as_aten_wraps(plan, problem).in_writing_order().in_elements_of(table.dtype.to_real())
+    if repeatable and problem.target.dtype in FLOATS:  # integers add up to the same in any order
+        ordered = SegmentedReduction(plan, problem, Reduction(SIGNED_ZERO_SUM, True, alpha))
+        if not plan.force:
+            ordered.decline_if_slower()
+        ordered.add_steps()
+    else:
+        plan_atomic_sum(plan, problem, result, alpha)
+    return result
+
+
+def _add_on_chip(
+    plan: PlanBuilder, table: Operand, selection: Selection, source: Operand, alpha: int | None
+) -> Operand | None:
+    """It writes whole rows, so where those are all of the table, that need not be copied first."""
+    if 0 in selection.sizes:
+        return None
+    like = table if plan.in_place else table.dense_view(table.sizes)
+    if not (choice := select_on_chip(selection.indexing(like, source).in_writing_order())):
+        return None
+    covered = volume(choice.rows) * choice.repeats.size * table.sizes[selection.dims[0]]
+    if not plan.in_place and table.is_contiguous and covered == math.prod(table.sizes):
+        result, initial = plan.output(table.sizes, table.dtype), table
+    else:
+        result = initial = begin_update(plan, table, selection, source)[0]
+    plan.add(launch_on_chip(selection.indexing(result, source), choice, initial, alpha))
+    return result
+
+
+def _reduce(
+    plan: PlanBuilder,
+    table: Operand,
+    selection: Selection,
+    source: Operand,
+    reduce: str,
+    keeps: bool,
+) -> Operand:
+    reducer = _REDUCERS.get(reduce)
+    if not reducer or (reducer is MEAN and table.dtype not in FLOATS):
+        raise Decline("the reduction is not supported")
+    result, problem = begin_update(plan, table, selection, source)
+    if not problem:
+        return result
+    problem = (_as_aten_wraps(plan, problem) if reducer is MEAN else problem).in_writing_order()
+    ordered = SegmentedReduction(plan, problem, Reduction(reducer, keeps))
+    is_large = volume(problem.loops) * table.itemsize >= _SORTED_BYTES
+    repays_sort = is_large and ordered.entry_bytes >= _SORTED_ENTRY_BYTES
+    if reducer is not MEAN and table.itemsize >= 4 and not repays_sort:
+        if not keeps:
+            start = Value((_LOWEST if reducer is MAXIMUM else _HIGHEST)[table.dtype])
+            plan_write(plan, selection.indexing(result, None), start)
+        plan_atomic_extremum(plan, problem, reducer is MAXIMUM)
+    elif repays_sort or plan.force:
+        ordered.add_steps()
+    else:
+        raise Decline("ATen is as fast for a small or narrow reduction that would need a sort")
+    return result
+
+
+def _as_aten_wraps(plan: PlanBuilder, problem: Indexing) -> Indexing:
+    """On a GPU ATen's deterministic sums all go through `index_put`, and wrap as it does."""
+    is_by_index_put = plan.deterministic and plan.device.type == "cuda"
+    return problem._replace(wraps=True) if is_by_index_put else problem
+
+
+def _adds_whole_rows(table: Operand, selection: Selection, source: Operand) -> bool:
+    """Along the first dim, by one index for each, and in aligned vectors of floats."""
+    sizes = selection.sizes
+    if selection.dims[0] or len(sizes) < 2 or 0 in sizes or not table.dtype.is_floating_point:
+        return False
+    row_sizes, by_index = sizes[1:], zip(sizes[1:], selection.index_strides[0][1:], strict=True)
+    return not any(size > 1 and stride for size, stride in by_index) and all(
+        each.view(row_sizes, each.strides[1:]).is_contiguous
+        and gcd(each.alignment, gcd(each.steps[0], math.prod(row_sizes)) * each.itemsize)
+        == VECTOR_BYTES
+        for each in (table, source)
+    )
