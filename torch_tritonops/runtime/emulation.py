@@ -172,8 +172,8 @@ def _dot(left: TensorHandle, right: TensorHandle, total: TensorHandle, *rest: An
 def _atomic(
     op: Any, pointers: TensorHandle, terms: TensorHandle, mask: TensorHandle, *rest: Any
 ) -> TensorHandle:
-    """It misreads a mask that is broadcast, and cannot add bfloat16."""
-    waiting = mask.data.copy()
+    """It misreads what is broadcast or strided, and cannot add bfloat16."""
+    waiting, terms = mask.data.copy(), TensorHandle(terms.data.copy(), terms.dtype)
     if terms.dtype.scalar != tl.bfloat16:
         whole = TensorHandle(waiting, tl.int1)
         return InterpreterBuilder.create_atomic_rmw(builder, op, pointers, terms, whole, *rest)

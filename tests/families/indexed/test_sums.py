@@ -212,7 +212,7 @@ def test_odd_rows_leave_their_neighbours_as_they_are(width, skew, dtype):
 
 
 @pytest.mark.parametrize("dtype", FLOATS[1:3], ids=str)
-@pytest.mark.parametrize(("shape", "dim"), [((9, 8), 0), ((9, 7), 0), ((2, 9, 16), 1)])
+@pytest.mark.parametrize(("shape", "dim"), [((9, 16), 0), ((9, 7), 0), ((2, 9, 16), 1)])
 @pytest.mark.usefixtures("fresh_plans")
 def test_neighbouring_entries_with_one_index_share_an_atomic(shape, dim, dtype, monkeypatch):
     monkeypatch.setattr(atomics, "_DEEP_FROM", 0)
