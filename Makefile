@@ -1,5 +1,5 @@
 # Each target uses the active Python if that has what it needs, and otherwise sets up .venv.
-.PHONY: demo demo-indexed demo-tiles demo-resnet test test-gate test-python lint bench docs
+.PHONY: demo demo-indexed demo-tiles demo-resnet test test-gate test-python lint bench docs site
 
 demo:
 	@scripts/python-with demo "timm matplotlib" examples/quickstart.py
@@ -33,7 +33,10 @@ lint:
 	@scripts/python-with lint "mypy matplotlib" -m mypy
 
 bench:
-	@scripts/python-with models "timm torch_geometric torchaudio torchvision transformers" -m benchmarks $(ARGS)
+	@scripts/python-with models "monai timm torch_geometric torchaudio torchvision transformers" -m benchmarks $(ARGS)
 
 docs:
 	@scripts/python-with bench matplotlib -m scripts.generate_docs
+
+site:
+	@scripts/python-with docs "mkdocs mkdocstrings_handlers" -m mkdocs build --strict

@@ -26,6 +26,7 @@ from .families.indexed import tables as indexed_tables
 from .families.reduce import tables as reduce_tables
 from .families.resample import tables as resample_tables
 from .families.windows import tables as window_tables
+from .families.windows.scan import measure_scan
 from .first_use import measure_first_use
 from .host import SMALL, measure_host
 from .overheads import measure_overheads
@@ -41,6 +42,7 @@ _TABLES: dict[str, list[Callable[[results.Results], str]]] = {
     "overheads": [tables.overheads],
     "cases": [tables.cases, tables.summary],
     "functions": [tables.functions, tables.functions_summary],
+    "scan": [window_tables.scan],
     "filters": [
         filter_tables.convolutions,
         filter_tables.convolutions_summary,
@@ -160,6 +162,8 @@ def _measure(part: str, names: list[str]) -> Iterator[dict[str, Any]]:
 def _measure_whole(part: str, names: list[str]) -> dict[str, Any]:
     if part == "cold_start":
         return measure_cold_start()
+    if part == "scan":
+        return measure_scan()
     if part == "overheads":
         return measure_overheads(list(map(case_named, names)))
     return measure_host() if part == "host" else measure_first_use()

@@ -4,13 +4,14 @@ Usage: python examples/tiles.py [PICTURE]. It runs on a GPU if there is one, and
 """
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import matplotlib.cbook
 import matplotlib.image
 import torch
 
-from torch_tritonops.functional import fold2d, unfold2d
+from torch_tritonops.functional import map_windows
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 TILE, STRIDE, NOISE = 16, 6, 0.1
@@ -22,28 +23,9 @@ def photograph() -> torch.Tensor:
     return torch.tensor(matplotlib.image.imread(path), device=DEVICE).permute(2, 0, 1) / 255
 
 
-def cut(image: torch.Tensor) -> torch.Tensor:
-    """(tiles, colours, TILE, TILE). "cover" pads just enough for the tiles to reach the edges."""
-    patches = unfold2d(
-        image, TILE, padding="cover", stride=STRIDE, padding_mode="reflect", layout="patches"
-    )
-    return patches.view(len(patches), -1, TILE, TILE)
-
-
-def stitch(tiles: torch.Tensor, size: torch.Size) -> torch.Tensor:
+def tile_by_tile(fn: Callable[[torch.Tensor], torch.Tensor], image: torch.Tensor) -> torch.Tensor:
     """Each tile counts most at its centre, which hides the seams."""
-    bell = torch.hann_window(TILE + 1, device=DEVICE)[1:]
-    return fold2d(
-        tiles.flatten(1),
-        size,
-        TILE,
-        padding="cover",
-        stride=STRIDE,
-        padding_mode="reflect",
-        layout="patches",
-        reduce="mean",
-        weight=bell.outer(bell),
-    )
+    return map_windows(fn, image, (TILE, TILE), STRIDE, batch_size=256, weight="gaussian")
 
 
 def denoise(tiles: torch.Tensor) -> torch.Tensor:
@@ -63,11 +45,10 @@ def main() -> None:
     torch.manual_seed(0)
     clean = photograph()
     noisy, size = clean + NOISE * torch.randn_like(clean), clean.shape[1:]
-    tiles = cut(noisy)
-    torch.testing.assert_close(stitch(tiles, size), noisy)
-    print(f"{len(tiles):,} tiles stitch back into the photograph of {size[0]} x {size[1]} pixels")
+    torch.testing.assert_close(tile_by_tile(lambda tiles: tiles, noisy), noisy)
+    print(f"its tiles stitch back into the photograph of {size[0]} x {size[1]} pixels")
 
-    restored = stitch(denoise(tiles), size)
+    restored = tile_by_tile(denoise, noisy)
     before, after = decibels(noisy, clean), decibels(restored, clean)
     print(f"filtering them takes it from {before:.1f} dB to {after:.1f} dB")
     picture = Path(sys.argv[1] if sys.argv[1:] else "build/tiles.png")

@@ -196,3 +196,64 @@ def test_fast_division_is_exact(divisor, dividend):
 def test_bad_input_is_refused(function, arguments, message):
     with pytest.raises(ValueError, match=message):
         function(*arguments)
+
+
+TAKING_A_SHAPE = {
+    "volume": shapes.volume,
+    "c_contiguous_stride": shapes.c_contiguous_stride,
+    "f_contiguous_stride": shapes.f_contiguous_stride,
+    "unravel_index": lambda shape: shapes.unravel_index(0, shape),
+    "broadcast": lambda shape: shapes.broadcast(shape, [1]),
+    "broadcast_shapes": lambda shape: shapes.broadcast_shapes([shape]),
+    "broadcastable": lambda shape: shapes.broadcastable(shape, [1]),
+    "broadcastable_to": lambda shape: shapes.broadcastable_to([1], shape),
+    "broadcasted_stride": lambda shape: shapes.broadcasted_stride([1], [1], shape),
+    "ordered_stride": lambda shape: shapes.ordered_stride(shape, [2, 1, 0]),
+    "restride_dim": lambda shape: shapes.restride_dim(torch.empty(1, 1, 1), 0, shape),
+}
+
+
+@pytest.mark.parametrize("function", TAKING_A_SHAPE.values(), ids=TAKING_A_SHAPE)
+def test_what_is_no_shape_is_refused(function):
+    for bad, rule in [
+        ([3, -2, 4], "no negative size"),
+        ([3, 2.0, 4], "must hold integers"),
+        (torch.tensor([1.5, 2, 3]), "must hold integers"),
+        (7, "must be a sequence"),
+        (itertools.repeat(1), "at most 1024 dims"),
+    ]:
+        with pytest.raises(ValueError, match=rule):
+            function(bad)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda bad: shapes.unravel_index(bad, [2, 2]),
+        lambda bad: shapes.stride_order([bad]),
+        lambda bad: shapes.is_valid_perm([0, bad]),
+        lambda bad: shapes.ordered_stride([2, 2], [0, bad]),
+        lambda bad: shapes.broadcasted_stride([2], [bad], [2]),
+        lambda bad: shapes.tile_sizes(bad, 4),
+        lambda bad: shapes.tile_sizes(4, bad),
+        lambda bad: shapes.restride_dim(torch.empty(4), 0, [2], bad),
+        lambda bad: shapes.dim_compress(torch.empty(2, 2), bad),
+        FastDivmod,
+        FastDivmod(3).divmod,
+    ],
+)
+def test_no_other_argument_takes_a_float(call):
+    for bad in 1.0, 1.5, None:
+        with pytest.raises(ValueError, match="must hold integers"):
+            call(bad)
+
+
+def test_numpys_narrow_integers_do_not_overflow():
+    shape = np.array([2, 2**20, 2**20], dtype=np.int32)
+    strides = shapes.c_contiguous_stride(shape)
+    assert strides == shapes.ordered_stride(shape, [2, 1, 0]) == (2**40, 2**20, 1)
+    assert set(map(type, strides)) == {int}
+    assert shapes.f_contiguous_stride(shape[::-1]) == strides[::-1]
+    assert shapes.volume(shape) == 2**41
+    assert shapes.unravel_index(2**40 + 5, shape) == (1, 0, 5)
+    assert FastDivmod(np.int32(7)).divmod(np.int32(INT32_MAX)) == divmod(INT32_MAX, 7)

@@ -1,25 +1,22 @@
 """Shapes, strides and index arithmetic on the host. Strides and offsets count elements.
 
-Shapes and strides come back as tuples. Bad input raises `ValueError`.
+Shapes and strides come back as tuples. Bad input raises `ValueError`: an entry that is no
+integer, a negative size, or more than 1,024 dims.
 """
 
 import enum
+import itertools
 import math
+import operator
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 
-from .core.integers import INT32_MAX, FastDivmod
+from .core import strides as _strides
+from .core.integers import INT32_MAX, reciprocal
 from .core.operand import Operand
-from .core.strides import (
-    broadcastable_to,
-    broadcasted_stride,
-    c_contiguous_stride,
-    is_valid_perm,
-    ordered_stride,
-    stride_order,
-)
-from .core.tiles import tile_sizes
+from .core.tiles import tile_sizes as _tile_sizes
 
 __all__ = [
     "FastDivmod",
@@ -50,11 +47,11 @@ __all__ = [
 
 def broadcast_shapes(shapes: Iterable[Sequence[int]]) -> tuple[int, ...]:
     """The shape to which all of `shapes` broadcast."""
-    listed = [torch.Size(shape) for shape in shapes]
+    listed = [_shape(shape) for shape in _entries("shapes", shapes)]
     try:
         return tuple(torch.broadcast_shapes(*listed))
     except RuntimeError as error:
-        raise ValueError(f"the shapes {list(map(tuple, listed))} do not broadcast") from error
+        raise ValueError(f"the shapes {listed} do not broadcast") from error
 
 
 def broadcast(a: Sequence[int], b: Sequence[int]) -> tuple[int, ...]:
@@ -64,25 +61,92 @@ def broadcast(a: Sequence[int], b: Sequence[int]) -> tuple[int, ...]:
 
 def broadcastable(a: Sequence[int], b: Sequence[int]) -> bool:
     """Whether there is a shape to which both broadcast."""
-    return all(x == y or 1 in (x, y) for x, y in zip(a[::-1], b[::-1], strict=False))
+    pairs = zip(_shape(a)[::-1], _shape(b)[::-1], strict=False)
+    return all(x == y or 1 in (x, y) for x, y in pairs)
+
+
+def broadcastable_to(a: Sequence[int], b: Sequence[int]) -> bool:
+    """Whether a tensor of shape `a` expands to shape `b`."""
+    return _strides.broadcastable_to(_shape(a), _shape(b))
+
+
+def broadcasted_stride(
+    shape: Sequence[int], stride: Sequence[int], new_shape: Sequence[int]
+) -> tuple[int, ...]:
+    """The strides after expanding to `new_shape`: 0 for each dim that is new or has grown."""
+    return _strides.broadcasted_stride(_shape(shape), _per_dim("stride", stride), _shape(new_shape))
 
 
 def volume(shape: Iterable[int]) -> int:
     """The number of elements."""
-    return math.prod(shape)
+    return math.prod(_shape(shape))
+
+
+def is_valid_perm(perm: Sequence[int]) -> bool:
+    """Whether it holds each of 0 to `len(perm) - 1` once."""
+    return _strides.is_valid_perm([_integer("perm", each) for each in _entries("perm", perm)])
 
 
 def unravel_index(offset: int, shape: Sequence[int]) -> tuple[int, ...]:
     """The position of the element that comes `offset` after the first, in C order."""
-    if not 0 <= offset < volume(shape) or min(shape, default=0) < 0:
-        raise ValueError(f"offset {offset} is out of bounds for shape {tuple(shape)}")
+    offset, shape = _integer("offset", offset), _shape(shape)
+    if not 0 <= offset < volume(shape):
+        raise ValueError(f"offset {offset} is out of bounds for shape {shape}")
     strides = c_contiguous_stride(shape)
     return tuple([offset // stride % size for size, stride in zip(shape, strides, strict=True)])
 
 
+def c_contiguous_stride(shape: Sequence[int]) -> tuple[int, ...]:
+    """The strides that `torch.empty(shape)` has: the last dim is the fastest."""
+    return _strides.c_contiguous_stride(_shape(shape))
+
+
 def f_contiguous_stride(shape: Sequence[int]) -> tuple[int, ...]:
     """The strides of a dense tensor whose first dim is the fastest."""
-    return c_contiguous_stride(shape[::-1])[::-1]
+    return c_contiguous_stride(_shape(shape)[::-1])[::-1]
+
+
+def ordered_stride(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
+    """The strides of a dense tensor whose dims lie in memory in `order`, the fastest first."""
+    return _strides.ordered_stride(_shape(shape), _per_dim("order", order))
+
+
+def stride_order(strides: Sequence[int]) -> tuple[int, ...]:
+    """The dims from the shortest stride to the longest. Of two equals, the later is first."""
+    return _strides.stride_order(_per_dim("strides", strides))
+
+
+def tile_sizes(max_tile: int, *sizes: int) -> tuple[int, ...]:
+    """A power of two for each size, with a product of at most `max_tile`.
+
+    From the last size to the first, each takes what covers it, or else all that is left.
+    """
+    max_tile = _integer("max_tile", max_tile)
+    if max_tile < 1:
+        raise ValueError(f"max_tile must be positive, got {max_tile}")
+    return _tile_sizes(max_tile, *_shape(sizes))
+
+
+class FastDivmod:
+    """Division by multiplying and shifting, as the kernels do it.
+
+    The quotient is `2 * n * multiplier >> 32 + shift`. It is exact for a divisor from 1 and an `n`
+    from 0, both up to 2**31 - 1. `2 * n` and `multiplier` fit 32 unsigned bits.
+    """
+
+    def __init__(self, divisor: int) -> None:
+        self.divisor = _integer("divisor", divisor)
+        if not 0 < self.divisor <= INT32_MAX:
+            raise ValueError(f"divisor must be from 1 to 2**31 - 1, got {divisor}")
+        self.multiplier, self.shift = reciprocal(self.divisor)
+
+    def divmod(self, n: int) -> tuple[int, int]:
+        """The quotient and the remainder."""
+        n = _integer("n", n)
+        if not 0 <= n <= INT32_MAX:
+            raise ValueError(f"n must be from 0 to 2**31 - 1, got {n}")
+        quotient = 2 * n * self.multiplier >> 32 + self.shift
+        return quotient, n - quotient * self.divisor
 
 
 def all_the_same_shape(tensors: Iterable[torch.Tensor]) -> bool:
@@ -131,8 +195,10 @@ def restride_dim(
     storage_offset: int | None = None,
 ) -> torch.Tensor:
     """A view with `shape` and the tensor's strides, but that of `dim` multiplied by `step`."""
-    strides = list(tensor.stride())
-    strides[_wrapped(dim, tensor.ndim)] *= step
+    shape, strides = _shape(shape), list(tensor.stride())
+    strides[_wrapped(dim, tensor.ndim)] *= _integer("step", step)
+    if storage_offset is not None:
+        storage_offset = _integer("storage_offset", storage_offset)
     try:
         return tensor.as_strided(shape, strides, storage_offset)
     except RuntimeError as error:
@@ -149,6 +215,35 @@ def dim_compress(tensor: torch.Tensor, dims: int | Iterable[int]) -> torch.Tenso
 
 
 def _wrapped(dim: int, rank: int) -> int:
+    dim = _integer("dim", dim)
     if not -rank <= dim < rank:
         raise ValueError(f"dim {dim} is out of range for a tensor of {rank} dims")
     return dim % rank
+
+
+def _integer(name: str, given: Any) -> int:
+    """Python's own, since NumPy's would overflow. A symbolic one stays so."""
+    try:
+        return given if isinstance(given, torch.SymInt) else operator.index(given)  # type: ignore[return-value]
+    except TypeError:
+        raise ValueError(f"{name} must hold integers, got {given!r}") from None
+
+
+def _entries(name: str, given: Any) -> Iterable[Any]:
+    try:
+        return iter(given)  # type: ignore[no-any-return]
+    except TypeError:
+        raise ValueError(f"{name} must be a sequence, got {given!r}") from None
+
+
+def _per_dim(name: str, given: Any) -> tuple[int, ...]:
+    entries = list(itertools.islice(_entries(name, given), _strides.MOST_DIMS + 1))
+    _strides.check_rank(name, len(entries))
+    return tuple([_integer(name, each) for each in entries])
+
+
+def _shape(given: Any) -> tuple[int, ...]:
+    shape = _per_dim("shape", given)
+    if any(size < 0 for size in shape):
+        raise ValueError(f"shape must have no negative size, got {shape}")
+    return shape

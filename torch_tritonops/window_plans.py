@@ -14,7 +14,6 @@ from .core.strides import c_contiguous_stride
 from .dispatch import routes
 from .dispatch.untraced import untraced
 from .errors import InvalidProblemError
-from .functional import windows
 from .functional.geometry import (
     REDUCTIONS,
     Geometry,
@@ -27,7 +26,7 @@ from .functional.geometry import (
     plain,
 )
 from .functional.problem import Problem, check_foldable, check_tensor, unfold_problem
-from .functional.windows import portable
+from .functional.windows import derivatives, portable
 from .functional.windows.ops import FOLD_ENTRY, UNFOLD_ENTRY
 from .runtime import INTERPRETED, backend
 from .runtime.executor import address_of
@@ -168,8 +167,8 @@ class _WindowPlan:
             if out is not None:
                 return untraced(self._run_into, input, out)
             if reduce := self._reduce:
-                return windows.fold(input, self._problem.size, self._geometry, reduce, None)
-            return windows.unfold(input, self._geometry)
+                return derivatives.fold(input, None, self._problem.size, reduce, self._geometry)
+            return derivatives.unfold(input, self._geometry)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}.select({self._descriptor!r})"

@@ -147,3 +147,22 @@ def test_the_kernel_in_the_docs(size, tmp_path):
     image = LAYOUTS["channels_last"](whole_numbers((2, 8, *size), torch.half))
     expected = matrix_of(Windows.of(size, 3, padding=1), image.float()).square().sum(1)
     assert patch_energy(image, 3).equal(expected.view(2, *size))
+
+
+@triton.jit
+def write_filled(tiles, out, masks, BLOCK: tl.constexpr):
+    places = tl.arange(0, BLOCK)[:, None] * BLOCK + tl.arange(0, BLOCK)
+    values, mask = load_im2col(tiles, 0, 0, float("-inf"), True)
+    tl.store(out + places, values)
+    tl.store(masks + places, mask)
+
+
+@pytest.mark.parametrize("mode", ["zeros", "reflect"])
+def test_a_fill_stands_in_for_zeros_and_the_mask_shows_where(mode):
+    windows, image = Windows.of((3, 4), 3, padding=1, mode=mode), whole_numbers((1, 1, 3, 4))
+    out = torch.empty(16, 16, device=DEVICE)
+    mask, expected = torch.empty_like(out, dtype=torch.bool), torch.zeros(16, 16)
+    write_filled[(1,)](layout_of(windows, image).tiles(image, 16, 16), out, mask, 16)
+    expected[:12, :9] = matrix_of(windows, image)
+    assert mask.cpu().equal(expected != 0)
+    assert out.cpu().equal(expected.where(expected != 0, -torch.inf))

@@ -6,7 +6,6 @@ without narrowing the shapes that the trace holds for.
 """
 
 import math
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -48,28 +47,8 @@ def power_of_two_factor(value: int) -> int:
 
 
 def reciprocal(divisor: int) -> tuple[int, int]:
-    """The multiplier and the shift of `FastDivmod`."""
+    """The multiplier and the shift by which `2 * n * multiplier >> 32 + shift` is a quotient."""
     # Rounding up adds less than n / 2**(31 + shift) < 1 / divisor, too little to reach the next
     # integer. Doubling n makes a divisor of 1 no special case, though a GPU drops the low half.
     shift = (divisor - 1).bit_length()
     return ceil_div(2**31 << shift, divisor), shift
-
-
-class FastDivmod:
-    """Division by multiplying and shifting, as the kernels do it.
-
-    The quotient is `2 * n * multiplier >> 32 + shift`. It is exact for a divisor from 1 and an `n`
-    from 0, both up to 2**31 - 1. `2 * n` and `multiplier` fit 32 unsigned bits.
-    """
-
-    def __init__(self, divisor: int) -> None:
-        if not 0 < divisor <= INT32_MAX:
-            raise ValueError(f"divisor must be from 1 to 2**31 - 1, got {divisor}")
-        self.divisor = operator.index(divisor)
-        self.multiplier, self.shift = reciprocal(self.divisor)
-
-    def divmod(self, n: int) -> tuple[int, int]:
-        if not 0 <= n <= INT32_MAX:
-            raise ValueError(f"n must be from 0 to 2**31 - 1, got {n}")
-        quotient = 2 * operator.index(n) * self.multiplier >> 32 + self.shift
-        return quotient, n - quotient * self.divisor

@@ -2,6 +2,14 @@
 
 from collections.abc import Sequence
 
+MOST_DIMS = 1024
+"""Of a shape that a user gives. The time of some functions grows with its square."""
+
+
+def check_rank(name: str, rank: int) -> None:
+    if rank > MOST_DIMS:
+        raise ValueError(f"{name} must have at most {MOST_DIMS} dims, got more")
+
 
 def broadcastable_to(a: Sequence[int], b: Sequence[int]) -> bool:
     """Whether a tensor of shape `a` expands to shape `b`."""

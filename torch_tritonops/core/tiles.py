@@ -1,6 +1,5 @@
 """The tile that one program works on, and how an op's loops are assigned to its axes."""
 
-import operator
 from typing import Any, NamedTuple
 
 from .integers import ceil_div, next_power_of_two, previous_power_of_two
@@ -89,11 +88,9 @@ def tile_sizes(max_tile: int, *sizes: int) -> tuple[int, ...]:
 
     From the last size to the first, each takes what covers it, or else all that is left.
     """
-    if max_tile < 1 or min(sizes, default=0) < 0:
-        raise ValueError(f"max_tile must be positive and no size negative, got {max_tile}, {sizes}")
     sides: tuple[int, ...] = ()
-    left = previous_power_of_two(operator.index(max_tile))
+    left = previous_power_of_two(max_tile)
     for size in reversed(sizes):
-        sides = (min(next_power_of_two(operator.index(size) or 1), left), *sides)
+        sides = (min(next_power_of_two(size or 1), left), *sides)
         left //= sides[0]
     return sides

@@ -67,6 +67,18 @@ def parse_geometry(
     )
 
 
+def rank_of(*given: object, default: int | None = None) -> int:
+    """The spatial dims of the first argument that has an entry for each."""
+    lengths = [len(each) for each in given if _is_sequence(each)]  # type: ignore[arg-type]
+    rank = lengths[0] if lengths else default
+    if rank not in (1, 2, 3):
+        raise InvalidProblemError(
+            "there must be 1 to 3 spatial dims, which a size with an entry for each shows, got "
+            + ("only integers" if rank is None else f"{rank}")
+        )
+    return rank
+
+
 def parse_size(name: str, size: PerDim, rank: int) -> tuple[int, ...]:
     """Its entries may be symbolic, and stay so."""
     return tuple([parse_integer(name, size, each, 1) for each in _per_dim(name, size, rank)])
@@ -74,10 +86,12 @@ def parse_size(name: str, size: PerDim, rank: int) -> tuple[int, ...]:
 
 def parse_integer(name: str, given: object, entry: Any, least: int) -> int:
     """`entry` is all or part of the argument `given`."""
-    is_plain = isinstance(entry, (int, torch.SymInt))
-    if isinstance(entry, bool) or not (is_plain or hasattr(entry, "__index__")):
+    try:
+        value: Any = entry if isinstance(entry, (int, torch.SymInt)) else operator.index(entry)
+    except TypeError:
+        value = None
+    if value is None or isinstance(entry, bool):
         raise InvalidProblemError(f"{name} must hold integers, got {given!r}")
-    value: Any = entry if is_plain else operator.index(entry)
     if value < least:
         rule = "must be positive" if least else "must not be negative"
         raise InvalidProblemError(f"{name} {rule}, got {given!r}")

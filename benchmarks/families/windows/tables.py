@@ -1,4 +1,4 @@
-"""The random geometries as a Markdown table."""
+"""The random geometries and the scan as Markdown tables."""
 
 import re
 import statistics
@@ -22,3 +22,18 @@ def random_windows(results: Results) -> str:
     rows += (row(kind, kind, ".*") for kind in KINDS)
     title = f"median (worst), on an {gpu_of(results, 'random_windows')}"
     return markdown([title, "unfold", "fold"], rows)
+
+
+def scan(results: Results) -> str:
+    rows = []
+    for weight, times in results["scan"].items():
+        speed_up = f"**{times['MONAI']['wall_ms'] / times['ours']['wall_ms']:.2f}**"
+        for name, each in times.items():
+            figures = (
+                f"{each['wall_ms']:.1f}",
+                f"{each['device_ms']:.1f}",
+                f"{each['peak'] / 1e9:.2f}",
+            )
+            rows.append([weight, name, *figures, speed_up * (name == "ours")])
+    header = f"weight, on an {gpu_of(results, 'scan')}", "by", "wall, ms", "device, ms", "peak, GB"
+    return markdown([*header, "speed-up"], rows, text_columns=2)

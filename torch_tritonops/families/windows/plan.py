@@ -2,20 +2,25 @@
 matrix in one of the `ORDERS`. The target is contiguous."""
 
 from ...core.device.reducers import ROUNDED_SUM, SUM, Reducer, negative_zeros
+from ...core.dtypes import FLOATS
 from ...core.loops import Loop, coalesce, in_halves, volume
 from ...core.operand import Operand
-from ...core.plan import PlanBuilder
+from ...core.plan import Decline, PlanBuilder
 from ...core.window import Slide, Window, unpacked
 from ..copy.plan import plan_copy
+from .accumulate_launch import launch_accumulate
 from .fold_launch import launch_fold
 from .fold_problem import Fold, inverse_maps
 from .fold_tiles import FoldTileSelector
+from .kernels.accumulate import WINDOWS
 from .unfold_launch import launch_unfold
 from .unfold_problem import Unfold
 from .unfold_tiles import UnfoldTileSelector
 
 # An image this small is not worth a compile of its own.
 _SMALL_BYTES = 2**20
+
+WINDOWS_IN_A_LAUNCH: int = WINDOWS.value
 
 
 def plan_unfold(
@@ -72,6 +77,25 @@ def plan_fold(
     else:
         tiling = selector.for_patches(*planes)
     plan.add(launch_fold(problem, tiling, plan.tile_scale))
+
+
+def plan_accumulate(
+    plan: PlanBuilder,
+    image: Operand,
+    windows: Operand,
+    corners: Operand,
+    weights: Operand,
+    totals: Operand | None,
+    multiple: int,
+) -> Operand:
+    """Adds (windows, channels, *kernel) to a batch of images, as `launch_accumulate` says."""
+    if windows.dtype not in FLOATS:
+        raise Decline("the windows are not floats")
+    plan.update(image)
+    while len(image.sizes) < 5:
+        image, windows = image.unsqueezed(2), windows.unsqueezed(2)
+    plan.add(launch_accumulate(image, windows, corners, weights, totals, multiple, plan.tile_scale))
+    return image
 
 
 def _tiles_exactly(window: Window, size: tuple[int, ...]) -> bool:

@@ -14,11 +14,13 @@ from ...runtime.planning import Entry
 from ..geometry import Padding, PerDim, parse_constant, parse_geometry
 from ..library import is_recorded, is_unobserved
 from ..problem import check_tensor
+from ..tracing import one_fx_node, shape_of
 from .calls import CONVOLUTION, DYNAMIC_FILTER, Call, is_channels_last
 from .derivatives import apply
 from .ops import autocast, uses_tf32
 
 
+@one_fx_node
 def conv1d(
     input: torch.Tensor,
     weight: torch.Tensor,
@@ -34,6 +36,7 @@ def conv1d(
     return _convolve(1, input, weight, bias, stride, padding, dilation, groups, padding_mode)
 
 
+@one_fx_node
 def conv2d(
     input: torch.Tensor,
     weight: torch.Tensor,
@@ -49,6 +52,7 @@ def conv2d(
     return _convolve(2, input, weight, bias, stride, padding, dilation, groups, padding_mode)
 
 
+@one_fx_node
 def conv3d(
     input: torch.Tensor,
     weight: torch.Tensor,
@@ -64,6 +68,7 @@ def conv3d(
     return _convolve(3, input, weight, bias, stride, padding, dilation, groups, padding_mode)
 
 
+@one_fx_node
 def dynamic_filter2d(
     input: torch.Tensor,
     weight: torch.Tensor,
@@ -107,7 +112,7 @@ def _convolve(rank: int, image: Any, weight: Any, bias: Any, *options: Any) -> t
             f"weight must have {rank + 2} dims, and input as many or one fewer, "
             f"got shapes {tuple(weight.shape)} and {tuple(image.shape)}"
         )
-    call = _parse(image, weight, tuple(weight.shape)[2:], *options)
+    call = _parse(image, weight, shape_of(weight)[2:], *options)
     return apply(*autocast((image, weight, bias)), call)
 
 

@@ -9,7 +9,9 @@ import torch
 
 from ...dispatch.untraced import untraced
 from ...families.conv.problem import IMAGE, OUTPUT, WEIGHT
+from .. import decompositions
 from ..library import LIBRARY, is_recorded, is_transformed, is_unobserved
+from ..tracing import is_exporting_onnx
 from .calls import CONVOLUTION, DYNAMIC_FILTER, Call, Kind, is_channels_last
 from .ops import OPS, launch
 
@@ -22,6 +24,10 @@ def apply(
     if is_unobserved(first, second, bias):
         run = _apply_recorded if is_recorded(first, second, bias) else _run
         return untraced(run, first, second, bias, call)
+    if is_exporting_onnx() and call.kind is CONVOLUTION:
+        return decompositions.convolution(first, second, bias, call.groups, call.geometry)
+    if is_exporting_onnx():
+        return decompositions.dynamic_filter(first, second, call.geometry)
     return OPS[call.kind.name](first, second, bias, *call.fields())
 
 

@@ -1,9 +1,11 @@
 """Each filter as one custom op, with its rules for fake tensors, vmap and autocast."""
 
 import functools
+import math
 from typing import Any
 
 import torch
+from torch.utils.flop_counter import register_flop_formula
 
 from ...core.operand import Operand
 from ...core.plan import PlanBuilder
@@ -116,10 +118,19 @@ def _vmap(kind: Kind, info: Any, mapped: Any, *arguments: Any) -> tuple[torch.Te
     return result.unflatten(0, (samples, result.size(0) // samples)), 0
 
 
+def _flops(kind: Kind, first: Any, second: Any, _: Any, *fields: Any, out_shape: Any) -> int:
+    """From shapes. Each direction has a product and a sum for each term of each output."""
+    call = Call.of(kind, fields)
+    _, weight, output = call.by_role(first, second, out_shape)
+    terms = math.prod(weight[1:]) if kind is CONVOLUTION else math.prod(call.geometry.kernel_size)
+    return int(2 * math.prod(output) * terms)
+
+
 def _define(kind: Kind) -> Overload:
     portable, fake = functools.partial(_portable, kind), functools.partial(_fake, kind)
     op = define(kind.name + SCHEMA, functools.partial(launch, kind), portable, fake)
     torch.library.register_vmap(op, functools.partial(_vmap, kind), lib=LIBRARY)
+    register_flop_formula(op.overloadpacket)(functools.partial(_flops, kind))
     for key in "AutocastCPU", "AutocastCUDA":
         LIBRARY.impl(op, functools.partial(_under_autocast, op), key)
     return op

@@ -3,11 +3,76 @@
 import torch
 
 from ...errors import UnsupportedError
-from ..geometry import REDUCTIONS, Geometry, Padding, PerDim, one_of, parse_geometry, parse_size
+from ..geometry import (
+    REDUCTIONS,
+    Geometry,
+    Padding,
+    PerDim,
+    one_of,
+    parse_geometry,
+    parse_size,
+    rank_of,
+)
 from ..problem import check_tensor
+from ..tracing import one_fx_node
 from . import derivatives
 
 
+@one_fx_node
+def unfold(
+    input: torch.Tensor,
+    kernel_size: PerDim,
+    dilation: PerDim = 1,
+    padding: Padding = 0,
+    stride: PerDim = 1,
+    *,
+    padding_mode: str = "zeros",
+    layout: str = "columns",
+) -> torch.Tensor:
+    """The sliding windows of a signal, an image or a volume, as a matrix.
+
+    Args:
+        input: (batch, channels, *size), or with no batch if `kernel_size`, `dilation` or `stride`
+            has an entry for each dim.
+        kernel_size: A window's taps along each dim, or one number for all.
+        dilation: From one tap to the next.
+        padding: On both sides, or pairs of (before, after), or `"valid"`, `"same"` or `"cover"`.
+        stride: From one window to the next.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`.
+        layout: `"columns"` is (channels * taps, windows), `"patches"` its transpose, and
+            `"patches_channels_last"` (windows, taps * channels).
+    """
+    check_tensor("input", input)
+    rank = rank_of(kernel_size, dilation, stride, default=input.ndim - 2)
+    geometry = parse_geometry(rank, kernel_size, dilation, padding, stride, padding_mode, layout)
+    return derivatives.unfold(input, geometry)
+
+
+@one_fx_node
+def fold(
+    input: torch.Tensor,
+    output_size: PerDim,
+    kernel_size: PerDim,
+    dilation: PerDim = 1,
+    padding: Padding = 0,
+    stride: PerDim = 1,
+    *,
+    padding_mode: str = "zeros",
+    layout: str = "columns",
+    reduce: str = "sum",
+    weight: torch.Tensor | None = None,
+) -> torch.Tensor:
+    """The adjoint of `unfold`, whose arguments it shares.
+
+    `output_size`, or one of the window's sizes, must have an entry for each dim. Where windows
+    overlap, `reduce` is their `"sum"` or their `"mean"`. A `weight` scales each tap.
+    """
+    rank = rank_of(output_size, kernel_size, dilation, stride)
+    geometry = parse_geometry(rank, kernel_size, dilation, padding, stride, padding_mode, layout)
+    return _fold(input, output_size, geometry, reduce, weight)
+
+
+@one_fx_node
 def unfold1d(
     input: torch.Tensor,
     kernel_size: PerDim,
@@ -20,9 +85,10 @@ def unfold1d(
 ) -> torch.Tensor:
     """The sliding windows of ([batch,] channels, length), as a matrix in `layout`."""
     geometry = parse_geometry(1, kernel_size, dilation, padding, stride, padding_mode, layout)
-    return unfold(input, geometry)
+    return _unfold(input, geometry)
 
 
+@one_fx_node
 def unfold2d(
     input: torch.Tensor,
     kernel_size: PerDim,
@@ -35,9 +101,10 @@ def unfold2d(
 ) -> torch.Tensor:
     """The sliding windows of ([batch,] channels, height, width), as a matrix in `layout`."""
     geometry = parse_geometry(2, kernel_size, dilation, padding, stride, padding_mode, layout)
-    return unfold(input, geometry)
+    return _unfold(input, geometry)
 
 
+@one_fx_node
 def unfold3d(
     input: torch.Tensor,
     kernel_size: PerDim,
@@ -50,9 +117,10 @@ def unfold3d(
 ) -> torch.Tensor:
     """The sliding windows of ([batch,] channels, depth, height, width), as a matrix in `layout`."""
     geometry = parse_geometry(3, kernel_size, dilation, padding, stride, padding_mode, layout)
-    return unfold(input, geometry)
+    return _unfold(input, geometry)
 
 
+@one_fx_node
 def fold1d(
     input: torch.Tensor,
     output_size: PerDim,
@@ -68,9 +136,10 @@ def fold1d(
 ) -> torch.Tensor:
     """The adjoint of `unfold1d`: windows summed, or averaged, where they overlap."""
     geometry = parse_geometry(1, kernel_size, dilation, padding, stride, padding_mode, layout)
-    return fold(input, output_size, geometry, reduce, weight)
+    return _fold(input, output_size, geometry, reduce, weight)
 
 
+@one_fx_node
 def fold2d(
     input: torch.Tensor,
     output_size: PerDim,
@@ -86,9 +155,10 @@ def fold2d(
 ) -> torch.Tensor:
     """The adjoint of `unfold2d`: windows summed, or averaged, where they overlap."""
     geometry = parse_geometry(2, kernel_size, dilation, padding, stride, padding_mode, layout)
-    return fold(input, output_size, geometry, reduce, weight)
+    return _fold(input, output_size, geometry, reduce, weight)
 
 
+@one_fx_node
 def fold3d(
     input: torch.Tensor,
     output_size: PerDim,
@@ -104,15 +174,15 @@ def fold3d(
 ) -> torch.Tensor:
     """The adjoint of `unfold3d`: windows summed, or averaged, where they overlap."""
     geometry = parse_geometry(3, kernel_size, dilation, padding, stride, padding_mode, layout)
-    return fold(input, output_size, geometry, reduce, weight)
+    return _fold(input, output_size, geometry, reduce, weight)
 
 
-def unfold(image: torch.Tensor, geometry: Geometry) -> torch.Tensor:
+def _unfold(image: torch.Tensor, geometry: Geometry) -> torch.Tensor:
     check_tensor("input", image)
     return derivatives.unfold(image, geometry)
 
 
-def fold(
+def _fold(
     matrix: torch.Tensor,
     output_size: PerDim,
     geometry: Geometry,

@@ -10,9 +10,11 @@ from torch.autograd import forward_ad
 from ...core.dtypes import accumulator_of
 from ...dispatch.untraced import untraced
 from ...internals import MISSING
+from .. import decompositions
 from ..geometry import Geometry
 from ..library import LIBRARY, is_recorded, is_transformed, is_unobserved
 from ..problem import unfold_problem
+from ..tracing import is_exporting_onnx
 from .ops import FOLD, UNFOLD, launch_fold, launch_unfold
 
 
@@ -21,6 +23,8 @@ def unfold(image: torch.Tensor, geometry: Geometry) -> torch.Tensor:
         return untraced(_apply, image, None, _Map(geometry, image.shape))
     is_plain = is_unobserved(image) and not is_recorded(image)
     result = launch_unfold(image, *geometry) if is_plain else None
+    if result is None and is_exporting_onnx():
+        return decompositions.unfold(image, geometry)
     return UNFOLD(image, *geometry) if result is None else result
 
 
@@ -35,6 +39,8 @@ def fold(
         return untraced(_apply, matrix, weight, _Map(geometry, size, reduce))
     is_plain = is_unobserved(matrix, weight) and not is_recorded(matrix, weight)
     result = launch_fold(matrix, weight, size, reduce, *geometry) if is_plain else None
+    if result is None and is_exporting_onnx():
+        return decompositions.fold(matrix, weight, size, reduce, geometry)
     return FOLD(matrix, weight, size, reduce, *geometry) if result is None else result
 
 

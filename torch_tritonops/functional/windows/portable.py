@@ -71,11 +71,14 @@ def with_padding(image: torch.Tensor, dim: int, slide: Slide, mode: str) -> torc
     if mode == "zeros":
         return torch.constant_pad_nd(image, (0, 0) * (image.ndim - 1 - dim) + (before, after))
     places = torch.arange(-before, size + after, device=image.device)
+    return image.index_select(dim, original_places(places, size, mode))
+
+
+def original_places(places: torch.Tensor, size: int, mode: str) -> torch.Tensor:
+    """The positions that padded ones repeat. Zeros repeat none, and get the nearest."""
     if mode == "reflect":
-        places = (size - 1) - (places.abs() - (size - 1)).abs()
-    return image.index_select(
-        dim, places % size if mode == "circular" else places.clamp(0, size - 1)
-    )
+        return (size - 1) - (places.abs() - (size - 1)).abs()
+    return places % size if mode == "circular" else places.clamp(0, size - 1)
 
 
 def _selected(image: torch.Tensor, dim: int, slide: Slide, mode: str) -> torch.Tensor:

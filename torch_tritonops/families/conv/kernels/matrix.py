@@ -112,10 +112,22 @@ def store_matrix(matrix: Matrix, tile: tl.tuple, offset: tl.tensor, values: tl.t
 
 
 @triton.jit
-def load_im2col(tiles: Matrix, tile_m: tl.tensor, tile_k: tl.tensor) -> tl.tensor:
+def load_im2col(
+    tiles: Matrix,
+    tile_m: tl.tensor,
+    tile_k: tl.tensor,
+    fill: tl.tensor = 0.0,
+    return_mask: tl.constexpr = False,
+) -> tl.tensor:
     """One (block_m, block_k) tile of an im2col matrix, in the image's dtype.
 
     `tiles` comes from `Im2colLayout.tiles`. The tile starts at row `tile_m * block_m` and column
-    `tile_k * block_k`, which must lie in the matrix. What it has beyond the matrix is zero.
+    `tile_k * block_k`, which must lie in the matrix. `fill` stands in for a padding of zeros, and
+    for what lies beyond the matrix. With `return_mask` it also returns where it read the image.
     """
-    return load_matrix(tiles, (tile_m, tile_k), 0, ())
+    pointers, mask = _locate(tiles, (tile_m, tile_k), 0, ())
+    values = tl.load(pointers, mask, fill)
+    if return_mask:
+        return values, tl.broadcast_to(mask, values.shape)
+    else:
+        return values
