@@ -3,7 +3,6 @@
 The weights are timm's, 47 MB from the Hugging Face Hub. Without a GPU the kernels are interpreted.
 """
 
-import functools
 import os
 
 import torch
@@ -16,7 +15,7 @@ import matplotlib.cbook  # noqa: E402
 import PIL.Image  # noqa: E402
 import timm  # noqa: E402
 
-from torch_tritonops.functional import conv2d  # noqa: E402
+import torch_tritonops as tto  # noqa: E402
 
 DEVICE = "cuda" if GPU else "cpu"
 
@@ -29,16 +28,8 @@ def photograph(model: torch.nn.Module) -> torch.Tensor:
     return image[None].to(DEVICE)
 
 
-def by_our_kernels(layer: torch.nn.Conv2d, image: torch.Tensor) -> torch.Tensor:
-    options = layer.stride, layer.padding, layer.dilation, layer.groups
-    return conv2d(image, layer.weight, layer.bias, *options, padding_mode=layer.padding_mode)
-
-
 def swap_convolutions(model: torch.nn.Module) -> int:
-    layers = [each for each in model.modules() if isinstance(each, torch.nn.Conv2d)]
-    for layer in layers:
-        layer.forward = functools.partial(by_our_kernels, layer)  # type: ignore[method-assign]
-    return len(layers)
+    return sum(isinstance(each, tto.nn.Conv2d) for each in tto.nn.convert(model).modules())
 
 
 @torch.inference_mode()

@@ -1,4 +1,4 @@
-"""Triton kernels for PyTorch's data movement, under code that nobody edits.
+"""Triton kernels for PyTorch's memory-bound ops, under code that nobody edits.
 
 The names below are the whole public API. Every other submodule is private.
 """

@@ -185,10 +185,11 @@ def test_bad_input_raises_pytorchs_error_and_writes_nothing(info, sample, with_o
 @each_op
 def test_gradients(info):
     function, tensor, _ = typical_call(info, torch.float64)
-    tensor.requires_grad_()
+    tensor.add_(0.25).requires_grad_()  # an extremum has no derivative at a tie
     options = {"fast_mode": True, "nondet_tol": 1e-12}  # atomics add in any order
     with accelerated(info.name):
-        assert torch.autograd.gradcheck(function, tensor, **options, check_forward_ad=True)
+        forward = info.name != "index_reduce"  # for which PyTorch has no formula
+        assert torch.autograd.gradcheck(function, tensor, **options, check_forward_ad=forward)
         assert torch.autograd.gradgradcheck(function, tensor, **options)
 
 

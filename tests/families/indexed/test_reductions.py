@@ -79,10 +79,15 @@ def test_a_mean_counts_its_terms_through_every_level(dim, dtype, keeps):
 
 @each_start
 @pytest.mark.parametrize("reduce", ["sum", "mean", "amax"])
-def test_scatter_reduce_stays_on_in_deterministic_mode(reduce, keeps):
+def test_in_deterministic_mode_only_extrema_are_taken_unforced(reduce, keeps):
     inputs = whole_numbers((9, 3)), 0, skewed(9, 20, 3), whole_numbers((20, 3))
     with deterministic():
         check("scatter_reduce", *inputs, reduce, keeps, rtol=1e-6, atol=0)
+        with tto.enable() as report:
+            torch.scatter_reduce(*inputs, reduce, include_self=keeps)
+    assert report["scatter_reduce"].declined == (
+        {} if reduce == "amax" else {reductions.REORDERED: 1}
+    )
 
 
 def test_index_reduce_is_atens_in_deterministic_mode():

@@ -9,9 +9,9 @@ import torch
 from tests.families.indexed.opinfos import INDEXED
 from tests.support import DEVICE, references
 from tests.support.checks import accelerated, check_against_reference, declined, deterministic
-from tests.support.planning import H100, plan_for
+from tests.support.planning import H100, meta, plan_for
 from tests.support.tensors import assert_same_bits, laid_out, random_tensor, whole_numbers
-from torch_tritonops.core.plan import Upload
+from torch_tritonops.core.plan import Decline, Upload
 from torch_tritonops.runtime import planning
 
 
@@ -122,3 +122,11 @@ def test_an_index_on_the_host_is_uploaded_first():
     with mock.patch.object(planning, "_check_tensors", return_value=[1]), accelerated("index"):
         result = table[ids]
     assert_same_bits(result, table[ids])
+
+
+def test_large_sums_by_several_indices_keep_atens_bits_unless_forced():
+    ids = meta(2**20, torch.int64)
+    inputs = meta((99, 99, 64)), [ids, ids], meta((2**20, 64)), True, False
+    assert plan_for("index_put", *inputs, in_place=True).launches
+    with pytest.raises(Decline, match="would change its last bits"):
+        plan_for("index_put", *inputs, in_place=True, force=False)

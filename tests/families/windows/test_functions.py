@@ -318,9 +318,10 @@ def test_lazy_values_are_read_as_they_seem():
     assert not unfold1d(torch._efficientzerotensor((2, 9), device=DEVICE), 3).any()
 
 
-def test_the_examples_in_the_docs():
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/windows.md").read_text(), re.DOTALL)
-    assert len(examples) == 2
+@pytest.mark.parametrize("page", ["windows.md", "inference.md", "recipes.md"])
+def test_the_examples_in_the_docs(page):
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    assert examples
     for example in examples:
         with torch.device(DEVICE), by_kernels():
             exec(example, {})

@@ -22,6 +22,8 @@ from .updates import begin_update, covering, matching
 
 UNMEASURED = "this torch adds rows by a new kernel, which ours has not been measured against"
 
+REORDERED = "ATen's sum repeats, and ours would change its last bits"
+
 ADDED = *FLOATS, torch.int32, torch.int64
 
 _REDUCERS = {"amax": MAXIMUM, "amin": MINIMUM, "mean": MEAN}
@@ -73,6 +75,8 @@ def lower_scatter_reduce(
 ) -> Operand:
     selection = by_element(table, dim, index)
     source = covering(source, table, selection)
+    if plan.deterministic and reduce in ("sum", "mean") and not plan.force:
+        raise Decline(REORDERED)
     if reduce == "sum":
         return add(plan, table, selection, source, keeps=keeps)
     return _reduce(plan, table, selection, source, reduce, keeps)
