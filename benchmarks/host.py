@@ -15,25 +15,20 @@ from .case import Case
 from .families.copy.cases import CopyCase, image_cases
 from .families.elementwise.cases import image_expressions
 from .families.indexed.cases import READS, indexed_case
-from .families.indexed.embeddings import EmbeddingCase
-from .families.indexed.subscripts import MaskCase
+from .families.indexed.subscripts import image_lookups
 from .families.reduce.cases import image_reductions
 from .families.resample.cases import image_resamplings
 from .timing import Settings, interleaved, without_overrides
 
-_INDEXED = *READS, "scatter", "scatter_add", "index_add", "index_copy", "index_put"
+_INDEXED: tuple[str, ...] = *READS, "scatter", "scatter_add", "index_add", "index_copy", "index_put"
+_INDEXED += "scatter_reduce", "index_reduce"
 _GEOMETRY = (3, 3), (1, 1), (1, 1), (1, 1)
 SMALL = (
     Case("im2col", "small", "float32", (1, 3, 16, 16), _GEOMETRY),
     Case("col2im", "small", "float32", (1, 27, 256), ((16, 16), *_GEOMETRY)),
     Case("unsqueeze_copy", "small", "float32", (16, 16), (0,)),
     *(indexed_case(op, "small", "float32", [16, 16], 0, 8) for op in _INDEXED),
-    *(
-        indexed_case(op, "small", "float32", [16, 16], 0, 8, reduce="amax")
-        for op in ("scatter_reduce", "index_reduce")
-    ),
-    MaskCase("masked_select", "small", "float32", (16, 16), ((0,), 2, 0.5), waits=True),
-    EmbeddingCase("embedding_dense_backward", "small", "float32", (8, 16), (16, "skewed")),
+    *image_lookups("small", "float32", [1, 3, 10, 10]),
     *image_cases("small", "float32", [1, 3, 10, 10]),
     *image_expressions("small", "float32", [2, 3, 10, 10]),
     *image_reductions("small", "float32", [2, 3, 10, 10]),

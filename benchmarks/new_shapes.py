@@ -20,6 +20,7 @@ from .cases import WORKLOADS
 from .families.copy.cases import image_cases
 from .families.elementwise.cases import image_expressions
 from .families.indexed.cases import indexed_case
+from .families.indexed.subscripts import image_lookups
 from .families.reduce.cases import image_reductions
 from .families.resample.cases import image_resamplings
 from .families.windows.cases import window_cases
@@ -144,9 +145,11 @@ def _calls(op: str) -> list[Callable[[], object]]:
         indexed = indexed_case(op, "rows", "float32", [2000, 16], 0, 1 + pixel)
         images = *image_cases("", "float32", shape), *image_expressions("", "float32", shape)
         later = (
-            x for each in (image_reductions, image_resamplings) for x in each("", "float32", shape)
+            x
+            for each in (image_lookups, image_reductions, image_resamplings)
+            for x in each("", "float32", shape)
         )
-        cases = itertools.chain(window_cases(window, "float32"), (copy, *images, indexed), later)
+        cases = itertools.chain(window_cases(window, "float32"), (copy, *images), later, [indexed])
         calls.append(next(case for case in cases if case.op == op).call())
     return calls
 

@@ -15,6 +15,8 @@ from .case import Case
 from .families.copy.cases import CopyCase, image_cases
 from .families.elementwise.cases import image_expressions
 from .families.indexed.cases import ORDERED, indexed_case
+from .families.indexed.embeddings import EmbeddingCase
+from .families.indexed.subscripts import MaskCase
 from .families.reduce.cases import image_reductions
 from .families.resample.cases import image_resamplings
 from .families.windows.cases import window_cases
@@ -114,6 +116,15 @@ def _indexed_case(op: str, name: str, dtype: str, elements: int) -> Case:
     return indexed_case(op, name, dtype, shape, dim, count, **options)
 
 
+def _mask_case(op: str, name: str, dtype: str, elements: int) -> Case:
+    return MaskCase(op, name, dtype, (elements,), ((0,), 1, 0.5), waits=True)
+
+
+def _embedding_case(op: str, name: str, dtype: str, elements: int) -> Case:
+    count = max(elements // 64, 1)
+    return EmbeddingCase(op, name, dtype, (count, 64), (count, "skewed"))
+
+
 def _window_case(op: str, name: str, dtype: str, elements: int) -> Case:
     geometry, shape = _WINDOWS[name]
     workload = {"name": name, "shape": shape(elements), "dilation": (1, 1), "layout": "contiguous"}
@@ -171,6 +182,10 @@ SERIES: dict[str, Series] = {
         ("scatter", _indexed_case, _BY_ELEMENT, _FLOATS),
         ("scatter_add", _indexed_case, ["rows of 64", *_BY_ELEMENT], _FLOATS),
         ("index_add", _indexed_case, _BY_SLICE + list(_TABLES)[10:], _FLOATS),
+        ("scatter_reduce", _indexed_case, ["rows of 64", "elements by column"], _FLOATS),
+        ("index_reduce", _indexed_case, _A_FEW, _FLOATS),
+        ("masked_select", _mask_case, ["half"], _FLOATS),
+        ("embedding_dense_backward", _embedding_case, ["rows of 64"], _FLOATS),
         ("index_copy", _indexed_case, _A_FEW, _FLOATS),
         ("index_put", _indexed_case, [*_A_FEW, *(name + ORDERED for name in _BY_SLICE)], _FLOATS),
     )

@@ -104,7 +104,7 @@ class _Fold(_Windowed):
     def _apply(self, fn: Callable[..., torch.Tensor], recurse: bool = True) -> Any:
         """No cast narrows the weight, whose smallest entries would become zeros."""
         before = self.weight
-        super()._apply(fn, recurse)
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         if before is not None and self.weight is not None and self.weight.dtype != before.dtype:
             wide = torch.promote_types(before.dtype, self.weight.dtype.to_real())
             self.weight = before.to(self.weight.device, wide)

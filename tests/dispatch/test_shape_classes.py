@@ -18,6 +18,7 @@ from benchmarks.cases import WORKLOADS
 from benchmarks.families.copy.cases import image_cases
 from benchmarks.families.elementwise.cases import image_expressions
 from benchmarks.families.indexed.cases import indexed_case
+from benchmarks.families.indexed.subscripts import image_lookups
 from benchmarks.families.reduce.cases import ReduceCase, image_reductions
 from benchmarks.families.resample.cases import ResampleCase, image_resamplings
 from benchmarks.families.windows.cases import window_cases
@@ -27,10 +28,11 @@ from tests.support import DEVICE
 from tests.support.checks import accelerated, forget_plans, lowered_by, tensors_among
 from tests.support.tensors import assert_same_bits, random_tensor
 from torch_tritonops.core.integers import gcd, maximum, minimum
-from torch_tritonops.core.plan import Decline
+from torch_tritonops.core.plan import Decline, Fill
 from torch_tritonops.dispatch import routes
 from torch_tritonops.dispatch.gate.binding import AWAITING_ADMISSION
 from torch_tritonops.families import OPS
+from torch_tritonops.families.indexed import masks
 from torch_tritonops.families.resample.ops import RESAMPLING
 from torch_tritonops.runtime import backend, loader
 
@@ -54,6 +56,7 @@ def launches(monkeypatch, gpu_tiles):
         return launch
 
     monkeypatch.setattr(backend, "load", load)
+    monkeypatch.setattr(masks, "Resize", lambda count, *_: Fill(count, 0))  # nothing has counted
     monkeypatch.setattr(loader, "_loaded", {})
     monkeypatch.setattr(torch.Tensor, "normal_", lambda tensor: tensor)
     monkeypatch.setattr(ReduceCase, "make_consistent", lambda *_: None)
@@ -79,6 +82,7 @@ def random_case(op, kind, chance):
         *image_expressions("", dtype, shape, last),
         *image_reductions("", dtype, shape, last),
         Case("unsqueeze_copy", "", dtype, tuple(shape), (0,), lambda x: x.permute(order)[1:]),
+        *image_lookups("", dtype, [1, *shape[1:]]),
         indexed_case(op, "", dtype, [100 * shape[2], shape[1]], int(last), shape[1]),
     )
     return next(case for case in cases if case.op == op)

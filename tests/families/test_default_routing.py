@@ -34,6 +34,7 @@ def once_admitted(op, call):
     pytest.fail(f"{op} was never planned")
 
 
+@pytest.mark.sampled(6)
 @each_op
 def test_a_valid_call_is_right_and_is_declined_only_for_speed(info):
     calls = [

@@ -30,10 +30,10 @@ DECLINED = {
 
 
 @pytest.mark.sampled(1)
-@pytest.mark.parametrize("shard", range(4))
+@pytest.mark.parametrize("shard", range(8))
 def test_pytorchs_samples(shard):
     # In a process of its own, because importing op_db freezes torch's backend flags.
-    names = [name for name, info in OPINFOS.items() if info.op_db_name][shard::4]
+    names = [name for name, info in OPINFOS.items() if info.op_db_name][shard::8]
     counts = json.loads(python("-m", "tests.programs.op_db", *names))
     for routing in "forced", "default":
         assert list(counts[routing]) == names

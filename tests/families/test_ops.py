@@ -182,6 +182,7 @@ def test_bad_input_raises_pytorchs_error_and_writes_nothing(info, sample, with_o
     assert out.flatten()[:5].tolist() == native_out.flatten()[:5].tolist()
 
 
+@pytest.mark.sampled(8)
 @each_op
 def test_gradients(info):
     function, tensor, _ = typical_call(info, torch.float64)

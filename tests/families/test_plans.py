@@ -13,7 +13,6 @@ from benchmarks.cases import WORKLOADS, all_cases
 from benchmarks.families.windows.cases import window_cases
 from benchmarks.host import SMALL
 from benchmarks.series import SERIES, points
-from tests.families.indexed.opinfos import INDEXED
 from tests.support.checks import ELEMENTWISE
 from tests.support.planning import (
     H100,
@@ -30,6 +29,7 @@ from torch_tritonops.core.plan import Decline, PlanBuilder
 from torch_tritonops.core.variant import Variant
 from torch_tritonops.families import OPS
 from torch_tritonops.families.copy.plan import plan_contiguous
+from torch_tritonops.families.indexed.ops import INDEXED
 
 
 def summary(case):
@@ -46,7 +46,7 @@ def summary(case):
 
 def test_the_plans_for_the_workloads():
     cases = sorted(all_cases(), key=lambda case: case.op)
-    cases = [case for case in cases if case.dtype == "bfloat16" and case.op not in INDEXED]
+    cases = [case for case in cases if case.dtype == "bfloat16" and OPS[case.op] not in INDEXED]
     assert_expected_inline(
         "\n".join(line for case in cases for line in summary(case)),
         """\
@@ -70,6 +70,8 @@ cat/halo_kv_gradient                  u64  1x512    vectors 2/2  warps 4  progra
 cat/raft_grid                         u16  2048x2T  vectors 8/8  warps 4  programs 677
 cat/raft_state                        u64  1x512    vectors 2/2  warps 4  programs 3209
 cat/llama_rotary                      u64  1x512    vectors 2/2  warps 4  programs 8192
+cat/dense_block                       u64  8x32     vectors 2/1  warps 8  programs 9408
+cat/first_keys                        u64  1x512    vectors 2/2  warps 4  programs 8192
 col2im/volo                           bf16 512x2T   vectors 1/2  warps 4  programs 18816
 col2im/tnt                            bf16 128x16T  vectors 1/8  warps 4  programs 9408
 col2im/t2t                            bf16 256x4T   vectors 1/4  warps 4  programs 9408

@@ -92,9 +92,9 @@ class Upload(NamedTuple):
 
 
 class Resize(NamedTuple):
-    """Wait for the one integer in slot `count`, and allocate `slot` anew with so long a `dim`."""
+    """Wait for the one integer in slot `counter`, and allocate `slot` anew with so long a `dim`."""
 
-    count: int
+    counter: int
     slot: int
     dim: int
 
@@ -103,7 +103,7 @@ class Expect(NamedTuple):
     """Wait likewise, and decline unless `slot` has so long a `dim`. Until this step, a plan may
     write nothing but its workspace."""
 
-    count: int
+    counter: int
     slot: int
     dim: int
 

@@ -78,7 +78,9 @@ def _portable(index: torch.Tensor, sizes: list[int], steps: list[int]) -> torch.
     return result.contiguous()
 
 
-def _unravelled(index: torch.Tensor, sizes: list[int], steps: list[int]) -> tuple[Any, Any]:
+def _unravelled(
+    index: torch.Tensor, sizes: list[int], steps: list[int]
+) -> tuple[torch.Tensor, torch.Tensor]:
     """The offsets, and what is left of each index. The first dim is the fastest."""
     left, result = index.long(), torch.zeros_like(index, dtype=torch.int64)
     for size, step in zip(sizes, steps, strict=True):

@@ -58,7 +58,7 @@ class _SharedSums:
         return _block(sums, tl.float32)
 
 
-_shared = _SharedSums()
+_shared: _SharedSums = _SharedSums()
 
 
 def interpret(variant: Variant, programs: int, arguments: Sequence[int]) -> None:

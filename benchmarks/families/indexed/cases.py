@@ -123,6 +123,7 @@ def indexed_case(
 ) -> IndexedCase:
     """Unless `options` say otherwise, a write is in place."""
     defaults: dict[str, Any] = {"in_place": op not in READS, "adds": op.endswith("add")}
+    defaults |= {"reduce": "amax"} if op.endswith("reduce") else {}
     return IndexedCase(op, name, dtype, tuple(shape), (dim, count), **defaults | options)
 
 

@@ -8,6 +8,8 @@ import torch
 
 from benchmarks.case import Case, Function, Inputs
 
+from .embeddings import EmbeddingCase
+
 
 class _Subscripted(Case):
     """Its first argument is the dims at which the inputs after the tensor stand as subscripts.
@@ -79,3 +81,9 @@ def mask_cases(workload: dict[str, Any], dtype: str) -> Iterator[Case]:
     arguments = (start,), stop, workload["share"]
     for op in workload["ops"]:
         yield MaskCase(op, name, dtype, shape, arguments, in_place=op == "index_put", waits=True)
+
+
+def image_lookups(name: str, dtype: str, shape: list[int]) -> Iterator[Case]:
+    """The ops that take no table and dim, on a batch of images."""
+    yield MaskCase("masked_select", name, dtype, tuple(shape), ((0,), len(shape), 0.5), waits=True)
+    yield EmbeddingCase("embedding_dense_backward", name, dtype, tuple(shape), (shape[2], "skewed"))

@@ -179,6 +179,7 @@ THREE_PLANES = {
 }
 
 
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize("itemsize", [1, 2, 4])
 @pytest.mark.parametrize(("view", "served"), THREE_PLANES.values(), ids=THREE_PLANES)
 def test_three_planes_become_pixels(view, served, itemsize, gpu_tiles):

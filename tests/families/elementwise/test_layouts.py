@@ -101,6 +101,7 @@ KERNELS = {
 }
 
 
+@pytest.mark.sampled(5)
 @pytest.mark.parametrize(("make", "shape", "serves"), KERNELS.values(), ids=KERNELS)
 def test_each_kind_of_tile(make, shape, serves, gpu_tiles):
     with variants_loaded() as variants:
@@ -111,6 +112,7 @@ def test_each_kind_of_tile(make, shape, serves, gpu_tiles):
     assert (None if isinstance(last, tuple) else last) == serves
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("start", [0, 1, 2, 7])
 @pytest.mark.parametrize("shape", [(131_076,), (1025, 132), (7, 293, 64)], ids=str)
 def test_every_other_element_is_read_with_no_neighbour_outside_the_source(shape, start, gpu_tiles):

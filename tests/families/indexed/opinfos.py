@@ -279,7 +279,8 @@ SCATTER_REDUCE = OpInfo(
     reference=references.scatter_reduce,
     dtypes=ADDED,
     samples=_reduced(SCATTER_ADD.samples, ("amax", "amin", "sum")),
-    errors=_reduced(BAD_SCATTERS, ["amax"]) | {"other": followed_by(_GRID, Values((2, 4)), "max")},
+    errors=_reduced(BAD_SCATTERS, ["amax"])
+    | {"other": followed_by(_GRID, Values((2, 4)), "median")},
     op_db_name="scatter_reduce",
     in_place=True,
     sums=True,

@@ -35,7 +35,7 @@ def check(launch, capability, widest=None):
     return name
 
 
-@pytest.mark.sampled(1, per="op")
+@pytest.mark.sampled(5)
 @pytest.mark.parametrize(("op", "case", "capability"), CASES)
 def test_a_workload_writes_whole_vectors(op, case, capability):
     widest = 16 if op in READS or "ordered" in case.name or capability >= 90 else 4
@@ -89,7 +89,8 @@ def test_the_other_kernels_compile(kernel, capability):
     binary = binaries[f"tritonops_{kernel}"]
     assert binary.has("__assertfail") == (kernel not in ("pack_mask", "sum_runs"))
     assert binary.ptx.count(".f32 sums[") == (kernel == "sum_on_chip")
-    # Threads that passed their elements around would each add those that they share.
+    # Threads that shared an element would each add it. Each has 8 of its own, in two places.
+    assert binary.ptx.count("red.shared") == 16 * (kernel == "sum_on_chip")
     assert not binary.shared_bytes or kernel in ("pack_mask", "sum_runs")
 
 

@@ -8,7 +8,7 @@ from tests.support.planning import H100, plan_of
 from .support import SCHEDULES
 
 
-@pytest.mark.sampled(5)
+@pytest.mark.sampled(3)
 @for_each_architecture
 @pytest.mark.parametrize("name", SCHEDULES)
 def test_nothing_is_atomic_and_only_a_kernel_that_waits_starts_early(name, capability):

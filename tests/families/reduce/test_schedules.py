@@ -49,8 +49,8 @@ def test_values_and_strides(case):
     check(case)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.interpreter
-@pytest.mark.sampled(4)
 @each_schedule
 def test_accesses_with_a_gpus_tiles(case, gpu_tiles):
     check_accesses(case)

@@ -124,8 +124,8 @@ class _Replicas:
         self._sums = plan.allocate((elements,), problem.target.dtype)
 
     def hot_rows(self, arguments: Arguments) -> hot_rows.HotRows:
-        pointers = map(arguments.pointer, (self._indices, self._sums))
-        return hot_rows.HotRows(*pointers, arguments.offset(self._problem.loops[0].size))
+        indices, sums = map(arguments.pointer, (self._indices, self._sums))
+        return hot_rows.HotRows(indices, sums, arguments.offset(self._problem.loops[0].size))
 
     def launch_find(self) -> Launch:
         arguments, entries = Arguments(self._bits, _BUCKETS, Tile(1, 1)), self._problem.loops[1]

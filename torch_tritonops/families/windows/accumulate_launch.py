@@ -26,7 +26,7 @@ def launch_accumulate(
     *slow, fast = map(Loop, windows.sizes, zip(windows.steps))
     vector = vector_width(windows, 0, (fast,), tuple(slow))
     vector = gcd(vector, multiple, size[-1], VECTOR_BYTES // image.itemsize)
-    vectors = [Loop(each, ()) for each in (kernel[2] // vector, kernel[1], kernel[0])]
+    vectors = [Loop(each, (0,)) for each in (kernel[2] // vector, kernel[1], kernel[0])]
     tile = Tile(128, vector, depth=min(channels, _CHANNELS_IN_FLIGHT))
     tile = tile.scaled(scale, volume(vectors), 1)
     tiles = ceil_div(volume(vectors), tile.height)
@@ -47,7 +47,7 @@ def launch_accumulate(
         *map(arguments.pointer, (image, windows, corners, weights)),
         totals and arguments.pointer(totals),
         arguments.nest(grid, 3),
-        arguments.nest(vectors, 0)._replace(strides=0),  # which nothing reads
+        arguments.nest(vectors, 1),
         tuple([Dim(*map(arguments.offset, each)) for each in dims]),
         Planes(*map(arguments.offset, (count, channels, *windows.steps[:2], share))),
         tile,

@@ -44,7 +44,8 @@ class Blend:
     def _accumulate(
         self, target: torch.Tensor, windows: torch.Tensor, first: int, totals: torch.Tensor | None
     ) -> None:
-        is_plain = is_unobserved(windows) and not is_recorded(windows, target)
+        # A subclass that only overrides functions, such as MONAI's, has nothing to add to a sum.
+        is_plain = is_unobserved() and not is_recorded(windows, target)
         for start in range(0, len(windows), WINDOWS_IN_A_LAUNCH):
             some, at = windows[start : start + WINDOWS_IN_A_LAUNCH], first + start
             if not (is_plain and self._launch(target, some, at, totals)):
