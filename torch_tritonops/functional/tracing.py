@@ -31,4 +31,4 @@ def is_exporting_onnx() -> bool:
 
 def shape_of(tensor: torch.Tensor) -> tuple[int, ...]:
     """Under `torch.jit.trace` sizes are tensors, which no rule could compare."""
-    return tuple(map(int, tensor.shape)) if torch._C._is_tracing() else tuple(tensor.shape)
+    return tuple(map(int, tensor.shape)) if torch.jit.is_tracing() else tuple(tensor.shape)

@@ -34,7 +34,8 @@ _ASSEMBLY: dict[str, Callable[..., tl.tensor | None]] = {
     "popc": lambda x: _block(_bit_counts(x.handle.data), x.dtype),
     ".shared .align": lambda count: _shared.allocate(count),
     "red.shared": lambda addresses, terms: _shared.add(addresses, terms),
-    "ld.shared": lambda addresses: _shared.take(addresses),
+    "ld.shared": lambda addresses: _shared.load(addresses),
+    "st.shared": lambda addresses, _: _shared.clear(addresses),
 }
 
 # The interpreter keeps its program id in a global, and patches `triton.language` while it runs.
@@ -52,10 +53,12 @@ class _SharedSums:
         places = addresses.handle.data // 4
         np.add.at(self._sums, places[places >= 0], terms.handle.data[places >= 0])
 
-    def take(self, addresses: tl.tensor) -> tl.tensor:
-        places = addresses.handle.data.astype(np.uint32) // 4
-        sums, self._sums[places] = self._sums[places], -0.0
-        return _block(sums, tl.float32)
+    def clear(self, addresses: tl.tensor) -> None:
+        places = addresses.handle.data // 4
+        self._sums[places[places >= 0, None] + np.arange(4)] = -0.0
+
+    def load(self, addresses: tl.tensor) -> tl.tensor:
+        return _block(self._sums[addresses.handle.data.astype(np.uint32) // 4], tl.float32)
 
 
 _shared: _SharedSums = _SharedSums()

@@ -74,7 +74,6 @@ CALLS = {
     "gather_odd_rows": ("index_select", meta((9, 77), torch.float16), 0, _IDS),
     "pack_mask": ("masked_select", _HALVES, meta(_HALVES.shape, torch.bool)),
     "scatter_add": ("index_add", meta((9, 77), torch.float16), 0, _IDS, _HALVES[:, :77], 1),
-    "sum_on_chip": ("scatter_add", _HALVES, 1, meta(_HALVES.shape, torch.int64), _HALVES),
     "scatter_extremum": ("index_reduce", meta(9), 0, _IDS, meta(2**16), "amin", False),
     "sum_runs": ("index_reduce", _HALVES, 0, _IDS, _HALVES, "mean", True),
 }
@@ -88,10 +87,24 @@ def test_the_other_kernels_compile(kernel, capability):
     binaries = {each.name: each for each in (compiled(x, capability) for x in launches)}
     binary = binaries[f"tritonops_{kernel}"]
     assert binary.has("__assertfail") == (kernel not in ("pack_mask", "sum_runs"))
-    assert binary.ptx.count(".f32 sums[") == (kernel == "sum_on_chip")
-    # Threads that shared an element would each add it. Each has 8 of its own, in two places.
-    assert binary.ptx.count("red.shared") == 16 * (kernel == "sum_on_chip")
     assert not binary.shared_bytes or kernel in ("pack_mask", "sum_runs")
+
+
+@pytest.mark.sampled(1, per="extent")
+@for_each_architecture
+@pytest.mark.parametrize("entries", [511, 2**16])
+@pytest.mark.parametrize("extent", [509, 512])
+def test_no_write_to_shared_memory_is_repeated(extent, entries, capability):
+    """Triton repeats an instruction for each layout, and rows of odd length have three."""
+    source = meta((2**9, entries), torch.float16)
+    inputs = meta((2**9, extent), torch.float16), 1, meta(source.shape, torch.int64), source
+    launch = plan_for("scatter_add", *inputs, device=H100._replace(capability=capability))
+    binary = compiled(launch.launches[-1], capability)
+    assert binary.has("__assertfail")
+    assert not binary.shared_bytes
+    # A thread has 8 terms, and clears 9 totals with their gaps, 4 at a time.
+    counts = [binary.ptx.count(each) for each in (".f32 sums[", "red.shared", "st.shared")]
+    assert counts == [1, 8, 3]
 
 
 @pytest.mark.sampled(1)

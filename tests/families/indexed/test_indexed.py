@@ -177,7 +177,7 @@ def test_a_large_table_is_visited_a_slab_of_columns_at_a_time(op, transposed, mo
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.bfloat16, torch.float32], ids=str)
-@pytest.mark.parametrize(("shape", "dim"), [((9, 3), 0), ((9, 5), 0), ((3, 9, 67), 1)])
+@pytest.mark.parametrize(("shape", "dim"), [((9, 5), 0), ((9, 9), 0), ((3, 9, 67), 1)])
 @pytest.mark.usefixtures("gpu_tiles")
 def test_odd_rows_are_stored_in_vectors_that_span_two(shape, dim, dtype, monkeypatch):
     monkeypatch.setattr(tiles, "LAUNCH_BOUND_ITERATIONS", 0)

@@ -212,15 +212,25 @@ def test_odd_rows_leave_their_neighbours_as_they_are(width, skew, dtype):
 
 
 @pytest.mark.parametrize("dtype", FLOATS[1:3], ids=str)
-@pytest.mark.parametrize(("shape", "dim"), [((9, 16), 0), ((9, 7), 0), ((2, 9, 16), 1)])
+@pytest.mark.parametrize(
+    ("shape", "dim"), [((9, 16), 0), ((9, 7), 0), ((2, 9, 16), 1), ((3, 9), 1)]
+)
 @pytest.mark.usefixtures("fresh_plans")
 def test_neighbouring_entries_with_one_index_share_an_atomic(shape, dim, dtype, monkeypatch):
     monkeypatch.setattr(atomics, "_DEEP_FROM", 0)
-    ids, terms = skewed(9, 43), whole_numbers((*shape[:dim], 43, shape[-1]), dtype)
+    ids, terms = skewed(9, 43), whole_numbers((*shape[:dim], 43, *shape[dim + 1 :]), dtype)
     for each in ids, ids.sort().values:
         inputs = whole_numbers(shape, dtype), dim, each, terms, 2
         assert tile_of(plan_for("index_add", *inputs).launches[-1]).depth > 1
         check_against_reference(INDEXED["index_add"], *inputs)
+
+
+@pytest.mark.parametrize("row", [(), (3,)])
+@pytest.mark.usefixtures("gpu_tiles")
+def test_programs_take_turns_among_the_parts_of_a_table(row):
+    inputs = whole_numbers((5, 9000, *row)), 1, skewed(9000, 1100), whole_numbers((5, 1100, *row))
+    assert plan_for("index_add", *inputs, 1).launches[-1].programs == (36 if row else 12)
+    check_against_reference(INDEXED["index_add"], *inputs, 1)
 
 
 @pytest.mark.parametrize("width", [4, pytest.param(200, marks=pytest.mark.gpu)])

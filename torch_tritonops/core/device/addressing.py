@@ -122,7 +122,9 @@ def offsets_by_quotients(index: tl.tensor, nest: Nest, NUMBER: tl.constexpr) -> 
 
 
 @triton.jit
-def lanes(nest: Nest, COUNT: tl.constexpr) -> tl.tuple:
-    """This program's linear indices, and which of them exist."""
-    index = integer(tl.program_id(0), nest.bits.indices) * COUNT + tl.arange(0, COUNT)
+def lanes(nest: Nest, COUNT: tl.constexpr, program: tl.tensor = None) -> tl.tuple:
+    """A program's linear indices, and which of them exist. It is this one unless told."""
+    if program is None:
+        program = tl.program_id(0)
+    index = integer(program, nest.bits.indices) * COUNT + tl.arange(0, COUNT)
     return index, index < nest.length

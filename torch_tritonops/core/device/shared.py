@@ -1,16 +1,18 @@
 """Sums in a program's shared memory, which Triton has no way to index by a value.
 
-An address counts bytes. A tensor of addresses must have an element for each thread or more, since
-the threads that share an element would each add it. The caller puts barriers between its phases.
+An address counts bytes, and a negative one is skipped. A tensor of addresses must have an element
+for each thread or more, since the threads that share an element would each add it. The caller puts
+barriers between its phases.
+
+Triton repeats an instruction for each layout in which its result is used, even an impure one. So
+those that write have no result, and the one that has a result does not write.
 """
 
 from .language import tl, triton
 
-MOST_BYTES = 40 * 1024
-"""What a kernel may declare is 48 KB, with whatever Triton takes."""
-
-_ADD = tl.constexpr("{ .reg .pred p; setp.ge.s32 p, $1, 0; @p red.shared.add.f32 [$1], $2; } // $0")
-_TAKE = tl.constexpr("ld.shared.f32 $0, [$1]; st.shared.u32 [$1], 0x80000000;")
+_UNLESS_SKIPPED = "{{ .reg .pred p; setp.ge.s32 p, $1, 0; @p {}; }} // $0"
+_ADD = tl.constexpr(_UNLESS_SKIPPED.format("red.shared.add.f32 [$1], $2"))
+_CLEAR = tl.constexpr(_UNLESS_SKIPPED.format("st.shared.v4.b32 [$1], {$2, $2, $2, $2}"))
 
 
 @triton.constexpr_function
@@ -20,18 +22,29 @@ def _declaration(count: int) -> str:
 
 @triton.jit
 def shared_sums(COUNT: tl.constexpr) -> tl.tensor:
-    """The address of so many floats. Take each once before any add."""
+    """The address of so many floats."""
     count = tl.full((), COUNT, tl.int32)
     return tl.inline_asm_elementwise(_declaration(COUNT), "=r,r", [count], tl.int32, False, 1)
 
 
 @triton.jit
+def clear_shared(sums: tl.tensor, COUNT: tl.constexpr, THREADS: tl.constexpr) -> None:
+    """To -0, from which a sum starts. The count is a multiple of 4."""
+    for done in tl.static_range(0, COUNT, 4 * THREADS):
+        first = done + 4 * tl.arange(0, THREADS)
+        operands = [tl.where(first < COUNT, sums + 4 * first, -1), tl.full((), -(2**31), tl.int32)]
+        tl.inline_asm_elementwise(_CLEAR, "=r,r,r", operands, tl.int32, False, 1)
+
+
+@triton.jit
 def add_to_shared(addresses: tl.tensor, terms: tl.tensor) -> None:
-    """Atomically. A negative address is skipped."""
+    """Atomically."""
     tl.inline_asm_elementwise(_ADD, "=r,r,f", [addresses, terms], tl.int32, False, 1)
 
 
 @triton.jit
-def take_from_shared(addresses: tl.tensor) -> tl.tensor:
-    """The sums so far. It leaves -0, from which the next ones start."""
-    return tl.inline_asm_elementwise(_TAKE, "=f,r", [addresses], tl.float32, False, 1)
+def load_shared(addresses: tl.tensor) -> tl.tensor:
+    """None is skipped."""
+    return tl.inline_asm_elementwise(
+        "ld.shared.f32 $0, [$1];", "=f,r", [addresses], tl.float32, False, 1
+    )

@@ -13,7 +13,7 @@ from ...core.tiles import WARP, Tile
 from .kernels.many import Stretch, cat_many
 
 _SOURCES = 32  # of a launch. Idle ones make up the number, so that all counts share a kernel.
-_LANES, _ROWS_EACH, _COLUMNS = 256, 4, 32
+_LANES, _ROWS_EACH, _COLUMNS = 256, 4, 16
 
 
 def as_matrices(inputs: Sequence[Operand], dim: int, output: Operand) -> list[Operand] | None:

@@ -1,12 +1,12 @@
 """Plans for sums and extrema by atomics."""
 
-from typing import Any
+import itertools
 
 import torch
 
 from ...core.arguments import Arguments
 from ...core.device.addressing import Bits
-from ...core.integers import ceil_div, maximum
+from ...core.integers import ceil_div, maximum, previous_power_of_two
 from ...core.loops import Loop, volume
 from ...core.operand import VECTOR_BYTES, Operand
 from ...core.plan import Decline, Launch, PlanBuilder
@@ -14,15 +14,15 @@ from ...core.tiles import Tile, Tiling
 from .kernels import atomics as kernels
 from .kernels import hot_rows
 from .kernels.atomics import Entries, OddRows
-from .launch import bits_for, factor, launch, launch_move, lookups
+from .launch import bits_for, factor, launch_move, lookups
 from .problem import INDEX, Indexing, is_indexed
 from .tiles import FOR_SUMS, select_tiling
 
 # From here on the 5 us that looking for hot rows takes is a small part of a call. In wider rows
 # the adds to a hot one are spread over enough cache lines already.
-_ENTRIES_FOR_HOT_ROWS, _WIDEST_HOT_ROW_BYTES = 2**19, 1024
-
-_BYTES_FOR_HOT_ROWS, _BUCKETS = 2**40, hot_rows.BUCKETS.value
+_ENTRIES_FOR_HOT_ROWS, _WIDEST_HOT_ROW_BYTES = 2**16, 1024
+_BUCKETS = hot_rows.BUCKETS.value
+_MOST_STRIPES, _STRIPED_BYTES, _ELEMENT_DEPTH = 2048, 2**23, 4
 
 _ODD_VECTOR, _DEPTH, _LANES, _ELEMENT_LANES, _DEEP_FROM = 4, 4, 128, 256, 2**17
 
@@ -45,26 +45,36 @@ def plan_atomic_sum(
         tiling = select_tiling(problem, vector, FOR_SUMS)
         if vector * dtype.itemsize == VECTOR_BYTES:
             tiling = tiling.with_tile(height=_LANES)  # L2 sets the pace, not latency
+    has_columns = bool(tiling.rows) and len(tiling.rows[0].strides) > INDEX + len(problem.indices)
     width = tiling.rows[0].size if odd_row else volume(problem.by_vector(vector)[:1])
     entries, tiling = _in_steps(problem, tiling)
     tiling = tiling.scaled(plan.tile_scale)
+    stripes = _count_stripes(problem, tiling)
+    programs = ceil_div(volume(tiling.rows), tiling.tile.height * stripes) * stripes
     elements = table.span // table.itemsize
     has_replicas = not odd_row and _may_have_hot_rows(problem)
     replicas = _BUCKETS * hot_rows.REPLICAS.value * problem.loops[0].size if has_replicas else 0
-    bits = bits_for(problem, tiling, maximum(replicas, elements + VECTOR_BYTES if odd_row else 0))
+    reach = maximum(replicas, elements + VECTOR_BYTES if odd_row else 0)
+    bits = bits_for(problem, tiling, reach, stripes)
     private = _Replicas(plan, problem, replicas, bits) if has_replicas else None
 
-    def terms(arguments: Arguments) -> list[Any]:
-        offset = arguments.offset
-        return [
-            arguments.pointer(problem.source),
-            factor(arguments, problem, alpha),
-            entries and Entries(*map(offset, (entries.size, *entries.strides[1 : INDEX + 1]))),
-            odd_row and OddRows(*map(offset, (odd_row.size, odd_row.source, elements))),
-            private and private.hot_rows(arguments),
-        ]
-
-    add = launch(kernels.scatter_add, problem, tiling, terms, bits, width)
+    arguments = Arguments(bits, programs, tiling.tile)
+    offset, strides = arguments.offset, len(tiling.rows[0].strides) if tiling.rows else None
+    add = arguments.launch(
+        kernels.scatter_add,
+        arguments.pointer(problem.source),
+        factor(arguments, problem, alpha),
+        entries and Entries(*map(offset, (entries.size, *entries.strides[1 : INDEX + 1]))),
+        odd_row and OddRows(*map(offset, (odd_row.size, odd_row.source, elements))),
+        private and private.hot_rows(arguments),
+        arguments.pointer(problem.target),
+        lookups(arguments, problem),
+        arguments.nest(tiling.rows, strides or INDEX + len(problem.indices)),
+        offset(width) if has_columns else None,
+        arguments.divisor(stripes),
+        arguments.index(programs // stripes),
+        tiling.tile,
+    )
     plan.add(*(private.launch_find(), add, private.launch_merge()) if private else [add])
 
 
@@ -85,19 +95,29 @@ def _cover_odd_rows(problem: Indexing, longest: int) -> tuple[Loop, Tiling]:
 
 
 def _in_steps(problem: Indexing, tiling: Tiling) -> tuple[Loop | None, Tiling]:
-    """Where a row's entries follow it, each thread takes a few of those."""
+    """Each thread takes a few neighbouring entries, of one row or of one element."""
     loops = tiling.rows
-    if len(loops) < 2 or len(problem.indices) > 1 or is_indexed(problem.loops[0]):
+    own = next((at for at, loop in enumerate(loops[:2]) if loop.strides[INDEX]), None)
+    if own is None or len(problem.indices) > 1 or volume(loops) < _DEEP_FROM:
         return None, tiling
-    if loops[1].target or volume(loops) < _DEEP_FROM or _DEPTH == 1:
+    depth = _ELEMENT_DEPTH if is_indexed(problem.loops[0]) else _DEPTH
+    if loops[own].target or depth == 1:
         return None, tiling
-    # The columns are counted, and then the entries.
-    counted = [
-        Loop(size, (*(*strides, 0)[: INDEX + 2], int(at == 1)))
-        for at, (size, strides, _, _) in enumerate(loops)
-    ]
-    counted[1] = counted[1].split(_DEPTH)[1]
-    return loops[1], tiling._replace(rows=tuple(counted)).with_tile(height=_LANES, depth=_DEPTH)
+    # Any columns are counted, and then the entries.
+    counted = [Loop(x.size, (*x.strides, int(at == own))) for at, x in enumerate(loops)]
+    counted[own] = counted[own].split(depth)[1]
+    return loops[own], tiling._replace(rows=tuple(counted)).with_tile(height=_LANES, depth=depth)
+
+
+def _count_stripes(problem: Indexing, tiling: Tiling) -> int:
+    """Programs that run together would all add to the same few lines, where each part of the table
+    has its own entries. So they take turns among as many parts as stay in L2."""
+    inner = list(itertools.takewhile(lambda loop: loop.target < problem.stride, problem.loops))
+    if volume(inner) < 2 * tiling.tile.height * tiling.tile.depth * tiling.tile.width:
+        return 1
+    part_bytes = problem.extent * problem.stride * problem.target.itemsize
+    parts = min(volume(problem.loops[len(inner) :]), _STRIPED_BYTES // part_bytes, _MOST_STRIPES)
+    return previous_power_of_two(parts)
 
 
 def _may_have_hot_rows(problem: Indexing) -> bool:
@@ -107,9 +127,7 @@ def _may_have_hot_rows(problem: Indexing) -> bool:
     row_bytes = row.size * problem.target.itemsize
     if row.target != 1 or is_indexed(row) or entries.target or row_bytes > _WIDEST_HOT_ROW_BYTES:
         return False
-    is_large = entries.size >= _ENTRIES_FOR_HOT_ROWS or (
-        entries.size * row_bytes >= _BYTES_FOR_HOT_ROWS and entries.size >= 1024
-    )
+    is_large = entries.size >= _ENTRIES_FOR_HOT_ROWS
     return is_large and problem.target.dtype.is_floating_point and problem.target.itemsize <= 4
 
 

@@ -49,15 +49,16 @@ def factor(arguments: Arguments, problem: Indexing, alpha: int | None) -> Passed
     return arguments.scalar(alpha)
 
 
-def bits_for(problem: Indexing, tiling: Tiling, largest_offset: int = 0) -> Bits:
+def bits_for(problem: Indexing, tiling: Tiling, largest_offset: int = 0, spare: int = 1) -> Bits:
+    """So many programs may be `spare`, wholly or in part."""
     largest_offset = max(problem.largest_offset(problem.loops), largest_offset)
     largest_offset = max(problem.largest_offset(tiling.rows), largest_offset)
-    return integer_bits(volume(tiling.rows) + tiling.tile.height, largest_offset)
+    return integer_bits(volume(tiling.rows) + spare * tiling.tile.height, largest_offset)
 
 
 def launch_move(kernel: Any, problem: Indexing, tiling: Tiling, *constants: Any) -> Launch:
     """For a kernel that takes the source, and then any `constants`."""
-    return launch(kernel, problem, tiling, lambda each: [each.pointer(problem.source), *constants])
+    return _launch(kernel, problem, tiling, lambda each: [each.pointer(problem.source), *constants])
 
 
 def launch_value(problem: Indexing, tiling: Tiling, value: Value) -> Launch:
@@ -66,21 +67,16 @@ def launch_value(problem: Indexing, tiling: Tiling, value: Value) -> Launch:
             return [(arguments.scalar(value.word), arguments.scalar(value.word + 1))]
         return [(arguments.word(value.word), arguments.word(value.word))]
 
-    return launch(kernels.scatter_value, problem, tiling, words)
+    return _launch(kernels.scatter_value, problem, tiling, words)
 
 
-def launch(
-    kernel: Any,
-    problem: Indexing,
-    tiling: Tiling,
-    leading: Callable[[Arguments], list[Any]],
-    bits: Bits | None = None,
-    width: int | None = None,
+def _launch(
+    kernel: Any, problem: Indexing, tiling: Tiling, leading: Callable[[Arguments], list[Any]]
 ) -> Launch:
-    """Where the loops count columns, those end at `width`: unless told, a row's last vector."""
+    """Where the loops count columns, those end at a row's last vector."""
     tile, _, loops, *_ = tiling
     programs, operands = ceil_div(volume(loops), tile.height), INDEX + len(problem.indices)
-    arguments = Arguments(bits or bits_for(problem, tiling), programs, tile)
+    arguments = Arguments(bits_for(problem, tiling), programs, tile)
     has_columns = bool(loops) and len(loops[0].strides) > operands
     return arguments.launch(
         kernel,
@@ -88,7 +84,7 @@ def launch(
         arguments.pointer(problem.target),
         lookups(arguments, problem),
         arguments.nest(loops, len(loops[0].strides) if loops else operands),
-        arguments.offset(width or problem.by_vector(tile.width)[0].size) if has_columns else None,
+        arguments.offset(problem.by_vector(tile.width)[0].size) if has_columns else None,
         tile,
     )
 

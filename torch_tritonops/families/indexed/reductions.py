@@ -29,7 +29,7 @@ ADDED = *FLOATS, torch.int32, torch.int64
 _REDUCERS = {"amax": MAXIMUM, "amin": MINIMUM, "mean": MEAN}
 
 # A sort costs as much as reading so many bytes for each entry, and so many in all.
-_SORTED_ENTRY_BYTES, _SORTED_BYTES = 128, 2**25
+_SORTED_ENTRY_BYTES, _SORTED_BYTES, _SORTED_BYTES_BESIDE_ATOMICS = 128, 2**24, 2**27
 
 _LOWEST = {
     torch.float32: 0xFF800000_FF800000 - 2**64,
@@ -155,7 +155,8 @@ def _add_on_chip(
     if not (choice := select_on_chip(selection.indexing(like, source).in_writing_order())):
         return None
     covered = volume(choice.rows) * choice.repeats.size * table.sizes[selection.dims[0]]
-    if not plan.in_place and table.is_contiguous and covered == math.prod(table.sizes):
+    writes_all = choice.owns_rows and covered == math.prod(table.sizes)
+    if writes_all and not plan.in_place and table.is_contiguous:
         result, initial = plan.output(table.sizes, table.dtype), table
     else:
         result = initial = begin_update(plan, table, selection, source)[0]
@@ -179,9 +180,11 @@ def _reduce(
         return result
     problem = (_as_aten_wraps(plan, problem) if reducer is MEAN else problem).in_writing_order()
     ordered = SegmentedReduction(plan, problem, Reduction(reducer, keeps))
-    is_large = volume(problem.loops) * table.itemsize >= _SORTED_BYTES
-    repays_sort = is_large and ordered.entry_bytes >= _SORTED_ENTRY_BYTES
-    if reducer is not MEAN and table.itemsize >= 4 and not repays_sort:
+    has_atomics = reducer is not MEAN and table.itemsize >= 4
+    least = _SORTED_BYTES_BESIDE_ATOMICS if has_atomics else _SORTED_BYTES
+    is_large = volume(problem.loops) * table.itemsize >= least
+    repays_sort = is_large and ordered.entry_bytes >= _SORTED_ENTRY_BYTES and problem.stride > 1
+    if has_atomics and not repays_sort:
         if not keeps:
             start = Value((_LOWEST if reducer is MAXIMUM else _HIGHEST)[table.dtype])
             plan_write(plan, selection.indexing(result, None), start)

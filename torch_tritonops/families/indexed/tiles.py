@@ -18,8 +18,11 @@ _WIDEST_SLAB_BYTES = 4096
 _L1_BYTES = 2**18
 ENOUGH_PROGRAMS = 256
 
-_ODD_VECTOR_, _ODD_HEIGHT, _WIDEST_ODD = 4, 512, 4
-_VECTORS, _ELEMENTS = 256, 512
+# A program's lanes, for whole vectors and for less.
+_VECTOR_LANES, _ELEMENT_LANES = 256, 512
+
+_SHORTEST_ODD_VECTOR, _LONGEST_ODD_VECTOR = 4, 8
+_MASK_LANES, _ROW_BYTES_A_LANE = 2, 1
 
 
 class Slabs(NamedTuple):
@@ -36,10 +39,11 @@ FOR_READS, FOR_SUMS = Slabs(256, 2048), Slabs(128, 512)
 def select_tiling(problem: Indexing, vector: int, slabs: Slabs | None = None) -> Tiling:
     """Without `slabs`, nothing is gained by keeping a row in L2."""
     loops, vector_bytes = problem.by_vector(vector), vector * problem.target.itemsize
-    tiling = Tiling(
-        Tile(_VECTORS if vector_bytes == VECTOR_BYTES else _ELEMENTS, vector), (), loops
-    )
-    if problem.indices[0].is_mask or not _revisits_rows(loops, problem.extent):
+    lanes = _VECTOR_LANES if vector_bytes == VECTOR_BYTES else _ELEMENT_LANES
+    tiling = Tiling(Tile(lanes, vector), (), loops)
+    if problem.indices[0].is_mask:
+        return tiling.with_tile(height=_MASK_LANES * lanes)
+    if not _revisits_rows(loops, problem.extent):
         return tiling
 
     row_bytes = loops[0].size * vector_bytes
@@ -65,7 +69,8 @@ def select_within_a_row(problem: Indexing) -> Tiling | None:
         return None
     if step < SECTOR_BYTES and step * problem.extent <= _L1_BYTES:
         for lanes in 8192, 2048:
-            if loops[0].size > lanes // 2 and volume(loops) >= ENOUGH_PROGRAMS * lanes:
+            repays = lanes == 2048 or step * problem.extent >= _ROW_BYTES_A_LANE * lanes
+            if repays and loops[0].size > lanes // 2 and volume(loops) >= ENOUGH_PROGRAMS * lanes:
                 return Tiling(Tile(lanes, 1, lanes // 256), (), loops)
     return None
 
@@ -75,13 +80,11 @@ def select_odd_rows(problem: Indexing) -> Tile | None:
     loops, target = problem.loops, problem.target
     if len(loops) < 2 or is_indexed(loops[0]) or loops[0].source != 1:
         return None
-    if volume(loops) <= LAUNCH_BOUND_ITERATIONS or target.itemsize > _WIDEST_ODD:
+    longest = min(target.alignment // target.itemsize, _LONGEST_ODD_VECTOR)
+    vector = previous_power_of_two(min(longest, loops[0].size))
+    if volume(loops) <= LAUNCH_BOUND_ITERATIONS or vector < _SHORTEST_ODD_VECTOR:
         return None
-    vector = min(_ODD_VECTOR_, target.alignment // target.itemsize, VECTOR_BYTES // target.itemsize)
-    vector = vector if loops[0].size >= vector else 2
-    if vector * target.itemsize > target.alignment or vector == 1:
-        return None
-    return Tile(_ODD_HEIGHT, vector, read_once=volume(loops) * target.itemsize > _L2_BYTES)
+    return Tile(_VECTOR_LANES, vector, read_once=volume(loops) * target.itemsize > _L2_BYTES)
 
 
 def _revisits_rows(loops: Loops, extent: int) -> bool:

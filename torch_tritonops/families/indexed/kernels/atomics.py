@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from ....core.device.addressing import Nest, lanes, offsets_at, within
+from ....core.device.addressing import Divisor, Nest, lanes, offsets_at, unravel, within
 from ....core.device.language import tl, triton
 from ....core.device.numbers import from_accumulator, from_word, to_accumulator
 from ....core.device.reducers import negative_zeros
@@ -78,12 +78,18 @@ def scatter_add(
     lookups: tl.tuple,
     nest: Nest,
     width: tl.tensor | None,
+    stripes: Divisor,
+    stripe_length: tl.tensor,
     tile: Tile,
 ) -> None:
-    """Neighbouring entries with one index are added up first, and share an atomic."""
+    """Neighbouring entries with one index are added up first, and share an atomic.
+
+    The tiles are cut into `stripes`, and neighbouring programs work on different ones.
+    """
     STORED: tl.constexpr = target.dtype.element_ty
     scale = from_word(factor, tl.float32 if STORED.primitive_bitwidth < 32 else STORED)
-    vector, exists = lanes(nest, tile.height)
+    stripe, place = unravel(tl.program_id(0), (stripes,))
+    vector, exists = lanes(nest, tile.height, stripe * stripe_length + place)
     offsets = offsets_at(vector, nest)
     if width is not None:
         exists &= offsets[2 + len(lookups)] < width

@@ -1,4 +1,4 @@
-"""Sums by a program that owns some rows of the table, and keeps their totals in shared memory.
+"""Sums by a program that keeps the totals of some rows of the table in shared memory.
 
 Here a *row* is all that an index can choose among. A thread takes `tile.width` neighbouring entries
 of one row, and afterwards as many neighbouring elements of it.
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ....core.device.addressing import Nest, offsets_at
 from ....core.device.language import tl, triton
 from ....core.device.numbers import from_accumulator, from_word, to_accumulator
-from ....core.device.shared import add_to_shared, shared_sums, take_from_shared
+from ....core.device.shared import add_to_shared, clear_shared, load_shared, shared_sums
 from ....core.device.vectors import elements_of, load_vectors, store_vectors, vectors_of
 from ....core.tiles import Tile
 from .lookup import Lookup, checked, require
@@ -31,7 +31,7 @@ class Along(NamedTuple):
 
 
 class Repeats(NamedTuple):
-    """A loop over rows that have the same indices, which stay in registers meanwhile."""
+    """A loop over rows that have the same indices."""
 
     size: Any
     share: Any
@@ -94,7 +94,7 @@ def _add(addresses: tl.tuple, terms: tl.tuple, factor: tl.tensor) -> None:
 @triton.jit
 def _settle(
     totals: tl.tensor,
-    initial: tl.tensor,
+    before: tl.tuple,
     target: tl.tensor,
     along: Along,
     first: tl.tensor,
@@ -102,36 +102,61 @@ def _settle(
     banks: Banks,
     tile: Tile,
 ) -> None:
-    before = _load(initial, along, first, extent, tile)
+    """With nothing `before`, other programs add to these rows as well."""
     address = _total_of(totals, first, banks, tile)
     after: tl.tuple = ()
     for at in tl.static_range(tile.width):
-        total = take_from_shared(address + 4 * banks.interleaved * at)
-        is_untouched = total.to(tl.int32, bitcast=True) == -(2**31)
-        added = from_accumulator(to_accumulator(before[at]) + total, before[at].dtype)
-        after += (tl.where(is_untouched, before[at], added),)
-    for at in tl.static_range(0, tile.width, along.vector):
+        total = load_shared(address + 4 * banks.interleaved * at)
+        has_terms = total.to(tl.int32, bitcast=True) != -(2**31)
+        if len(before) == 0:
+            rounded = from_accumulator(total, target.dtype.element_ty)
+            tl.atomic_add(target + (first + at) * along.step, rounded, has_terms, sem="relaxed")
+        else:
+            added = from_accumulator(to_accumulator(before[at]) + total, before[at].dtype)
+            after += (tl.where(has_terms, added, before[at]),)
+    for at in tl.static_range(0, len(after), along.vector):
         starts = target + (first + at) * (along.step if along.vector == 1 else 1)
         store_vectors(starts, vectors_of(after, at, along.vector), first + at < extent)
+
+
+@triton.jit
+def _load_initial(
+    initial: tl.tensor | None,
+    offsets: tl.tensor,
+    along: Along,
+    first: tl.tensor,
+    extent: tl.tensor,
+    tile: Tile,
+) -> tl.tuple:
+    before: tl.tuple = ()
+    if initial is not None:
+        before += _load(initial + offsets, along, first, extent, tile)
+    return before
 
 
 @triton.jit(repr=lambda _: "tritonops_sum_on_chip")
 def sum_on_chip(
     source: tl.tensor,
     factor: tl.tensor,
-    initial: tl.tensor,
+    initial: tl.tensor | None,
     target: tl.tensor,
     lookup: Lookup,
     grid: Nest,
     rows: Nest,
     repeats: Repeats,
     entries: tl.tensor,
+    share: tl.tensor,
     along: tl.tuple,
     banks: Banks,
     tile: Tile,
+    IN_ONE_STEP: tl.constexpr,
 ) -> None:
-    """`initial` is the target, or is laid out as that is. `rows` and `along` are for the target,
-    the source and the index. `grid` gives a program's first row and first repeat."""
+    """`initial` is the target, or is laid out as that is. Without it, a row comes once for each
+    `share` of its entries, and the coordinate of `rows` counts those before the share.
+
+    `rows` and `along` are for the target, the source and the index. `grid` gives a program's first
+    row and first repeat. If its threads cover a row `IN_ONE_STEP`, its indices stay in registers.
+    """
     THREADS: tl.constexpr = tile.height // banks.rows  # of a row
     STEP: tl.constexpr = THREADS * tile.width
     PITCH: tl.constexpr = banks.length + banks.length // tile.width
@@ -139,43 +164,42 @@ def sum_on_chip(
     group = lane // (banks.interleaved * THREADS) * banks.interleaved
     own = group + lane % banks.interleaved
     first = lane // banks.interleaved % THREADS * tile.width
-    totals = shared_sums(banks.rows * PITCH) + 4 * (group * PITCH + lane % banks.interleaved)
+    sums = shared_sums(banks.rows * PITCH)
+    totals = sums + 4 * (group * PITCH + lane % banks.interleaved)
 
     row, repeat = offsets_at(tl.program_id(0), grid)
-    end, start, places = offsets_at(row + own, rows)
+    end, start, places, skipped = offsets_at(row + own, rows)
     exists = row + own < rows.length
-    count, extent = tl.where(exists, entries, 0), tl.where(exists, lookup.extent, 0)
-    kept = _addresses(totals, lookup, places, along[2], first, count, banks, tile)
-    for done in range(0, banks.length, STEP):
-        for at in tl.static_range(tile.width):
-            take_from_shared(
-                _total_of(totals, done + first, banks, tile) + 4 * banks.interleaved * at
-            )
-
+    count = tl.where(exists, tl.minimum(entries - skipped, share), 0)
+    extent = tl.where(exists, lookup.extent, 0)
     scale, last = from_word(factor, tl.float32), tl.minimum(repeat + repeats.share, repeats.size)
-    while repeat < last:
-        terms = source + (start + repeat * repeats.source)
+    terms, end = source + (start + repeat * repeats.source), end + repeat * repeats.target
+    if IN_ONE_STEP:
         loaded = _load(terms, along[1], first, count, tile)
+        kept = _addresses(totals, lookup, places, along[2], first, count, banks, tile)
+    while repeat < last:
+        if IN_ONE_STEP:
+            before = _load_initial(initial, end, along[0], first, extent, tile)
+            if tile.stages == 1:
+                loaded = _load(terms, along[1], first, count, tile)
         tl.debug_barrier()
-        _add(kept, loaded, scale)
-        for done in range(STEP, entries, STEP):
-            later = _load(terms, along[1], done + first, count, tile)
-            _add(
-                _addresses(totals, lookup, places, along[2], done + first, count, banks, tile),
-                later,
-                scale,
-            )
+        clear_shared(sums, banks.rows * PITCH, tile.height)
         tl.debug_barrier()
-        offsets = end + repeat * repeats.target
-        for done in range(0, lookup.extent, STEP):
-            _settle(
-                totals,
-                initial + offsets,
-                target + offsets,
-                along[0],
-                done + first,
-                extent,
-                banks,
-                tile,
-            )
-        repeat += 1
+        if IN_ONE_STEP:
+            _add(kept, loaded, scale)
+            if tile.stages > 1:
+                ahead = tl.where(repeat + 1 < last, count, 0)
+                loaded = _load(terms + repeats.source, along[1], first, ahead, tile)
+            tl.debug_barrier()
+            _settle(totals, before, target + end, along[0], first, extent, banks, tile)
+        else:
+            for done in range(0, share, STEP):
+                at = done + first
+                values = _load(terms, along[1], at, count, tile)
+                addresses = _addresses(totals, lookup, places, along[2], at, count, banks, tile)
+                _add(addresses, values, scale)
+            tl.debug_barrier()
+            for done in range(0, lookup.extent, STEP):
+                old = _load_initial(initial, end, along[0], done + first, extent, tile)
+                _settle(totals, old, target + end, along[0], done + first, extent, banks, tile)
+        terms, end, repeat = terms + repeats.source, end + repeats.target, repeat + 1
