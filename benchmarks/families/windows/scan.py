@@ -1,6 +1,7 @@
 """Sliding-window inference over a CT scan, beside MONAI's."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -20,8 +21,15 @@ def measure_scan() -> dict[str, Any]:
     scan, model = torch.randn(_SHAPE, device="cuda"), torch.nn.Conv3d(1, _CLASSES, 1).cuda()
     ours = functools.partial(map_windows, model, scan, _WINDOW, _WINDOW // 2, batch_size=_BATCH)
     monai = functools.partial(sliding_window_inference, scan, _WINDOW, _BATCH, model, 0.5)
+    windows = math.prod(math.ceil(2 * size / _WINDOW) - 1 for size in _SHAPE[2:])
+
+    def model_alone() -> None:
+        batch = scan.new_ones(_BATCH, 1, *[_WINDOW] * 3)
+        for _ in range(windows // _BATCH):
+            model(batch)
+
     contests: dict[str, dict[str, Callable[[], Any]]] = {
-        "constant": {"MONAI": monai, "ours": ours},
+        "constant": {"MONAI": monai, "ours": ours, "the model alone": model_alone},
         "gaussian": {"MONAI": lambda: monai("gaussian"), "ours": lambda: ours(weight="gaussian")},
     }
     figures: dict[str, Any] = {}

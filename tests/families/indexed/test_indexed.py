@@ -152,8 +152,8 @@ def test_reads_and_writes_of_one_value_stay_on_in_deterministic_mode(op):
 def test_many_columns_from_each_row(shared, monkeypatch):
     for module in tiles, launches:
         monkeypatch.setattr(module, "ENOUGH_PROGRAMS", 2)
-    table = random_tensor((2, 5, 300), torch.bfloat16)
-    index = torch.randint(300, (2, 1 if shared else 5, 1100), device=DEVICE).expand(2, 5, 1100)
+    table = random_tensor((2, 5, 4100), torch.bfloat16)
+    index = torch.randint(4100, (2, 1 if shared else 5, 1100), device=DEVICE).expand(2, 5, 1100)
     (launch,) = plan_for("gather", table, 2, index, False).launches
     assert launch.variant.kernel.__name__ == ("gather_columns" if shared else "gather")
     check_against_reference(INDEXED["gather"], table, 2, index)

@@ -16,7 +16,8 @@ from torch_tritonops.families.indexed import on_chip
 @pytest.fixture
 def _however_few_rows(monkeypatch, fresh_plans):
     monkeypatch.setattr(on_chip, "_FEWEST_THREADS", 0)
-    monkeypatch.setattr(on_chip, "_ENOUGH_PROGRAMS", 2)
+    monkeypatch.setattr(on_chip, "CROWDED", 0)
+    monkeypatch.setattr(on_chip, "_ENOUGH_THREADS", 1024)
 
 
 @pytest.mark.sampled(8)
@@ -26,9 +27,9 @@ def test_random_calls(seed):
     chance = random.Random(seed)
     dtype, dim = chance.choice(on_chip.DTYPES), chance.choice([1, 2, 2])
     shape = [chance.choice([1, 3]), chance.choice([2, 37]), chance.choice([2, 37])]
-    shape[dim] = extent = chance.choice([1, 8, 69, 200])
+    shape[dim] = extent = chance.choice([1, 8, 69, 200, 264])
     sizes = [chance.choice([size, max(size - 1, min(size, 2))]) for size in shape]
-    sizes[dim] = chance.choice([100, 177, 250, 1100])
+    sizes[dim] = chance.choice([132, 177, 256, 1100])
     index = torch.randint(extent, (chance.choice([1, sizes[0]]), *sizes[1:]), device=DEVICE)
     index = index.sort(dim).values if chance.random() < 0.3 else index
     index = index.to(chance.choice([torch.int32, torch.int64])).expand(sizes)
@@ -52,6 +53,17 @@ def test_elements_with_no_term_keep_their_bits_and_sums_round_once():
         result = table.index_add(1, ids, ones, alpha=2)
     assert result[:, 0].tolist() == [1200] * 4
     assert_same_bits(result[:, 1:], table[:, 1:])
+
+
+@pytest.mark.parametrize("run", [100, 700, 2048])
+@pytest.mark.usefixtures("_however_few_rows")
+def test_a_warp_with_one_index_adds_once(run):
+    index = (torch.arange(2000, device=DEVICE) // run).expand(3, 2000)
+    inputs = whole_numbers((3, 2048)), 1, index, whole_numbers((3, 2000))
+    assert kernels_of("scatter_add", *inputs) == ["sum_on_chip"]
+    with accelerated("scatter_add"):
+        result = torch.scatter_add(*inputs)
+    assert_same_bits(result, references.scatter_add(*inputs))
 
 
 @pytest.mark.parametrize("shape", [(7,), (3, 64)])

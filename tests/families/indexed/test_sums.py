@@ -217,7 +217,7 @@ def test_odd_rows_leave_their_neighbours_as_they_are(width, skew, dtype):
 )
 @pytest.mark.usefixtures("fresh_plans")
 def test_neighbouring_entries_with_one_index_share_an_atomic(shape, dim, dtype, monkeypatch):
-    monkeypatch.setattr(atomics, "_DEEP_FROM", 0)
+    monkeypatch.setattr(atomics, "LAUNCH_BOUND_ITERATIONS", 0)
     ids, terms = skewed(9, 43), whole_numbers((*shape[:dim], 43, *shape[dim + 1 :]), dtype)
     for each in ids, ids.sort().values:
         inputs = whole_numbers(shape, dtype), dim, each, terms, 2
@@ -225,11 +225,20 @@ def test_neighbouring_entries_with_one_index_share_an_atomic(shape, dim, dtype, 
         check_against_reference(INDEXED["index_add"], *inputs)
 
 
+@pytest.mark.parametrize("dtype", FLOATS[1:3], ids=str)
+@pytest.mark.usefixtures("fresh_plans")
+def test_a_threads_entries_lie_a_warp_apart_in_a_sparse_row(dtype, monkeypatch):
+    monkeypatch.setattr(atomics, "LAUNCH_BOUND_ITERATIONS", 0)
+    inputs = whole_numbers((3, 301), dtype), 1, skewed(5, 243), whole_numbers((3, 243), dtype), 1
+    assert tile_of(plan_for("index_add", *inputs).launches[-1]).depth > 1
+    check_against_reference(INDEXED["index_add"], *inputs)
+
+
 @pytest.mark.parametrize("row", [(), (3,)])
 @pytest.mark.usefixtures("gpu_tiles")
 def test_programs_take_turns_among_the_parts_of_a_table(row):
     inputs = whole_numbers((5, 9000, *row)), 1, skewed(9000, 1100), whole_numbers((5, 1100, *row))
-    assert plan_for("index_add", *inputs, 1).launches[-1].programs == (36 if row else 12)
+    assert plan_for("index_add", *inputs, 1).launches[-1].programs == (35 if row else 15)
     check_against_reference(INDEXED["index_add"], *inputs, 1)
 
 

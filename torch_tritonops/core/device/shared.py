@@ -12,6 +12,16 @@ from .language import tl, triton
 
 _UNLESS_SKIPPED = "{{ .reg .pred p; setp.ge.s32 p, $1, 0; @p {}; }} // $0"
 _ADD = tl.constexpr(_UNLESS_SKIPPED.format("red.shared.add.f32 [$1], $2"))
+_BUTTERFLY = "".join(
+    f"shfl.sync.bfly.b32 other, sum, {2**step}, 31, -1; add.f32 sum, sum, other; "
+    for step in range(5)
+)
+_ADD_BY_WARP = tl.constexpr(
+    "{ .reg .pred adds, same; .reg .b32 lane; .reg .f32 sum, other; mov.f32 sum, $2; "
+    "setp.ge.s32 adds, $1, 0; match.all.sync.b32 lane|same, $1, -1; @!same bra.uni ADD; "
+    f"{_BUTTERFLY}mov.u32 lane, %laneid; setp.eq.and.u32 adds, lane, 0, adds; "
+    "ADD: @adds red.shared.add.f32 [$1], sum; } // $0"
+)
 _CLEAR = tl.constexpr(_UNLESS_SKIPPED.format("st.shared.v4.b32 [$1], {$2, $2, $2, $2}"))
 
 
@@ -37,9 +47,11 @@ def clear_shared(sums: tl.tensor, COUNT: tl.constexpr, THREADS: tl.constexpr) ->
 
 
 @triton.jit
-def add_to_shared(addresses: tl.tensor, terms: tl.tensor) -> None:
-    """Atomically."""
-    tl.inline_asm_elementwise(_ADD, "=r,r,f", [addresses, terms], tl.int32, False, 1)
+def add_to_shared(addresses: tl.tensor, terms: tl.tensor, BY_WARP: tl.constexpr = False) -> None:
+    """Atomically, by a retry loop. `BY_WARP`, a warp that has one address adds only its sum."""
+    tl.inline_asm_elementwise(
+        _ADD_BY_WARP if BY_WARP else _ADD, "=r,r,f", [addresses, terms], tl.int32, False, 1
+    )
 
 
 @triton.jit

@@ -6,25 +6,30 @@ import torch
 
 from ...core.arguments import Arguments
 from ...core.device.addressing import Bits
-from ...core.integers import ceil_div, maximum, previous_power_of_two
+from ...core.integers import ceil_div, maximum
 from ...core.loops import Loop, volume
 from ...core.operand import VECTOR_BYTES, Operand
 from ...core.plan import Decline, Launch, PlanBuilder
-from ...core.tiles import Tile, Tiling
+from ...core.tiles import LAUNCH_BOUND_ITERATIONS, WARP, Tile, Tiling
 from .kernels import atomics as kernels
 from .kernels import hot_rows
 from .kernels.atomics import Entries, OddRows
 from .launch import bits_for, factor, launch_move, lookups
+from .on_chip import CROWDED
 from .problem import INDEX, Indexing, is_indexed
 from .tiles import FOR_SUMS, select_tiling
 
-# From here on the 5 us that looking for hot rows takes is a small part of a call. In wider rows
-# the adds to a hot one are spread over enough cache lines already.
-_ENTRIES_FOR_HOT_ROWS, _WIDEST_HOT_ROW_BYTES = 2**16, 1024
+# Looking for hot rows takes 5 us. From so many entries on, that is a small part of a call, or of
+# what a call of so many bytes gains on ATen. The adds to a wider row are spread over enough lines.
+_ENTRIES_FOR_HOT_ROWS, _WIDEST_HOT_ROW_BYTES = 2**19, 1024
+_ENTRIES_AND_BYTES_BY_ITEMSIZE = {2: (2**16, 2**22), 4: (2**18, 2**23)}
 _BUCKETS = hot_rows.BUCKETS.value
-_MOST_STRIPES, _STRIPED_BYTES, _ELEMENT_DEPTH = 2048, 2**23, 4
 
-_ODD_VECTOR, _DEPTH, _LANES, _ELEMENT_LANES, _DEEP_FROM = 4, 4, 128, 256, 2**17
+_MOST_STRIPES, _STRIPED_BYTES = 512, 2**24
+
+# L2 sets the pace, not latency, so a thread has one vector or one run of entries.
+_LANES, _ODD_LANES, _ODD_VECTOR = 128, 256, 4
+_RUN = 4
 
 
 def plan_atomic_sum(
@@ -42,9 +47,10 @@ def plan_atomic_sum(
     elif is_unpaired and not plan.force:
         raise Decline("ATen is faster for 16-bit sums that are not added in pairs")
     else:
-        tiling = select_tiling(problem, vector, FOR_SUMS)
+        # A slab narrows a hot row, which single elements cannot afford.
+        tiling = select_tiling(problem, vector, FOR_SUMS if vector > 1 else None)
         if vector * dtype.itemsize == VECTOR_BYTES:
-            tiling = tiling.with_tile(height=_LANES)  # L2 sets the pace, not latency
+            tiling = tiling.with_tile(height=_LANES)
     has_columns = bool(tiling.rows) and len(tiling.rows[0].strides) > INDEX + len(problem.indices)
     width = tiling.rows[0].size if odd_row else volume(problem.by_vector(vector)[:1])
     entries, tiling = _in_steps(problem, tiling)
@@ -64,7 +70,8 @@ def plan_atomic_sum(
         kernels.scatter_add,
         arguments.pointer(problem.source),
         factor(arguments, problem, alpha),
-        entries and Entries(*map(offset, (entries.size, *entries.strides[1 : INDEX + 1]))),
+        entries
+        and Entries(*map(offset, (entries.size, entries.strides[-1], *entries.strides[1:3]))),
         odd_row and OddRows(*map(offset, (odd_row.size, odd_row.source, elements))),
         private and private.hot_rows(arguments),
         arguments.pointer(problem.target),
@@ -91,22 +98,27 @@ def _cover_odd_rows(problem: Indexing, longest: int) -> tuple[Loop, Tiling]:
     vector = min(_ODD_VECTOR if row.size > 4 else 2, longest)
     vectors = Loop(ceil_div(row.size + vector - 1, vector), (*idle, 1))
     counted = vectors, *[Loop(each.size, (*each.strides, 0)) for each in rest]
-    return row, Tiling(Tile(_ELEMENT_LANES, vector), (), counted)
+    return row, Tiling(Tile(_ODD_LANES, vector), (), counted)
 
 
 def _in_steps(problem: Indexing, tiling: Tiling) -> tuple[Loop | None, Tiling]:
-    """Each thread takes a few neighbouring entries, of one row or of one element."""
-    loops = tiling.rows
+    """Each thread takes a few entries of one row or element. Returns their loop's size, with the
+    strides from one of them to the next."""
+    loops, gap = tiling.rows, 1
     own = next((at for at, loop in enumerate(loops[:2]) if loop.strides[INDEX]), None)
-    if own is None or len(problem.indices) > 1 or volume(loops) < _DEEP_FROM:
+    if own is None or loops[own].target or len(problem.indices) > 1:
         return None, tiling
-    depth = _ELEMENT_DEPTH if is_indexed(problem.loops[0]) else _DEPTH
-    if loops[own].target or depth == 1:
+    if volume(loops) < LAUNCH_BOUND_ITERATIONS:
         return None, tiling
+    size = loops[own].size
+    if is_indexed(problem.loops[0]) and 3 * WARP <= size < CROWDED * problem.extent:
+        gap = WARP  # few sorted neighbours are equal, but a warp's share sectors
     # Any columns are counted, and then the entries.
     counted = [Loop(x.size, (*x.strides, int(at == own))) for at, x in enumerate(loops)]
-    counted[own] = counted[own].split(depth)[1]
-    return loops[own], tiling._replace(rows=tuple(counted)).with_tile(height=_LANES, depth=depth)
+    neighbours, apart = counted[own].split(gap)
+    counted[own : own + 1] = *[neighbours] * (gap > 1), apart.split(_RUN)[1]
+    tiling = tiling._replace(rows=tuple(counted)).with_tile(height=_LANES, depth=_RUN)
+    return Loop(size, apart.strides), tiling
 
 
 def _count_stripes(problem: Indexing, tiling: Tiling) -> int:
@@ -117,7 +129,7 @@ def _count_stripes(problem: Indexing, tiling: Tiling) -> int:
         return 1
     part_bytes = problem.extent * problem.stride * problem.target.itemsize
     parts = min(volume(problem.loops[len(inner) :]), _STRIPED_BYTES // part_bytes, _MOST_STRIPES)
-    return previous_power_of_two(parts)
+    return max(parts, 1)
 
 
 def _may_have_hot_rows(problem: Indexing) -> bool:
@@ -127,8 +139,11 @@ def _may_have_hot_rows(problem: Indexing) -> bool:
     row_bytes = row.size * problem.target.itemsize
     if row.target != 1 or is_indexed(row) or entries.target or row_bytes > _WIDEST_HOT_ROW_BYTES:
         return False
-    is_large = entries.size >= _ENTRIES_FOR_HOT_ROWS
-    return is_large and problem.target.dtype.is_floating_point and problem.target.itemsize <= 4
+    if not problem.target.dtype.is_floating_point or problem.target.itemsize > 4:
+        return False
+    fewest, fewest_bytes = _ENTRIES_AND_BYTES_BY_ITEMSIZE[problem.target.itemsize]
+    gains_enough = entries.size >= fewest and entries.size * row_bytes >= fewest_bytes
+    return gains_enough or entries.size >= _ENTRIES_FOR_HOT_ROWS
 
 
 class _Replicas:

@@ -17,11 +17,17 @@ from .problem import INDEX, Indexing, is_indexed
 DTYPES = torch.float16, torch.bfloat16, torch.float32
 
 _MOST_TOTALS, _SHORTEST_ROW = 8192, 64
-_FEWEST_THREADS, _ENOUGH_THREADS = 2**13, 2**18
-_ENOUGH_PROGRAMS = 1024
+
+# In threads.
+_MOST_FOR_A_ROW, _SMALLEST_PROGRAM, _LARGEST_PROGRAM = 512, 128, 1024
+_FEWEST_THREADS, _ENOUGH_THREADS = 2**16, 2**18  # of a launch
 _REGISTERS = 64
-_WIDTH, _MOST_THREADS, _ACROSS_THREADS, _THREADS, _STAGES, _SPARSEST = 8, 512, 1024, 128, 2, 8
-_ENTRIES_FOR_A_TOTAL, _IDLE = 8, 4
+
+# A thread's elements. Short rows would have too few threads with as many as the others.
+_WIDTH, _NARROW_WIDTH, _SHORT_ROW = 8, 4, 256
+
+# Entries for each total, from which atomics queue up. Where rows are strided they do so later.
+CROWDED = 4
 
 
 class OnChip(NamedTuple):
@@ -45,38 +51,44 @@ def select_on_chip(problem: Indexing) -> OnChip | None:
     (entries,), extent = along, problem.extent
     rows = [loop for loop in problem.loops if loop.target]
     in_rows = any(loop.target == 1 and not is_indexed(loop) for loop in rows)
-    if in_rows or extent > _MOST_TOTALS or _SPARSEST * entries.size < extent:
+    if in_rows or extent > _MOST_TOTALS or 2 * entries.size < extent:
         return None
     rows.sort(key=lambda loop: loop.source or loop.target)
-    is_across = bool(rows) and 0 < rows[0].source < entries.source
-    shared = [loop for loop in rows[is_across:] if not is_indexed(loop)]
+    is_transposed = bool(rows) and 0 < rows[0].source < entries.source
+    shared = [loop for loop in rows[is_transposed:] if not is_indexed(loop)]
     repeats = Loop(1, (0, 0, 0))
     if shared and len(rows) > 1:
         rows.remove(repeats := shared[-1])
 
-    length = next_power_of_two(maximum(extent, _SHORTEST_ROW))
-    if is_across or problem.stride > 1:
+    length, width = next_power_of_two(maximum(extent, _SHORTEST_ROW)), _WIDTH
+    is_crowded = entries.size >= CROWDED * extent * (1 + (problem.stride > 1))
+    in_vectors = problem.stride == 1 and gcd(entries.size, extent, width) == width
+    if not is_crowded and not (in_vectors and 4 * extent >= 3 * length):
+        return None
+    if is_transposed or problem.stride > 1:
         count = min(_MOST_TOTALS // length, WARP)
         if count < 8:
             return None  # a warp would use little of each sector
         banks = Banks(count, count, length)
-        threads = min(length // _WIDTH, _ACROSS_THREADS // count)
+        threads = min(length // width, _LARGEST_PROGRAM // count)
     else:
-        busy = min(max(next_power_of_two(entries.size), length // _IDLE), length)
-        threads = min(busy // _WIDTH, _MOST_THREADS)
-        banks = Banks(max(_THREADS // threads, 1), 1, length)
+        width = _NARROW_WIDTH if length <= _SHORT_ROW else width
+        busy = min(next_power_of_two(maximum(entries.size, _SHORTEST_ROW // 2)), length)
+        threads = min(busy // width, _MOST_FOR_A_ROW)
+        banks = Banks(max(_SMALLEST_PROGRAM // threads, 1), 1, length)
 
-    # A share of few entries would need as many atomics as they do.
-    all_threads = volume(rows) * repeats.size * threads
-    shares = min(_ENOUGH_THREADS // all_threads, entries.size // (_ENTRIES_FOR_A_TOTAL * length))
-    share = entries.size
-    if shares > 1:
-        share = ceil_div(share, shares * threads * _WIDTH) * threads * _WIDTH
-    if all_threads * max(shares, 1) < _FEWEST_THREADS:
+    # Each share ends in an atomic for each total, and a lone 16-bit one is a retry loop.
+    all_threads, share = volume(rows) * repeats.size * threads, entries.size
+    shares = min(_ENOUGH_THREADS // all_threads, entries.size // (2 * length))
+    if shares > 1 and problem.target.itemsize == 4:
+        share = ceil_div(share, shares * threads * width) * threads * width
+        all_threads *= shares
+    if all_threads < _FEWEST_THREADS:
         return None
+    # Loading the next repeat early gains nothing in 16 bits.
+    stages = 2 if repeats.size > 1 and problem.target.itemsize == 4 else 1
     height = banks.rows * threads
-    stages = _STAGES if repeats.size > 1 else 1
-    tile = Tile(height, _WIDTH, height // WARP, registers=_REGISTERS, stages=stages)
+    tile = Tile(height, width, height // WARP, registers=_REGISTERS, stages=stages)
     return OnChip(entries, share, tuple(rows), repeats, banks, tile)
 
 
@@ -89,7 +101,8 @@ def launch_on_chip(
     if not choice.owns_rows:
         rows += Loop(entries.size, (*entries.strides, 1)).split(share)[1:]
     blocks = ceil_div(volume(rows), banks.rows)
-    each = ceil_div(repeats.size, minimum(ceil_div(_ENOUGH_PROGRAMS, blocks), repeats.size))
+    groups = minimum(ceil_div(_ENOUGH_THREADS // tile.height, blocks), repeats.size)
+    each = ceil_div(repeats.size, groups)
     grid = Loop(blocks, (banks.rows, 0)), Loop(ceil_div(repeats.size, each), (0, each))
     spare = tile.height * tile.width
     largest_index = maximum(volume(grid), volume(rows), 2 * entries.size, 2 * repeats.size) + spare

@@ -28,7 +28,8 @@ ADDED = *FLOATS, torch.int32, torch.int64
 
 _REDUCERS = {"amax": MAXIMUM, "amin": MINIMUM, "mean": MEAN}
 
-# A sort costs as much as reading so many bytes for each entry, and so many in all.
+# A sort costs as much as reading so many bytes for each entry, and so many in all: by ATen's
+# kernel, or by our atomics where those serve.
 _SORTED_ENTRY_BYTES, _SORTED_BYTES, _SORTED_BYTES_BESIDE_ATOMICS = 128, 2**24, 2**27
 
 _LOWEST = {

@@ -22,7 +22,6 @@ ENOUGH_PROGRAMS = 256
 _VECTOR_LANES, _ELEMENT_LANES = 256, 512
 
 _SHORTEST_ODD_VECTOR, _LONGEST_ODD_VECTOR = 4, 8
-_MASK_LANES, _ROW_BYTES_A_LANE = 2, 1
 
 
 class Slabs(NamedTuple):
@@ -42,7 +41,7 @@ def select_tiling(problem: Indexing, vector: int, slabs: Slabs | None = None) ->
     lanes = _VECTOR_LANES if vector_bytes == VECTOR_BYTES else _ELEMENT_LANES
     tiling = Tiling(Tile(lanes, vector), (), loops)
     if problem.indices[0].is_mask:
-        return tiling.with_tile(height=_MASK_LANES * lanes)
+        return tiling.with_tile(height=2 * lanes)  # many of them move nothing
     if not _revisits_rows(loops, problem.extent):
         return tiling
 
@@ -69,7 +68,7 @@ def select_within_a_row(problem: Indexing) -> Tiling | None:
         return None
     if step < SECTOR_BYTES and step * problem.extent <= _L1_BYTES:
         for lanes in 8192, 2048:
-            repays = lanes == 2048 or step * problem.extent >= _ROW_BYTES_A_LANE * lanes
+            repays = step * problem.extent >= 4 * lanes  # a shorter row is cheap to fetch again
             if repays and loops[0].size > lanes // 2 and volume(loops) >= ENOUGH_PROGRAMS * lanes:
                 return Tiling(Tile(lanes, 1, lanes // 256), (), loops)
     return None

@@ -9,7 +9,7 @@ from ...core.tiles import Tile
 from .kernels.accumulate import Dim, Planes, accumulate
 
 # Channels share the search for a position's windows, as far as that leaves enough programs.
-_ENOUGH_PROGRAMS, _CHANNELS_IN_FLIGHT = 4096, 2
+_ENOUGH_PROGRAMS = 4096
 
 
 def launch_accumulate(
@@ -27,15 +27,15 @@ def launch_accumulate(
     vector = vector_width(windows, 0, (fast,), tuple(slow))
     vector = gcd(vector, multiple, size[-1], VECTOR_BYTES // image.itemsize)
     vectors = [Loop(each, (0,)) for each in (kernel[2] // vector, kernel[1], kernel[0])]
-    tile = Tile(128, vector, depth=min(channels, _CHANNELS_IN_FLIGHT))
-    tile = tile.scaled(scale, volume(vectors), 1)
+    tile = Tile(128, vector).scaled(scale, volume(vectors), 1)
     tiles = ceil_div(volume(vectors), tile.height)
     groups = ceil_div(ceil_div(_ENOUGH_PROGRAMS, scale**2), tiles * count)
-    share = ceil_div(channels, groups * tile.depth) * tile.depth
+    share = ceil_div(channels, groups)
+    # Neighbouring windows share cache lines, so they run together.
     grid = (
+        Loop(count, (0, 1, 0)),
         Loop(tiles, (tile.height, 0, 0)),
         Loop(ceil_div(channels, share), (0, 0, share)),
-        Loop(count, (0, 1, 0)),
     )
     # Positions are offsets' factors, so both are as wide.
     reach = 2 * maximum(image.span // image.itemsize, windows.span // windows.itemsize)

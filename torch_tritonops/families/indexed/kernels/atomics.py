@@ -17,6 +17,7 @@ class Entries(NamedTuple):
     """A thread takes `tile.depth` steps of this loop. The nest's last coordinate counts it."""
 
     size: Any
+    gap: Any  # entries to a step
     source: Any
     index: Any
 
@@ -82,7 +83,7 @@ def scatter_add(
     stripe_length: tl.tensor,
     tile: Tile,
 ) -> None:
-    """Neighbouring entries with one index are added up first, and share an atomic.
+    """A thread's entries with one index are added up first, and share an atomic.
 
     The tiles are cut into `stripes`, and neighbouring programs work on different ones.
     """
@@ -98,7 +99,7 @@ def scatter_add(
     for step in tl.static_range(tile.depth):
         own, present = offsets, exists
         if entries is not None:
-            present &= offsets[len(offsets) - 1] + step < entries.size
+            present &= offsets[len(offsets) - 1] + step * entries.gap < entries.size
             own = offsets[0], offsets[1] + step * entries.source, offsets[2] + step * entries.index
         term, present, valid = look_up(lookups, own, present)
         in_bounds &= valid == present

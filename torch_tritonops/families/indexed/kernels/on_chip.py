@@ -81,14 +81,14 @@ def _addresses(
 
 
 @triton.jit
-def _add(addresses: tl.tuple, terms: tl.tuple, factor: tl.tensor) -> None:
+def _add(addresses: tl.tuple, terms: tl.tuple, factor: tl.tensor, BY_WARP: tl.constexpr) -> None:
     """Neighbours with one index are added first, since adds to one total wait for each other."""
     total = to_accumulator(terms[0])
     for at in tl.static_range(1, len(terms)):
         goes_on = addresses[at] == addresses[at - 1]
         add_to_shared(tl.where(goes_on, -1, addresses[at - 1]), total * factor)
         total = tl.where(goes_on, total + to_accumulator(terms[at]), to_accumulator(terms[at]))
-    add_to_shared(addresses[len(terms) - 1], total * factor)
+    add_to_shared(addresses[len(terms) - 1], total * factor, BY_WARP)
 
 
 @triton.jit
@@ -160,6 +160,7 @@ def sum_on_chip(
     THREADS: tl.constexpr = tile.height // banks.rows  # of a row
     STEP: tl.constexpr = THREADS * tile.width
     PITCH: tl.constexpr = banks.length + banks.length // tile.width
+    BY_WARP: tl.constexpr = banks.interleaved == 1 and THREADS >= 32
     lane = tl.arange(0, tile.height)
     group = lane // (banks.interleaved * THREADS) * banks.interleaved
     own = group + lane % banks.interleaved
@@ -186,7 +187,7 @@ def sum_on_chip(
         clear_shared(sums, banks.rows * PITCH, tile.height)
         tl.debug_barrier()
         if IN_ONE_STEP:
-            _add(kept, loaded, scale)
+            _add(kept, loaded, scale, BY_WARP)
             if tile.stages > 1:
                 ahead = tl.where(repeat + 1 < last, count, 0)
                 loaded = _load(terms + repeats.source, along[1], first, ahead, tile)
@@ -197,7 +198,7 @@ def sum_on_chip(
                 at = done + first
                 values = _load(terms, along[1], at, count, tile)
                 addresses = _addresses(totals, lookup, places, along[2], at, count, banks, tile)
-                _add(addresses, values, scale)
+                _add(addresses, values, scale, BY_WARP)
             tl.debug_barrier()
             for done in range(0, lookup.extent, STEP):
                 old = _load_initial(initial, end, along[0], done + first, extent, tile)

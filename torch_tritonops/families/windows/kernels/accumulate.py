@@ -88,17 +88,11 @@ def accumulate(
 
     last = tl.minimum(channel + planes.share, planes.channels)
     while channel < last:
-        # Every load precedes the first store, so that they are in flight together.
-        sums: tl.tuple = ()
-        for step in tl.static_range(tile.depth):
-            present = exists & (channel + step < last)
-            pointers = target + ((image * planes.channels + channel + step) * area + place)
-            added = load_vectors(pointers, present, tile.width)
-            for window in tl.static_range(WINDOWS):
-                starts = source + (terms[window][1] + (channel + step) * planes.by_channel)
-                term = load_vectors(starts, present & terms[window][0], tile.width, True, 0)
-                added += term.to(added.dtype) * scales[window]
-            sums += ((pointers, added, present),)
-        for step in tl.static_range(tile.depth):
-            store_vectors(sums[step][0], sums[step][1], sums[step][2])
-        channel += tile.depth
+        pointers = target + ((image * planes.channels + channel) * area + place)
+        added = load_vectors(pointers, exists, tile.width)
+        for window in tl.static_range(WINDOWS):
+            starts = source + (terms[window][1] + channel * planes.by_channel)
+            term = load_vectors(starts, exists & terms[window][0], tile.width, True, 0)
+            added += term.to(added.dtype) * scales[window]
+        store_vectors(pointers, added, exists)
+        channel += 1
