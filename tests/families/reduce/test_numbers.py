@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from tests.support import DEVICE
+from tests.support.checks import accelerated
 from tests.support.planning import meta
 from tests.support.tensors import assert_same_bits
 
@@ -48,6 +49,15 @@ def test_an_outlier_is_no_shift(case, place):
     index[int(case.op == BATCH)] = slice(None)
     x[tuple(index)] = 3e4
     assert_accurate(ours(case, (x, *rest))[1:], case.exact((x, *rest))[1:])
+
+
+def test_the_rstd_of_a_backward_in_evaluation_is_rounded_once():
+    ones, variance = torch.ones(2, 300, 4, device=DEVICE), torch.rand(300, device=DEVICE)
+    weight, eps = torch.ones_like(variance), 2**-10
+    arguments = ones, ones, weight, weight, variance, weight, weight, False, eps, [True] * 3
+    with accelerated("native_batch_norm_backward"):
+        gradient = torch.ops.aten.native_batch_norm_backward(*arguments)[0]
+    assert_same_bits(gradient[0, :, 0], (variance.double() + eps).rsqrt().float())
 
 
 @each_norm

@@ -119,8 +119,9 @@ def plan_frozen_forward(
 
 def plan_running_rstd(plan: PlanBuilder, norm: Norm, eps: Scalar, running: Running) -> Operand:
     rstd = plan.allocate(collapsed(norm.x.sizes, norm.dims), torch.float32)
+    summary = _from_running(plan, Statistics(None, rstd), eps, running)
     plan_pass(
-        plan, norm.dims, Elementwise(), _from_running(plan, Statistics(None, rstd), eps, running)
+        plan, norm.dims, Elementwise(), summary._replace(finish=formulas.from_running_exactly)
     )
     return rstd
 

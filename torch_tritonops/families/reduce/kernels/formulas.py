@@ -108,6 +108,14 @@ def from_running(
 
 
 @triton.jit
+def from_running_exactly(
+    totals: tl.tuple, length: tl.tensor, eps: tl.tensor, mean: tl.tensor, variance: tl.tensor
+) -> tl.tuple:
+    """For a launch that does nothing else. A whole channel shares the error of its rstd."""
+    return mean, (1 / tl.sqrt(variance.to(tl.float64) + eps)).to(tl.float32)
+
+
+@triton.jit
 def normalized(
     x: tl.tensor, weight: tl.tensor, bias: tl.tensor, mean: tl.tensor, rstd: tl.tensor
 ) -> tl.tensor:
