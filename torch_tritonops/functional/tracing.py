@@ -31,4 +31,5 @@ def is_exporting_onnx() -> bool:
 
 def shape_of(tensor: torch.Tensor) -> tuple[int, ...]:
     """Under `torch.jit.trace` sizes are tensors, which no rule could compare."""
-    return tuple(map(int, tensor.shape)) if torch.jit.is_tracing() else tuple(tensor.shape)
+    is_tracing = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+    return tuple(map(int, tensor.shape)) if is_tracing else tuple(tensor.shape)
