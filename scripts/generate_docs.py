@@ -10,6 +10,10 @@ from matplotlib.figure import Figure
 
 from benchmarks import model_tables, results, tables
 from benchmarks.families.conv import tables as filter_tables
+from benchmarks.families.indexed.tables import random_indexed
+from benchmarks.families.reduce.tables import random_reductions
+from benchmarks.families.resample.tables import random_resamplings
+from benchmarks.families.windows.tables import random_windows, scan
 from torch_tritonops.families import OPS
 
 from .draw_layouts import draw_layouts
@@ -40,6 +44,11 @@ def regenerate(page: str) -> str:
         "dynamic_filters": filter_tables.dynamic_filters(RESULTS),
         "random": tables.random_copies(RESULTS),
         "random_elementwise": tables.random_expressions(RESULTS),
+        "random_reductions": random_reductions(RESULTS),
+        "random_resamplings": random_resamplings(RESULTS),
+        "random_windows": random_windows(RESULTS),
+        "random_indexed": random_indexed(RESULTS),
+        "scan": scan(RESULTS),
         "by_elements": tables.by_elements(RESULTS),
         "overheads": tables.overheads(RESULTS),
         "host": tables.host(RESULTS),
@@ -69,11 +78,11 @@ def _ops_table() -> str:
 
 
 def _draw_efficiencies(path: Path) -> None:
-    figure = Figure(figsize=(26, 26), layout="constrained")
+    figure = Figure(figsize=(24, 46), layout="constrained")
     panels = {group: [group] for group in tables.GROUPS if group not in tables.MOVERS}
     panels["other movers"] = list(tables.MOVERS)
     for place, (title, groups) in enumerate(panels.items(), start=1):
-        axes = figure.add_subplot(4, 5, place)
+        axes = figure.add_subplot(7, 3, place)
         for contender, label in tables.CONTENDERS.items():
             by_group = (tables.efficiencies(RESULTS, group, contender) for group in groups)
             values = {name: value for each in by_group for name, value in each.items()}
@@ -87,7 +96,7 @@ def _draw_efficiencies(path: Path) -> None:
 
     randoms = {"random": "random copies", "random_elementwise": "random elementwise"}
     for place, (part, title) in enumerate(randoms.items(), start=len(panels) + 1):
-        axes, cases = figure.add_subplot(4, 5, place), RESULTS[part]["cases"].values()
+        axes, cases = figure.add_subplot(7, 3, place), RESULTS[part]["cases"].values()
         for contender in "aten", "ours":
             shares = [times["limit"] / times[contender] for times in cases]
             axes.ecdf(shares, color=_MARKS[contender][0])

@@ -43,11 +43,11 @@ def test_a_new_shape_of_a_known_class_has_its_own_bytes():
 
 
 def test_to_dict_has_the_rank_and_only_the_ops_that_were_called(monkeypatch):
-    tensor, mask = random_tensor((3,)), ids(True, False, True)
+    tensor, mask = random_tensor((3, 1)), ids(True, False, True)
     with tto.enable(include=["flip", "index", "roll"], force=True) as report:
-        tensor.flip(0), tensor[mask]
+        tensor.flip(0), tensor[mask, ids(0)]
     monkeypatch.setenv("RANK", "5")
-    declined = {"the index is a mask": 1}
+    declined = {"there is a mask among several indices": 1}
     assert json.loads(json.dumps(report.to_dict())) == {
         "rank": 5,
         "ops": {

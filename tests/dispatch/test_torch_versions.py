@@ -11,7 +11,7 @@ from tests.support.checks import accelerated, python, run_script
 from tests.support.planning import meta, plan_for
 from tests.support.tensors import random_tensor
 from torch_tritonops.core.plan import Decline, Device
-from torch_tritonops.families.indexed.ops import UNMEASURED
+from torch_tritonops.families.indexed.reductions import UNMEASURED
 
 pytestmark = pytest.mark.both_routes
 

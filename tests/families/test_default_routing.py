@@ -71,7 +71,7 @@ def test_a_small_call_that_recurs_is_accelerated(op, case):
 def test_each_workload_gets_the_forced_plan_unless_it_was_measured_as_declined():
     measured = results.load()["cases"]
     for case in all_cases():
-        if case.name in measured and measured[case.name]["ours"].get("declined"):
+        if measured[case.name]["ours"].get("declined"):
             with pytest.raises(Decline, match=FOR_SPEED):
                 plan_of(case, force=False)
         else:

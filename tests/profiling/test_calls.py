@@ -42,13 +42,13 @@ def test_a_call_has_its_line_and_its_fate_and_so_has_its_backward():
 
     def step():
         rolled = torch.nn.Mish()(tensor.roll(1, 0))
-        rolled[rolled > 0].sum().backward()
+        rolled[rolled[:, 0] > 0, [0]].sum().backward()
 
     calls, line = calls_of(step), step.__code__.co_firstlineno + 1
     assert calls["mish"] == Call("mish", f"{__file__}:{line}", "float32[4, 8]", 256, False, None)
     assert calls["mish_backward"].source == f"{__file__}:{line}, backward"
     assert calls["roll"].is_accelerated
-    assert calls["index"].declined.startswith("the index is a mask")
+    assert calls["index"].declined == "there is a mask among several indices"
     assert calls["index"].source == f"{__file__}:{line + 1}"
 
 

@@ -3,7 +3,7 @@
 from .copy.cat import CAT
 from .copy.ops import CONSTANT_PAD_ND, COPY, FLIP, ROLL, UNSQUEEZE_COPY
 from .elementwise.ops import ELEMENTWISE
-from .indexed.ops import INDEXED
+from .indexed.ops import INDEXED, INDEXED_REDUCTIONS, MASKED_SELECT
 from .reduce.ops import REDUCTIONS
 from .resample.ops import RESAMPLING
 from .windows.ops import COL2IM, IM2COL, UNFOLD_BACKWARD
@@ -14,6 +14,7 @@ OPS = {
         *(IM2COL, COL2IM, UNSQUEEZE_COPY),
         *INDEXED,
         *(COPY, CAT, ROLL, FLIP, CONSTANT_PAD_ND, UNFOLD_BACKWARD),
+        *(MASKED_SELECT, *INDEXED_REDUCTIONS),
         *ELEMENTWISE,
         *REDUCTIONS,
         *RESAMPLING,

@@ -92,12 +92,12 @@ def test_the_other_kernels_compile(kernel, capability):
 
 @pytest.mark.sampled(1, per="extent")
 @for_each_architecture
-@pytest.mark.parametrize("entries", [2047, 2**16])
+@pytest.mark.parametrize("entries", [2049, 2**16])
 @pytest.mark.parametrize("extent", [509, 504])
 def test_no_write_to_shared_memory_is_repeated(extent, entries, capability):
     """Triton repeats an instruction for each layout, and rows of odd length have three."""
-    source = meta((2**9, entries))
-    inputs = meta((2**9, extent)), 1, meta(source.shape, torch.int64), source
+    source = meta((2**10, entries))
+    inputs = meta((2**10, extent)), 1, meta(source.shape, torch.int64), source
     launch = plan_for("scatter_add", *inputs, device=H100._replace(capability=capability))
     binary = compiled(launch.launches[-1], capability)
     assert binary.has("__assertfail")

@@ -221,6 +221,17 @@ def test_many_single_elements_all_over_a_tensor_are_left_to_aten():
         plan((1000, 1000), 0)
 
 
+def test_parts_of_sectors_all_over_a_large_tensor_are_left_to_aten():
+    def plan(rows, width):
+        inputs = meta((rows, width)), 0, meta(2**19, torch.int64), meta((2**19, width))
+        return plan_for("index_copy", *inputs, force=False)
+
+    assert plan(2**20, 4).launches
+    assert plan(2**24, 8).launches
+    with pytest.raises(Decline, match="parts of sectors"):
+        plan(2**24, 4)
+
+
 def test_a_gpu_without_vector_atomics_adds_one_word_a_thread():
     def vector(dtype):
         inputs = meta((9, 64), dtype), 0, meta(5, torch.int64), meta((5, 64), dtype), 1

@@ -18,7 +18,7 @@ from .problem import INDEX, Index, Indexing, is_indexed
 from .ranks import plan_ranks
 from .tiles import FOR_READS, select_odd_rows, select_tiling, select_within_a_row
 
-_MANY_ELEMENTS = 2**19
+_MANY_ELEMENTS, _FAR_PAST_L2_BYTES = 2**19, 2**27
 
 # Marking rows first takes four more launches.
 _BYTES_FOR_MARKS = 2**26
@@ -54,6 +54,10 @@ def decline_scattered_writes(problem: Indexing) -> None:
     is_scattered = volume(loops) >= _MANY_ELEMENTS and is_indexed(loops[0])
     if is_scattered and all(loop.target <= problem.stride for loop in loops):
         raise Decline("ATen is as fast for many single elements all over a tensor")
+    if volume(loops[1:]) >= _MANY_ELEMENTS and not is_scattered and loops[0].target == 1:
+        is_short = loops[0].size * problem.target.itemsize < SECTOR_BYTES
+        if is_short and problem.target.span >= _FAR_PAST_L2_BYTES:
+            raise Decline("ATen is as fast for parts of sectors all over a large tensor")
 
 
 def _writes_rows_again(problem: Indexing) -> bool:
