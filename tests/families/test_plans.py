@@ -13,7 +13,6 @@ from benchmarks.cases import WORKLOADS, all_cases
 from benchmarks.families.windows.cases import window_cases
 from benchmarks.host import SMALL
 from benchmarks.series import SERIES, points
-from tests.families.indexed.opinfos import INDEXED
 from tests.support.checks import ELEMENTWISE
 from tests.support.planning import (
     H100,
@@ -30,6 +29,7 @@ from torch_tritonops.core.plan import Decline, PlanBuilder
 from torch_tritonops.core.variant import Variant
 from torch_tritonops.families import OPS
 from torch_tritonops.families.copy.plan import plan_contiguous
+from torch_tritonops.families.indexed.ops import INDEXED, INDEXED_REDUCTIONS, MASKED_SELECT
 
 
 def summary(case):
@@ -46,7 +46,8 @@ def summary(case):
 
 def test_the_plans_for_the_workloads():
     cases = sorted(all_cases(), key=lambda case: case.op)
-    cases = [case for case in cases if case.dtype == "bfloat16" and case.op not in INDEXED]
+    indexed = *INDEXED, *INDEXED_REDUCTIONS, MASKED_SELECT
+    cases = [case for case in cases if case.dtype == "bfloat16" and OPS[case.op] not in indexed]
     assert_expected_inline(
         "\n".join(line for case in cases for line in summary(case)),
         """\
