@@ -56,7 +56,8 @@ def decline_scattered_writes(problem: Indexing) -> None:
         raise Decline("ATen is as fast for many single elements all over a tensor")
     if volume(loops[1:]) >= _MANY_ELEMENTS and not is_scattered and loops[0].target == 1:
         is_short = loops[0].size * problem.target.itemsize < SECTOR_BYTES
-        if is_short and problem.target.span >= _FAR_PAST_L2_BYTES:
+        span = problem.target.span + problem.extent * problem.stride * problem.target.itemsize
+        if is_short and span >= _FAR_PAST_L2_BYTES:
             raise Decline("ATen is as fast for parts of sectors all over a large tensor")
 
 
