@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 from .integers import minimum
-from .strides import c_contiguous_stride
+from .strides import broadcasted_stride, c_contiguous_stride
 
 VECTOR_BYTES = 16
 """The widest load or store. Alignment beyond it changes nothing."""
@@ -96,6 +96,9 @@ class Operand(NamedTuple):
     def dense_view(self, sizes: tuple[int, ...]) -> "Operand":
         """As `Tensor.view` of a contiguous tensor."""
         return self.view(sizes, c_contiguous_stride(sizes))
+
+    def expanded(self, sizes: tuple[int, ...]) -> "Operand":
+        return self.view(sizes, broadcasted_stride(self.sizes, self.strides, sizes))
 
     def unsqueezed(self, dim: int) -> "Operand":
         sizes, strides = self.sizes, self.strides

@@ -13,7 +13,7 @@ from ...core.operand import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, WIDEST_ELEME
 from ...core.output_strides import preserved_strides, suggested_strides
 from ...core.plan import Decline, PlanBuilder, Scalar
 from ...core.record import Op, wrapped_dim
-from ...core.strides import broadcastable_to, broadcasted_stride
+from ...core.strides import broadcastable_to
 from .plan import plan_contiguous, plan_copy, plan_problem
 from .problem import Copy, check_cast
 
@@ -40,7 +40,7 @@ def _lower_copy(plan: PlanBuilder, target: Operand, source: Operand, _: bool) ->
     plan.update(target, "destination")
     if 0 in target.sizes:
         return target
-    expanded = source.view(target.sizes, broadcasted_stride(*source[:2], target.sizes))
+    expanded = source.expanded(target.sizes)
     if not plan.force:
         if expanded.steps == target.steps and target.is_dense and _is_fast_dense(target, source):
             raise Decline(DENSE)

@@ -4,11 +4,11 @@ import math
 
 import torch
 
+from ...core.broadcasting import broadcast_sizes
 from ...core.loops import coalesce, loops_over
 from ...core.operand import Operand
 from ...core.output_strides import iterated_strides, preserved_strides
 from ...core.plan import Decline, PlanBuilder
-from ...core.strides import broadcasted_stride
 from ...core.tiles import LAUNCH_BOUND_ITERATIONS
 from .expression import Expression
 from .formula import FormulaBuilder
@@ -25,11 +25,11 @@ def plan_elementwise(plan: PlanBuilder, expression: Expression, first: Operand |
     tensors = expression.tensors
     if not tensors:
         raise Decline("every operand is a number")
-    sizes = _broadcast_sizes(tensors)
+    sizes = broadcast_sizes(tensors)
     if 0 in sizes:
         raise Decline("ATen is as fast for an empty result")
     target = _target(plan, expression, sizes, first)
-    sources = [x.view(sizes, broadcasted_stride(*x[:2], sizes)) for x in tensors]
+    sources = [x.expanded(sizes) for x in tensors]
     if not plan.force and _is_fast_in_aten(expression, target, sources, plan.in_place):
         raise Decline(DENSE_OPERANDS)
     for source in sources:
@@ -43,17 +43,6 @@ def plan_elementwise(plan: PlanBuilder, expression: Expression, first: Operand |
     else:
         plan.add(*launch_in_order(formula.operands, loops, formula, plan.tile_scale))
     return target
-
-
-def _broadcast_sizes(tensors: list[Operand]) -> tuple[int, ...]:
-    sizes = [1] * max([len(each.sizes) for each in tensors])
-    for tensor in tensors:
-        for dim, size in enumerate(tensor.sizes, len(sizes) - len(tensor.sizes)):
-            if sizes[dim] == 1:
-                sizes[dim] = size
-            elif size not in (1, sizes[dim]):
-                raise Decline("the shapes do not broadcast")
-    return tuple(sizes)
 
 
 def _target(

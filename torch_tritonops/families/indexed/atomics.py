@@ -133,11 +133,11 @@ def _count_stripes(problem: Indexing, tiling: Tiling) -> int:
 
 
 def _may_have_hot_rows(problem: Indexing) -> bool:
-    if len(problem.loops) != 2 or len(problem.indices) > 1:
+    if not problem.chooses_rows:
         return False
     row, entries = problem.loops
     row_bytes = row.size * problem.target.itemsize
-    if row.target != 1 or is_indexed(row) or entries.target or row_bytes > _WIDEST_HOT_ROW_BYTES:
+    if row_bytes > _WIDEST_HOT_ROW_BYTES:
         return False
     if not problem.target.dtype.is_floating_point or problem.target.itemsize > 4:
         return False

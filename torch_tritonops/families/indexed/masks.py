@@ -9,7 +9,7 @@ from ...core.loops import Loop, coalesce
 from ...core.operand import Operand
 from ...core.output_strides import fastest_first
 from ...core.plan import Decline, Expect, PlanBuilder, Resize
-from ...core.strides import broadcastable_to, broadcasted_stride, c_contiguous_stride
+from ...core.strides import broadcastable_to, c_contiguous_stride
 from .kernels.gather_scatter import gather, scatter
 from .launch import launch_move
 from .problem import Index, Indexing
@@ -62,8 +62,7 @@ def plan_masked_read(plan: PlanBuilder, masked: Operand, mask: Mask) -> Operand:
     if plan.has_out:
         raise Decline("out has to be resized")
     ranked, row = masked.sizes[: mask.stop], masked.sizes[mask.stop :]
-    broadcast = mask.tensor.view(ranked, broadcasted_stride(*mask.tensor[:2], ranked))
-    ranks, count = plan_ranks(plan, broadcast, math.prod(ranked[: mask.start]))
+    ranks, count = plan_ranks(plan, mask.tensor.expanded(ranked), math.prod(ranked[: mask.start]))
     result = plan.output(mask.compact(masked.sizes, 0), masked.dtype)
     plan.add(Resize(count.slot, result.slot, mask.start))
     within = (0,) * len(ranked) + c_contiguous_stride(row)
@@ -90,7 +89,7 @@ def plan_masked_write(
     ranks, count = plan_ranks(plan, mask.tensor)
     if given != 1:
         plan.add(Expect(count.slot, values.slot, own))
-    source = values.view(sizes, broadcasted_stride(*values[:2], sizes))
+    source = values.expanded(sizes)
     after = (0,) * (len(masked.sizes) - mask.stop)
     places = (0,) * mask.start + c_contiguous_stride(mask.tensor.sizes) + after
     strides = zip(masked.strides, mask.spread(source.strides), places, strict=True)

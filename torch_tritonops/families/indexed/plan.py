@@ -62,11 +62,11 @@ def decline_scattered_writes(problem: Indexing) -> None:
 
 
 def _writes_rows_again(problem: Indexing) -> bool:
-    if len(problem.loops) != 2 or len(problem.indices) > 1:
+    if not problem.chooses_rows:
         return False
     row, entries = problem.loops
     row_bytes = row.size * problem.target.itemsize
-    if is_indexed(row) or row.target != 1 or entries.target or row_bytes < 2 * SECTOR_BYTES:
+    if row_bytes < 2 * SECTOR_BYTES:
         return False
     return entries.size >= 2 * problem.extent and entries.size * row_bytes >= _BYTES_FOR_MARKS
 

@@ -56,6 +56,14 @@ class Indexing(NamedTuple):
         """Between the nearest of them."""
         return min([each.stride for each in self.indices if each.stride], default=0)
 
+    @property
+    def chooses_rows(self) -> bool:
+        """Whether the loops are a contiguous row of the target, and then one index's entries."""
+        if len(self.loops) != 2 or len(self.indices) > 1:
+            return False
+        row, entries = self.loops
+        return row.target == 1 and not is_indexed(row) and not entries.target
+
     def largest_offset(self, loops: Loops) -> int:
         """In any operand, when it is visited by these loops."""
         operands = range(INDEX + len(self.indices))

@@ -4,20 +4,12 @@ import math
 
 import torch
 
+from ...core.broadcasting import broadcast_sizes
 from ...core.operand import Operand
 from ...core.plan import Decline, PlanBuilder
-from ...core.strides import broadcasted_stride
 from .masks import Mask, mask_among, plan_masked_read
 from .plan import plan_read
-from .selection import (
-    Selection,
-    Subscripts,
-    broadcast_sizes,
-    by_element,
-    by_slice,
-    by_subscript,
-    with_a_dim,
-)
+from .selection import Selection, Subscripts, by_element, by_slice, by_subscript, with_a_dim
 from .subscript_strides import subscript_strides
 
 
@@ -43,9 +35,8 @@ def lower_index(plan: PlanBuilder, table: Operand, indices: Subscripts) -> Opera
 def lower_masked_select(plan: PlanBuilder, table: Operand, mask: Operand) -> Operand:
     if mask.dtype != torch.bool:
         raise Decline("the mask is not bool")
-    sizes = broadcast_sizes(with_a_dim(table), mask)
-    table, mask = (x.view(sizes, broadcasted_stride(*x[:2], sizes)) for x in (table, mask))
-    return plan_masked_read(plan, table, Mask(mask, 0))
+    sizes = broadcast_sizes([with_a_dim(table), mask])
+    return plan_masked_read(plan, table.expanded(sizes), Mask(mask.expanded(sizes), 0))
 
 
 def _read(

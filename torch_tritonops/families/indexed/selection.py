@@ -1,17 +1,16 @@
 """The three ways in which ATen's ops describe an index, each as loops. All raise `Decline`."""
 
-import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 
+from ...core.broadcasting import broadcast_sizes
 from ...core.loops import Loop
 from ...core.operand import Operand
 from ...core.output_strides import Strides
 from ...core.plan import Decline
 from ...core.record import wrapped_dim
-from ...core.strides import broadcastable_to, broadcasted_stride
 from .problem import Index, Indexing
 
 MOST_DIMS = 25  # ATen's limit
@@ -90,16 +89,8 @@ def by_subscript(table: Operand, indices: Subscripts) -> Selection:
         raise Decline("there is no index tensor")
     if any(index.dtype == torch.bool for index in given.values()):
         raise Decline("there is a mask among several indices")
-    shape = broadcast_sizes(*given.values())
+    shape = broadcast_sizes(list(given.values()))
     return _in_place_of(table.sizes, given, shape)._replace(is_subscript=True)
-
-
-def broadcast_sizes(*tensors: Operand) -> tuple[int, ...]:
-    columns = itertools.zip_longest(*[each.sizes[::-1] for each in tensors], fillvalue=1)
-    sizes = tuple([next((size for size in column if size != 1), 1) for column in columns])[::-1]
-    if not all(broadcastable_to(each.sizes, sizes) for each in tensors):
-        raise Decline("the shapes do not broadcast together")
-    return sizes
 
 
 def _in_place_of(
@@ -115,7 +106,7 @@ def _in_place_of(
     start = dims[0] if dims[-1] - dims[0] < len(dims) else 0
     before, after = others[:start], others[start:]
     strides = [
-        (*[0] * start, *broadcasted_stride(*index[:2], shape), *[0] * len(after))
+        (*[0] * start, *index.expanded(shape).strides, *[0] * len(after))
         for index in indices.values()
     ]
     taken = range(start, start + len(shape))

@@ -5,7 +5,7 @@ import torch
 from ...core.dtypes import COMPLEX, FLOATS
 from ...core.operand import Operand
 from ...core.plan import Decline, PlanBuilder, Scalar
-from ...core.strides import broadcastable_to, broadcasted_stride
+from ...core.strides import broadcastable_to
 from .launch import Value
 from .masks import mask_among, plan_masked_write
 from .plan import decline_scattered_writes, plan_write
@@ -57,8 +57,7 @@ def lower_index_put(
         return _write(plan, table, selection, values)
     if not broadcastable_to(values.sizes, selection.sizes):
         raise Decline("the values do not broadcast to what is indexed")
-    values = plan.on_device(values)
-    source = values.view(selection.sizes, broadcasted_stride(*values[:2], selection.sizes))
+    source = plan.on_device(values).expanded(selection.sizes)
     result = (add if adds else _write)(plan, table, selection, source)
     # The default mode may reorder only the sums by one index that is on the GPU.
     is_other = len(selection.indices) > 1 or plan.on_host

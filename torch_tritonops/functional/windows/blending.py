@@ -1,6 +1,5 @@
 """The weighted mean of overlapping windows, built a batch at a time."""
 
-import functools
 from collections.abc import Sequence
 
 import torch
@@ -26,10 +25,10 @@ class Blend:
     ) -> None:
         self._corners, self._weight = corners, weight
         # The kernel knows only volumes.
-        self._idle = (1,) * (3 - weight.ndim)
-        rows = [(image, *[0] * len(self._idle), *position) for image, *position in corners]
+        idle = (0,) * (3 - weight.ndim)
+        rows = [(image, *idle, *position) for image, *position in corners]
         self._on_device = torch.tensor(rows, dtype=torch.int32, device=weight.device)
-        self._multiple = functools.reduce(gcd, [corner[-1] for corner in corners], 4)
+        self._multiple = gcd(4, *[corner[-1] for corner in corners])
 
         # Dividing each weight by its position's total spares a last pass over the result.
         self._totals = weight.new_zeros(1, 1, *shape[2:])
