@@ -69,3 +69,8 @@ def bytes_of(tensor):
     dense = torch.empty(tensor.numel(), 1, dtype=tensor.dtype)
     dense.view(tensor.shape).copy_(tensor.detach())
     return dense.view(torch.uint8)
+
+
+def skewed(rows, *shape):
+    """Indices of which the first few are very common."""
+    return (rows ** torch.rand(shape, device=DEVICE)).long() - 1

@@ -25,11 +25,7 @@ SOURCES = {
 @pytest.mark.parametrize(("op", "case"), [pytest.param(c.op, c, id=c.name) for c in CASES])
 def test_a_workload_has_its_planned_vectors(op, case):
     for launch in filter(tile_of, plan_of(case).launches):
-        if launch.variant.kernel.__name__ == "cat_many":
-            binary = compiled(launch, 90)
-            assert binary.access_bytes("ld") == binary.access_bytes("st") == [16]
-        else:
-            check_tiled(launch, 90, KERNELS[op])
+        check_tiled(launch, 90, "cat_many" if case.workload == "dense_block" else KERNELS[op])
 
 
 @pytest.mark.sampled(1)

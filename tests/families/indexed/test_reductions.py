@@ -11,7 +11,7 @@ from tests.families.indexed.opinfos import REDUCING
 from tests.support import DEVICE, references
 from tests.support.checks import accelerated, declined, deterministic
 from tests.support.planning import kernels_of, meta
-from tests.support.tensors import assert_same_bits, laid_out, random_tensor, whole_numbers
+from tests.support.tensors import assert_same_bits, laid_out, random_tensor, skewed, whole_numbers
 from torch_tritonops.core.plan import Decline
 from torch_tritonops.families.indexed import reductions
 
@@ -26,11 +26,10 @@ each_start = pytest.mark.parametrize("keeps", [True, False], ids=["with_self", "
 def _each_schedule(request, monkeypatch, fresh_plans):
     if request.param == "sorted":
         monkeypatch.setattr(reductions, "_SORTED_BYTES", 0)
+        monkeypatch.setattr(reductions, "_SORTED_BYTES_BESIDE_ATOMICS", 0)
         monkeypatch.setattr(reductions, "_SORTED_ENTRY_BYTES", 0)
-
-
-def skewed(rows, *shape):
-    return (rows ** torch.rand(shape, device=DEVICE)).long() - 1
+    inputs = meta((9, 4)), 0, meta(5, torch.int64), meta((5, 4)), "amax", True
+    assert ("sort_keys" in kernels_of("index_reduce", *inputs)) == (request.param == "sorted")
 
 
 def check(op, *inputs, **tolerances):

@@ -15,7 +15,7 @@ from tests.support.checks import (
 )
 from tests.support.planning import kernels_of, meta, plan_for, tile_of
 from tests.support.sanitizer import sanitized
-from tests.support.tensors import assert_same_bits, random_tensor, whole_numbers
+from tests.support.tensors import assert_same_bits, random_tensor, skewed, whole_numbers
 from torch_tritonops.core.plan import Decline, Sort
 from torch_tritonops.families.indexed import atomics
 
@@ -32,10 +32,6 @@ SUMS = {
 }
 
 each_sum = pytest.mark.parametrize("op", SUMS)
-
-
-def skewed(rows, count):
-    return (rows ** torch.rand(count, device=DEVICE)).long() - 1
 
 
 def error_of(result, table, ids, terms):

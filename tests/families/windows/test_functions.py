@@ -318,10 +318,12 @@ def test_lazy_values_are_read_as_they_seem():
     assert not unfold1d(torch._efficientzerotensor((2, 9), device=DEVICE), 3).any()
 
 
-@pytest.mark.parametrize("page", ["windows.md", "inference.md", "recipes.md"])
-def test_the_examples_in_the_docs(page):
+@pytest.mark.parametrize(
+    ("page", "count"), [("windows.md", 2), ("inference.md", 1), ("recipes.md", 1)]
+)
+def test_the_examples_in_the_docs(page, count):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-    assert examples
+    assert len(examples) == count
     for example in examples:
         with torch.device(DEVICE), by_kernels():
             exec(example, {})

@@ -48,12 +48,11 @@ def launch_many(matrices: Sequence[Operand], scale: int) -> list[Launch]:
     def launch(first: int) -> Launch:
         last = min(first + _SOURCES, len(inputs))
         columns = (starts[last] - starts[first]) // vector
+        tile = Tile(1, _LANES, _LANES // WARP, load_vector=vector, store_vector=vector)
         if rows < _LANES // _COLUMNS * _ROWS_EACH:
-            tile = Tile(1, _LANES, _LANES // WARP, load_vector=vector, depth=min(rows, 2))
+            tile = tile._replace(depth=min(rows, 2))
         else:
-            tile = Tile(
-                _LANES // _COLUMNS, _COLUMNS, _LANES // WARP, load_vector=vector, depth=_ROWS_EACH
-            )
+            tile = tile._replace(height=_LANES // _COLUMNS, width=_COLUMNS, depth=_ROWS_EACH)
         tile = tile.scaled(scale, ceil_div(rows, tile.depth), columns)
         height = tile.height * tile.depth
         grid = (
