@@ -17,11 +17,11 @@ from tests.support.sanitizer import sanitized
 from tests.support.tensors import LAYOUTS, random_tensor
 from torch_tritonops import InvalidProblemError, UnsupportedError
 from torch_tritonops.functional import map_windows
-from torch_tritonops.functional.windows.blending import Blend
+from torch_tritonops.functional.windows import blending
 
 
 def by_kernel():
-    return without_fallback(mock.patch.object(Blend, "_add_portably", side_effect=AssertionError))
+    return without_fallback(mock.patch.object(blending, "_add_portably", side_effect=AssertionError))
 
 
 def model(windows):

@@ -8,19 +8,17 @@ from ...core.operand import Operand
 from ...core.plan import Decline, PlanBuilder
 from ...core.window import Slide, Window, unpacked
 from ..copy.plan import plan_copy
-from .accumulate_launch import launch_accumulate
+from .accumulate_launch import Starts, launch_accumulate
+from .accumulate_launch import windows_in_a_launch as windows_in_a_launch
 from .fold_launch import launch_fold
 from .fold_problem import Fold, inverse_maps
 from .fold_tiles import FoldTileSelector
-from .kernels.accumulate import WINDOWS
 from .unfold_launch import launch_unfold
 from .unfold_problem import Unfold
 from .unfold_tiles import UnfoldTileSelector
 
 # An image this small is not worth a compile of its own.
 _SMALL_BYTES = 2**20
-
-WINDOWS_IN_A_LAUNCH: int = WINDOWS.value
 
 
 def plan_unfold(
@@ -83,18 +81,16 @@ def plan_accumulate(
     plan: PlanBuilder,
     image: Operand,
     windows: Operand,
-    corners: Operand,
-    weights: Operand,
+    weights: Operand | None,
     totals: Operand | None,
-    multiple: int,
+    *starts: int,
 ) -> Operand:
-    """Adds (windows, channels, *kernel) to a batch of images, as `launch_accumulate` says."""
+    """Adds a row of windows to an image, as `launch_accumulate` says."""
     if windows.dtype not in FLOATS:
         raise Decline("the windows are not floats")
-    plan.update(image)
-    while len(image.sizes) < 5:
-        image, windows = image.unsqueezed(2), windows.unsqueezed(2)
-    plan.add(launch_accumulate(image, windows, corners, weights, totals, multiple, plan.tile_scale))
+    if 0 not in image.sizes:
+        operands = plan.update(image), windows, weights, totals
+        plan.add(launch_accumulate(*operands, Starts(*starts), plan.tile_scale))
     return image
 
 

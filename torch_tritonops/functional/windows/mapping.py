@@ -12,7 +12,7 @@ from ...core.window import PADDING_MODES, Slide
 from ...errors import InvalidProblemError, UnsupportedError
 from ..geometry import Geometry, Padding, PerDim, one_of, parse_geometry, parse_integer, rank_of
 from ..problem import check_tensor, unfold_problem
-from .blending import Blend, Corner
+from .blending import Blend
 from .derivatives import is_differentiated
 from .portable import original_places
 
@@ -77,7 +77,8 @@ def map_windows(
     weight = _weight(weight, kernel, input.device)
 
     images, size = input if input.ndim > rank + 1 else input[None], input.shape[-rank:]
-    corners = list(itertools.product(range(len(images)), *map(_starts, slides, size)))
+    starts = list(map(_starts, slides, size))
+    corners = list(itertools.product(range(len(images)), *starts))
     cut = functools.partial(_window, images, kernel, mode, value or 0)
     blend = None
     with tqdm(total=len(corners), unit="window", disable=not progress) as bar:
@@ -90,7 +91,7 @@ def map_windows(
             _check_results(results, len(batch), rank)
             kind = tuple(results.shape[1:]), results.dtype, results.device
             if blend is None:
-                blend, expected = _begin(images.shape, corners, kernel, weight, results), kind
+                blend, expected = _begin(images.shape, starts, kernel, weight, results), kind
             elif kind != expected:
                 raise InvalidProblemError(
                     f"fn must return windows of one kind, got {expected} and then {kind}"
@@ -128,9 +129,9 @@ def _starts(slide: Slide, size: int) -> list[int]:
 
 
 def _window(
-    images: torch.Tensor, kernel: Sequence[int], mode: str, value: float, corner: Corner
+    images: torch.Tensor, kernel: Sequence[int], mode: str, value: float, corner: Sequence[int]
 ) -> torch.Tensor:
-    """A view, unless it reaches into the padding."""
+    """A view, unless it reaches into the padding. The corner begins with the image's number."""
     window, outside = images[corner[0]], []
     for dim, (start, taps) in enumerate(zip(corner[1:], kernel, strict=True), start=1):
         if 0 <= start <= window.size(dim) - taps:
@@ -180,7 +181,7 @@ def _check_results(results: object, count: int, rank: int) -> None:
 
 def _begin(
     shape: Sequence[int],
-    corners: Sequence[Corner],
+    starts: Sequence[Sequence[int]],
     kernel: tuple[int, ...],
     weight: torch.Tensor,
     results: torch.Tensor,
@@ -188,17 +189,18 @@ def _begin(
     """The first results show the output's channels, scale, dtype and device."""
     returned = tuple(results.shape[2:])
 
-    def scaled(lengths: Sequence[int]) -> tuple[int, ...]:
-        triples = list(zip(lengths, kernel, returned, strict=True))
-        if any(max(old, new) % min(old, new) or x * new % old for x, old, new in triples):
+    def scaled(length: int, old: int, new: int) -> int:
+        if max(old, new) % min(old, new) or length * new % old:
             raise InvalidProblemError(
                 f"fn must scale windows of {kernel} by whole factors, and one by which it shrinks "
                 f"them must divide the input's size and each window's start, got {returned} and "
-                f"{tuple(lengths)}"
+                f"{length}"
             )
-        return tuple([x * new // old for x, old, new in triples])
+        return length * new // old
 
-    size, corners = scaled(shape[2:]), [(each[0], *scaled(each[1:])) for each in corners]
+    size = list(map(scaled, shape[2:], kernel, returned))
+    dims = zip(starts, kernel, returned, strict=True)
+    starts = [[scaled(start, old, new) for start in each] for each, old, new in dims]
     if weight.shape not in (kernel, returned):
         raise InvalidProblemError(
             f"weight must have the window's shape {kernel}, or {returned} as fn returns it, got "
@@ -208,4 +210,4 @@ def _begin(
     weight = F.interpolate(
         weight.to(results.device, dtype)[None, None], returned, mode="nearest-exact"
     )
-    return Blend((shape[0], results.size(1), *size), corners, weight[0, 0].contiguous())
+    return Blend((shape[0], results.size(1), *size), starts, weight[0, 0].contiguous())

@@ -1,98 +1,104 @@
-"""A fold of a few windows, at any corners, into what an image holds already."""
+"""A fold of one row of windows, into what an image holds already."""
 
 from typing import Any, NamedTuple
 
-from ....core.device.addressing import Nest, offsets_at, unravel, within
+from ....core.device.addressing import Divisor, Nest, divided, integer, offsets_at, within
 from ....core.device.language import tl, triton
 from ....core.device.vectors import load_vectors, store_vectors
 from ....core.tiles import Tile
 
-WINDOWS = tl.constexpr(4)  # of a launch
-CORNER = tl.constexpr(4)  # an image's number, and a position in three dims
 
+class Row(NamedTuple):
+    """Windows that differ only in where they start along the last dim.
 
-class Dim(NamedTuple):
-    """A spatial dim's sizes, and its stride in the windows. All else is contiguous."""
+    Counted from the first, window n starts at n * stride, or at `last` if that is less. The image
+    starts at `skipped`.
+    """
 
+    windows: Any
     kernel: Any
-    size: Any
+    stride: Divisor
+    last: Any
+    skipped: Any
+    terms: int  # the most windows over one position
+    window_stride: Any  # in the source
+    tap_stride: Any
+
+
+class Channels(NamedTuple):
+    count: Any
+    target: Any
     source: Any
 
 
-class Planes(NamedTuple):
-    """How many windows and channels there are, and their strides in the windows."""
-
-    windows: Any
-    channels: Any
-    by_window: Any
-    by_channel: Any
-    share: Any  # of the channels, for a program
+@triton.jit
+def _terms(position: tl.tensor, exists: tl.tensor, row: Row) -> tl.tuple:
+    """For each window that may lie over a position: whether it does, its number, and the tap."""
+    first = divided(tl.maximum(position - row.kernel + row.stride.size, 0), row.stride)
+    terms: tl.tuple = ()
+    for term in tl.static_range(row.terms):
+        window = first + term
+        tap = position - tl.minimum(window * row.stride.size, row.last)
+        terms += ((exists & (window < row.windows) & within(tap, row.kernel), window, tap),)
+    return terms
 
 
 @triton.jit
-def _under(corner: tl.tensor, image: tl.tensor, positions: tl.tuple, dims: tl.tuple) -> tl.tuple:
-    """Which positions a window covers, their offsets in it, and their taps."""
-    covers, offsets, taps = tl.load(corner) == image, positions[0] * 0, positions[0] * 0
-    for at in tl.static_range(len(dims)):
-        tap = positions[at] - tl.load(corner + 1 + at)
-        covers &= within(tap, dims[at].kernel)
-        offsets, taps = offsets + tap * dims[at].source, taps * dims[at].kernel + tap
-    return covers, offsets, taps
+def _shares(
+    weights: tl.tensor, totals: tl.tensor, exists: tl.tensor, terms: tl.tuple, tile: Tile
+) -> tl.tuple:
+    """Each term's weight over the total of its position."""
+    total = load_vectors(totals, exists, tile.width)
+    inverse = tl.where(total == 0, 0, 1 / total)
+    shares: tl.tuple = ()
+    for at in tl.static_range(len(terms)):
+        weight = load_vectors(weights + terms[at][2], terms[at][0], tile.width, False, 0)
+        shares += (weight * inverse,)
+    return shares
 
 
 @triton.jit(repr=lambda _: "tritonops_accumulate")
 def accumulate(
     target: tl.tensor,
     source: tl.tensor,
-    corners: tl.tensor,
-    weights: tl.tensor,
+    weights: tl.tensor | None,
     totals: tl.tensor | None,
     grid: Nest,
     vectors: Nest,
-    dims: tl.tuple,
-    planes: Planes,
+    row: Row,
+    channels: Channels,
     tile: Tile,
 ) -> None:
-    """A position belongs to the first window that covers it, whose thread adds the terms of all.
+    """Threads run along the image's rows, and each gathers its terms, so nothing is atomic.
 
-    So nothing is atomic. Each weight is divided by the position's entry in any `totals`. `grid`
-    gives a program's first vector, its window, and its first channel.
+    `grid` gives a program's first vector and its first channel. `vectors` leads to a place in the
+    target and the totals, to a row of the source and the weights, and to a position.
     """
-    first, own, channel = offsets_at(tl.program_id(0), grid)
-    vector = first + tl.arange(0, tile.height)
-    across, down, deep = unravel(vector, vectors.divisors)
-    taps, corner = (deep, down, across * tile.width), corners + own * CORNER
-    image, exists, place, area = tl.load(corner), vector < vectors.length, vector * 0, first * 0 + 1
-    positions: tl.tuple = ()
-    for at in tl.static_range(len(dims)):
-        positions += (tl.load(corner + 1 + at) + taps[at],)
-        exists &= within(positions[at], dims[at].size)
-        place, area = place * dims[at].size + positions[at], area * dims[at].size
+    first, channel = offsets_at(tl.program_id(0), grid)
+    vector = integer(first, grid.bits.indices) + tl.arange(0, tile.height)
+    place, total, in_source, in_weights, position = offsets_at(vector, vectors)
+    exists = vector < vectors.length
+    terms = _terms(integer(position, grid.bits.indices) + row.skipped, exists, row)
 
-    terms: tl.tuple = ()
-    for window in tl.static_range(WINDOWS):
-        number = tl.minimum(window, planes.windows - 1)
-        covers, offsets, tap = _under(corners + number * CORNER, image, positions, dims)
-        covers &= window < planes.windows
-        exists &= ~(covers & (window < own))
-        terms += ((covers, offsets + number * planes.by_window, tap),)
-    if totals is not None:
-        total = load_vectors(totals + place, exists, tile.width)
-        inverse = tl.where(total == 0, 0, 1 / total)
-    scales: tl.tuple = ()
-    for window in tl.static_range(WINDOWS):
-        scale = load_vectors(
-            weights + terms[window][2], exists & terms[window][0], tile.width, False, 0
-        )
-        scales += (scale if totals is None else scale * inverse,)
+    # Every load precedes the first store, so that all are in flight together.
+    loaded: tl.tuple = ()
+    for step in tl.static_range(tile.depth):
+        is_real = channel + step < channels.count
+        pointers = target + (place + (channel + step) * channels.target)
+        values: tl.tuple = ()
+        for at in tl.static_range(row.terms):
+            covers, window, tap = terms[at]
+            offsets = in_source + window * row.window_stride + tap * row.tap_stride
+            starts = source + (offsets + (channel + step) * channels.source)
+            values += (load_vectors(starts, covers & is_real, tile.width, tile.read_once, 0),)
+        before = load_vectors(pointers, exists & is_real, tile.width)
+        loaded += ((pointers, exists & is_real, before, values),)
+    if weights is not None and totals is not None:
+        shares = _shares(weights + in_weights, totals + total, exists, terms, tile)
 
-    last = tl.minimum(channel + planes.share, planes.channels)
-    while channel < last:
-        pointers = target + ((image * planes.channels + channel) * area + place)
-        added = load_vectors(pointers, exists, tile.width)
-        for window in tl.static_range(WINDOWS):
-            starts = source + (terms[window][1] + channel * planes.by_channel)
-            term = load_vectors(starts, exists & terms[window][0], tile.width, True, 0)
-            added += term.to(added.dtype) * scales[window]
-        store_vectors(pointers, added, exists)
-        channel += 1
+    for step in tl.static_range(tile.depth):
+        pointers, is_stored, added, values = loaded[step]
+        for at in tl.static_range(row.terms):
+            term = values[at].to(added.dtype)
+            added += term if weights is None else term * shares[at]
+        store_vectors(pointers, added, is_stored)
