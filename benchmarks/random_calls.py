@@ -77,7 +77,8 @@ def _measure(case: Case) -> dict[str, Any]:
         limits = case.limits(inputs, expected)
         limit = limit_for(limits.get("elements", limits["limit"]))
     # Afresh, since a division in place has made its operand slow to divide.
-    call = case.call() if case.in_place else functools.partial(function, *inputs)
+    is_spent = case.in_place and OPS[case.op].is_elementwise
+    call = case.call() if is_spent else functools.partial(function, *inputs)
     declined = case.settle(call)
     with tto.enable(include=case.op):
         figures |= device_microseconds({"limit": limit, "ours": call}, rounds=3)
