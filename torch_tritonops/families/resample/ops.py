@@ -102,7 +102,7 @@ def _padding(rank: int) -> Iterator[Op]:
         yield from _pair(
             f"{name}_pad{rank}d",
             rank,
-            _with(lowers, mode == "reflect", rank),
+            _with(lowers, mode, rank),
             f'`F.pad(mode="{mode}")`',
             functools.partial(F.pad, pad=(1, 2) * rank, mode=mode),
             has_atomics=True,

@@ -245,6 +245,20 @@ def replicated(output: tl.tensor, term: tl.tensor, padding: Padding) -> tl.tuple
 
 
 @triton.jit
+def _count(aliases: tl.tuple) -> tl.tensor:
+    """`aliases` has a place before the image and one after it, and whether each exists."""
+    return 1 + aliases[2].to(tl.int32) + aliases[3].to(tl.int32)
+
+
+@triton.jit
+def _alias(own: tl.tensor, term: tl.tensor, aliases: tl.tuple) -> tl.tuple:
+    """The position's own place comes first."""
+    early, late, has_early, _ = aliases
+    alias = tl.where(has_early & (term == 1), early, late)
+    return tl.where(term == 0, own, alias), term < _count(aliases)
+
+
+@triton.jit
 def _reflections(position: tl.tensor, padding: Padding) -> tl.tuple:
     last = padding.size - 1
     early, late = padding.before - position, padding.before + last + (last - position)
@@ -254,17 +268,28 @@ def _reflections(position: tl.tensor, padding: Padding) -> tl.tuple:
 
 @triton.jit
 def count_reflections(position: tl.tensor, padding: Padding) -> tl.tensor:
-    _, _, has_early, has_late = _reflections(position, padding)
-    return 1 + has_early.to(tl.int32) + has_late.to(tl.int32)
+    return _count(_reflections(position, padding))
 
 
 @triton.jit
 def reflection_of(position: tl.tensor, term: tl.tensor, padding: Padding) -> tl.tuple:
-    """The position itself comes first."""
-    early, late, has_early, _ = _reflections(position, padding)
-    alias = tl.where(has_early & (term == 1), early, late)
-    output = tl.where(term == 0, position + padding.before, alias)
-    return output, term < count_reflections(position, padding)
+    return _alias(position + padding.before, term, _reflections(position, padding))
+
+
+@triton.jit
+def _wraps(position: tl.tensor, padding: Padding) -> tl.tuple:
+    early, late = position + padding.before - padding.size, position + padding.before + padding.size
+    return early, late, early >= 0, late < padding.padded
+
+
+@triton.jit
+def count_wraps(position: tl.tensor, padding: Padding) -> tl.tensor:
+    return _count(_wraps(position, padding))
+
+
+@triton.jit
+def wrap_of(position: tl.tensor, term: tl.tensor, padding: Padding) -> tl.tuple:
+    return _alias(position + padding.before, term, _wraps(position, padding))
 
 
 @triton.jit
