@@ -138,7 +138,7 @@ class _WindowPlan:
 
     @property
     def workspace_size(self) -> int:
-        """The bytes that a kernel needs besides its input and its output."""
+        """The bytes that a run with `out` needs besides its input and its output."""
         return 0
 
     @property

@@ -17,11 +17,21 @@ from tests.support.sanitizer import sanitized
 from tests.support.tensors import LAYOUTS, random_tensor
 from torch_tritonops import InvalidProblemError, UnsupportedError
 from torch_tritonops.functional import map_windows
-from torch_tritonops.functional.windows import blending
+from torch_tritonops.functional.windows import blending, mapping
 
 
 def by_kernel():
-    return without_fallback(mock.patch.object(blending, "_add_portably", side_effect=AssertionError))
+    return without_fallback(
+        mock.patch.object(blending, "_add_portably", side_effect=AssertionError)
+    )
+
+
+@pytest.fixture(autouse=True)
+def _new_tensors_hold_nans():
+    """So that reading the result before it is set shows."""
+    empty = torch.Tensor.new_empty
+    with mock.patch.object(torch.Tensor, "new_empty", lambda *x: empty(*x).fill_(torch.nan)):
+        yield
 
 
 def model(windows):
@@ -68,6 +78,45 @@ def test_random_calls(seed):
             batch_size = chance.choice([1, 3, 4, 9])
             result = map_windows(model, images, kernel, stride, batch_size=batch_size, **options)
         assert_close(result, expected)
+
+
+@pytest.mark.parametrize(
+    ("size", "kernel", "stride", "pairs"),
+    [
+        ((23,), (7,), (1,), [(0, 0)]),
+        ((50,), (6,), (2,), [(1, 0)]),
+        ((3, 5), (2, 2), (2, 1), [(5, 4), (4, 6)]),
+    ],
+    ids=["more terms than a launch takes", "a long row", "windows that lie in the padding"],
+)
+def test_rows_of_windows(size, kernel, stride, pairs):
+    images, weight = random_tensor((2, 3, *size)), torch.rand(kernel, device=DEVICE) + 0.1
+    expected = looped(images, kernel, stride, weight, pairs, "constant", 0)
+    for route in by_kernel, without_kernels:
+        with route(), sanitized():
+            result = map_windows(
+                model, images, kernel, stride, batch_size=32, weight=weight, padding=pairs
+            )
+        assert_close(result, expected)
+
+
+@pytest.mark.both_routes
+@pytest.mark.parametrize("batch_size", [1, 3, 7])
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32], ids=str)
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+def test_large_windows_come_as_torch_stacks_them(layout, dtype, batch_size, monkeypatch):
+    images = random_tensor((2, 3, 6, 10), dtype)
+    images = LAYOUTS["channels_last"](images) if layout == "channels_last" else images
+
+    def batches():
+        seen = []
+        map_windows(lambda x: seen.append(x) or x, images, 4, 3, batch_size=batch_size, padding=1)
+        return seen
+
+    expected = batches()
+    monkeypatch.setattr(mapping, "_LARGE_WINDOW", 0)
+    with without_fallback(mock.patch.object(torch, "stack", side_effect=AssertionError)):
+        assert_close(batches(), expected, rtol=0, atol=0, check_stride=True)
 
 
 @pytest.mark.sampled(4)

@@ -27,7 +27,8 @@ _NUMPY_TYPES = {"i32": "int32", "u32": "uint32", "i64": "int64"}
 _ASSEMBLY: dict[str, Callable[..., tl.tensor | None]] = {
     "ex2": lambda x: _in_float64(np.exp2, x),
     "rcp": lambda x: _in_float64(np.reciprocal, x),
-    "madc": lambda a, b, base: base + a.to(tl.uint32).to(tl.int64) * b.to(tl.uint32).to(tl.int64),
+    "hi.u32": lambda a, b, base: base + a.to(tl.uint32).to(tl.int64) * b.to(tl.uint32).to(tl.int64),
+    "hi.s32": lambda a, b, base: base + a.to(tl.int64) * b.to(tl.int64),
     "mov.b32": lambda x: x,
     "bf16x2": lambda x: x.to(tl.bfloat16).to(tl.float32),
     "griddepcontrol": lambda *_: None,  # launches never overlap here

@@ -4,11 +4,13 @@ import itertools
 import math
 import random
 import re
+from unittest import mock
 
 import pytest
 import torch
 import torch.nn.functional as F
 
+import torch_tritonops as tto
 from benchmarks.cases import WORKLOADS
 from benchmarks.families.windows.functions import function_cases
 from tests.families.windows.support import (
@@ -22,8 +24,9 @@ from tests.families.windows.support import (
     whole_weights,
 )
 from tests.support import DEVICE, ROOT
-from tests.support.checks import run_script, without_kernels
+from tests.support.checks import forget_plans, run_script, without_kernels
 from tests.support.jobs import WITHOUT_A_GPU
+from tests.support.sanitizer import sanitized
 from tests.support.tensors import (
     LAYOUTS,
     assert_same_bits,
@@ -33,7 +36,7 @@ from tests.support.tensors import (
     whole_numbers,
 )
 from torch_tritonops.core.dtypes import COPIED
-from torch_tritonops.families.windows import unfold_tiles
+from torch_tritonops.families.windows import plan, unfold_tiles
 from torch_tritonops.functional import fold1d, fold2d, unfold1d, unfold2d, unfold3d
 from torch_tritonops.functional.problem import FOLDED
 
@@ -141,11 +144,17 @@ OVERLAPPING = {
     "rotated terms": (Windows.of((9, 21), 7, padding=3, stride=2, layout="patches"), 1, 3),
     "few channels": (Windows.of((8, 9), 6, 1, 2, 2, layout="patches_channels_last"), 3, 3),
     "short frames": (Windows.of((40,), 9, padding=4, layout="patches"), 1, 5),
+    "three phases": (Windows.of((9, 27), 3, stride=3), 2, 3),
+    "odd rows": (Windows.of((11, 11), 3, padding=1, stride=2), 1, 5),
+    "strided borders": (Windows.of((8, 16), 4, padding=2, stride=2, mode="replicate"), 1, 4),
+    "a lone volume": (Windows.of((13, 8, 20), 8, 1, 0, (5, 4, 6), layout="patches"), 1, 1),
+    "a padded volume": (Windows.of((4, 5, 8), 4, 1, 2, 3, mode="reflect", layout="patches"), 2, 2),
+    "short rows of windows": (Windows.of((42, 24), 12, stride=6), 1, 2),
     "many aliases": (Windows.of((30,), 20, padding=11, stride=4, mode="replicate"), 1, 1),
 }
 
 
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(5)
 @pytest.mark.usefixtures("gpu_tiles")
 @pytest.mark.parametrize("name", OVERLAPPING)
 def test_windows_that_overlap_in_part(name, monkeypatch):
@@ -153,7 +162,40 @@ def test_windows_that_overlap_in_part(name, monkeypatch):
     windows, batch, channels = OVERLAPPING[name]
     image = random_bits((batch, channels, *windows.size), torch.bfloat16)
     check_unfold(windows, LAYOUTS["channels_last"](image) if name == "few channels" else image)
-    check_fold(windows, whole_numbers(windows.matrix_shape(batch, channels)))
+    for dtype in torch.float32, torch.bfloat16:
+        check_fold(windows, whole_numbers(windows.matrix_shape(batch, channels), dtype))
+
+
+@pytest.mark.sampled(2, per="mode")
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+@pytest.mark.parametrize("mode", MODES[1:])
+@pytest.mark.parametrize(
+    "windows",
+    [
+        Windows.of((6, 9), 5, padding=((4, 5), (0, 4)), layout="patches"),
+        Windows.of((5, 5), (3, 6), dilation=(2, 1), padding=4),
+        Windows.of((5, 6, 5), 6, padding=4, stride=2, layout="patches_channels_last"),
+    ],
+)
+def test_a_wide_padding_is_folded_apart_unless_there_is_an_out(windows, mode, dtype):
+    windows = windows.but(mode=mode)
+    matrix = whole_numbers(windows.matrix_shape(2, 3), dtype)
+    weight = whole_weights(windows, dtype)
+    with by_kernels(), mock.patch.object(plan, "plan_unpad", wraps=plan.plan_unpad) as unpad:
+        forget_plans()
+        descriptor = tto.Im2ColDescriptor(
+            2, 3, windows.size, *windows.arguments, dtype, **windows.options
+        )
+        by_plan = tto.Col2ImPlan.select(descriptor)
+        unpad.reset_mock()
+        into_out = by_plan.run(matrix, out=matrix.new_empty(by_plan.output_shape))
+        assert not unpad.called
+        with sanitized():
+            plain, weighted = windows.fold(matrix[0]), windows.fold(matrix, weight=weight)
+        assert unpad.called
+    assert into_out.cpu().equal(windows.expected_fold(matrix))
+    assert plain.equal(into_out[0])
+    assert weighted.cpu().equal(windows.expected_fold(matrix, weight=weight))
 
 
 @pytest.mark.parametrize("layout", ORDERS)

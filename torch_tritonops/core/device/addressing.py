@@ -11,10 +11,11 @@ from .language import tl, triton
 TARGET, SOURCE = tl.constexpr(0), tl.constexpr(1)
 
 # The assembler makes one instruction of this. Of `mad.wide` it makes three, if the base is shared.
-_MULTIPLY_ADD = tl.constexpr(
-    "{ .reg .u32 low, high; mov.b64 {low, high}, $3; mad.lo.cc.u32 low, $1, $2, low;"
-    " madc.hi.u32 high, $1, $2, high; mov.b64 $0, {low, high}; }"
+_MULTIPLY_ADD = (
+    "{{ .reg .u32 low, high; mov.b64 {{low, high}}, $3; mad.lo.cc.u32 low, $1, $2, low;"
+    " madc.hi.{}32 high, $1, $2, high; mov.b64 $0, {{low, high}}; }}"
 )
+_UNSIGNED_ADD, _SIGNED_ADD = (tl.constexpr(_MULTIPLY_ADD.format(kind)) for kind in "us")
 
 
 class Divisor(NamedTuple):
@@ -57,15 +58,21 @@ def within(position: tl.tensor, size: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def advanced(pointers: tl.tensor, steps: tl.tensor, step_bytes: tl.tensor = None) -> tl.tensor:
-    """By so many steps, of one element unless told. Neither number is negative."""
+def advanced(
+    pointers: tl.tensor,
+    steps: tl.tensor,
+    step_bytes: tl.tensor = None,
+    SIGNED: tl.constexpr = False,
+) -> tl.tensor:
+    """By so many steps, of one element unless told. Only SIGNED steps may be negative."""
     if step_bytes is None:
         ITEMSIZE: tl.constexpr = pointers.dtype.element_ty.primitive_bitwidth // 8
         # Grids have one axis. By a 1 that it knows of, the assembler would multiply in two steps.
         step_bytes = tl.num_programs(1) if ITEMSIZE == 1 else tl.full((), ITEMSIZE, tl.int32)
     if steps.dtype == tl.int32 and step_bytes.dtype == tl.int32:
         terms = [steps, step_bytes, pointers.to(tl.int64)]
-        moved = tl.inline_asm_elementwise(_MULTIPLY_ADD, "=l,r,r,l", terms, tl.int64, True, 1)
+        ADD: tl.constexpr = _SIGNED_ADD if SIGNED else _UNSIGNED_ADD
+        moved = tl.inline_asm_elementwise(ADD, "=l,r,r,l", terms, tl.int64, True, 1)
     else:
         moved = pointers.to(tl.int64) + steps.to(tl.int64) * step_bytes
     return moved.to(pointers.dtype)

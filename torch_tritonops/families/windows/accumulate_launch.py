@@ -14,7 +14,6 @@ _MOST_TERMS = 4
 
 # So many share the loads of a position's weights.
 _CHANNELS = 4
-_HEIGHT, _WARPS, _ONCE, _INNER, _REGS = 128, 4, True, True, REGISTERS_FOR_GATHERS
 
 
 class Starts(NamedTuple):
@@ -40,26 +39,32 @@ def launch_accumulate(
     weights: Operand | None,
     totals: Operand | None,
     starts: Starts,
+    begun: tuple[int, ...],
     scale: int,
 ) -> Launch:
-    """The image is (channels, *size), and its rows and those of the weights are contiguous."""
-    count, channels, *_, kernel = windows.sizes
+    """The image is (channels, *size), and its rows and those of the weights are contiguous.
+
+    It is read only where a position is less than `begun` in some dim.
+    """
+    (count, channels, *_, kernel), rank = windows.sizes, len(begun)
     given = [each for each in (image, windows, weights, totals) if each]
-    vector = int(gcd(*map(_row_vector, given), *starts, VECTOR_BYTES // image.itemsize))
+    vector = int(gcd(*map(_row_vector, given), *starts, begun[-1], VECTOR_BYTES // image.itemsize))
     operands = image, totals or image, windows, weights or windows
-    vectors = [Loop(image.sizes[-1] // vector, (vector, vector, 0, 0, vector))]
-    for dim in range(-2, -len(image.sizes), -1):
-        vectors.append(Loop(image.sizes[dim], (*[each.steps[dim] for each in operands], 0)))
+    vectors = [Loop(image.sizes[-1] // vector, (vector, vector, 0, 0, vector, *[0] * (rank - 1)))]
+    for dim in range(1, rank):
+        strides = [each.steps[-1 - dim] for each in operands]
+        positions = [int(at == dim) for at in range(rank)]
+        vectors.append(Loop(image.sizes[-1 - dim], (*strides, *positions)))
 
     terms = int(minimum(_terms(kernel, starts.stride), _MOST_TERMS))
     depth = int(minimum(channels, _CHANNELS))
-    tile = Tile(_HEIGHT, vector, _WARPS, read_once=_ONCE, registers=_REGS, depth=depth)
+    tile = Tile(128, vector, registers=REGISTERS_FOR_GATHERS, depth=depth)
     tile = tile.scaled(scale, volume(vectors), 1)
     # The programs that share weights run together.
     grid = (
         Loop(ceil_div(channels, depth), (0, depth)),
         Loop(ceil_div(volume(vectors), tile.height), (tile.height, 0)),
-    )[:: 1 if _INNER else -1]
+    )
     # Lanes that do not exist may overflow: they are masked.
     index = maximum(volume(vectors) + tile.height, (count + _MOST_TERMS) * kernel)
     bits = integer_bits(index, maximum(*[each.span // each.itemsize for each in given]))
@@ -68,15 +73,19 @@ def launch_accumulate(
         accumulate,
         *[each and arguments.pointer(each) for each in (image, windows, weights, totals)],
         arguments.nest(grid, 2),
-        arguments.nest(vectors, 5),
+        arguments.nest(vectors, len(operands) + rank),
         Row(
-            *map(arguments.index, (count, kernel)),
+            arguments.index(count),
+            arguments.index(kernel),
             arguments.divisor(starts.stride),
-            *map(arguments.index, (starts.last - starts.first, -starts.first)),
+            arguments.index(starts.last - starts.first),
+            arguments.index(-starts.first),
             terms,
-            *map(arguments.offset, (windows.steps[0], windows.steps[-1])),
+            arguments.offset(windows.steps[0]),
+            arguments.offset(windows.steps[-1]),
         ),
         Channels(*map(arguments.offset, (channels, image.steps[0], windows.steps[1]))),
+        tuple(map(arguments.index, reversed(begun))),
         tile,
     )
 

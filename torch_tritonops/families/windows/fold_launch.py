@@ -70,6 +70,7 @@ def launch_fold(problem: Fold, tiling: Tiling, scale: int) -> Launch:
 def _scheduled(problem: Fold, tiling: Tiling) -> tuple[list[InverseMap], tuple[int, ...]]:
     """The maps of the terms inside the image, and how many of each one's are unrolled."""
     maps, unrolled, tile = list(problem.maps), unrolled_terms(_counts(problem.maps)), tiling.tile
+    maps = [each._replace(is_phase=_is_by_phase(each, tiling)) for each in maps]
     # Only then has a program one phase of each slower dim.
     if any(any(loop.positions) for loop in tiling.outer) and (dim := first_skipped(maps)):
         maps[dim:] = [each._replace(is_skipped=True) for each in maps[dim:]]
@@ -82,6 +83,13 @@ def _scheduled(problem: Fold, tiling: Tiling) -> tuple[list[InverseMap], tuple[i
     return maps, unrolled
 
 
+def _is_by_phase(dim: InverseMap, tiling: Tiling) -> bool:
+    """Whether the dim is split into phases and periods, and each period starts a window."""
+    _, dilation, padding, stride, _ = dim.slide
+    is_split = dim.phases_and_periods()[1] in tiling.rows and stride <= dim.positions.size
+    return is_split and dilation == 1 and padding % stride == 0
+
+
 def _counts(maps: list[InverseMap]) -> tuple[int, ...]:
     return tuple([each.terms for each in maps])
 
@@ -91,23 +99,22 @@ def _terms(
 ) -> Terms:
     overlaps = [
         Overlap(
-            slide.kernel,
-            slide.padding,
-            *pattern,
+            dim.slide.kernel,
+            dim.slide.padding,
+            *dim.pattern,
             unrolled,
-            is_skipped,
-            is_rotated,
-            arguments.index(positions.size),
-            arguments.index(windows.size),
+            dim.is_skipped,
+            dim.is_phase,
+            dim.is_rotated,
+            arguments.index(dim.positions.size),
+            arguments.index(dim.windows.size),
             # As in a specialised nest, a stride that comes from the layout is compiled in.
-            windows.source
-            if windows.source == 0 or (windows.source == 1 and windows is maps[0].windows)
-            else arguments.offset(windows.source),
-            arguments.offset(taps.source),
+            dim.windows.source
+            if dim.windows.source == 0 or (dim.windows.source == 1 and dim is maps[0])
+            else arguments.offset(dim.windows.source),
+            arguments.offset(dim.taps.source),
         )
-        for (slide, pattern, positions, windows, taps, _, is_skipped, is_rotated), unrolled in zip(
-            maps, block, strict=True
-        )
+        for dim, unrolled in zip(maps, block, strict=True)
     ]
     within = arguments.specialised_nest([Loop(size, (0, 0), True) for size in block], 0)
     blocks = arguments.specialised_nest(list(map(InverseMap.blocks, maps, block)), 0)

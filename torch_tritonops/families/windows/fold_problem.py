@@ -29,7 +29,8 @@ class InverseMap(NamedTuple):
     windows: Loop
     taps: Loop
     terms: int  # the most that a position has
-    is_skipped: bool = False  # for both, see the kernel's `Overlap`
+    is_skipped: bool = False  # for these three, see the kernel's `Overlap`
+    is_phase: bool = False
     is_rotated: bool = False
 
     def largest_position(self) -> int:
@@ -88,7 +89,8 @@ class Fold(NamedTuple):
     def in_real_parts(self) -> "Fold":
         """As the kernel takes its elements. To it, a target of unsigned bytes is boolean."""
         dtype = self.source.dtype.to_real()
-        target = self.target.pointer_to(torch.int8 if dtype == torch.uint8 else dtype)
+        stored = self.target.dtype.to_real()
+        target = self.target.pointer_to(torch.int8 if stored == torch.uint8 else stored)
         return Fold(target, self.source.pointer_to(dtype), *self[2:])
 
 

@@ -17,8 +17,12 @@ _LOADS_IN_FLIGHT, _LOADS_IN_A_LOOP = 32, 16
 # A row of fewer taps shares its sectors with other rows and channels, which a tile must then span.
 _LONG_ROW = 16
 
-# In bytes. For wider elements than 16 bits, a hint to evict early costs more than it saves beyond.
-_NEAR_L2 = 2**27
+# In bytes. For wider elements than 16 bits, a hint to evict early costs more than it saves beyond
+# the second, and beyond the first unless a tile reads long runs for many terms.
+_ABOUT_L2, _NEAR_L2 = 2**26, 2**27
+
+# With more, rows of planes hold too many of their aliases' addresses.
+_FEW_TERMS = 9
 
 
 class FoldTileSelector:
@@ -34,18 +38,32 @@ class FoldTileSelector:
 
     def for_columns(self, planes: Loops) -> Tiling:
         problem, positions, fastest = self._problem, self._positions, self._fastest
-        is_plain = problem.mode == "zeros" and problem.reducer is SUM and not problem.weights
+        shares_rows = problem.reducer is not SUM or bool(problem.weights)
+        shares_rows |= problem.mode != "zeros" and self._terms <= _FEW_TERMS
         if 0 < fastest.taps.source < fastest.windows.source:
             # The columns are stored window by window, so only a plane's few taps are contiguous.
             if fastest.slide.stride < 8 and volume(planes[:1]) >= 16:
                 tile = Tile(32, 4 * self._outputs(8), 4, True)
                 return self._finished(Tiling(tile, positions, planes), ())
         elif 1 < fastest.slide.stride <= positions[0].size:
+            if volume(planes) >= 4 and self._transposes_badly():
+                tile = Tile(4, 256 if self._terms == 1 else 128)
+                return self._finished(Tiling(tile, positions, planes), (2,) * (self._terms == 1))
             return self._by_phase(planes)
-        elif not is_plain and volume(planes) >= 4 and mostly_fills(volume(positions), 64):
+        elif shares_rows and volume(planes) >= 4 and mostly_fills(volume(positions), 64):
             # Rows of planes share aliases, weights and counts, and a narrow tile meets fewer edges.
             return self._finished(Tiling(Tile(2 * self._outputs(2), 64, 2), positions, planes), ())
         return self.in_order(positions + planes)
+
+    def _transposes_badly(self) -> bool:
+        """With so few phases, if it stores no vectors or has borders. L1 then does it better."""
+        stride, size = self._fastest.slide.stride, self._positions[0].size
+        if stride > 3 or self._terms > 4 or not mostly_fills(volume(self._positions), 128):
+            return False
+        is_narrow, has_borders = self._problem.source.itemsize == 2, self._problem.mode != "zeros"
+        if has_borders:
+            return is_narrow or self._terms > 1
+        return is_narrow and (stride == 3 or size % 2 == 1)
 
     def _by_phase(self, planes: Loops) -> Tiling:
         """With a stride, neighbouring windows are a period apart in the output: a transpose.
@@ -62,10 +80,11 @@ class FoldTileSelector:
             return self._finished(Tiling(tile, phases[:1], rows, **order), (store,), once=once)
 
         is_narrow = self._problem.source.itemsize == 2
+        once = is_narrow or self._problem.mode == "zeros"
         if len(maps) == 3 and stride > 4 and 1 < terms <= 8:
             # Tiles of a volume have many phases, so programs run along the windows of each.
             tile = Tile(64, min(covering, 32), 2 if first_skipped(maps) else 4, True)
-            return finished(tile, rows, is_narrow, outer=others, rows_first=True)
+            return finished(tile, rows, once, outer=others, rows_first=True)
         if len(maps) == 2 and stride > 16 and 1 < terms <= 4:
             # A tile of 32 windows would share most of its sectors with others.
             width = covering if stride <= 64 else 32
@@ -74,11 +93,13 @@ class FoldTileSelector:
         outputs = max(self._outputs(min(4 * covering, 16)), 2)
         width = min(covering, 8 * outputs, 64)
         warps = 8 if width > 4 * outputs else 4
+        if len(maps) == 1 and (not is_narrow or stride % 16 == 0):
+            # Longer loads, since two programs then seldom store to one sector.
+            width = min(width, 32)
         if width <= 4 and terms == 1:
             # Stores are half the traffic here, so keep the output's rows in order, sectors whole.
             rows, others = periods[:1] + self._positions[1:] + planes, ()
         tile = Tile(32 * warps * outputs // width, width, warps, True)
-        once = is_narrow or (terms >= 8 and self._problem.mode == "zeros")
         return finished(tile, rows, once, inner=others)
 
     def for_patches(self, channels: Loop, batch: Loop) -> Tiling:
@@ -88,11 +109,12 @@ class FoldTileSelector:
         if channels.source == 1 and channels.size * source.itemsize >= SECTOR_BYTES:
             vector = min(vector_width(source, SOURCE, (channels,), (batch, taps, *terms)), 8)
             outputs = vector * self._outputs(8 // vector)
-            return self._finished(_across(positions, channels, batch, 64, outputs), load=vector)
+            most = 64 if vector > 1 or mostly_fills(channels.size, 64) else 32
+            return self._finished(_across(positions, channels, batch, most, outputs), load=vector)
 
         (kernel, dilation, padding, stride, _), vector = self._fastest.slide, 1
         if dilation == 1:
-            width = vector_width(source, SOURCE, (taps,), (channels, batch, *terms))
+            width = vector_width(source, SOURCE, (taps,), (*coalesce((channels, batch)), *terms))
             # A thread's taps must be those of one vector of weights.
             vector = gcd(width, padding, stride, positions[0].size, 4 if weights else 8)
         is_wide = kernel >= 6 and len(maps) > 1
@@ -118,10 +140,20 @@ class FoldTileSelector:
 
     def _along_rows(self, planes: Loops, vector: int) -> Tiling:
         """Rows of planes share the search for terms. A lone warp skips borders with no barrier."""
-        height = self._outputs(min(16 // vector, 4 if vector > 1 else 2))
+        if not planes and len(self._positions) == 3 and 1 < self._terms <= 8:
+            return self._down_periods(vector)
+        is_narrow = self._problem.source.itemsize == 2
+        height = self._outputs(min(16 // vector, 4 if vector > 1 or is_narrow else 2))
         height = min(height, previous_power_of_two(volume(planes)))
         warps = 1 if height > 1 and height * vector * self._unrolled >= 32 else 4
         tiling = Tiling(Tile(height, 32 * warps * vector, warps), self._positions, planes)
+        return self._finished(tiling, (vector,), vector, once=vector > 1)
+
+    def _down_periods(self, vector: int) -> Tiling:
+        """A lone volume has no planes, but positions a stride apart share the search as well."""
+        slower = map(InverseMap.phases_and_periods, self._problem.maps[1:])
+        phases, periods = zip(*slower, strict=True)
+        tiling = Tiling(Tile(4, 64 * vector, 2), self._positions[:1] + coalesce(phases), periods)
         return self._finished(tiling, (vector,), vector, once=vector > 1)
 
     def along_one_dim(self, inner: Loops, outer: Loops) -> Tiling:
@@ -160,7 +192,8 @@ class FoldTileSelector:
         ends = () if self._positions[0] in tiling.columns else (self._positions[0].size,)
         source, tile = self._problem.source, tiling.tile
         is_long = load > 1 or tile.height >= 128 if tile.transposed else tile.width >= 128
-        pays = source.itemsize == 2 or (self._terms >= 4 and is_long and source.span <= _NEAR_L2)
+        most = _NEAR_L2 if self._terms >= 4 and is_long else _ABOUT_L2 * (self._terms > 1)
+        pays = source.itemsize == 2 or source.span <= most
         return tiling.with_tile(
             load_vector=load,
             store_vector=longest_vector(tiling, self._problem.target, TARGET, stores, *ends),

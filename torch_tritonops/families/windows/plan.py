@@ -1,13 +1,19 @@
 """Plans for unfold and fold. An image is ([batch,] channels, *size), and each of its planes gives a
 matrix in one of the `ORDERS`. The target is contiguous."""
 
+import math
+
+import torch
+
 from ...core.device.reducers import ROUNDED_SUM, SUM, Reducer, negative_zeros
 from ...core.dtypes import FLOATS
+from ...core.integers import minimum
 from ...core.loops import Loop, coalesce, in_halves, volume
 from ...core.operand import Operand
 from ...core.plan import Decline, PlanBuilder
 from ...core.window import Slide, Window, unpacked
 from ..copy.plan import plan_copy
+from ..resample.plan import plan_unpad
 from .accumulate_launch import Starts, launch_accumulate
 from .accumulate_launch import windows_in_a_launch as windows_in_a_launch
 from .fold_launch import launch_fold
@@ -19,6 +25,11 @@ from .unfold_tiles import UnfoldTileSelector
 
 # An image this small is not worth a compile of its own.
 _SMALL_BYTES = 2**20
+
+# From these, aliases cost more than a second pass over the image.
+_WIDE_PADDING, _MANY_TERMS = 4, 8
+_MOST_WORKSPACE_BYTES = 2**30
+_SUMMED_IN_FLOAT32 = torch.float16, torch.bfloat16, torch.float32
 
 
 def plan_unfold(
@@ -77,20 +88,56 @@ def plan_fold(
     plan.add(launch_fold(problem, tiling, plan.tile_scale))
 
 
+def plan_fold_with_workspace(
+    plan: PlanBuilder,
+    image: Operand,
+    matrix: Operand,
+    window: Window,
+    order: str,
+    reducer: Reducer,
+    weights: Operand | None,
+) -> None:
+    """Where the padding repeats most of the image, it is folded as a part of that, and then added
+    in. Otherwise one thread would take all the terms of a corner's aliases."""
+    rank = len(window.slides)
+    size = tuple(map(Slide.padded, window.slides, image.sizes[-rank:]))
+    is_summed = reducer is SUM and matrix.dtype in _SUMMED_IN_FLOAT32
+    if not (is_summed and _repays_workspace(window, image, matrix, size)):
+        return plan_fold(plan, image, matrix, window, order, reducer, weights)
+    padded = plan.allocate(image.sizes[:-rank] + size, torch.float32)
+    bare = Window(tuple([slide._replace(padding=0, surplus=0) for slide in window.slides]))
+    plan_fold(plan, padded, matrix, bare, order, reducer, weights)
+    plan_unpad(plan, image, padded, [slide.padding for slide in window.slides], window.mode)
+
+
+def _repays_workspace(
+    window: Window, image: Operand, matrix: Operand, padded_size: tuple[int, ...]
+) -> bool:
+    wide = [slide for slide in window.slides if slide.widest_padding >= _WIDE_PADDING]
+    if window.mode == "zeros" or len(wide) < 2 or 0 in image.sizes:
+        return False
+    if math.prod([slide.pattern().terms for slide in window.slides]) < _MANY_TERMS:
+        return False
+    elements = math.prod(image.sizes[: -len(padded_size)] + padded_size)
+    most = minimum(math.prod(matrix.sizes) * matrix.itemsize, _MOST_WORKSPACE_BYTES)
+    return 2 * elements >= 3 * math.prod(image.sizes) and 4 * elements <= most
+
+
 def plan_accumulate(
     plan: PlanBuilder,
     image: Operand,
     windows: Operand,
     weights: Operand | None,
     totals: Operand | None,
-    *starts: int,
+    starts: tuple[int, int, int],
+    begun: tuple[int, ...],
 ) -> Operand:
     """Adds a row of windows to an image, as `launch_accumulate` says."""
     if windows.dtype not in FLOATS:
         raise Decline("the windows are not floats")
     if 0 not in image.sizes:
         operands = plan.update(image), windows, weights, totals
-        plan.add(launch_accumulate(*operands, Starts(*starts), plan.tile_scale))
+        plan.add(launch_accumulate(*operands, Starts(*starts), begun, plan.tile_scale))
     return image
 
 

@@ -74,6 +74,9 @@ class UnfoldTileSelector:
         # A window as wide as the image moves only downwards.
         if spacing >= _FAR_APART or (self._windows[0].size == 1 and run >= _FAR_APART):
             return True
+        # Or if a warp's windows would lie in many rows.
+        if spacing > 4 and self._windows[0].size <= 4 and run >= 8:
+            return True
         return gcd(run, spacing) % 4 == 0 and run * self._itemsize >= VECTOR_BYTES
 
     def _far_apart(self) -> Tiling:
@@ -84,9 +87,11 @@ class UnfoldTileSelector:
         if is_large and count <= 12 and volume(planes) >= 8:
             return self._whole_planes()
         width = max(next_power_of_two(count), 32)
-        if is_large and (count <= 32 or (len(windows) > 1 and 3 * width <= 4 * count <= 512)):
+        is_odd = count <= 64 and count % 2 == 1 and self._itemsize == 2
+        is_full = len(windows) > 1 and 3 * width <= 4 * count <= 512
+        if is_large and (count <= 32 or is_odd or is_full):
             # A tile holds all the windows of one plane, so its stores lie together.
-            tile = Tile(32 if width == 128 else 64, width, 4, True)
+            tile = Tile(32 if width == 128 else 64, width, 8 if is_odd and count > 32 else 4, True)
             tiling = Tiling(tile, windows, taps + planes)
         else:
             tile = Tile(32, 128, 4, True) if run >= 32 else Tile(16, 256, 4, True)
@@ -145,6 +150,12 @@ class UnfoldTileSelector:
                 return self._vectorised(tiling, ())
             tile = tile if steps else Tile(32, 128, 4, True)
             return self._vectorised(Tiling(tile, patch, rest, steps), ())
+        if len(windows) == 3 and problem.mode != "zeros" and run > 1:
+            # Each axis then finds the places in the padding of its own dims alone.
+            along = 1 + is_pixels
+            columns, rows = patch[:along] + windows[:1] + batch, patch[along:] + windows[1:]
+            tiling = Tiling(Tile(8, 128, 1), columns, rows, rows_first=True)
+            return self._vectorised(tiling, (), (4, 2))
         if len(windows) == 3:
             # With so many loops to unravel, Triton would pass addresses through shared memory too.
             return self._vectorised(Tiling(Tile(1, 512), patch + rest, (), steps), (), (4, 2))

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 
@@ -15,8 +16,26 @@ from ..library import is_recorded, is_unobserved
 _ENTRY = Entry(Function("accumulate", plan_accumulate))
 
 
+class _Span(NamedTuple):
+    """A window along one dim. It covers the image from `low` up to `high`."""
+
+    start: int  # which may be outside the image
+    low: int
+    high: int
+    begun: int  # so many of those positions lie under an earlier window too
+
+    def of_image(self, tensor: torch.Tensor, dim: int) -> torch.Tensor:
+        return tensor.narrow(dim, self.low, self.high - self.low)
+
+    def of_window(self, tensor: torch.Tensor, dim: int) -> torch.Tensor:
+        length = self.high - self.low
+        if length == tensor.size(dim):
+            return tensor
+        return tensor.narrow(dim, self.low - self.start if length else 0, length)
+
+
 class Blend:
-    """`starts` has each dim's, some maybe outside the image. They are evenly spaced but the last.
+    """`starts` has those of each dim, evenly spaced but for the last.
 
     `weight` has the windows' size, and the dtype and the device of the result.
     """
@@ -24,26 +43,38 @@ class Blend:
     def __init__(
         self, shape: Sequence[int], starts: Sequence[Sequence[int]], weight: torch.Tensor
     ) -> None:
-        self._rows = list(itertools.product(range(shape[0]), *starts[:-1]))
-        self._starts, self._weight = starts[-1], weight
+        *slower, self._row = map(_spans, starts, weight.shape, shape[2:])
+        self._rows = list(itertools.product(range(shape[0]), itertools.product(*slower)))
         # Dividing each weight by its position's total spares a last pass over the result.
-        self._totals = _totals(weight, starts, shape[2:])
-        self.result = weight.new_zeros(shape)
+        self._weight, self._totals = weight, _totals(weight, starts, shape[2:])
+        self.result = weight.new_empty(shape)  # the first window over a position sets it
 
     def add(self, windows: torch.Tensor, first: int) -> None:
-        """They are numbered from `first`, in row-major order."""
+        """They are numbered from `first` in row-major order, and all before it have been added."""
         done = 0
         while done < len(windows):
-            row, column = divmod(first + done, len(self._starts))
-            starts = self._starts[column : column + len(windows) - done]
-            self._add_in_row(windows[done : done + len(starts)], self._rows[row], starts)
-            done += len(starts)
+            row, column = divmod(first + done, len(self._row))
+            spans = self._row[column : column + len(windows) - done]
+            self._add_in_row(windows[done : done + len(spans)], spans, *self._rows[row])
+            done += len(spans)
 
-    def _add_in_row(self, windows: torch.Tensor, row: Sequence[int], starts: Sequence[int]) -> None:
-        image, weight, totals = self.result[row[0]], self._weight, self._totals
-        for dim, start in enumerate(row[1:], start=-weight.ndim):
-            windows, weight, image, totals = _clipped([windows, weight], [image, totals], dim, start)
-        _add_row(image, windows, starts, weight, totals)
+    def _add_in_row(
+        self, windows: torch.Tensor, spans: list[_Span], number: int, slower: tuple[_Span, ...]
+    ) -> None:
+        image, weight, totals = self.result[number], self._weight, self._totals
+        for dim, span in enumerate(slower, start=-weight.ndim):
+            image, totals = span.of_image(image, dim), span.of_image(totals, dim)
+            windows, weight = span.of_window(windows, dim), span.of_window(weight, dim)
+        _add_row(image, windows, spans, [span.begun for span in slower], weight, totals)
+
+
+def _spans(starts: Sequence[int], kernel: int, size: int) -> list[_Span]:
+    spans, covered = [], 0
+    for start in starts:
+        low, high = (min(max(place, 0), size) for place in (start, start + kernel))
+        spans.append(_Span(start, low, high, covered - low))
+        covered = high
+    return spans
 
 
 def _totals(
@@ -52,57 +83,49 @@ def _totals(
     """The sum of the weights at each position, a dim at a time: a row's, then a plane's."""
     for dim in reversed(range(weight.ndim)):
         slower, inner = weight.shape[:dim], math.prod(size[dim + 1 :])
-        totals = weight.new_zeros(1, math.prod(slower), size[dim] * inner)
-        windows = weight.view(math.prod(slower), -1).expand(len(starts[dim]), 1, -1, -1)
-        _add_row(totals, windows, [start * inner for start in starts[dim]])
+        rows, kernel, length = math.prod(slower), weight.size(dim) * inner, size[dim] * inner
+        spans = _spans([start * inner for start in starts[dim]], kernel, length)
+        totals = weight.new_empty(1, rows, length)
+        _add_row(totals, weight.view(rows, kernel).expand(len(spans), 1, -1, -1), spans, [0])
         weight = totals.view(*slower, *size[dim:])
     return weight
-
-
-def _clipped(
-    of_window: list[torch.Tensor], of_image: list[torch.Tensor], dim: int, start: int
-) -> list[torch.Tensor]:
-    """The parts of both that meet along a dim, if the window begins at `start` in the image."""
-    taps, size = of_window[0].size(dim), of_image[0].size(dim)
-    low, high = min(max(start, 0), size), min(max(start + taps, 0), size)
-    if high - low < taps:
-        of_window = [each.narrow(dim, min(max(-start, 0), taps), high - low) for each in of_window]
-    return of_window + [each.narrow(dim, low, high - low) for each in of_image]
 
 
 def _add_row(
     image: torch.Tensor,
     windows: torch.Tensor,
-    starts: Sequence[int],
+    spans: list[_Span],
+    begun: list[int],
     weight: torch.Tensor | None = None,
     totals: torch.Tensor | None = None,
 ) -> None:
-    """Adds (windows, channels, *kernel) to (channels, *size), along the last dim."""
+    """Adds (windows, channels, *kernel) along the last dim. `begun` is for the slower dims."""
     # A subclass that only overrides functions, such as MONAI's, has nothing to add to a sum.
     is_plain = is_unobserved() and not is_recorded(windows, image)
-    kernel = windows.size(-1)
-    stride = starts[1] - starts[0] if len(starts) > 2 else kernel
-    most = windows_in_a_launch(len(starts), kernel, stride)
-    for at in range(0, len(starts), most):
-        some, own = windows[at : at + most], starts[at : at + most]
-        low, high = max(own[0], 0), max(own[-1] + kernel, 0)
-        parts = image[..., low:high], some, weight, None if totals is None else totals[..., low:high]
-        along = own[0] - low, stride, own[-1] - low
-        if not is_plain or routes.execute(_ENTRY, *parts, *along) is None:
-            for window, start in zip(some, own, strict=True):
-                _add_portably(image, window, start, weight, totals)
+    stride = spans[1].start - spans[0].start if len(spans) > 2 else windows.size(-1)
+    most = windows_in_a_launch(len(spans), windows.size(-1), stride)
+    for at in range(0, len(spans), most):
+        some, own = windows[at : at + most], spans[at : at + most]
+        whole = own[0]._replace(high=own[-1].high)
+        part = whole.of_image(image, -1)
+        operands = part, some, weight, None if totals is None else whole.of_image(totals, -1)
+        starts = whole.start - whole.low, stride, own[-1].start - whole.low
+        written = *begun, whole.begun
+        if not is_plain or routes.execute(_ENTRY, *operands, starts, written) is None:
+            part[tuple([slice(each, None) for each in (0, *written)])] = 0
+            for window, span in zip(some, own, strict=True):
+                _add_portably(image, window, span, weight, totals)
 
 
 def _add_portably(
     image: torch.Tensor,
     window: torch.Tensor,
-    start: int,
+    span: _Span,
     weight: torch.Tensor | None,
     totals: torch.Tensor | None,
 ) -> None:
-    if weight is None or totals is None:
-        window, image = _clipped([window], [image], -1, start)
-    else:
-        window, weight, image, totals = _clipped([window, weight], [image, totals], -1, start)
-        window = window * (weight / totals).where(totals != 0, 0)
-    image += window
+    window = span.of_window(window, -1)
+    if weight is not None and totals is not None:
+        totals = span.of_image(totals, -1)
+        window = window * (span.of_window(weight, -1) / totals).where(totals != 0, 0)
+    span.of_image(image, -1).add_(window)

@@ -8,9 +8,14 @@ import torch
 import torch.nn.functional as F
 from tqdm import tqdm
 
+from ...core.record import Function
 from ...core.window import PADDING_MODES, Slide
+from ...dispatch import routes
 from ...errors import InvalidProblemError, UnsupportedError
+from ...families import OPS
+from ...runtime.planning import Entry
 from ..geometry import Geometry, Padding, PerDim, one_of, parse_geometry, parse_integer, rank_of
+from ..library import is_recorded, is_unobserved
 from ..problem import check_tensor, unfold_problem
 from .blending import Blend
 from .derivatives import is_differentiated
@@ -18,6 +23,9 @@ from .portable import original_places
 
 # A window's deviation is this share of its size, and no weight is less than the floor.
 _DEVIATION, _FLOOR = 0.125, 1e-3
+
+_LARGE_WINDOW = 2**18  # in elements; a batch of smaller ones takes little more than its launch
+_CAT = Entry(Function("stack", lambda plan, _, windows: OPS["cat"].lower(plan, windows, 0)))
 
 
 def map_windows(
@@ -85,7 +93,7 @@ def map_windows(
         for first in range(0, len(corners) or 1, batch_size):
             batch = corners[first : first + batch_size]
             if batch:
-                results = fn(torch.stack(list(map(cut, batch))))
+                results = fn(_stacked(list(map(cut, batch))))
             else:
                 results = fn(images.new_empty(0, images.size(1), *kernel))
             _check_results(results, len(batch), rank)
@@ -144,6 +152,16 @@ def _window(
         if mode == "zeros":
             window.movedim(dim, -1).masked_fill_((places < 0) | (places >= size), value)
     return window
+
+
+def _stacked(windows: list[torch.Tensor]) -> torch.Tensor:
+    """ATen copies views element by element."""
+    first = windows[0]
+    if first.numel() >= _LARGE_WINDOW and is_unobserved(first) and not is_recorded(first):
+        batch = routes.execute(_CAT, first, [each[None] for each in windows])
+        if batch is not None:
+            return batch
+    return torch.stack(windows)
 
 
 def _weight(given: object, kernel: tuple[int, ...], device: torch.device) -> torch.Tensor:

@@ -11,7 +11,7 @@ from ...core.operand import VECTOR_BYTES, Operand
 from ...core.plan import Decline, PlanBuilder
 from ...core.record import Function
 from ...dispatch import routes
-from ...families.windows.plan import plan_fold, plan_unfold
+from ...families.windows.plan import plan_fold, plan_fold_with_workspace, plan_unfold
 from ...runtime.planning import Entry
 from ..geometry import GEOMETRY_SCHEMA, Geometry
 from ..library import LIBRARY, define
@@ -37,12 +37,13 @@ def _lower_fold(
     check_foldable(matrix.dtype)
     problem = fold_problem(matrix.sizes, size, Geometry(*fields))
     reducer, wide = MEAN if reduce == "mean" else SUM, accumulator_of(matrix.dtype).to_real()
+    lower = plan_fold if plan.has_out else plan_fold_with_workspace  # `out` promises no allocation
     image = plan.output(problem.image_shape, matrix.dtype)
     if weight and not (
         weight.dtype == wide and weight.is_contiguous and weight.alignment == VECTOR_BYTES
     ):
         raise Decline("the weight is not as the kernel reads it")
-    plan_fold(plan, image, matrix, problem.window, problem.layout, reducer, weight)
+    lower(plan, image, matrix, problem.window, problem.layout, reducer, weight)
     return image
 
 

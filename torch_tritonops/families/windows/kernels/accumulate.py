@@ -67,18 +67,23 @@ def accumulate(
     vectors: Nest,
     row: Row,
     channels: Channels,
+    begun: tl.tuple,
     tile: Tile,
 ) -> None:
     """Threads run along the image's rows, and each gathers its terms, so nothing is atomic.
 
     `grid` gives a program's first vector and its first channel. `vectors` leads to a place in the
-    target and the totals, to a row of the source and the weights, and to a position.
+    target and the totals, to a row of the source and the weights, and to a position in each
+    dim, the last dim first. Only a position that is less than `begun` in some dim holds a sum yet.
     """
     first, channel = offsets_at(tl.program_id(0), grid)
     vector = integer(first, grid.bits.indices) + tl.arange(0, tile.height)
-    place, total, in_source, in_weights, position = offsets_at(vector, vectors)
-    exists = vector < vectors.length
-    terms = _terms(integer(position, grid.bits.indices) + row.skipped, exists, row)
+    parts, exists = offsets_at(vector, vectors), vector < vectors.length
+    place, total, in_source, in_weights = parts[0], parts[1], parts[2], parts[3]
+    terms = _terms(integer(parts[4], grid.bits.indices) + row.skipped, exists, row)
+    has_sum = parts[4] < begun[0]
+    for dim in tl.static_range(1, len(begun)):
+        has_sum |= parts[4 + dim] < begun[dim]
 
     # Every load precedes the first store, so that all are in flight together.
     loaded: tl.tuple = ()
@@ -90,8 +95,8 @@ def accumulate(
             covers, window, tap = terms[at]
             offsets = in_source + window * row.window_stride + tap * row.tap_stride
             starts = source + (offsets + (channel + step) * channels.source)
-            values += (load_vectors(starts, covers & is_real, tile.width, tile.read_once, 0),)
-        before = load_vectors(pointers, exists & is_real, tile.width)
+            values += (load_vectors(starts, covers & is_real, tile.width, False, 0),)
+        before = load_vectors(pointers, exists & is_real & has_sum, tile.width, False, 0)
         loaded += ((pointers, exists & is_real, before, values),)
     if weights is not None and totals is not None:
         shares = _shares(weights + in_weights, totals + total, exists, terms, tile)

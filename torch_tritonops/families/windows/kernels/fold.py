@@ -11,7 +11,7 @@ the places in the padding that repeat it.
 from typing import Any, NamedTuple
 
 from ....core.device.access import load_tile, store_tile
-from ....core.device.addressing import Nest, integer, unravel, unsigned, within
+from ....core.device.addressing import Nest, advanced, integer, unravel, unsigned, within
 from ....core.device.language import tl, triton
 from ....core.device.numbers import from_accumulator, to_accumulator
 from ....core.device.padding import alias, original
@@ -36,6 +36,7 @@ class Overlap(NamedTuple):
     terms: int
     unrolled: int  # how many terms a block holds
     is_skipped: bool  # a program has one phase of this dim, and skips the term that it lacks
+    is_phase: bool  # the fine part is itself the tap of the last window, and needs no dividing
     is_rotated: bool  # its terms go by their window modulo `terms`, and not from the earliest
     size: Any
     windows: Any
@@ -79,10 +80,13 @@ class Border(NamedTuple):
 def _first_term(fine: tl.tensor, coarse: tl.tensor, overlap: Overlap) -> tl.tuple:
     """The window and tap of a position's first term, and whether it can have terms at all."""
     padded = unsigned(fine + overlap.padding)
-    reduced = padded // overlap.gcd
-    last_tap = reduced % overlap.fall * overlap.inverse % overlap.fall
-    last_window = (reduced // overlap.fall).to(fine.dtype) + coarse
-    last_window -= (last_tap * overlap.rise // overlap.fall).to(fine.dtype)
+    if overlap.is_phase:
+        last_tap, last_window = fine, coarse + overlap.padding // overlap.fall
+    else:
+        reduced = padded // overlap.gcd
+        last_tap = reduced % overlap.fall * overlap.inverse % overlap.fall
+        last_window = (reduced // overlap.fall).to(fine.dtype) + coarse
+        last_window -= (last_tap * overlap.rise // overlap.fall).to(fine.dtype)
     earlier = tl.full((), overlap.terms - 1, fine.dtype)
     if overlap.unrolled < overlap.terms and not overlap.is_skipped:
         # Skip windows before the first: one almost as large as its image fits only a few times.
@@ -99,9 +103,8 @@ def _later_term(
     BITS: tl.constexpr,
     BY_BLOCKS: tl.constexpr,
 ) -> tl.tuple:
-    """From a term's pointers, windows and taps to those so many terms, or unrolled blocks, on."""
-    pointers, windows, taps = term
-    shift = integer(tl.full((), 0, tl.int32), BITS)
+    """From a term's shift, windows and taps to those so many terms, or unrolled blocks, on."""
+    shift, windows, taps = term
     later_windows: tl.tuple = ()
     later_taps: tl.tuple = ()
     for dim in tl.static_range(len(overlaps)):
@@ -111,7 +114,7 @@ def _later_term(
         later_taps += (taps[dim] - fall,)
         shift += integer(rise, BITS) * overlaps[dim].window_stride
         shift -= integer(fall, BITS) * overlaps[dim].tap_stride
-    return pointers + shift, later_windows, later_taps
+    return shift, later_windows, later_taps
 
 
 @triton.jit
@@ -139,6 +142,7 @@ def _weight(taps: tl.tuple, present: tl.tensor, terms: Terms, weights: tl.tensor
 @triton.jit
 def _add_block(
     sums: tl.tuple,
+    pointers: tl.tensor,
     first: tl.tuple,
     covered: tl.tensor,
     exists: tl.tensor,
@@ -150,20 +154,21 @@ def _add_block(
 
     Past a dim's last term the window or the tap is out of range, so no block is a special case.
     """
-    ELEMENT: tl.constexpr = first[0].dtype.element_ty
+    ELEMENT: tl.constexpr = pointers.dtype.element_ty
     PAIRED: tl.constexpr = terms.tile.load_vector > 1
     total, count = sums
     for index in tl.static_range(terms.block.length):
         number = integer(tl.full((), index, tl.int32), terms.block.bits.indices)
         counters = _rotated(unravel(number, terms.block.divisors), first[1], terms.overlaps)
-        pointers, windows, taps = _later_term(
+        shift, windows, taps = _later_term(
             first, counters, terms.overlaps, terms.block.bits.offsets, False
         )
         present = covered
         for dim in tl.static_range(len(taps)):
             present &= within(windows[dim], terms.overlaps[dim].windows)
             present &= within(taps[dim], terms.overlaps[dim].kernel)
-        values = load_tile(pointers, present & exists, reducer.absent, terms.tile)
+        places = advanced(pointers, shift, None, True)
+        values = load_tile(places, present & exists, reducer.absent, terms.tile)
         values = values.to(tl.int64) if total.dtype == tl.int64 else to_accumulator(values, PAIRED)
         if weights is None:
             total = reducer.combine(total, values, ELEMENT)
@@ -211,7 +216,8 @@ def _add_terms(
         windows += (window,)
         taps += (tap,)
 
-    first = source + offsets, windows, taps
+    # Terms are shifts from one pointer, so that each address takes one instruction.
+    pointers, first = source + offsets, (integer(tl.full((), 0, tl.int32), OFFSET), windows, taps)
     total, count = sums
     # Where one block holds every term the length is a constant 1, and the loop is compiled away.
     done = integer(tl.full((), 0, tl.int32), terms.block.bits.indices)
@@ -220,7 +226,7 @@ def _add_terms(
         if _has_block(phases, counters, terms.overlaps):
             start = _later_term(first, counters, terms.overlaps, OFFSET, True)
             total, count = _add_block(
-                (total, count), start, covered, exists, terms, weights, reducer
+                (total, count), pointers, start, covered, exists, terms, weights, reducer
             )
         done += 1
     return total, count
