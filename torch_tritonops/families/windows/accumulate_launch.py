@@ -7,13 +7,13 @@ from ...core.integers import ceil_div, gcd, maximum, minimum
 from ...core.loops import Loop, vector_width, volume
 from ...core.operand import VECTOR_BYTES, Operand
 from ...core.plan import Launch
-from ...core.tiles import REGISTERS_FOR_GATHERS, Tile
+from ...core.tiles import Tile
 from .kernels.accumulate import Channels, Row, accumulate
 
 _MOST_TERMS = 4
 
-# So many share the loads of a position's weights.
-_CHANNELS = 4
+# A thread's channels share the loads of their weights, as far as its registers hold their vectors.
+_MOST_CHANNELS, _MOST_LOADS, _REGISTERS = 7, 28, 168
 
 
 class Starts(NamedTuple):
@@ -57,12 +57,13 @@ def launch_accumulate(
         vectors.append(Loop(image.sizes[-1 - dim], (*strides, *positions)))
 
     terms = int(minimum(_terms(kernel, starts.stride), _MOST_TERMS))
-    depth = int(minimum(channels, _CHANNELS))
-    tile = Tile(128, vector, registers=REGISTERS_FOR_GATHERS, depth=depth)
+    groups = ceil_div(channels, min(_MOST_CHANNELS, _MOST_LOADS // (terms + 1)))
+    depth = int(ceil_div(channels, groups))
+    tile = Tile(128, vector, registers=_REGISTERS, depth=depth)
     tile = tile.scaled(scale, volume(vectors), 1)
     # The programs that share weights run together.
     grid = (
-        Loop(ceil_div(channels, depth), (0, depth)),
+        Loop(groups, (0, depth)),
         Loop(ceil_div(volume(vectors), tile.height), (tile.height, 0)),
     )
     # Lanes that do not exist may overflow: they are masked.

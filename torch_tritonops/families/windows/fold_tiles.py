@@ -5,7 +5,7 @@ from typing import Any
 
 from ...core.device.reducers import SUM
 from ...core.integers import gcd, next_power_of_two, power_of_two_factor, previous_power_of_two
-from ...core.loops import SOURCE, TARGET, Loop, Loops, coalesce, vector_width, volume
+from ...core.loops import SOURCE, TARGET, Loop, Loops, coalesce, max_offset, vector_width, volume
 from ...core.operand import SECTOR_BYTES
 from ...core.tiles import REGISTERS_FOR_GATHERS, Tile, Tiling, mostly_fills
 from .fold_problem import Fold, InverseMap, first_skipped, unrolled_terms
@@ -17,9 +17,9 @@ _LOADS_IN_FLIGHT, _LOADS_IN_A_LOOP = 32, 16
 # A row of fewer taps shares its sectors with other rows and channels, which a tile must then span.
 _LONG_ROW = 16
 
-# In bytes. For wider elements than 16 bits, a hint to evict early costs more than it saves beyond
-# the second, and beyond the first unless a tile reads long runs for many terms.
-_ABOUT_L2, _NEAR_L2 = 2**26, 2**27
+# For wider elements than 16 bits, a hint to evict early costs more than it saves beyond this,
+# unless a tile reads long runs for many terms.
+_ABOUT_L2_BYTES = 2**26
 
 # With more, rows of planes hold too many of their aliases' addresses.
 _FEW_TERMS = 9
@@ -80,7 +80,7 @@ class FoldTileSelector:
             return self._finished(Tiling(tile, phases[:1], rows, **order), (store,), once=once)
 
         is_narrow = self._problem.source.itemsize == 2
-        once = is_narrow or self._problem.mode == "zeros"
+        once = is_narrow or (self._problem.mode == "zeros" and (len(maps) != 2 or terms >= 8))
         if len(maps) == 3 and stride > 4 and 1 < terms <= 8:
             # Tiles of a volume have many phases, so programs run along the windows of each.
             tile = Tile(64, min(covering, 32), 2 if first_skipped(maps) else 4, True)
@@ -192,8 +192,10 @@ class FoldTileSelector:
         ends = () if self._positions[0] in tiling.columns else (self._positions[0].size,)
         source, tile = self._problem.source, tiling.tile
         is_long = load > 1 or tile.height >= 128 if tile.transposed else tile.width >= 128
-        most = _NEAR_L2 if self._terms >= 4 and is_long else _ABOUT_L2 * (self._terms > 1)
-        pays = source.itemsize == 2 or source.span <= most
+        terms = [loop for each in self._problem.maps for loop in (each.taps, each.windows)]
+        span = max_offset((*tiling.loops, *terms), SOURCE) * source.itemsize
+        pays = source.itemsize == 2 or (self._terms >= 4 and is_long)
+        pays = pays or (self._terms > 1 and span <= _ABOUT_L2_BYTES)
         return tiling.with_tile(
             load_vector=load,
             store_vector=longest_vector(tiling, self._problem.target, TARGET, stores, *ends),

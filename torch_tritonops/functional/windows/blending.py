@@ -37,7 +37,8 @@ class _Span(NamedTuple):
 class Blend:
     """`starts` has those of each dim, evenly spaced but for the last.
 
-    `weight` has the windows' size, and the dtype and the device of the result.
+    `weight` has the windows' size, and the dtype and the device of the result. It is contiguous,
+    or else a 1 that is broadcast.
     """
 
     def __init__(
@@ -86,7 +87,9 @@ def _totals(
         rows, kernel, length = math.prod(slower), weight.size(dim) * inner, size[dim] * inner
         spans = _spans([start * inner for start in starts[dim]], kernel, length)
         totals = weight.new_empty(1, rows, length)
-        _add_row(totals, weight.view(rows, kernel).expand(len(spans), 1, -1, -1), spans, [0])
+        _add_row(
+            totals, weight.contiguous().view(rows, kernel).expand(len(spans), 1, -1, -1), spans, [0]
+        )
         weight = totals.view(*slower, *size[dim:])
     return weight
 
@@ -103,12 +106,13 @@ def _add_row(
     # A subclass that only overrides functions, such as MONAI's, has nothing to add to a sum.
     is_plain = is_unobserved() and not is_recorded(windows, image)
     stride = spans[1].start - spans[0].start if len(spans) > 2 else windows.size(-1)
+    varying = weight if weight is not None and any(weight.stride()) else None
     most = windows_in_a_launch(len(spans), windows.size(-1), stride)
     for at in range(0, len(spans), most):
         some, own = windows[at : at + most], spans[at : at + most]
         whole = own[0]._replace(high=own[-1].high)
         part = whole.of_image(image, -1)
-        operands = part, some, weight, None if totals is None else whole.of_image(totals, -1)
+        operands = part, some, varying, None if totals is None else whole.of_image(totals, -1)
         starts = whole.start - whole.low, stride, own[-1].start - whole.low
         written = *begun, whole.begun
         if not is_plain or routes.execute(_ENTRY, *operands, starts, written) is None:

@@ -82,7 +82,7 @@ def map_windows(
         input.shape, parse_geometry(rank, kernel_size, 1, padding, stride, mode, "columns")
     )
     kernel = tuple([slide.kernel for slide in slides])
-    weight = _weight(weight, kernel, input.device)
+    weight = None if weight is None else _weight(weight, kernel, input.device)
 
     images, size = input if input.ndim > rank + 1 else input[None], input.shape[-rank:]
     starts = list(map(_starts, slides, size))
@@ -165,8 +165,6 @@ def _stacked(windows: list[torch.Tensor]) -> torch.Tensor:
 
 
 def _weight(given: object, kernel: tuple[int, ...], device: torch.device) -> torch.Tensor:
-    if given is None:
-        return torch.ones((), device=device).expand(kernel)
     if isinstance(given, str):
         one_of("weight", given, ["gaussian"])
         offsets = [
@@ -201,7 +199,7 @@ def _begin(
     shape: Sequence[int],
     starts: Sequence[Sequence[int]],
     kernel: tuple[int, ...],
-    weight: torch.Tensor,
+    weight: torch.Tensor | None,
     results: torch.Tensor,
 ) -> Blend:
     """The first results show the output's channels, scale, dtype and device."""
@@ -219,13 +217,15 @@ def _begin(
     size = list(map(scaled, shape[2:], kernel, returned))
     dims = zip(starts, kernel, returned, strict=True)
     starts = [[scaled(start, old, new) for start in each] for each, old, new in dims]
-    if weight.shape not in (kernel, returned):
+    if weight is not None and weight.shape not in (kernel, returned):
         raise InvalidProblemError(
             f"weight must have the window's shape {kernel}, or {returned} as fn returns it, got "
             f"{tuple(weight.shape)}"
         )
     dtype = torch.float64 if results.dtype == torch.float64 else torch.float32
-    weight = F.interpolate(
-        weight.to(results.device, dtype)[None, None], returned, mode="nearest-exact"
-    )
-    return Blend((shape[0], results.size(1), *size), starts, weight[0, 0].contiguous())
+    if weight is None:
+        weight = torch.ones((), dtype=dtype, device=results.device).expand(returned)
+    else:
+        weight = weight.to(results.device, dtype)[None, None]
+        weight = F.interpolate(weight, returned, mode="nearest-exact")[0, 0].contiguous()
+    return Blend((shape[0], results.size(1), *size), starts, weight)

@@ -45,15 +45,18 @@ def _terms(position: tl.tensor, exists: tl.tensor, row: Row) -> tl.tuple:
 
 @triton.jit
 def _shares(
-    weights: tl.tensor, totals: tl.tensor, exists: tl.tensor, terms: tl.tuple, tile: Tile
+    weights: tl.tensor | None, rows: tl.tensor, total: tl.tensor, terms: tl.tuple
 ) -> tl.tuple:
-    """Each term's weight over the total of its position."""
-    total = load_vectors(totals, exists, tile.width)
+    """Each term's weight over the total of its position. With no `weights`, each is 1."""
     inverse = tl.where(total == 0, 0, 1 / total)
     shares: tl.tuple = ()
     for at in tl.static_range(len(terms)):
-        weight = load_vectors(weights + terms[at][2], terms[at][0], tile.width, False, 0)
-        shares += (weight * inverse,)
+        covers, _, tap = terms[at]
+        if weights is None:
+            shares += (inverse,)
+        else:
+            weight = load_vectors(weights + (rows + tap), covers, total.shape[1], False, 0)
+            shares += (weight * inverse,)
     return shares
 
 
@@ -79,7 +82,7 @@ def accumulate(
     first, channel = offsets_at(tl.program_id(0), grid)
     vector = integer(first, grid.bits.indices) + tl.arange(0, tile.height)
     parts, exists = offsets_at(vector, vectors), vector < vectors.length
-    place, total, in_source, in_weights = parts[0], parts[1], parts[2], parts[3]
+    place, in_totals, in_source, in_weights = parts[0], parts[1], parts[2], parts[3]
     terms = _terms(integer(parts[4], grid.bits.indices) + row.skipped, exists, row)
     has_sum = parts[4] < begun[0]
     for dim in tl.static_range(1, len(begun)):
@@ -98,12 +101,13 @@ def accumulate(
             values += (load_vectors(starts, covers & is_real, tile.width, False, 0),)
         before = load_vectors(pointers, exists & is_real & has_sum, tile.width, False, 0)
         loaded += ((pointers, exists & is_real, before, values),)
-    if weights is not None and totals is not None:
-        shares = _shares(weights + in_weights, totals + total, exists, terms, tile)
+    if totals is not None:
+        total = load_vectors(totals + in_totals, exists, tile.width)
+        shares = _shares(weights, in_weights, total, terms)
 
     for step in tl.static_range(tile.depth):
         pointers, is_stored, added, values = loaded[step]
         for at in tl.static_range(row.terms):
             term = values[at].to(added.dtype)
-            added += term if weights is None else term * shares[at]
+            added += term if totals is None else term * shares[at]
         store_vectors(pointers, added, is_stored)
