@@ -87,7 +87,7 @@ col2im/mistral3_merger                bf16 512x2T   vectors 1/2  warps 4  progra
 col2im/efficient_loftr                bf16 128x8T   vectors 1/8  warps 4  programs 19200
 col2im/hat                            bf16 64x16T   vectors 1/8  warps 4  programs 5760
 col2im/liif                           bf16 1x256    vectors 1/1  warps 4  programs 43223
-col2im/audio_frames                   bf16 32x64T   vectors 1/8  warps 8  programs 628
+col2im/audio_frames                   bf16 64x32T   vectors 1/8  warps 8  programs 632
 col2im/raft                           bf16 1x256    vectors 1/1  warps 4  programs 134
 constant_pad_nd/halo                  u32  1x1024   vectors 1/1  warps 4  programs 12800
 constant_pad_nd/halo_gradient         u32  1x1024   vectors 1/1  warps 4  programs 8192

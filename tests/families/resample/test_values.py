@@ -79,7 +79,7 @@ def test_any_strides(name, layout):
 
 @pytest.mark.sampled(8)
 @pytest.mark.usefixtures("large_blocks")
-@pytest.mark.parametrize("case", random_cases(42, bits=(13, 15)), ids=lambda case: case.name)
+@pytest.mark.parametrize("case", list(random_cases(42, bits=(13, 15))), ids=lambda case: case.name)
 def test_random_calls(case):
     check(case)
 

@@ -47,6 +47,7 @@ class FoldTileSelector:
                 return self._finished(Tiling(tile, positions, planes), ())
         elif 1 < fastest.slide.stride <= positions[0].size:
             if volume(planes) >= 4 and self._transposes_badly():
+                # In order, a warp's loads lie in only as many rows as there are phases.
                 tile = Tile(4, 256 if self._terms == 1 else 128)
                 return self._finished(Tiling(tile, positions, planes), (2,) * (self._terms == 1))
             return self._by_phase(planes)
@@ -56,7 +57,7 @@ class FoldTileSelector:
         return self.in_order(positions + planes)
 
     def _transposes_badly(self) -> bool:
-        """With so few phases, if it stores no vectors or has borders. L1 then does it better."""
+        """A transpose of few phases is slow with borders, or with no vectors to store."""
         stride, size = self._fastest.slide.stride, self._positions[0].size
         if stride > 3 or self._terms > 4 or not mostly_fills(volume(self._positions), 128):
             return False
@@ -94,7 +95,7 @@ class FoldTileSelector:
         width = min(covering, 8 * outputs, 64)
         warps = 8 if width > 4 * outputs else 4
         if len(maps) == 1 and (not is_narrow or stride % 16 == 0):
-            # Longer loads, since two programs then seldom store to one sector.
+            # For longer loads. At other strides, more of the sectors would be stored in parts.
             width = min(width, 32)
         if width <= 4 and terms == 1:
             # Stores are half the traffic here, so keep the output's rows in order, sectors whole.
@@ -140,7 +141,8 @@ class FoldTileSelector:
 
     def _along_rows(self, planes: Loops, vector: int) -> Tiling:
         """Rows of planes share the search for terms. A lone warp skips borders with no barrier."""
-        if not planes and len(self._positions) == 3 and 1 < self._terms <= 8:
+        is_lone_volume = not planes and len(self._positions) == 3
+        if is_lone_volume and 1 < self._terms <= 8 and self._problem.mode == "zeros":
             return self._down_periods(vector)
         is_narrow = self._problem.source.itemsize == 2
         height = self._outputs(min(16 // vector, 4 if vector > 1 or is_narrow else 2))
@@ -192,10 +194,10 @@ class FoldTileSelector:
         ends = () if self._positions[0] in tiling.columns else (self._positions[0].size,)
         source, tile = self._problem.source, tiling.tile
         is_long = load > 1 or tile.height >= 128 if tile.transposed else tile.width >= 128
-        terms = [loop for each in self._problem.maps for loop in (each.taps, each.windows)]
-        span = max_offset((*tiling.loops, *terms), SOURCE) * source.itemsize
         pays = source.itemsize == 2 or (self._terms >= 4 and is_long)
-        pays = pays or (self._terms > 1 and span <= _ABOUT_L2_BYTES)
+        if once and not pays and self._terms > 1:
+            terms = [loop for each in self._problem.maps for loop in (each.taps, each.windows)]
+            pays = max_offset((*tiling.loops, *terms), SOURCE) * source.itemsize <= _ABOUT_L2_BYTES
         return tiling.with_tile(
             load_vector=load,
             store_vector=longest_vector(tiling, self._problem.target, TARGET, stores, *ends),

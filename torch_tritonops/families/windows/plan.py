@@ -15,7 +15,6 @@ from ...core.window import Slide, Window, unpacked
 from ..copy.plan import plan_copy
 from ..resample.plan import plan_unpad
 from .accumulate_launch import Starts, launch_accumulate
-from .accumulate_launch import windows_in_a_launch as windows_in_a_launch
 from .fold_launch import launch_fold
 from .fold_problem import Fold, inverse_maps
 from .fold_tiles import FoldTileSelector
@@ -97,8 +96,8 @@ def plan_fold_with_workspace(
     reducer: Reducer,
     weights: Operand | None,
 ) -> None:
-    """Where the padding repeats most of the image, it is folded as a part of that, and then added
-    in. Otherwise one thread would take all the terms of a corner's aliases."""
+    """Under a wide padding that repeats the image, one thread would take all the terms of a
+    corner's aliases. So the padded image is folded first, and its aliases are added after."""
     rank = len(window.slides)
     size = tuple(map(Slide.padded, window.slides, image.sizes[-rank:]))
     is_summed = reducer is SUM and matrix.dtype in _SUMMED_IN_FLOAT32

@@ -9,7 +9,8 @@ import torch
 
 from ...core.record import Function
 from ...dispatch import routes
-from ...families.windows.plan import plan_accumulate, windows_in_a_launch
+from ...families.windows.accumulate_launch import windows_in_a_launch
+from ...families.windows.plan import plan_accumulate
 from ...runtime.planning import Entry
 from ..library import is_recorded, is_unobserved
 
