@@ -45,6 +45,7 @@ def typical_call(info, dtype=torch.float32):
 def warnings_of(call):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
+        warnings.filterwarnings("ignore", ".* is in beta")  # only a process's first call has it
         call()
     return [(each.category, str(each.message)) for each in caught]
 
