@@ -143,11 +143,11 @@ index                  1  0.500        0.20  float32[900]     train.py:7, backwa
 def test_on_a_gpu_it_finds_each_op_and_the_line_of_what_remains():
     tensor = random_tensor((64, 64, 64, 64), torch.bfloat16).requires_grad_()
     mask, norm = tensor[:, 0, 0, 0] > 0, torch.nn.GroupNorm(1, 64).to(tensor)
-    weight = random_tensor((64, 64), torch.bfloat16)
+    weight, rows = random_tensor((64, 64), torch.bfloat16), torch.arange(64).to(mask.device)
 
     def step():
         (norm(tensor.roll(3, 2)) @ weight).sum().backward()
-        tensor.detach()[mask]
+        tensor.detach()[mask, rows[:, None]]
 
     figures, line = tto.compare(step, steps=2).to_dict(), step.__code__.co_firstlineno + 1
     (roll,) = (row for row in figures["ops"] if row["op"] == "roll")
@@ -158,5 +158,5 @@ def test_on_a_gpu_it_finds_each_op_and_the_line_of_what_remains():
     remaining = {row["op"]: row for row in figures["remaining"]}
     assert remaining["native_group_norm"]["source"] == f"{__file__}:{line}"
     assert remaining["native_group_norm_backward"]["source"] == f"{__file__}:{line}, backward"
-    assert remaining["index"]["declined"].startswith("the index is a mask")
+    assert remaining["index"]["declined"] == "there is a mask among several indices"
     assert not {"roll", "mm", "bmm"} & remaining.keys()

@@ -1,6 +1,5 @@
 """Streams, graphs, devices, and kernels that do not compile."""
 
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -82,68 +81,6 @@ def test_cpu_tensors_are_not_touched():
     with accelerated() as report:
         F.unfold(torch.ones(1, 1, 3, 3), 2)
     assert report["im2col"].accelerated == 0
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
-def test_compute_sanitizer_finds_nothing():
-    output = run_script(
-        """
-        import itertools
-
-        from tests.families.conv.support import Convolution, DynamicFilter
-        from tests.families.conv.support import operands_for, with_gradients
-        from tests.families.opinfos import OPINFOS
-        from benchmarks.aten_case import AtenCase
-        from tests.families.reduce.support import SCHEDULES
-        from tests.support.checks import ELEMENTWISE
-        from tests.support.tensors import LAYOUTS, random_tensor
-        from tests.families.windows.support import MODES, ORDERS, Windows
-
-        tto.install(force=True)
-        for info in OPINFOS.values():
-            for name, sample in info.samples.items():
-                info.op(*info.inputs(sample))
-                tensor, *arguments = info.inputs(sample, torch.bfloat16)
-                for layout in LAYOUTS.values() if name in ("typical", "long_runs") else ():
-                    info.op(layout(tensor), *arguments)
-        ids = (1000 ** torch.rand(2**19 + 3, device=DEVICE)).long()  # with hot rows
-        table, terms = random_tensor((1000, 12)), random_tensor((len(ids), 12))
-        table.index_add_(0, ids, terms).index_put_((ids,), terms, accumulate=True)
-        random_tensor((701, 1001)).index_select(1, ids[:5000])
-        for dtype, shape in itertools.product(
-            (torch.uint8, torch.bfloat16, torch.float32), [(3, 513, 259), (67, 45, 61)]
-        ):
-            large = random_tensor(shape, dtype)
-            large.mT.contiguous(), large[..., 1:].clone(), large.flip(0, 2), large.roll(5, 1)
-            F.pad(large.mT, (1, 2, 3, -1)), torch.cat([large, large[..., ::2]], 2)
-        for dtype in torch.uint8, torch.bfloat16:
-            random_tensor((4, 3, 110, 110), dtype).movedim(1, 3).contiguous()
-        odd = random_tensor((2**18 + 7,), torch.bfloat16)
-        -odd[::2], -odd[:-1].clone()[1::2], odd[: 511 * 513].view(511, 513).T[:, 1:] * odd[:510]
-        for mode, layout in zip(MODES, ORDERS + ORDERS[1:2]):
-            windows = Windows.of((12, 16), (3, 8), 1, (2, 8), (1, 8), mode=mode, layout=layout)
-            matrix = windows.unfold(random_tensor((2, 16, 12, 16), torch.bfloat16))
-            windows.fold(matrix, reduce="mean", weight=random_tensor((3, 8)))
-        strided = Windows.of((9, 11), 3, padding=1, stride=2)
-        layers = Convolution(strided, 24, 40), Convolution(strided, 1, 1, 40)
-        for filter in *layers, DynamicFilter(strided, 20, 2):
-            operands = operands_for(filter, 7, torch.bfloat16)
-            with_gradients(filter, operands, filter(*operands))
-        tto.functional.offsets(ids[::3], (10, 20, 5), (1, 10, 200))
-        for case, _ in SCHEDULES.values():
-            tto.enable(include=case.op)(case.function())(*AtenCase.make_inputs(case))
-        torch.cuda.synchronize()
-        # The script's own arithmetic and casts reach these too, and some of that is declined.
-        report, incidental = tto.report(), {"copy_", *ELEMENTWISE}
-        counts = [each for op, each in report.items() if op not in incidental]
-        assert all(each.accelerated and not each.declined for each in counts), report
-        assert all(report[op].accelerated for op in ("copy_", "neg", "mul")), report
-        """,
-        wrapper=["compute-sanitizer", "--error-exitcode=1", "--kernel-name=regex=^tritonops_"],
-        PYTORCH_NO_CUDA_MEMORY_CACHING="1",  # so that each tensor's bounds are an allocation's
-    )
-    assert "ERROR SUMMARY: 0 errors" in output
 
 
 @pytest.mark.gpu

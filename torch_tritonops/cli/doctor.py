@@ -39,7 +39,9 @@ def doctor() -> int:
     _show("autoload", _autoload())
     route = routes.choose()
     verify.wanted = True
-    results = {name: _check(op, can_run) for name, op in OPS.items()}
+    # If autograd's own thread still frees a gradient as Python exits, the process aborts.
+    with torch.autograd.set_multithreading_enabled(False):
+        results = {name: _check(op, can_run) for name, op in OPS.items()}
     _show("gate", route.description)  # only now does it know whether it can launch the kernels
     for name, result in results.items():
         _show(name, result)
