@@ -36,7 +36,7 @@ from tests.support.tensors import (
     whole_numbers,
 )
 from torch_tritonops.core.dtypes import COPIED
-from torch_tritonops.families.windows import plan, unfold_tiles
+from torch_tritonops.families.windows import fold_tiles, plan, unfold_tiles
 from torch_tritonops.functional import fold1d, fold2d, unfold1d, unfold2d, unfold3d
 from torch_tritonops.functional.problem import FOLDED
 
@@ -158,7 +158,8 @@ OVERLAPPING = {
 @pytest.mark.usefixtures("gpu_tiles")
 @pytest.mark.parametrize("name", OVERLAPPING)
 def test_windows_that_overlap_in_part(name, monkeypatch):
-    monkeypatch.setattr(unfold_tiles, "_LARGE_BYTES", 0)  # for the tiles of few windows
+    for selector in unfold_tiles, fold_tiles:
+        monkeypatch.setattr(selector, "_LARGE_BYTES", 0)  # for the tiles that depend on sizes
     windows, batch, channels = OVERLAPPING[name]
     image = random_bits((batch, channels, *windows.size), torch.bfloat16)
     check_unfold(windows, LAYOUTS["channels_last"](image) if name == "few channels" else image)

@@ -24,6 +24,9 @@ _ABOUT_L2_BYTES = 2**26
 # With more, rows of planes hold too many of their aliases' addresses.
 _FEW_TERMS = 9
 
+# Only an image this large repays the compile of a tile that depends on its size.
+_LARGE_BYTES = 2**23
+
 
 class FoldTileSelector:
     def __init__(self, problem: Fold) -> None:
@@ -46,7 +49,7 @@ class FoldTileSelector:
                 tile = Tile(32, 4 * self._outputs(8), 4, True)
                 return self._finished(Tiling(tile, positions, planes), ())
         elif 1 < fastest.slide.stride <= positions[0].size:
-            if volume(planes) >= 4 and self._transposes_badly():
+            if self._transposes_badly() and self._fills_rows(planes):
                 # In order, a warp's loads lie in only as many rows as there are phases.
                 tile = Tile(4, 256 if self._terms == 1 else 128)
                 return self._finished(Tiling(tile, positions, planes), (2,) * (self._terms == 1))
@@ -59,12 +62,17 @@ class FoldTileSelector:
     def _transposes_badly(self) -> bool:
         """A transpose of few phases is slow with borders, or with no vectors to store."""
         stride, size = self._fastest.slide.stride, self._positions[0].size
-        if stride > 3 or self._terms > 4 or not mostly_fills(volume(self._positions), 128):
+        if stride > 3 or self._terms > 4:
             return False
         is_narrow, has_borders = self._problem.source.itemsize == 2, self._problem.mode != "zeros"
         if has_borders:
             return is_narrow or self._terms > 1
         return is_narrow and (stride == 3 or size % 2 == 1)
+
+    def _fills_rows(self, planes: Loops) -> bool:
+        plane, count = volume(self._positions), volume(planes)
+        is_large = plane * count * self._problem.source.itemsize >= _LARGE_BYTES
+        return is_large and count >= 4 and mostly_fills(plane, 128)
 
     def _by_phase(self, planes: Loops) -> Tiling:
         """With a stride, neighbouring windows are a period apart in the output: a transpose.

@@ -42,6 +42,10 @@ class UnfoldTileSelector:
         loops = in_halves(problem.loops, coordinates=len(problem.bounds))
         return self._problem, self._vectorised(Tiling(Tile(1, 512), loops))
 
+    @property
+    def _is_large(self) -> bool:
+        return self._problem.target.span >= _LARGE_BYTES
+
     def _columns(self) -> Tiling:
         """The target's fastest loops are the windows."""
         windows, taps, channels = self._windows, self._taps, self._problem.channels
@@ -75,7 +79,7 @@ class UnfoldTileSelector:
         if spacing >= _FAR_APART or (self._windows[0].size == 1 and run >= _FAR_APART):
             return True
         # Or if a warp's windows would lie in many rows.
-        if spacing > 4 and self._windows[0].size <= 4 and run >= 8:
+        if spacing > 4 and run >= 8 and self._is_large and self._windows[0].size <= 4:
             return True
         return gcd(run, spacing) % 4 == 0 and run * self._itemsize >= VECTOR_BYTES
 
@@ -83,13 +87,12 @@ class UnfoldTileSelector:
         """A transpose too: the image is contiguous along the taps, the output along the windows."""
         windows, taps, planes = self._windows, self._taps, self._planes
         run, count = taps[0].size, volume(windows)
-        is_large = self._problem.target.span >= _LARGE_BYTES
-        if is_large and count <= 12 and volume(planes) >= 8:
+        if self._is_large and count <= 12 and volume(planes) >= 8:
             return self._whole_planes()
         width = max(next_power_of_two(count), 32)
         is_odd = count <= 64 and count % 2 == 1 and self._itemsize == 2
         is_full = len(windows) > 1 and 3 * width <= 4 * count <= 512
-        if is_large and (count <= 32 or is_odd or is_full):
+        if self._is_large and (count <= 32 or is_odd or is_full):
             # A tile holds all the windows of one plane, so its stores lie together.
             tile = Tile(32 if width == 128 else 64, width, 8 if is_odd and count > 32 else 4, True)
             tiling = Tiling(tile, windows, taps + planes)
