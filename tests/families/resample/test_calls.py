@@ -144,7 +144,10 @@ def test_a_verified_run_agrees(layout, dtype):
     assert len(backward) == 4
 
 
+SHARDS = 25
+
+
 @pytest.mark.sampled(1)
-@pytest.mark.parametrize("shard", range(16))
+@pytest.mark.parametrize("shard", range(SHARDS))
 def test_pytorchs_samples_and_error_inputs(shard):
-    assert json.loads(python("-m", "tests.programs.resample_db", shard)) > 0
+    assert json.loads(python("-m", "tests.programs.resample_db", shard, SHARDS)) > 0
