@@ -101,6 +101,15 @@ def vector_width(operand: Operand, number: int, fast: Loops, slow: Loops = ()) -
     return gcd(operand.alignment // operand.itemsize or 1, operand.origin, run, *multiples)
 
 
+def vector_along(operand: Operand, dim: int) -> int:
+    """The same for a whole tensor, along one of its dims."""
+    if operand.strides[dim] != 1:
+        return 1
+    loops = list(map(Loop, operand.sizes, zip(operand.steps)))
+    along = loops.pop(dim)
+    return vector_width(operand, 0, (along,), tuple(loops))
+
+
 def max_offset(loops: Iterable[Loop], number: int) -> int:
     """From the lowest offset of operand or coordinate `number` to its highest."""
     offset = 0

@@ -3,12 +3,12 @@
 from ...core.arguments import Arguments
 from ...core.device.addressing import Bits
 from ...core.integers import ceil_div, gcd
-from ...core.loops import Loop, volume
+from ...core.loops import Loop, vector_along, volume
 from ...core.operand import Operand
 from ...core.plan import Launch
 from .kernels.patches import Array, Axis, Block, Lengths, Planes
 from .kernels.resample import resample
-from .problem import SPATIAL, Map, Resampling, vector_along
+from .problem import SPATIAL, Map, Resampling
 from .tiles import Blocking
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ...core.arguments import Arguments
-from ...core.loops import Loop, coalesce, vector_width
+from ...core.loops import Loop, coalesce
 from ...core.operand import Operand
 from .kernels.patches import Functions
 from .kernels.reducers import Reducer
@@ -71,13 +71,3 @@ class Resampling(NamedTuple):
 
     def _is_unbatched(self, operand: Operand) -> bool:
         return len(operand.sizes) < SPATIAL + len(self.maps)
-
-
-def vector_along(operand: Operand, dim: int) -> int:
-    """How many elements one aligned access can take along a dim."""
-    if operand.strides[dim] != 1:
-        return 1
-    along = Loop(operand.sizes[dim], (1,))
-    others = [at for at in range(len(operand.sizes)) if at != dim % len(operand.sizes)]
-    slow = tuple([Loop(operand.sizes[at], (operand.strides[at],)) for at in others])
-    return vector_width(operand, 0, (along,), slow)

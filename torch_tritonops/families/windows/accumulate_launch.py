@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ...core.arguments import Arguments, integer_bits
 from ...core.integers import ceil_div, gcd, maximum, minimum
-from ...core.loops import Loop, vector_width, volume
+from ...core.loops import Loop, vector_along, volume
 from ...core.operand import VECTOR_BYTES, Operand
 from ...core.plan import Launch
 from ...core.tiles import Tile
@@ -48,7 +48,8 @@ def launch_accumulate(
     """
     (count, channels, *_, kernel), rank = windows.sizes, len(begun)
     given = [each for each in (image, windows, weights, totals) if each]
-    vector = int(gcd(*map(_row_vector, given), *starts, begun[-1], VECTOR_BYTES // image.itemsize))
+    widths = [vector_along(each, -1) for each in given]
+    vector = int(gcd(*widths, *starts, begun[-1], VECTOR_BYTES // image.itemsize))
     operands = image, totals or image, windows, weights or windows
     vectors = [Loop(image.sizes[-1] // vector, (vector, vector, 0, 0, vector, *[0] * (rank - 1)))]
     for dim in range(1, rank):
@@ -89,8 +90,3 @@ def launch_accumulate(
         tuple(map(arguments.index, reversed(begun))),
         tile,
     )
-
-
-def _row_vector(operand: Operand) -> int:
-    *slow, fast = map(Loop, operand.sizes, zip(operand.steps))
-    return vector_width(operand, 0, (fast,), tuple(slow))

@@ -86,8 +86,9 @@ def _scheduled(problem: Fold, tiling: Tiling) -> tuple[list[InverseMap], tuple[i
 def _is_by_phase(dim: InverseMap, tiling: Tiling) -> bool:
     """Whether the dim is split into phases and periods, and each period starts a window."""
     _, dilation, padding, stride, _ = dim.slide
-    is_split = dim.phases_and_periods()[1] in tiling.rows and stride <= dim.positions.size
-    return is_split and dilation == 1 and padding % stride == 0
+    if not tiling.rows or dilation > 1 or padding % stride:
+        return False
+    return dim.phases_and_periods()[1] in tiling.rows and stride <= dim.positions.size
 
 
 def _counts(maps: list[InverseMap]) -> tuple[int, ...]:

@@ -6,7 +6,7 @@ import math
 import torch
 
 from ...core.device.reducers import ROUNDED_SUM, SUM, Reducer, negative_zeros
-from ...core.dtypes import FLOATS
+from ...core.dtypes import FLOATS, accumulator_of
 from ...core.integers import minimum
 from ...core.loops import Loop, coalesce, in_halves, volume
 from ...core.operand import Operand
@@ -28,7 +28,6 @@ _SMALL_BYTES = 2**20
 # From these, aliases cost more than a second pass over the image.
 _WIDE_PADDING, _MANY_TERMS = 4, 8
 _MOST_WORKSPACE_BYTES = 2**30
-_SUMMED_IN_FLOAT32 = torch.float16, torch.bfloat16, torch.float32
 
 
 def plan_unfold(
@@ -100,7 +99,7 @@ def plan_fold_with_workspace(
     corner's aliases. So the padded image is folded first, and its aliases are added after."""
     rank = len(window.slides)
     size = tuple(map(Slide.padded, window.slides, image.sizes[-rank:]))
-    is_summed = reducer is SUM and matrix.dtype in _SUMMED_IN_FLOAT32
+    is_summed = reducer is SUM and accumulator_of(matrix.dtype) == torch.float32
     if not (is_summed and _repays_workspace(window, image, matrix, size)):
         return plan_fold(plan, image, matrix, window, order, reducer, weights)
     padded = plan.allocate(image.sizes[:-rank] + size, torch.float32)
