@@ -45,7 +45,6 @@ def typical_call(info, dtype=torch.float32):
 def warnings_of(call):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        warnings.filterwarnings("ignore", ".* is in beta")  # only a process's first call has it
         call()
     return [(each.category, str(each.message)) for each in caught]
 
@@ -108,6 +107,7 @@ def test_out_is_written_in_place_and_no_further(info):
 def test_out_that_needs_resizing_is_left_to_aten(info):
     function, tensor, expected = typical_call(info)
     native, out = (torch.empty(3, device=DEVICE) for _ in range(2))
+    function(tensor)  # some warnings come only with a process's first call
     native_warnings = warnings_of(lambda: function(tensor, out=native))
     with declined(info.name, "out has to be resized", force=True):
         assert warnings_of(lambda: function(tensor, out=out)) == native_warnings

@@ -117,4 +117,4 @@ if __name__ == "__main__":
     torch.cuda.synchronize()
     # The program's own arithmetic and casts reach some ops too, and part of that is declined.
     assert all(report[op].accelerated for op in ops), report
-    assert not any(report[op].declined for op in ops if op not in {"copy_", *ELEMENTWISE}), report
+    assert not any(report[op].declined for op in set(report) - {"copy_", *ELEMENTWISE}), report

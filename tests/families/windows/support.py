@@ -132,7 +132,7 @@ def by_kernels():
 
 
 def function_launch(case, reduce="sum"):
-    """What a GPU would get first for a case of the benchmark's functions."""
+    """What a GPU would get for a case of the benchmark's functions."""
     (tensor,), size = case.make_inputs("meta"), case.problem.size
     geometry = parse_geometry(len(size), **case.options)
     if case.op == "unfold":
@@ -140,7 +140,7 @@ def function_launch(case, reduce="sum"):
     else:
         weight, reduce = (case.weight("meta"), "mean") if case.stitched else (None, reduce)
         arguments = tensor, weight, size, reduce, *geometry
-        launch, *_ = planned(FOLD_ENTRY.function.lower, *arguments).launches
+        (launch,) = planned(FOLD_ENTRY.function.lower, *arguments).launches
     return launch
 
 
