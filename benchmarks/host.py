@@ -39,7 +39,7 @@ _DENSE_COPY = CopyCase("copy_", "small", "float32", (16, 16), ("float32",))
 # Too large to be taken however often it comes, and still quicker on the GPU than on the host.
 _DENSE_ADD = aten_case("add", "dense", *[torch.empty(129, 1024, device="meta")] * 2)
 
-_ROUNDS = 301
+_ROUNDS = 101
 
 
 def measure_host() -> dict[str, Any]:

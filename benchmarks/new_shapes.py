@@ -1,7 +1,7 @@
 """Shapes that come once: whole programs, and a single call of each op."""
 
+import functools
 import gc
-import itertools
 import random
 import statistics
 import time
@@ -137,21 +137,23 @@ def _under_each_setting(
 
 
 def _calls(op: str) -> list[Callable[[], object]]:
-    calls: list[Callable[[], object]] = []
-    for pixel in random.Random(0).sample(range(40 * 40), 2 * _CALLS):
-        shape = [2, 16, 16 + pixel // 40, 16 + pixel % 40]
-        window = {**WORKLOADS["windows"][pixel % 6], "shape": shape}
-        copy = Case("unsqueeze_copy", "", "float32", tuple(shape), (0,), lambda x: x.movedim(1, 3))
-        indexed = indexed_case(op, "rows", "float32", [2000, 16], 0, 1 + pixel)
-        images = *image_cases("", "float32", shape), *image_expressions("", "float32", shape)
-        later = (
-            x
-            for each in (image_lookups, image_reductions, image_resamplings)
-            for x in each("", "float32", shape)
-        )
-        cases = itertools.chain(window_cases(window, "float32"), (copy, *images), later, [indexed])
-        calls.append(next(case for case in cases if case.op == op).call())
-    return calls
+    cases = (
+        _image_cases(pixel).get(op) or indexed_case(op, "rows", "float32", [2000, 16], 0, 1 + pixel)
+        for pixel in random.Random(0).sample(range(40 * 40), 2 * _CALLS)
+    )
+    return [case.call() for case in cases]
+
+
+@functools.cache  # making them takes far longer than timing them
+def _image_cases(pixel: int) -> dict[str, Case]:
+    shape = [2, 16, 16 + pixel // 40, 16 + pixel % 40]
+    cases = [
+        *window_cases({**WORKLOADS["windows"][pixel % 6], "shape": shape}, "float32"),
+        Case("unsqueeze_copy", "", "float32", tuple(shape), (0,), lambda x: x.movedim(1, 3)),
+    ]
+    for kind in image_cases, image_expressions, image_lookups, image_reductions, image_resamplings:
+        cases += kind("", "float32", shape)
+    return {case.op: case for case in cases}
 
 
 def _timed(call: Callable[[], object]) -> tuple[float, NewShapes]:
