@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 import triton
+from torch.utils._pytree import tree_leaves
 
 import torch_tritonops as tto
 
@@ -24,7 +25,10 @@ from .timing import device_microseconds, without_overrides
 
 
 def measure_overheads(cases: list[Case]) -> dict[str, Any]:
-    """Kernels that are loaded do not count as compiles, so call this before any case is run."""
+    """Kernels that are loaded do not count as compiles, so call this before any case is run.
+
+    Ours is forced, or a call that comes once would be measured in ATen.
+    """
     cases = [each for each in cases if not isinstance(each, ReduceCase)]  # whose results are tiny
     windows = (1, 1), (5, 5), (16, 16), (384, 384), (1, 2048)
     grown = "im2col/resnet_56", "col2im/resnet_56", "copy_/nchw_to_nhwc"
@@ -36,7 +40,7 @@ def measure_overheads(cases: list[Case]) -> dict[str, Any]:
         "first_call": {"{}x{}".format(*window): _first_call_seconds(window) for window in windows},
         "peak_memory": {
             "aten": without_overrides()(_peak_memory)(cases),
-            "ours": tto.enable()(_peak_memory)(cases),
+            "ours": tto.enable(mode="max", force=True)(_peak_memory)(cases),
         },
         "growth": {name: _growth_at_ten_times_the_batch(f"{name}/bfloat16") for name in grown},
     }
@@ -46,7 +50,7 @@ def _compiles_for_many_sizes(workload: str, count: int = 200) -> int:
     """The kernels that unfold and fold need between them, for random image sizes."""
     template = next(each for each in WORKLOADS["windows"] if each["name"] == workload)
     pixels = random.Random(0).sample(range(400 * 400), count)
-    with tto.enable(), _compiles() as compiles:
+    with tto.enable(force=True), _compiles() as compiles:
         for pixel in pixels:
             shape = [2, template["shape"][1], 32 + pixel // 400, 32 + pixel % 400]
             for case in window_cases({**template, "shape": shape}, "bfloat16"):
@@ -60,7 +64,11 @@ def _first_call_seconds(kernel: tuple[int, int]) -> dict[str, float]:
     geometry = {"kernel": kernel, "dilation": (1, 1), "padding": (1, 1), "stride": (1, 1)}
     workload = {"name": "first", "shape": shape, "layout": "contiguous", **geometry}
     seconds = {}
-    with tto.enable(), tempfile.TemporaryDirectory() as empty, triton.knobs.cache.scope():
+    with (
+        tto.enable(force=True),
+        tempfile.TemporaryDirectory() as empty,
+        triton.knobs.cache.scope(),
+    ):
         triton.knobs.cache.dir = empty
         for case in window_cases(workload, "float32"):
             call, start = case.call(), time.perf_counter()
@@ -77,7 +85,7 @@ def _peak_memory(cases: list[Case]) -> dict[str, float]:
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_stats()["requested_bytes.all.current"]
         with case.mode():
-            size = call().nbytes
+            size = sum(each.nbytes for each in tree_leaves(call()))
         peak = torch.cuda.memory_stats()["requested_bytes.all.peak"] - before
         group = group_of(case.name)
         worst[group] = max(worst.get(group, 0), round(peak / size, 2))
@@ -87,7 +95,7 @@ def _peak_memory(cases: list[Case]) -> dict[str, float]:
 def _growth_at_ten_times_the_batch(name: str) -> float:
     case = case_named(name)
     larger = replace(case, shape=(10 * case.shape[0], *case.shape[1:]))
-    with tto.enable():
+    with tto.enable(force=True):
         times = device_microseconds(
             {
                 "1x": case.call(),
