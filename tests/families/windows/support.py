@@ -134,13 +134,17 @@ def by_kernels():
 def function_launch(case, reduce="sum"):
     """What a GPU would get for a case of the benchmark's functions."""
     (tensor,), size = case.make_inputs("meta"), case.problem.size
-    geometry = parse_geometry(len(size), **case.options)
-    if case.op == "unfold":
-        (launch,) = planned(UNFOLD_ENTRY.function.lower, tensor, *geometry).launches
-    else:
+    if case.op == "fold":
         weight, reduce = (case.weight("meta"), "mean") if case.stitched else (None, reduce)
-        arguments = tensor, weight, size, reduce, *geometry
-        (launch,) = planned(FOLD_ENTRY.function.lower, *arguments).launches
+        return fold_launch(tensor, size, case.options, reduce, weight)
+    geometry = parse_geometry(len(size), **case.options)
+    (launch,) = planned(UNFOLD_ENTRY.function.lower, tensor, *geometry).launches
+    return launch
+
+
+def fold_launch(matrix, size, options, reduce="sum", weight=None):
+    arguments = matrix, weight, size, reduce, *parse_geometry(len(size), **options)
+    (launch,) = planned(FOLD_ENTRY.function.lower, *arguments).launches
     return launch
 
 

@@ -20,12 +20,14 @@ from tests.families.windows.support import (
     by_kernels,
     check_fold,
     check_unfold,
+    fold_launch,
     random_windows,
     whole_weights,
 )
 from tests.support import DEVICE, ROOT
 from tests.support.checks import forget_plans, run_script, without_kernels
 from tests.support.jobs import WITHOUT_A_GPU
+from tests.support.planning import records_in
 from tests.support.sanitizer import sanitized
 from tests.support.tensors import (
     LAYOUTS,
@@ -37,6 +39,7 @@ from tests.support.tensors import (
 )
 from torch_tritonops.core.dtypes import COPIED
 from torch_tritonops.families.windows import fold_tiles, plan, unfold_tiles
+from torch_tritonops.families.windows.kernels.fold import Terms
 from torch_tritonops.functional import fold1d, fold2d, unfold1d, unfold2d, unfold3d
 from torch_tritonops.functional.problem import FOLDED
 
@@ -165,6 +168,22 @@ def test_windows_that_overlap_in_part(name, monkeypatch):
     check_unfold(windows, LAYOUTS["channels_last"](image) if name == "few channels" else image)
     for dtype in torch.float32, torch.bfloat16:
         check_fold(windows, whole_numbers(windows.matrix_shape(batch, channels), dtype))
+
+
+@pytest.mark.sampled(3)
+@pytest.mark.usefixtures("fresh_plans")
+@pytest.mark.parametrize("layout", ORDERS)
+@pytest.mark.parametrize("mode", MODES)
+def test_a_lone_window_is_folded_with_one_term_for_each_position(mode, layout, monkeypatch):
+    monkeypatch.setattr(plan, "_SMALL_BYTES", 0)
+    windows = Windows.of((7, 6), (5, 6), (2, 1), ((2, 1), 1), (2, 3), mode=mode, layout=layout)
+    matrix = whole_numbers(windows.matrix_shape(2, 3))
+    names = "kernel_size", "dilation", "padding", "stride"
+    options = dict(zip(names, windows.arguments, strict=True)) | windows.options
+    launch = fold_launch(matrix, windows.size, options)
+    assert next(records_in(launch.variant.parameters, Terms)).block.length == 1
+    check_fold(windows, matrix)
+    check_fold(windows, matrix, "mean", whole_weights(windows, matrix.dtype))
 
 
 @pytest.mark.sampled(2, per="mode")

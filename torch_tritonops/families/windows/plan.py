@@ -65,6 +65,8 @@ def plan_fold(
     columns = unpacked(matrix, window.taps, order)
     is_copy = order != "columns" and not weights and _tiles_exactly(window, image.sizes[2:])
     halved = matrix.dtype.is_complex and not is_copy
+    if columns.sizes[-1] == 1 and image.span > _SMALL_BYTES:
+        window = Window(tuple(map(_without_overlap, window.slides)), window.mode)
     maps = inverse_maps(image.sizes[2:], image.strides[2:], columns, window, 1 + halved)
     still = (0,) * 2 * len(maps) * (not is_copy)
     planes = tuple(
@@ -137,6 +139,13 @@ def plan_accumulate(
         operands = plan.update(image), windows, weights, totals
         plan.add(launch_accumulate(*operands, Starts(*starts), begun, plan.tile_scale))
     return image
+
+
+def _without_overlap(slide: Slide) -> Slide:
+    """For a lone window, which a longer stride leaves as it is. A position then has one term."""
+    if slide.pattern().terms == 1:
+        return slide
+    return slide._replace(stride=2 * slide.kernel * slide.dilation)
 
 
 def _tiles_exactly(window: Window, size: tuple[int, ...]) -> bool:
