@@ -63,6 +63,7 @@ SCHEDULES = {
     "odd rows": (summed(meta((67, 1001), HALF), (1,), dtype=torch.float32), [SUM]),
     "everything": (summed(meta((521, 516)), (0, 1)), [SUM, SUM]),
     "a bias": (summed(meta((3401, 96), BRAIN), (0,)), [SUM, SUM]),
+    "a small bias": (summed(meta((5401, 19), HALF), (0,)), [SUM]),
     "few terms": (summed(meta((5, 53000), HALF), (0,), "mean"), [SUM]),
     "dims apart": (summed(meta((5, 6, 7, 8, 9)).permute(4, 1, 0, 3, 2), (0, 2, 3)), [SUM]),
     "layer": (layer(LAYER, meta((701, 96))), [PASS]),

@@ -27,7 +27,7 @@ def sides_of(layout: Layout) -> tuple[int, int]:
 
 def select_reduce(problem: Problem, device: Device) -> Layout:
     if problem.is_small:
-        return _small(problem, device)
+        return _small(problem, device, spares_split=not problem.is_inner)
     depth, kept_lanes = _depth(problem, 16), _fewest_kept_lanes(problem, LINE_BYTES)
     kept, reduced = _lanes_needed(problem)
     if not problem.is_inner and kept < device.processors * kept_lanes:
@@ -149,11 +149,14 @@ def _longest_run(problem: Problem) -> int:
     return minimum(longest, WARP // rows) if rows > 1 else longest
 
 
-def _small(problem: Problem, device: Device) -> Layout:
+def _small(problem: Problem, device: Device, spares_split: bool = False) -> Layout:
     """One of a few, since it does not matter enough to repay a compile."""
     depth, threads = 8, _REDUCE_THREADS
     *fewer, most = (1, 8, 32, threads) if problem.is_inner else (1, 8, 32)
     lanes = next((each for each in fewer if each * depth >= volume(problem.reduced)), most)
+    unsplit = MOST_UNSPLIT_STEPS * depth * lanes
+    if spares_split and unsplit < volume(problem.reduced) <= 4 * unsplit:
+        lanes *= 4  # the host sets the pace, so a launch costs more than partly used sectors
     return _layout(problem, threads // lanes, lanes, depth, device)
 
 
