@@ -28,7 +28,7 @@ SMALL = (
     Case("col2im", "small", "float32", (1, 27, 256), ((16, 16), *_GEOMETRY)),
     Case("unsqueeze_copy", "small", "float32", (16, 16), (0,)),
     *(indexed_case(op, "small", "float32", [16, 16], 0, 8) for op in _INDEXED),
-    *image_lookups("small", "float32", [1, 3, 10, 10]),
+    *image_lookups("small", "float32", [128, 3, 10, 10]),  # an embedding of fewer is declined
     *image_cases("small", "float32", [1, 3, 10, 10]),
     *image_expressions("small", "float32", [2, 3, 10, 10]),
     *image_reductions("small", "float32", [2, 3, 10, 10]),

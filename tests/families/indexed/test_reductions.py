@@ -131,7 +131,7 @@ def test_only_large_calls_with_wide_rows_are_sorted():
 def test_the_gradient_of_an_embedding(shape, padding, averages, dtype):
     gradient = laid_out(whole_numbers((*shape, 6), dtype), gap=2)
     inputs = gradient, skewed(12, *shape).int(), 13, padding, averages
-    with accelerated(EMBEDDING, force=False):
+    with accelerated(EMBEDDING, force=not averages):
         result = embedding_backward(*inputs).cpu()
     expected = references.embedding_backward(*inputs)
     torch.testing.assert_close(result, expected, rtol=averages * torch.finfo(dtype).eps, atol=0)
@@ -150,9 +150,16 @@ def test_an_embedding_of_no_words_has_a_gradient_of_zeros():
     assert result.tolist() == [[0] * 3] * 2
 
 
+def test_an_embeddings_gradient_that_aten_would_not_sort_is_left_to_it():
+    gradient, ids = whole_numbers((3, 1024, 2)), skewed(5, 3, 1024)
+    with declined(EMBEDDING, "ATen is faster for an embedding's gradient with few indices"):
+        result = embedding_backward(gradient, ids, 5, -1, False)
+    assert_same_bits(result, references.embedding_backward(gradient, ids, 5, -1, False))
+
+
 @pytest.mark.parametrize("mode", ["default", "max"])
 def test_only_max_takes_an_embeddings_gradient(mode):
-    weight, ids = random_tensor((9, 4)).requires_grad_(), skewed(9, 2, 5)
+    weight, ids = random_tensor((9, 4)).requires_grad_(), skewed(9, 7, 439)
     (native,) = torch.autograd.grad(F.embedding(ids, weight, padding_idx=-9).sum(), weight)
     with tto.enable(mode=mode) as report:
         F.embedding(ids, weight, padding_idx=-9).sum().backward()

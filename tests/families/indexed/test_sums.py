@@ -17,7 +17,7 @@ from tests.support.planning import kernels_of, meta, plan_for, tile_of
 from tests.support.sanitizer import sanitized
 from tests.support.tensors import assert_same_bits, random_tensor, skewed, whole_numbers
 from torch_tritonops.core.plan import Decline, Sort
-from torch_tritonops.families.indexed import atomics
+from torch_tritonops.families.indexed import atomics, tiles
 
 pytestmark = pytest.mark.both_routes
 
@@ -232,10 +232,42 @@ def test_a_threads_entries_lie_a_warp_apart_in_a_sparse_row(dtype, monkeypatch):
 
 @pytest.mark.parametrize("row", [(), (3,)])
 @pytest.mark.usefixtures("gpu_tiles")
-def test_programs_take_turns_among_the_parts_of_a_table(row):
+def test_programs_take_turns_among_the_parts_of_a_table(row, monkeypatch):
+    monkeypatch.setattr(atomics, "_TERMS_FOR_WIDE_STRIPES", 0)
     inputs = whole_numbers((5, 9000, *row)), 1, skewed(9000, 1100), whole_numbers((5, 1100, *row))
     assert plan_for("index_add", *inputs, 1).launches[-1].programs == (35 if row else 15)
     check_against_reference(INDEXED["index_add"], *inputs, 1)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "is_taken"),
+    [
+        ((2000, 20_000), torch.float32, False),
+        ((200, 20_000), torch.float32, True),
+        ((20_000, 2001), torch.float32, True),
+        ((2000, 20_000), torch.bfloat16, True),
+    ],
+)
+def test_which_sums_of_single_elements_are_left_to_aten(shape, dtype, is_taken):
+    inputs = meta(shape, dtype), 1, meta(shape, torch.int64), meta(shape, dtype)
+    with contextlib.nullcontext() if is_taken else pytest.raises(Decline, match="long rows"):
+        assert kernels_of("scatter_add", *inputs, force=False, in_place=True) == ["scatter_add"]
+
+
+@pytest.mark.parametrize("dtype", FLOATS[:3], ids=str)
+@pytest.mark.parametrize("in_steps", [False, True])
+@pytest.mark.usefixtures("fresh_plans")
+def test_a_transposed_table_is_added_to_a_slab_at_a_time(in_steps, dtype, monkeypatch):
+    """The last slab is not whole."""
+    monkeypatch.setattr(tiles, "_RESIDENT_BYTES", 256)
+    monkeypatch.setattr(atomics, "LAUNCH_BOUND_ITERATIONS", 0 if in_steps else 2**20)
+    table = whole_numbers((77, 9), dtype).T
+    inputs = table, 0, skewed(9, 11), whole_numbers((11, 77), dtype)
+    (launch,) = plan_for("index_add", *inputs, 1, in_place=True).launches
+    assert launch.variant.parameters[launch.variant.kernel.arg_names.index("width")] is not None
+    expected = references.index_add(*inputs)
+    with accelerated("index_add"):
+        assert_same_bits(torch.Tensor.index_add_(*inputs), expected)
 
 
 @pytest.mark.parametrize("width", [4, pytest.param(200, marks=pytest.mark.gpu)])

@@ -17,15 +17,19 @@ from .kernels.atomics import Entries, OddRows
 from .launch import bits_for, factor, launch_move, lookups
 from .on_chip import CROWDED
 from .problem import INDEX, Indexing, is_indexed
-from .tiles import FOR_SUMS, select_tiling
+from .tiles import FOR_SUMS, L2_BYTES, select_tiling
 
 # Looking for hot rows takes 5 us. From so many entries on, that is a small part of a call, or of
-# what a call of so many bytes gains on ATen. The adds to a wider row are spread over enough lines.
+# what vectors of so many bytes gain on ATen. The adds to a wider row are spread over enough lines.
 _ENTRIES_FOR_HOT_ROWS, _WIDEST_HOT_ROW_BYTES = 2**19, 1024
 _ENTRIES_AND_BYTES_BY_ITEMSIZE = {2: (2**16, 2**22), 4: (2**18, 2**23)}
 _BUCKETS = hot_rows.BUCKETS.value
 
 _MOST_STRIPES, _STRIPED_BYTES = 512, 2**24
+
+# Many parts with fewer terms are in flight anyway. Stripes cost uniform indices a few percent, and
+# only in 16 bits are we far enough ahead of ATen to spend that on them.
+_TERMS_FOR_WIDE_STRIPES = 8192
 
 # L2 sets the pace, not latency, so a thread has one vector or one run of entries.
 _LANES, _ODD_LANES, _ODD_VECTOR = 128, 256, 4
@@ -52,10 +56,13 @@ def plan_atomic_sum(
         if vector * dtype.itemsize == VECTOR_BYTES:
             tiling = tiling.with_tile(height=_LANES)
     has_columns = bool(tiling.rows) and len(tiling.rows[0].strides) > INDEX + len(problem.indices)
-    width = tiling.rows[0].size if odd_row else volume(problem.by_vector(vector)[:1])
+    covers_rows = bool(odd_row and odd_row.size > 1)
+    width = tiling.rows[0].size if covers_rows else volume(problem.by_vector(vector)[:1])
     entries, tiling = _in_steps(problem, tiling)
     tiling = tiling.scaled(plan.tile_scale)
     stripes = _count_stripes(problem, tiling)
+    if stripes > 1 and not plan.force:
+        _decline_large_striped_sums(problem, table)
     programs = ceil_div(volume(tiling.rows), tiling.tile.height * stripes) * stripes
     elements = table.span // table.itemsize
     has_replicas = not odd_row and _may_have_hot_rows(problem)
@@ -72,7 +79,7 @@ def plan_atomic_sum(
         factor(arguments, problem, alpha),
         entries
         and Entries(*map(offset, (entries.size, entries.strides[-1], *entries.strides[1:3]))),
-        odd_row and OddRows(*map(offset, (odd_row.size, odd_row.source, elements))),
+        odd_row and OddRows(covers_rows, *map(offset, (odd_row.size, odd_row.source, elements))),
         private and private.hot_rows(arguments),
         arguments.pointer(problem.target),
         lookups(arguments, problem),
@@ -86,15 +93,19 @@ def plan_atomic_sum(
 
 
 def plan_atomic_extremum(plan: PlanBuilder, problem: Indexing, is_maximum: bool) -> None:
-    tiling = select_tiling(problem, 1, FOR_SUMS).scaled(plan.tile_scale)
+    tiling = select_tiling(problem, 1, FOR_SUMS)
+    if len(problem.loops) == 1:
+        tiling = tiling.with_tile(height=_LANES)
+    tiling = tiling.scaled(plan.tile_scale)
     plan.add(launch_move(kernels.scatter_extremum, problem, tiling, is_maximum))
 
 
 def _cover_odd_rows(problem: Indexing, longest: int) -> tuple[Loop, Tiling]:
     """Where no loop runs along the table's memory under one index, an element is a row."""
     loops, idle = problem.loops, (0,) * (INDEX + len(problem.indices))
-    has_rows = bool(loops) and loops[0].target == 1 and not is_indexed(loops[0])
-    row, *rest = loops if has_rows else (Loop(1, idle), *loops)
+    if not loops or loops[0].target != 1 or is_indexed(loops[0]):
+        return Loop(1, idle), select_tiling(problem, 1).with_tile(height=_ODD_LANES, width=2)
+    row, *rest = loops
     vector = min(_ODD_VECTOR if row.size > 4 else 2, longest)
     vectors = Loop(ceil_div(row.size + vector - 1, vector), (*idle, 1))
     counted = vectors, *[Loop(each.size, (*each.strides, 0)) for each in rest]
@@ -127,9 +138,17 @@ def _count_stripes(problem: Indexing, tiling: Tiling) -> int:
     inner = list(itertools.takewhile(lambda loop: loop.target < problem.stride, problem.loops))
     if volume(inner) < 2 * tiling.tile.height * tiling.tile.depth * tiling.tile.width:
         return 1
+    if problem.target.itemsize > 2 and volume(inner) < _TERMS_FOR_WIDE_STRIPES:
+        return 1
     part_bytes = problem.extent * problem.stride * problem.target.itemsize
     parts = min(volume(problem.loops[len(inner) :]), _STRIPED_BYTES // part_bytes, _MOST_STRIPES)
     return max(parts, 1)
+
+
+def _decline_large_striped_sums(problem: Indexing, table: Operand) -> None:
+    """With stripes uniform indices are slower than in ATen, and without them skewed ones are."""
+    if table.itemsize > 2 and all(map(is_indexed, problem.loops)) and table.span > L2_BYTES:
+        raise Decline("ATen is as fast for single elements added along long rows of a large tensor")
 
 
 def _may_have_hot_rows(problem: Indexing) -> bool:
@@ -143,7 +162,7 @@ def _may_have_hot_rows(problem: Indexing) -> bool:
         return False
     fewest, fewest_bytes = _ENTRIES_AND_BYTES_BY_ITEMSIZE[problem.target.itemsize]
     gains_enough = entries.size >= fewest and entries.size * row_bytes >= fewest_bytes
-    return gains_enough or entries.size >= _ENTRIES_FOR_HOT_ROWS
+    return (gains_enough and problem.vector() > 1) or entries.size >= _ENTRIES_FOR_HOT_ROWS
 
 
 class _Replicas:

@@ -30,7 +30,9 @@ _REDUCERS = {"amax": MAXIMUM, "amin": MINIMUM, "mean": MEAN}
 
 # A sort costs as much as reading so many bytes for each entry, and so many in all: by ATen's
 # kernel, or by our atomics where those serve.
-_SORTED_ENTRY_BYTES, _SORTED_BYTES, _SORTED_BYTES_BESIDE_ATOMICS = 128, 2**24, 2**27
+_SORTED_ENTRY_BYTES, _SORTED_BYTES, _SORTED_BYTES_BESIDE_ATOMICS = 128, 3 * 2**23, 2**27
+
+_UNSORTED_INDICES = 3072  # up to so many, ATen's gradient of an embedding is one kernel
 
 _LOWEST = {
     torch.float32: 0xFF800000_FF800000 - 2**64,
@@ -103,6 +105,8 @@ def lower_embedding_backward(
 ) -> Operand:
     if gradient.sizes[:-1] != index.sizes or not gradient.sizes or rows < 0:
         raise Decline("the gradient does not have a row for each index")
+    if math.prod(index.sizes) <= _UNSORTED_INDICES and not averages and not plan.force:
+        raise Decline("ATen is faster for an embedding's gradient with few indices")
     result = plan.output((rows, gradient.sizes[-1]), gradient.dtype)
     selection = by_subscript(result, [index])._replace(is_subscript=False)
     plan.add(Fill(result.slot, 0))

@@ -12,7 +12,7 @@ from ...core.tiles import LAUNCH_BOUND_ITERATIONS, Tile, Tiling
 from .problem import Indexing, is_indexed
 
 # The part of a table that stays in L2 while the other side streams past, and the most that gains.
-_RESIDENT_BYTES, _L2_BYTES = 2**23, 2**25
+_RESIDENT_BYTES, L2_BYTES = 2**23, 2**25
 _WIDEST_SLAB_BYTES = 4096
 
 _L1_BYTES = 2**18
@@ -42,6 +42,8 @@ def select_tiling(problem: Indexing, vector: int, slabs: Slabs | None = None) ->
     tiling = Tiling(Tile(lanes, vector), (), loops)
     if problem.indices[0].is_mask:
         return tiling.with_tile(height=2 * lanes)  # many of them move nothing
+    if len(loops) == 1 and is_indexed(loops[0]):
+        return tiling.with_tile(height=_VECTOR_LANES)  # each element is a request to L2 of its own
     if not _revisits_rows(loops, problem.extent):
         return tiling
 
@@ -55,10 +57,10 @@ def select_tiling(problem: Indexing, vector: int, slabs: Slabs | None = None) ->
     # A slab stays in L2, so each row is fetched once.
     resident = previous_power_of_two(_RESIDENT_BYTES // problem.extent)
     slab = min(max(resident, narrowest), _WIDEST_SLAB_BYTES)
-    fits = 2 * slab <= row_bytes and slab * problem.extent <= _L2_BYTES
+    fits = 2 * slab <= row_bytes and slab * problem.extent <= L2_BYTES
     if fits and row_bytes * problem.extent > _RESIDENT_BYTES:
         tiling = tiling._replace(rows=_in_slabs(loops, slab // vector_bytes))
-    return tiling.with_tile(read_once=row_bytes * loops[1].size > _L2_BYTES)
+    return tiling.with_tile(read_once=row_bytes * loops[1].size > L2_BYTES)
 
 
 def select_within_a_row(problem: Indexing) -> Tiling | None:
@@ -67,7 +69,7 @@ def select_within_a_row(problem: Indexing) -> Tiling | None:
     if len(loops) < 2 or loops[0].source or not is_indexed(loops[0]):
         return None
     if step < SECTOR_BYTES and step * problem.extent <= _L1_BYTES:
-        for lanes in 8192, 2048:
+        for lanes in 8192, 2048, 1024:
             repays = step * problem.extent >= 4 * lanes  # a shorter row is cheap to fetch again
             if repays and loops[0].size > lanes // 2 and volume(loops) >= ENOUGH_PROGRAMS * lanes:
                 return Tiling(Tile(lanes, 1, lanes // 256), (), loops)
@@ -83,7 +85,7 @@ def select_odd_rows(problem: Indexing) -> Tile | None:
     vector = previous_power_of_two(min(longest, loops[0].size))
     if volume(loops) <= LAUNCH_BOUND_ITERATIONS or vector < _SHORTEST_ODD_VECTOR:
         return None
-    return Tile(_VECTOR_LANES, vector, read_once=volume(loops) * target.itemsize > _L2_BYTES)
+    return Tile(_VECTOR_LANES, vector, read_once=volume(loops) * target.itemsize > L2_BYTES)
 
 
 def _revisits_rows(loops: Loops, extent: int) -> bool:

@@ -24,8 +24,9 @@ class Entries(NamedTuple):
 
 class OddRows(NamedTuple):
     """A lone 16-bit atomic is a retry loop. So such a row of a dense table is added as the aligned
-    vectors that cover it, with -0 for their other elements. The nest's columns count those."""
+    vectors that cover it, with -0 for their other elements."""
 
+    is_counted: bool  # the nest's columns count the vectors, or else a row is one element
     length: Any
     source: Any  # its stride there
     elements: Any  # of the whole table
@@ -109,7 +110,7 @@ def scatter_add(
             terms = to_accumulator(terms) * scale
         else:
             skew = ((rows + offsets[0]).to(tl.int64) // 2).to(tl.int32) & tile.width - 1
-            column = offsets[2 + len(lookups)] * tile.width - skew
+            column = (offsets[2 + len(lookups)] * tile.width if odd.is_counted else 0) - skew
             terms = _load_odd(source + own[1], scale, odd, column, valid, tile)
         if hot is not None:
             # The compiler makes one load of the index.
