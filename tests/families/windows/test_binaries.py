@@ -8,7 +8,8 @@ from benchmarks.families.windows.functions import function_cases
 from tests.families.opinfos import OPINFOS
 from tests.families.windows.support import function_launch
 from tests.support.binaries import check_tiled, compiled, for_each_architecture, planned_bytes
-from tests.support.planning import bits_of, launch_of, meta, plan_for
+from tests.support.planning import bits_of, launch_of, meta, plan_for, planned
+from torch_tritonops.families.windows.plan import plan_accumulate
 
 KERNELS = {"im2col": "unfold", "col2im": "fold", "unfold_backward": "fold"}
 WORKLOAD_CASES = [
@@ -91,3 +92,13 @@ def test_a_mean_of_a_huge_signal_has_its_planned_vectors(dtype, capability):
     (workload,) = [each for each in WORKLOADS["functions"] if each["name"] == "whisper_frames"]
     for case in function_cases(workload | {"shape": [2**14, 1, 2**18]}, dtype):
         check_function(function_launch(case, "mean"), capability)
+
+
+@pytest.mark.parametrize("is_tapered", [False, True])
+def test_a_blend_moves_whole_vectors_whether_or_not_its_weights_vary_along_rows(is_tapered):
+    weights = meta((8, 16)) if is_tapered else meta((8, 1)).expand(-1, 16)
+    operands = meta((3, 8, 32)), meta((3, 3, 8, 16)), weights, meta((8, 32))
+    (launch,) = planned(plan_accumulate, *operands, (0, 8, 16), (4, 0)).launches
+    binary = compiled(launch, 90)
+    assert binary.access_bytes("st") == [16]
+    assert binary.access_bytes("ld") == ([16] if is_tapered else [4, 16])

@@ -42,13 +42,15 @@ def launch_accumulate(
     begun: tuple[int, ...],
     scale: int,
 ) -> Launch:
-    """The image is (channels, *size), and its rows and those of the weights are contiguous.
+    """The image is (channels, *size), and its rows are contiguous. Those of the weights are too, or
+    else are broadcast. `weights` and `totals` come together.
 
-    It is read only where a position is less than `begun` in some dim.
+    The image is read only where a position is less than `begun` in some dim.
     """
     (count, channels, *_, kernel), rank = windows.sizes, len(begun)
     given = [each for each in (image, windows, weights, totals) if each]
-    widths = [vector_along(each, -1) for each in given]
+    is_tapered = bool(weights and weights.steps[-1])
+    widths = [vector_along(each, -1) for each in given if is_tapered or each is not weights]
     vector = int(gcd(*widths, *starts, begun[-1], VECTOR_BYTES // image.itemsize))
     operands = image, totals or image, windows, weights or windows
     vectors = [Loop(image.sizes[-1] // vector, (vector, vector, 0, 0, vector, *[0] * (rank - 1)))]
@@ -83,6 +85,7 @@ def launch_accumulate(
             arguments.index(starts.last - starts.first),
             arguments.index(-starts.first),
             terms,
+            is_tapered,
             arguments.offset(windows.steps[0]),
             arguments.offset(windows.steps[-1]),
         ),

@@ -48,7 +48,11 @@ class Blend:
         *slower, self._row = map(_spans, starts, weight.shape, shape[2:])
         self._rows = list(itertools.product(range(shape[0]), itertools.product(*slower)))
         # Dividing each weight by its position's total spares a last pass over the result.
-        self._weight, self._totals = weight, _totals(weight, starts, shape[2:])
+        self._is_equal = not any(weight.stride())
+        if self._is_equal:
+            self._weight, self._totals = _separated(weight, starts, shape[2:])
+        else:
+            self._weight, self._totals = weight, _totals(weight, starts, shape[2:])
         self.result = weight.new_empty(shape)  # the first window over a position sets it
 
     def add(self, windows: torch.Tensor, first: int) -> None:
@@ -66,7 +70,8 @@ class Blend:
         image, weight, totals = self.result[number], self._weight, self._totals
         for dim, span in enumerate(slower, start=-weight.ndim):
             image, totals = span.of_image(image, dim), span.of_image(totals, dim)
-            windows, weight = span.of_window(windows, dim), span.of_window(weight, dim)
+            windows = span.of_window(windows, dim)
+            weight = (span.of_image if self._is_equal else span.of_window)(weight, dim)
         _add_row(image, windows, spans, [span.begun for span in slower], weight, totals)
 
 
@@ -95,6 +100,24 @@ def _totals(
     return weight
 
 
+def _separated(
+    ones: torch.Tensor, starts: Sequence[Sequence[int]], size: Sequence[int]
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """With equal weights a total is a product of a count for each dim, so no plane is needed.
+
+    Returns a weight for each row of the image, which divides by the slower dims' counts, and the
+    last dim's counts as the totals.
+    """
+    *slower, last = (
+        _totals(ones.as_strided((kernel,), (0,)), [own], [length])
+        for kernel, own, length in zip(ones.shape, starts, size, strict=True)
+    )
+    counts = ones.as_strided((), ())
+    for each in slower:
+        counts = counts[..., None] * each
+    return counts.reciprocal()[..., None].expand(*size[:-1], ones.size(-1)), last.expand(*size)
+
+
 def _add_row(
     image: torch.Tensor,
     windows: torch.Tensor,
@@ -107,13 +130,12 @@ def _add_row(
     # A subclass that only overrides functions, such as MONAI's, has nothing to add to a sum.
     is_plain = is_unobserved() and not is_recorded(windows, image)
     stride = spans[1].start - spans[0].start if len(spans) > 2 else windows.size(-1)
-    varying = weight if weight is not None and any(weight.stride()) else None
     most = windows_in_a_launch(len(spans), windows.size(-1), stride)
     for at in range(0, len(spans), most):
         some, own = windows[at : at + most], spans[at : at + most]
         whole = own[0]._replace(high=own[-1].high)
         part = whole.of_image(image, -1)
-        operands = part, some, varying, None if totals is None else whole.of_image(totals, -1)
+        operands = part, some, weight, None if totals is None else whole.of_image(totals, -1)
         starts = whole.start - whole.low, stride, own[-1].start - whole.low
         written = *begun, whole.begun
         if not is_plain or routes.execute(_ENTRY, *operands, starts, written) is None:

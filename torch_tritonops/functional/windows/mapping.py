@@ -43,7 +43,7 @@ def map_windows(
 ) -> torch.Tensor:
     """Apply `fn` to the windows of a signal, an image or a volume, and blend its results.
 
-    It holds the output, one plane of weights' totals, and one batch of windows.
+    It holds the output, one batch of windows and, with a `weight`, one plane of its totals.
 
     Args:
         fn: From (windows, channels, *kernel_size) to as many, with any channels. Along each dim

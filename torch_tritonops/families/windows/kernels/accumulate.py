@@ -21,6 +21,7 @@ class Row(NamedTuple):
     last: Any
     skipped: Any
     terms: int  # the most windows over one position
+    is_tapered: bool  # its weights vary along the last dim
     window_stride: Any  # in the source
     tap_stride: Any
 
@@ -45,18 +46,18 @@ def _terms(position: tl.tensor, exists: tl.tensor, row: Row) -> tl.tuple:
 
 @triton.jit
 def _shares(
-    weights: tl.tensor | None, rows: tl.tensor, total: tl.tensor, terms: tl.tuple
+    weights: tl.tensor, total: tl.tensor, terms: tl.tuple, exists: tl.tensor, row: Row
 ) -> tl.tuple:
-    """Each term's weight over the total of its position. With no `weights`, each is 1."""
+    """Each term's weight over the total of its position. `weights` leads to each one's row."""
     inverse = tl.where(total == 0, 0, 1 / total)
     shares: tl.tuple = ()
     for at in tl.static_range(len(terms)):
         covers, _, tap = terms[at]
-        if weights is None:
-            shares += (inverse,)
+        if row.is_tapered:
+            weight = load_vectors(weights + tap, covers, total.shape[1], False, 0)
         else:
-            weight = load_vectors(weights + (rows + tap), covers, total.shape[1], False, 0)
-            shares += (weight * inverse,)
+            weight = load_vectors(weights, exists, 1, False, 0)
+        shares += (weight * inverse,)
     return shares
 
 
@@ -103,7 +104,7 @@ def accumulate(
         loaded += ((pointers, exists & is_real, before, values),)
     if totals is not None:
         total = load_vectors(totals + in_totals, exists, tile.width)
-        shares = _shares(weights, in_weights, total, terms)
+        shares = _shares(weights + in_weights, total, terms, exists, row)
 
     for step in tl.static_range(tile.depth):
         pointers, is_stored, added, values = loaded[step]
