@@ -87,6 +87,11 @@ SCHEDULES = {
     "batch, split": (batch(BATCH, meta((9, 3, 100, 100), BRAIN)), [SUM, SUM, PASS]),
     "batch, last": (batch(BATCH, last(meta((7, 24, 41, 43), BRAIN))), [SUM, SUM, PASS]),
     "batch, frozen": (batch(BATCH, meta((5, 24, 24, 24), HALF), is_training=False), [PASS]),
+    "batch, odd channels": (batch(BATCH, last(meta((3, 202, 21, 21))), is_training=False), [PASS]),
+    "batch back, odd channels": (
+        batch(BATCH + BACK, last(meta((3, 133, 27, 27), BRAIN))),
+        [SUM, SUM, PASS],
+    ),
     "batch back, crossed": (
         batch(BATCH + BACK, last(meta((7, 24, 41, 43))), meta((7, 24, 41, 43))),
         [SUM, SUM, PASS],

@@ -9,7 +9,7 @@ from benchmarks.aten_case import AtenCase
 from benchmarks.families.reduce.cases import image_reductions
 from benchmarks.families.reduce.random_reductions import random_cases
 from tests.support import DEVICE
-from tests.support.planning import bits_of, meta, plan_of
+from tests.support.planning import bits_of, launch_of, meta, plan_of, tile_of
 from tests.support.tensors import assert_same_bits
 from torch_tritonops.core.plan import Decline
 from torch_tritonops.families.reduce import problem
@@ -24,6 +24,7 @@ from .support import (
     batch,
     check,
     check_accesses,
+    last,
     layer,
     ours,
     summed,
@@ -40,6 +41,23 @@ def test_the_schedules_are_those_that_they_claim():
         for name, (case, _) in SCHEDULES.items()
     }
     assert planned == {name: kernels for name, (_, kernels) in SCHEDULES.items()}
+
+
+@pytest.mark.parametrize(
+    ("channels", "dtype", "width"),
+    [
+        (768, torch.float32, 32),
+        (200, torch.float32, 32),
+        (770, torch.float32, 256),
+        (100, torch.float32, 128),
+        (333, BRAIN, 128),
+        (200, BRAIN, 256),
+        (3, BRAIN, 4),
+    ],
+)
+def test_a_pass_takes_wide_strips_of_rows_that_are_not_whole_sectors(channels, dtype, width):
+    case = batch(BATCH, last(meta((16, channels, 128, 128), dtype)), is_training=False)
+    assert tile_of(launch_of(case)).width == width
 
 
 @pytest.mark.both_routes

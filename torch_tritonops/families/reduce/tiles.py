@@ -47,6 +47,9 @@ def select_pass(problem: Problem, device: Device) -> Layout:
     if problem.is_small:
         return _small(problem, device)
     kept_lanes = _fewest_kept_lanes(problem, LINE_BYTES)
+    if _strips_share_sectors(problem):
+        # A sector that two programs write in parts is slow, and wide strips have few of those.
+        kept_lanes = next_power_of_two(minimum(_lanes_needed(problem)[0], _PASS_THREADS))
     return _streaming(problem, _depth(problem, 8), _PASS_THREADS, kept_lanes, device)
 
 
@@ -118,6 +121,13 @@ def _crossing_rows(problem: Problem) -> int:
     """The rows that hold a sector of each operand that lies down them, or else 1."""
     large = [each for each in problem.operands if problem.varies(each, problem.reduced)]
     return max([1, *[SECTOR_BYTES // each.itemsize for each in large if problem.crosses(each)]])
+
+
+def _strips_share_sectors(problem: Problem) -> bool:
+    """Whether all operands lie along one kept loop, whose rows are not whole sectors."""
+    if problem.is_inner or len(problem.kept) > 1 or _crossing_rows(problem) > 1:
+        return False
+    return bool(problem.kept[0].size * problem.lead.itemsize % SECTOR_BYTES)
 
 
 def _run_lanes(problem: Problem, count: int) -> int:
