@@ -64,11 +64,10 @@ def launch_accumulate(
     depth = int(ceil_div(channels, groups))
     tile = Tile(128, vector, registers=_REGISTERS, depth=depth)
     tile = tile.scaled(scale, volume(vectors), 1)
-    # The programs that share weights run together.
-    grid = (
-        Loop(groups, (0, depth)),
-        Loop(ceil_div(volume(vectors), tile.height), (tile.height, 0)),
-    )
+    across = Loop(groups, (0, depth))
+    along = Loop(ceil_div(volume(vectors), tile.height), (tile.height, 0))
+    # The programs that share weights run together, or else those that are neighbours in memory.
+    grid = (across, along) if is_tapered else (along, across)
     # Lanes that do not exist may overflow: they are masked.
     index = maximum(volume(vectors) + tile.height, (count + _MOST_TERMS) * kernel)
     bits = integer_bits(index, maximum(*[each.span // each.itemsize for each in given]))
