@@ -17,6 +17,7 @@ from torch_tritonops.functional import (
     decompositions,
     dynamic_filter2d,
     fold,
+    map_windows,
     offsets,
     unfold,
     unfold1d,
@@ -104,6 +105,57 @@ def test_a_jit_trace_is_saved_and_serves_another_batch(model):
     torch.jit.save(torch.jit.trace(model, inputs(1), check_trace=False), saved)
     saved.seek(0)
     assert_close(torch.jit.load(saved)(*arguments), model(*arguments))
+
+
+class Tiled(torch.nn.Module):
+    def __init__(self, weight):
+        super().__init__()
+        self.net = torch.nn.Sequential(torch.nn.AvgPool2d(3, 1, 1), torch.nn.Upsample(None, 2))
+        self.weight = weight
+
+    def forward(self, image):
+        return map_windows(self.net, image, 4, 3, batch_size=3, weight=self.weight, padding=(0, 1))
+
+
+def reloaded_trace(model, image):
+    saved = io.BytesIO()
+    torch.jit.save(torch.jit.trace(model, image), saved)
+    return torch.jit.load(io.BytesIO(saved.getvalue()))
+
+
+def by_onnxruntime(model, image):
+    pytest.importorskip("onnxruntime")
+    program = torch.onnx.export(model.cpu().eval(), (image.cpu(),))
+    return lambda image: program(image.cpu())[0].to(DEVICE)
+
+
+@pytest.mark.parametrize("weight", [None, "gaussian"])
+@pytest.mark.parametrize(
+    "export",
+    [lambda model, _: torch.fx.symbolic_trace(model), reloaded_trace, by_onnxruntime],
+    ids=["fx", "jit", "onnx"],
+)
+def test_map_windows_is_exported(export, weight):
+    model, first, second = Tiled(weight), *(random_tensor((1, 2, 6, 5)) for _ in range(2))
+    exported = export(model, first)
+    for image in first, second, second:  # TorchScript optimizes a graph once it has run
+        assert_close(exported(image), model(image))
+
+
+@pytest.mark.parametrize("shape", [(1, 2, 6, 5), (3, 2, 6, 5), (2, 2, 5, 6), (2, 2, 9, 5)], ids=str)
+def test_a_trace_of_map_windows_refuses_another_shape(shape):
+    traced = reloaded_trace(Tiled(None), random_tensor((2, 2, 6, 5)))
+    for _ in range(3):
+        traced(random_tensor((2, 2, 6, 5)))
+    with pytest.raises(RuntimeError, match="size"):
+        traced(random_tensor(shape))
+
+
+def test_map_windows_refuses_the_torchscript_exporter(tmp_path):
+    image, path = random_tensor((1, 2, 6, 5)), tmp_path / "model.onnx"
+    with pytest.raises(tto.UnsupportedError, match="dynamo=True"):
+        torch.onnx.export(Tiled(None), (image,), path, dynamo=False)
+    assert not path.exists()
 
 
 def flops_of(function, *operands):

@@ -29,7 +29,18 @@ def is_exporting_onnx() -> bool:
     return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
 
 
+def is_tracing() -> bool:
+    return bool(torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
+
+
 def shape_of(tensor: torch.Tensor) -> tuple[int, ...]:
     """Under `torch.jit.trace` sizes are tensors, which no rule could compare."""
-    is_tracing = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
-    return tuple(map(int, tensor.shape)) if is_tracing else tuple(tensor.shape)
+    return tuple(map(int, tensor.shape)) if is_tracing() else tuple(tensor.shape)
+
+
+def held_to_its_shape(tensor: torch.Tensor) -> torch.Tensor:
+    """The same, but a trace of this raises for another shape, for which its loops would be wrong.
+
+    `expand` refuses any other size but 1, and the view refuses that.
+    """
+    return tensor.view_as(tensor.expand(shape_of(tensor)))

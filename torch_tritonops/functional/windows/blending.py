@@ -13,6 +13,7 @@ from ...families.windows.accumulate_launch import windows_in_a_launch
 from ...families.windows.plan import plan_accumulate
 from ...runtime.planning import Entry
 from ..library import is_recorded, is_unobserved
+from ..tracing import shape_of
 
 _ENTRY = Entry(Function("accumulate", plan_accumulate))
 
@@ -45,7 +46,7 @@ class Blend:
     def __init__(
         self, shape: Sequence[int], starts: Sequence[Sequence[int]], weight: torch.Tensor
     ) -> None:
-        *slower, self._row = map(_spans, starts, weight.shape, shape[2:])
+        *slower, self._row = map(_spans, starts, shape_of(weight), shape[2:])
         self._rows = list(itertools.product(range(shape[0]), itertools.product(*slower)))
         # Dividing each weight by its position's total spares a last pass over the result.
         self._is_equal = not any(weight.stride())
@@ -90,7 +91,7 @@ def _totals(
     """The sum of the weights at each position, a dim at a time: a row's, then a plane's."""
     for dim in reversed(range(weight.ndim)):
         slower, inner = weight.shape[:dim], math.prod(size[dim + 1 :])
-        rows, kernel, length = math.prod(slower), weight.size(dim) * inner, size[dim] * inner
+        rows, kernel, length = math.prod(slower), shape_of(weight)[dim] * inner, size[dim] * inner
         spans = _spans([start * inner for start in starts[dim]], kernel, length)
         totals = weight.new_empty(1, rows, length)
         _add_row(
@@ -110,7 +111,7 @@ def _separated(
     """
     *slower, last = (
         _totals(ones.as_strided((kernel,), (0,)), [own], [length])
-        for kernel, own, length in zip(ones.shape, starts, size, strict=True)
+        for kernel, own, length in zip(shape_of(ones), starts, size, strict=True)
     )
     counts = ones.as_strided((), ())
     for each in slower:

@@ -17,6 +17,7 @@ from ...runtime.planning import Entry
 from ..geometry import Geometry, Padding, PerDim, one_of, parse_geometry, parse_integer, rank_of
 from ..library import is_recorded, is_unobserved
 from ..problem import check_tensor, unfold_problem
+from ..tracing import held_to_its_shape, is_exporting_onnx, is_tracing, one_fx_node, shape_of
 from .blending import Blend
 from .derivatives import is_differentiated
 from .portable import original_places
@@ -28,6 +29,7 @@ _LARGE_WINDOW = 2**18  # in elements; a batch of smaller ones takes little more 
 _CAT = Entry(Function("stack", lambda plan, _, windows: OPS["cat"].lower(plan, windows, 0)))
 
 
+@one_fx_node
 def map_windows(
     fn: Callable[[torch.Tensor], torch.Tensor],
     input: torch.Tensor,
@@ -68,6 +70,10 @@ def map_windows(
     if not callable(fn):
         raise InvalidProblemError(f"fn must be callable, got {type(fn).__name__}")
     check_tensor("input", input)
+    if is_tracing():
+        if is_exporting_onnx():  # which would drop the additions to views of the result
+            raise UnsupportedError("map_windows needs torch.onnx.export(..., dynamo=True)")
+        input = held_to_its_shape(input)
     rank = rank_of(kernel_size, stride, default=input.ndim - 2)
     mode = one_of("padding_mode", padding_mode, (*PADDING_MODES, "constant"))
     mode = "zeros" if mode == "constant" else mode
@@ -78,15 +84,15 @@ def map_windows(
         )
     batch_size = parse_integer("batch_size", batch_size, batch_size, 1)
     stride = kernel_size if stride is None else stride
-    slides = _slides(
-        input.shape, parse_geometry(rank, kernel_size, 1, padding, stride, mode, "columns")
-    )
+    geometry = parse_geometry(rank, kernel_size, 1, padding, stride, mode, "columns")
+    slides = _slides(shape_of(input), geometry)
     kernel = tuple([slide.kernel for slide in slides])
     weight = None if weight is None else _weight(weight, kernel, input.device)
 
-    images, size = input if input.ndim > rank + 1 else input[None], input.shape[-rank:]
-    starts = list(map(_starts, slides, size))
-    corners = list(itertools.product(range(len(images)), *starts))
+    images = input if input.ndim > rank + 1 else input[None]
+    shape = shape_of(images)
+    starts = list(map(_starts, slides, shape[2:]))
+    corners = list(itertools.product(range(shape[0]), *starts))
     cut = functools.partial(_window, images, kernel, mode, value or 0)
     blend = None
     with tqdm(total=len(corners), unit="window", disable=not progress) as bar:
@@ -95,11 +101,11 @@ def map_windows(
             if batch:
                 results = fn(_stacked(list(map(cut, batch))))
             else:
-                results = fn(images.new_empty(0, images.size(1), *kernel))
+                results = fn(images.new_empty(0, shape[1], *kernel))
             _check_results(results, len(batch), rank)
-            kind = tuple(results.shape[1:]), results.dtype, results.device
+            kind = shape_of(results)[1:], results.dtype, results.device
             if blend is None:
-                blend, expected = _begin(images.shape, starts, kernel, weight, results), kind
+                blend, expected = _begin(shape, starts, kernel, weight, results), kind
             elif kind != expected:
                 raise InvalidProblemError(
                     f"fn must return windows of one kind, got {expected} and then {kind}"
@@ -203,7 +209,7 @@ def _begin(
     results: torch.Tensor,
 ) -> Blend:
     """The first results show the output's channels, scale, dtype and device."""
-    returned = tuple(results.shape[2:])
+    returned = shape_of(results)[2:]
 
     def scaled(length: int, old: int, new: int) -> int:
         if max(old, new) % min(old, new) or length * new % old:
