@@ -48,19 +48,21 @@ def models(results: Results, part: str = "models") -> str:
 
 
 def compiled(results: Results) -> str:
-    def speeds(name: str) -> list[float | None]:
-        sides = results.get("models", {}).get(name, {}), results["compiled"][name]
-        return [figures.get(clock) for clock in _CLOCKS for figures in sides]
+    """A run may have measured only some of our models, or none."""
+    names = [name for name in SUITE if name in results["compiled"]]
 
-    by_name = {name: speeds(name) for name in SUITE if name in results["compiled"]}
-    waits = {name: results["compiled"][name]["first_step"] for name in by_name}
-    columns = (list(filter(None, column)) for column in zip(*by_name.values(), strict=True))
-    by_name["geometric mean"] = [statistics.geometric_mean(x) if x else None for x in columns]
-    waits["geometric mean"] = statistics.geometric_mean(waits.values())
-    rows = [
-        [name, *(f"{each:.2f}" if each else "" for each in row), f"{waits[name]:.0f}"]
-        for name, row in by_name.items()
-    ]
-    clocks = (f"{who}, {clock}" for clock in _CLOCKS.values() for who in ("ours", "compiled"))
-    title = f"speed-up, on an {gpu_of(results, 'compiled')}"
-    return markdown([title, *clocks, "compiled first step, s"], rows)
+    def speeds(part: str, chosen: list[str]) -> str:
+        figures = [results.get(part, {}).get(name) for name in chosen]
+        if not all(figures):
+            return ""
+        means = (statistics.geometric_mean(each[clock] for each in figures) for clock in _CLOCKS)
+        return " / ".join(f"{mean:.2f}" for mean in means)
+
+    def row(label: str, chosen: list[str]) -> list[str]:
+        wait = statistics.geometric_mean(results["compiled"][name]["first_step"] for name in chosen)
+        return [label, *(speeds(part, chosen) for part in (*PARTS, "compiled")), f"{wait:.0f}"]
+
+    title = f"speed-up, wall / device, on an {gpu_of(results, 'compiled')}"
+    ours = (f"ours, {mode}" for mode in PARTS.values())
+    rows = [*(row(name, [name]) for name in names), row("geometric mean", names)]
+    return markdown([title, *ours, "compiled", "compiled first step, s"], rows)
