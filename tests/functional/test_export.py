@@ -100,11 +100,15 @@ def test_fx_keeps_each_function_as_a_node(model):
     assert_close(traced(*arguments), model(*arguments))
 
 
+def reloaded_trace(model, example, **options):
+    saved = io.BytesIO()
+    torch.jit.save(torch.jit.trace(model, example, **options), saved)
+    return torch.jit.load(io.BytesIO(saved.getvalue()))
+
+
 def test_a_jit_trace_is_saved_and_serves_another_batch(model):
-    saved, arguments = io.BytesIO(), inputs(2)
-    torch.jit.save(torch.jit.trace(model, inputs(1), check_trace=False), saved)
-    saved.seek(0)
-    assert_close(torch.jit.load(saved)(*arguments), model(*arguments))
+    arguments, traced = inputs(2), reloaded_trace(model, inputs(1), check_trace=False)
+    assert_close(traced(*arguments), model(*arguments))
 
 
 class Tiled(torch.nn.Module):
@@ -115,12 +119,6 @@ class Tiled(torch.nn.Module):
 
     def forward(self, image):
         return map_windows(self.net, image, 4, 3, batch_size=3, weight=self.weight, padding=(0, 1))
-
-
-def reloaded_trace(model, image):
-    saved = io.BytesIO()
-    torch.jit.save(torch.jit.trace(model, image), saved)
-    return torch.jit.load(io.BytesIO(saved.getvalue()))
 
 
 def by_onnxruntime(model, image):
