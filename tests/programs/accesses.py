@@ -89,7 +89,7 @@ def filters():
 
 def reductions():
     for case, _ in SCHEDULES.values():
-        tto.enable(include=case.op)(case.function())(*AtenCase.make_inputs(case))
+        forced(case)(*AtenCase.make_inputs(case))
     return [case.op for case, _ in SCHEDULES.values()]
 
 
@@ -100,8 +100,13 @@ def resamplings(is_last):
 def called(cases):
     cases = list(cases)
     for case in cases:
-        tto.enable(include=case.op)(case.function())(*case.make_inputs(DEVICE))
+        forced(case)(*case.make_inputs(DEVICE))
     return [case.op for case in cases]
+
+
+def forced(case):
+    """An inner block does not inherit `force`."""
+    return tto.enable(include=case.op, force=True)(case.function())
 
 
 PARTS = {
