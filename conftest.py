@@ -1,6 +1,7 @@
 """The same tests run on CUDA where there is a GPU, and in Triton's interpreter where not."""
 
 import collections
+import gc
 import os
 import random
 import subprocess
@@ -15,6 +16,7 @@ if not torch.cuda.is_available():
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 WITHOUT_GATE = os.environ.get("TORCH_TRITONOPS_GATE") == "0"
 MOST_WITHOUT_GATE = 6  # cases of a test; both executors run the same plans
+MOST_CACHED_BYTES = 2**30  # on the GPU, for each worker between tests
 for variable in "TORCH_TRITONOPS", "TORCH_TRITONOPS_EXCLUDE", "RANK", "LOCAL_RANK":
     os.environ.pop(variable, None)
 
@@ -72,6 +74,15 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _release_gpu_memory():
+    """Workers share one GPU, and none can use what another's allocator has cached."""
+    yield
+    if torch.cuda.memory_reserved() > MOST_CACHED_BYTES:
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 @pytest.fixture
