@@ -15,7 +15,7 @@ from tests.families.opinfos import OPINFOS
 from tests.families.reduce.support import SCHEDULES
 from tests.families.windows.support import MODES, ORDERS, Windows, by_kernels
 from tests.support import DEVICE
-from tests.support.checks import ELEMENTWISE
+from tests.support.checks import ELEMENTWISE, accelerated
 from tests.support.tensors import LAYOUTS, random_tensor
 
 
@@ -89,7 +89,7 @@ def filters():
 
 def reductions():
     for case, _ in SCHEDULES.values():
-        forced(case)(*AtenCase.make_inputs(case))
+        accelerated(case.op)(case.function())(*AtenCase.make_inputs(case))
     return [case.op for case, _ in SCHEDULES.values()]
 
 
@@ -100,13 +100,8 @@ def resamplings(is_last):
 def called(cases):
     cases = list(cases)
     for case in cases:
-        forced(case)(*case.make_inputs(DEVICE))
+        accelerated(case.op)(case.function())(*case.make_inputs(DEVICE))
     return [case.op for case in cases]
-
-
-def forced(case):
-    """An inner block does not inherit `force`."""
-    return tto.enable(include=case.op, force=True)(case.function())
 
 
 PARTS = {
