@@ -17,6 +17,7 @@ from tests.families.windows.support import MODES, ORDERS, Windows, by_kernels
 from tests.support import DEVICE
 from tests.support.checks import ELEMENTWISE, accelerated
 from tests.support.tensors import LAYOUTS, random_tensor
+from torch_tritonops.families import OPS
 
 
 def samples(shard):
@@ -113,7 +114,8 @@ PARTS = {
 
 if __name__ == "__main__":
     with tto.enable(force=True) as report:
-        ops = PARTS[sys.argv[1]]()
+        ops = set(PARTS[sys.argv[1]]())
+        ops -= {name for name, op in OPS.items() if op.needs_gate and not tto.is_enabled(name)}
     torch.cuda.synchronize()
     # The program's own arithmetic and casts reach some ops too, and part of that is declined.
     assert all(report[op].accelerated for op in ops), report
