@@ -24,7 +24,10 @@ def read(path: Path) -> Records:
 
 
 def write(path: Path, records: Records) -> None:
-    path.write_text(json.dumps(records, indent=1) + "\n")
+    """By a rename, so that a run killed here keeps its earlier records."""
+    temporary = path.with_name(f"{path.name}.tmp")
+    temporary.write_text(json.dumps(records, indent=1) + "\n")
+    temporary.replace(path)
 
 
 def records_of(part: str, figures: dict[str, Any], provenance: dict[str, str]) -> Records:
