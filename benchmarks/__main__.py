@@ -94,7 +94,12 @@ def main() -> None:
     )
     parser.add_argument("--output", type=Path, default=Path("build/results.json"))
     parser.add_argument("--update", action="store_true", help="keep the output's other results")
-    parser.add_argument("--commit", help="what to record as the commit, outside a git checkout")
+    parser.add_argument(
+        "--resume",
+        action="store_true",
+        help="as --update, and skip what the output has from this commit, GPU and versions",
+    )
+    parser.add_argument("--commit", help="what to record as the commit, in place of git's answer")
     options = parser.parse_args()
     parts = options.parts or (["cases"] if options.filter else list(_TABLES))
     matches = (options.filter or re.compile("")).search
@@ -123,11 +128,19 @@ def main() -> None:
         "torch": str(torch.__version__),
         "triton": triton.__version__,
     }
-    records = results.read(options.output) if options.update else {}
+    if options.resume and provenance["commit"].endswith("-dirty"):
+        parser.error("--resume cannot tell one edited tree from another: commit, or pass --commit")
+    keeps_output = options.update or (options.resume and options.output.exists())
+    records = results.read(options.output) if keeps_output else {}
+    finished = _finished(records, provenance) if options.resume else set()
     for part in filter(parts.__contains__, _TABLES):
         if not options.filter:
-            records = {key: each for key, each in records.items() if key.split()[0] != part}
-        for measured in _measure(part, chosen.get(part, chosen["cases"])):
+            stale = {key for key in records if key.split()[0] == part} - finished
+            records = {key: each for key, each in records.items() if key not in stale}
+        names = chosen.get(part, chosen["cases"])
+        names = [name for name in names if f"{part} {name}" not in finished]
+        is_finished = not names if part in results.BY_NAME else part in finished
+        for measured in () if is_finished else _measure(part, names):
             records |= results.records_of(part, measured, provenance)
             results.write(options.output, records)
         printed = (table(results.by_part(records)) for table in _TABLES[part])
@@ -136,6 +149,16 @@ def main() -> None:
 
 def _commit() -> str:
     return subprocess.check_output(["git", "describe", "--always", "--dirty"], text=True).strip()
+
+
+def _finished(records: results.Records, provenance: dict[str, str]) -> set[str]:
+    """The keys of the records that have this provenance, and that no interruption cut short."""
+    return {
+        key
+        for key, record in records.items()
+        if provenance.items() <= record.items()
+        and (key not in random_calls.GENERATORS or random_calls.is_whole(key, record["figures"]))
+    }
 
 
 def _measure(part: str, names: list[str]) -> Iterator[dict[str, Any]]:

@@ -57,6 +57,10 @@ def measure_random(part: str) -> Iterator[dict[str, Any]]:
             yield {"compiles": len(loader._loaded), "cases": cases}
 
 
+def is_whole(part: str, figures: dict[str, Any]) -> bool:
+    return all(case.name in figures["cases"] for case in GENERATORS[part]())
+
+
 def _measure(case: Case) -> dict[str, Any]:
     inputs, function = case.make_inputs(), case.function()
     with without_overrides():
