@@ -138,7 +138,7 @@ def main() -> None:
             stale = {key for key in records if key.split()[0] == part} - finished
             records = {key: each for key, each in records.items() if key not in stale}
         names = chosen.get(part, chosen["cases"])
-        names = [name for name in names if f"{part} {name}" not in finished]
+        names = [name for name in names if results.key_of(part, name) not in finished]
         is_finished = not names if part in results.BY_NAME else part in finished
         for measured in () if is_finished else _measure(part, names):
             records |= results.records_of(part, measured, provenance)

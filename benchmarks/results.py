@@ -30,10 +30,14 @@ def write(path: Path, records: Records) -> None:
     temporary.replace(path)
 
 
+def key_of(part: str, name: str) -> str:
+    return f"{part} {name}"
+
+
 def records_of(part: str, figures: dict[str, Any], provenance: dict[str, str]) -> Records:
     if part not in BY_NAME:
         return {part: provenance | {"figures": figures}}
-    return {f"{part} {name}": provenance | {"figures": each} for name, each in figures.items()}
+    return {key_of(part, name): provenance | {"figures": each} for name, each in figures.items()}
 
 
 def by_part(records: Records) -> Results:
