@@ -102,9 +102,11 @@ def main() -> None:
     parser.add_argument("--commit", help="what to record as the commit, in place of git's answer")
     options = parser.parse_args()
     parts = options.parts or (["cases"] if options.filter else list(_TABLES))
-    matches = (options.filter or re.compile("")).search
+    pattern = options.filter or re.compile("")
+    cases = [case.name for case in all_cases()]
     every: dict[str, Iterable[str]] = {
-        "cases": (case.name for case in all_cases()),
+        "overheads": cases,
+        "cases": cases,
         "functions": (case.name for case in all_function_cases()),
         "filters": [*filters.CONVOLUTIONS, *filters.DYNAMIC_FILTERS],
         "sweep": SERIES,
@@ -115,7 +117,7 @@ def main() -> None:
         "programs_max": PROGRAMS,
         "new_shapes": (case.op for case in SMALL),
     }
-    chosen = {part: list(filter(matches, names)) for part, names in every.items()}
+    chosen = {part: list(filter(pattern.search, names)) for part, names in every.items()}
     if not all(chosen.get(part, True) for part in parts):
         parser.error("nothing matches; a name looks like im2col/resnet_56/bfloat16")
     if not torch.cuda.is_available():
@@ -132,16 +134,18 @@ def main() -> None:
         parser.error("--resume cannot tell one edited tree from another: commit, or pass --commit")
     keeps_output = options.update or (options.resume and options.output.exists())
     records = results.read(options.output) if keeps_output else {}
-    finished = _finished(records, provenance) if options.resume else set()
+    finished = _finished(records, provenance, pattern) if options.resume else set()
     for part in filter(parts.__contains__, _TABLES):
         if not options.filter:
             stale = {key for key in records if key.split()[0] == part} - finished
             records = {key: each for key, each in records.items() if key not in stale}
-        names = chosen.get(part, chosen["cases"])
+        names = chosen.get(part, [])
         names = [name for name in names if results.key_of(part, name) not in finished]
         is_finished = not names if part in results.BY_NAME else part in finished
+        # One record holds the overheads of all the chosen cases, so it must say which those were.
+        choice = {"filter": pattern.pattern} if options.filter and part == "overheads" else {}
         for measured in () if is_finished else _measure(part, names):
-            records |= results.records_of(part, measured, provenance)
+            records |= results.records_of(part, measured, provenance | choice)
             results.write(options.output, records)
         printed = (table(results.by_part(records)) for table in _TABLES[part])
         print(*printed, sep="\n\n", end="\n\n", flush=True)
@@ -151,12 +155,15 @@ def _commit() -> str:
     return subprocess.check_output(["git", "describe", "--always", "--dirty"], text=True).strip()
 
 
-def _finished(records: results.Records, provenance: dict[str, str]) -> set[str]:
-    """The keys of the records that have this provenance, and that no interruption cut short."""
+def _finished(
+    records: results.Records, provenance: dict[str, str], pattern: re.Pattern[str]
+) -> set[str]:
+    """The keys of the records of this provenance that no interruption or other filter cut short."""
     return {
         key
         for key, record in records.items()
         if provenance.items() <= record.items()
+        and record.get("filter") in (None, pattern.pattern)
         and (key not in random_calls.GENERATORS or random_calls.is_whole(key, record["figures"]))
     }
 

@@ -101,6 +101,25 @@ def test_random_calls_that_were_cut_short_start_over(run, output, part):
     assert run("--parts", part, "--resume") == [part]
 
 
+def test_overheads_of_some_cases_do_not_stand_for_those_of_others(run):
+    resume = "--parts", "overheads", "--resume"
+    assert run(*resume, "--filter", "^im2col/") == ["overheads"]
+    assert run(*resume, "--filter", "^im2col/") == []
+    assert run(*resume, "--filter", "^col2im/") == ["overheads"]
+    assert run(*resume) == ["overheads"]
+    assert run(*resume) == []
+    assert run(*resume, "--filter", "^im2col/") == []
+
+
+def test_overheads_of_no_case_are_refused(run, output, capsys):
+    run("--parts", "overheads")
+    earlier = output.read_text()
+    with pytest.raises(SystemExit):
+        run("--parts", "overheads", "--filter", "no such case", "--update")
+    assert "nothing matches" in capsys.readouterr().err
+    assert output.read_text() == earlier
+
+
 def test_an_edited_tree_resumes_only_under_a_named_commit(run, capsys):
     run(*PARTS)
     with pytest.raises(SystemExit):
