@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import torch
 
-from .integers import minimum
+from .integers import minimum, previous_power_of_two
 from .operand import Operand
 from .output_strides import preserved_strides
 from .strides import c_contiguous_stride
@@ -30,8 +30,15 @@ class Device(NamedTuple):
     capability: int = 90
     processors: int = 132
     shared_bytes: int = 227 * 1024  # the most that one program may have
+    l2_bytes: int = 50 * 2**20
+    memory_bytes: int = 80 * 2**30
     tile_scale: int = 1  # the interpreter's cost is by the program, so it asks for larger tiles
-    has_bulk_scatter_add: bool = False  # ATen has kernels that add whole rows
+    has_bulk_scatter_add: bool = False  # ATen adds whole rows with the bulk copy engine
+
+    @property
+    def cached_bytes(self) -> int:
+        """Return how much data a plan can count on finding in L2 again: 32 MB of an H100's 50."""
+        return previous_power_of_two(self.l2_bytes)
 
     @property
     def has_fast_float64(self) -> bool:

@@ -19,6 +19,7 @@ DEVICE_TYPE, NEEDS_BINARIES = "cuda", True
 OLDEST_CAPABILITY = 80
 
 HAS_BULK_SCATTER_ADD = torch.__version__ >= "2.13.0.dev0"  # compared as a version
+_OLDEST_WITH_BULK_COPIES = 90
 
 PythonLauncher = Callable[[int, Sequence[int]], None]
 """Takes the number of programs, and the arguments in order with pointers as addresses."""
@@ -73,8 +74,15 @@ def allocate(like: Operand, device: torch.device) -> torch.Tensor:
 @functools.cache
 def _facts(index: int) -> Device:
     gpu: Any = torch.cuda.get_device_properties(index)
-    resources = gpu.multi_processor_count, gpu.shared_memory_per_block_optin
-    return Device(DEVICE_TYPE, 10 * gpu.major + gpu.minor, *resources, 1, HAS_BULK_SCATTER_ADD)
+    capability = 10 * gpu.major + gpu.minor
+    return Device(
+        capability=capability,
+        processors=gpu.multi_processor_count,
+        shared_bytes=gpu.shared_memory_per_block_optin,
+        l2_bytes=gpu.L2_cache_size,
+        memory_bytes=gpu.total_memory,
+        has_bulk_scatter_add=HAS_BULK_SCATTER_ADD and capability >= _OLDEST_WITH_BULK_COPIES,
+    )
 
 
 def _driver_launcher(binary: Binary, index: int) -> DriverLauncher:

@@ -9,7 +9,7 @@ from ...core.device.addressing import Bits
 from ...core.integers import ceil_div, maximum
 from ...core.loops import Loop, volume
 from ...core.operand import VECTOR_BYTES, Operand
-from ...core.plan import Decline, Launch, PlanBuilder
+from ...core.plan import Decline, Device, Launch, PlanBuilder
 from ...core.tiles import LAUNCH_BOUND_ITERATIONS, WARP, Tile, Tiling
 from .kernels import atomics as kernels
 from .kernels import hot_rows
@@ -17,7 +17,7 @@ from .kernels.atomics import Entries, OddRows
 from .launch import bits_for, factor, launch_move, lookups
 from .on_chip import CROWDED
 from .problem import INDEX, Indexing, is_indexed
-from .tiles import FOR_SUMS, L2_BYTES, select_tiling
+from .tiles import FOR_SUMS, select_tiling
 
 # Looking for hot rows takes 5 us. From so many entries on, that is a small part of a call, or of
 # what vectors of so many bytes gain on ATen. The adds to a wider row are spread over enough lines.
@@ -25,7 +25,7 @@ _ENTRIES_FOR_HOT_ROWS, _WIDEST_HOT_ROW_BYTES = 2**19, 1024
 _ENTRIES_AND_BYTES_BY_ITEMSIZE = {2: (2**16, 2**22), 4: (2**18, 2**23)}
 _BUCKETS = hot_rows.BUCKETS.value
 
-_MOST_STRIPES, _STRIPED_BYTES = 512, 2**24
+_MOST_STRIPES = 512
 
 # Many parts with fewer terms are in flight anyway. Stripes cost uniform indices a few percent, and
 # only in 16 bits are we far enough ahead of ATen to spend that on them.
@@ -47,12 +47,12 @@ def plan_atomic_sum(
     vector, odd_row = min(problem.vector(), longest), None
     is_unpaired = vector * dtype.itemsize < 4
     if is_unpaired and longest > 1 and table.is_dense:
-        odd_row, tiling = _cover_odd_rows(problem, longest)
+        odd_row, tiling = _cover_odd_rows(problem, longest, plan.device)
     elif is_unpaired and not plan.force:
         raise Decline("ATen is faster for 16-bit sums that are not added in pairs")
     else:
         # A slab narrows a hot row, which single elements cannot afford.
-        tiling = select_tiling(problem, vector, FOR_SUMS if vector > 1 else None)
+        tiling = select_tiling(problem, vector, plan.device, FOR_SUMS if vector > 1 else None)
         if vector * dtype.itemsize == VECTOR_BYTES:
             tiling = tiling.with_tile(height=_LANES)
     has_columns = bool(tiling.rows) and len(tiling.rows[0].strides) > INDEX + len(problem.indices)
@@ -60,9 +60,9 @@ def plan_atomic_sum(
     width = tiling.rows[0].size if covers_rows else volume(problem.by_vector(vector)[:1])
     entries, tiling = _in_steps(problem, tiling)
     tiling = tiling.scaled(plan.tile_scale)
-    stripes = _count_stripes(problem, tiling)
+    stripes = _count_stripes(problem, tiling, plan.device)
     if stripes > 1 and not plan.force:
-        _decline_large_striped_sums(problem, table)
+        _decline_large_striped_sums(problem, table, plan.device)
     programs = ceil_div(volume(tiling.rows), tiling.tile.height * stripes) * stripes
     elements = table.span // table.itemsize
     has_replicas = not odd_row and _may_have_hot_rows(problem)
@@ -93,18 +93,19 @@ def plan_atomic_sum(
 
 
 def plan_atomic_extremum(plan: PlanBuilder, problem: Indexing, is_maximum: bool) -> None:
-    tiling = select_tiling(problem, 1, FOR_SUMS)
+    tiling = select_tiling(problem, 1, plan.device, FOR_SUMS)
     if len(problem.loops) == 1:
         tiling = tiling.with_tile(height=_LANES)
     tiling = tiling.scaled(plan.tile_scale)
     plan.add(launch_move(kernels.scatter_extremum, problem, tiling, is_maximum))
 
 
-def _cover_odd_rows(problem: Indexing, longest: int) -> tuple[Loop, Tiling]:
+def _cover_odd_rows(problem: Indexing, longest: int, device: Device) -> tuple[Loop, Tiling]:
     """Where no loop runs along the table's memory under one index, an element is a row."""
     loops, idle = problem.loops, (0,) * (INDEX + len(problem.indices))
     if not loops or loops[0].target != 1 or is_indexed(loops[0]):
-        return Loop(1, idle), select_tiling(problem, 1).with_tile(height=_ODD_LANES, width=2)
+        tiling = select_tiling(problem, 1, device)
+        return Loop(1, idle), tiling.with_tile(height=_ODD_LANES, width=2)
     row, *rest = loops
     vector = min(_ODD_VECTOR if row.size > 4 else 2, longest)
     vectors = Loop(ceil_div(row.size + vector - 1, vector), (*idle, 1))
@@ -132,22 +133,23 @@ def _in_steps(problem: Indexing, tiling: Tiling) -> tuple[Loop | None, Tiling]:
     return Loop(size, apart.strides), tiling
 
 
-def _count_stripes(problem: Indexing, tiling: Tiling) -> int:
+def _count_stripes(problem: Indexing, tiling: Tiling, device: Device) -> int:
     """Programs that run together would all add to the same few lines, where each part of the table
-    has its own entries. So they take turns among as many parts as stay in L2."""
+    has its own entries. So they take turns among as many parts as fill half of L2."""
     inner = list(itertools.takewhile(lambda loop: loop.target < problem.stride, problem.loops))
     if volume(inner) < 2 * tiling.tile.height * tiling.tile.depth * tiling.tile.width:
         return 1
     if problem.target.itemsize > 2 and volume(inner) < _TERMS_FOR_WIDE_STRIPES:
         return 1
     part_bytes = problem.extent * problem.stride * problem.target.itemsize
-    parts = min(volume(problem.loops[len(inner) :]), _STRIPED_BYTES // part_bytes, _MOST_STRIPES)
-    return max(parts, 1)
+    fitting = device.cached_bytes // 2 // part_bytes
+    return max(min(volume(problem.loops[len(inner) :]), fitting, _MOST_STRIPES), 1)
 
 
-def _decline_large_striped_sums(problem: Indexing, table: Operand) -> None:
+def _decline_large_striped_sums(problem: Indexing, table: Operand, device: Device) -> None:
     """With stripes uniform indices are slower than in ATen, and without them skewed ones are."""
-    if table.itemsize > 2 and all(map(is_indexed, problem.loops)) and table.span > L2_BYTES:
+    is_large = table.span > device.cached_bytes
+    if table.itemsize > 2 and all(map(is_indexed, problem.loops)) and is_large:
         raise Decline("ATen is as fast for single elements added along long rows of a large tensor")
 
 

@@ -71,7 +71,8 @@ def plan_masked_read(plan: PlanBuilder, masked: Operand, mask: Mask) -> Operand:
     loops = map(Loop, masked.sizes, zip(within, masked.strides, places, strict=True))
     problem = Indexing(coalesce(list(loops)[::-1]), result, masked, (index,))
     problem, vector = problem.in_words()
-    plan.add(launch_move(scatter, problem, select_tiling(problem, vector).scaled(plan.tile_scale)))
+    tiling = select_tiling(problem, vector, plan.device).scaled(plan.tile_scale)
+    plan.add(launch_move(scatter, problem, tiling))
     return result
 
 
@@ -99,7 +100,7 @@ def plan_masked_write(
     if adds:
         problem = problem.in_elements_of(masked.dtype.to_real())
     problem, vector = (problem, problem.vector()) if adds else problem.in_words()
-    tiling = select_tiling(problem, vector).scaled(plan.tile_scale)
+    tiling = select_tiling(problem, vector, plan.device).scaled(plan.tile_scale)
     plan.add(launch_move(gather, problem, tiling, adds))
     return masked
 

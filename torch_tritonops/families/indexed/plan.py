@@ -9,7 +9,7 @@ from ...core.arguments import Arguments, integer_bits
 from ...core.integers import ceil_div
 from ...core.loops import Loop, coalesce, volume
 from ...core.operand import SECTOR_BYTES, Operand
-from ...core.plan import Decline, Fill, PlanBuilder
+from ...core.plan import Decline, Device, Fill, PlanBuilder
 from ...core.tiles import Tile
 from .kernels.gather_scatter import gather, scatter
 from .kernels.offsets import offsets
@@ -18,7 +18,8 @@ from .problem import INDEX, Index, Indexing, is_indexed
 from .ranks import plan_ranks
 from .tiles import FOR_READS, select_odd_rows, select_tiling, select_within_a_row
 
-_MANY_ELEMENTS, _FAR_PAST_L2_BYTES = 2**19, 2**27
+_MANY_ELEMENTS = 2**19
+_FAR_PAST_L2 = 4  # times its size
 
 # Marking rows first takes four more launches.
 _BYTES_FOR_MARKS = 2**26
@@ -30,11 +31,11 @@ def plan_read(plan: PlanBuilder, problem: Indexing) -> None:
     tiling = select_within_a_row(problem)
     if tiling and not all(map(is_indexed, problem.loops)):
         plan.add(launch_columns(problem, tiling.tile))
-    elif vector == 1 and (tile := select_odd_rows(problem)):
+    elif vector == 1 and (tile := select_odd_rows(problem, plan.device)):
         vectors = ceil_div(volume(problem.loops), tile.width)
         plan.add(launch_odd_rows(problem, tile.scaled(plan.tile_scale, vectors, 1)))
     else:
-        tiling = tiling or select_tiling(problem, vector, FOR_READS)
+        tiling = tiling or select_tiling(problem, vector, plan.device, FOR_READS)
         plan.add(launch_move(gather, problem, tiling.scaled(plan.tile_scale), False))
 
 
@@ -43,13 +44,13 @@ def plan_write(plan: PlanBuilder, problem: Indexing, value: Value | None = None)
     problem, vector = problem.in_writing_order().in_words()
     if value and _writes_rows_again(problem):
         problem = _to_marked_rows(plan, problem)
-    tiling = select_tiling(problem, vector).scaled(plan.tile_scale)
+    tiling = select_tiling(problem, vector, plan.device).scaled(plan.tile_scale)
     plan.add(
         launch_value(problem, tiling, value) if value else launch_move(scatter, problem, tiling)
     )
 
 
-def decline_scattered_writes(problem: Indexing) -> None:
+def decline_scattered_writes(problem: Indexing, device: Device) -> None:
     loops = problem.in_writing_order().loops
     is_scattered = volume(loops) >= _MANY_ELEMENTS and is_indexed(loops[0])
     if is_scattered and all(loop.target <= problem.stride for loop in loops):
@@ -57,7 +58,7 @@ def decline_scattered_writes(problem: Indexing) -> None:
     if volume(loops[1:]) >= _MANY_ELEMENTS and not is_scattered and loops[0].target == 1:
         is_short = loops[0].size * problem.target.itemsize < SECTOR_BYTES
         span = problem.target.span + problem.extent * problem.stride * problem.target.itemsize
-        if is_short and span >= _FAR_PAST_L2_BYTES:
+        if is_short and span >= _FAR_PAST_L2 * device.cached_bytes:
             raise Decline("ATen is as fast for parts of sectors all over a large tensor")
 
 

@@ -8,11 +8,12 @@ from typing import NamedTuple
 from ...core.integers import previous_power_of_two
 from ...core.loops import Loop, Loops, volume
 from ...core.operand import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES
+from ...core.plan import Device
 from ...core.tiles import LAUNCH_BOUND_ITERATIONS, Tile, Tiling
 from .problem import Indexing, is_indexed
 
-# The part of a table that stays in L2 while the other side streams past, and the most that gains.
-_RESIDENT_BYTES, L2_BYTES = 2**23, 2**25
+# A table stays in L2, while the other side streams past, if it takes up one part in so many.
+_RESIDENT_PARTS = 4
 _WIDEST_SLAB_BYTES = 4096
 
 _L1_BYTES = 2**18
@@ -35,7 +36,9 @@ class Slabs(NamedTuple):
 FOR_READS, FOR_SUMS = Slabs(256, 2048), Slabs(128, 512)
 
 
-def select_tiling(problem: Indexing, vector: int, slabs: Slabs | None = None) -> Tiling:
+def select_tiling(
+    problem: Indexing, vector: int, device: Device, slabs: Slabs | None = None
+) -> Tiling:
     """Without `slabs`, nothing is gained by keeping a row in L2."""
     loops, vector_bytes = problem.by_vector(vector), vector * problem.target.itemsize
     lanes = _VECTOR_LANES if vector_bytes == VECTOR_BYTES else _ELEMENT_LANES
@@ -55,12 +58,13 @@ def select_tiling(problem: Indexing, vector: int, slabs: Slabs | None = None) ->
     else:
         return tiling
     # A slab stays in L2, so each row is fetched once.
-    resident = previous_power_of_two(_RESIDENT_BYTES // problem.extent)
-    slab = min(max(resident, narrowest), _WIDEST_SLAB_BYTES)
-    fits = 2 * slab <= row_bytes and slab * problem.extent <= L2_BYTES
-    if fits and row_bytes * problem.extent > _RESIDENT_BYTES:
+    resident = device.cached_bytes // _RESIDENT_PARTS
+    slab = previous_power_of_two(resident // problem.extent)
+    slab = min(max(slab, narrowest), _WIDEST_SLAB_BYTES)
+    fits = 2 * slab <= row_bytes and slab * problem.extent <= device.cached_bytes
+    if fits and row_bytes * problem.extent > resident:
         tiling = tiling._replace(rows=_in_slabs(loops, slab // vector_bytes))
-    return tiling.with_tile(read_once=row_bytes * loops[1].size > L2_BYTES)
+    return tiling.with_tile(read_once=row_bytes * loops[1].size > device.cached_bytes)
 
 
 def select_within_a_row(problem: Indexing) -> Tiling | None:
@@ -76,7 +80,7 @@ def select_within_a_row(problem: Indexing) -> Tiling | None:
     return None
 
 
-def select_odd_rows(problem: Indexing) -> Tile | None:
+def select_odd_rows(problem: Indexing, device: Device) -> Tile | None:
     """For a read whose rows allow only short vectors, though its dense target allows long ones."""
     loops, target = problem.loops, problem.target
     if len(loops) < 2 or is_indexed(loops[0]) or loops[0].source != 1:
@@ -85,7 +89,9 @@ def select_odd_rows(problem: Indexing) -> Tile | None:
     vector = previous_power_of_two(min(longest, loops[0].size))
     if volume(loops) <= LAUNCH_BOUND_ITERATIONS or vector < _SHORTEST_ODD_VECTOR:
         return None
-    return Tile(_VECTOR_LANES, vector, read_once=volume(loops) * target.itemsize > L2_BYTES)
+    return Tile(
+        _VECTOR_LANES, vector, read_once=volume(loops) * target.itemsize > device.cached_bytes
+    )
 
 
 def _revisits_rows(loops: Loops, extent: int) -> bool:

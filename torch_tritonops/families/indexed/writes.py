@@ -80,6 +80,6 @@ def _write(
     if tensor and plan.deterministic:
         raise Decline("writes to one element would race in deterministic mode")
     if not plan.force:
-        decline_scattered_writes(problem)
+        decline_scattered_writes(problem, plan.device)
     plan_write(plan, problem, value)
     return result

@@ -1,6 +1,6 @@
 """Tile selection for reductions and for a norm's pass."""
 
-from ...core.integers import ceil_div, maximum, minimum, next_power_of_two
+from ...core.integers import ceil_div, maximum, minimum, next_power_of_two, previous_power_of_two
 from ...core.loops import volume
 from ...core.operand import LINE_BYTES, SECTOR_BYTES, Operand
 from ...core.plan import Device
@@ -15,7 +15,10 @@ _BUSY_THREADS = 1024  # on each processor
 _STEP_BYTES = 64  # that a thread loads before it waits
 _LONGEST_CHAIN = 8  # of steps, where more threads could share them
 _SUMMING_ELEMENTS = 24  # of a row, in a thread that keeps two totals for each
-_CACHED_BYTES = 512 * 1024  # of a row that is read twice
+
+# Rows are read a second time from L2 if each processor's take up to so many times its part of it.
+# Their reads are staggered, so few rows are there whole. On an H100 this makes 512 KB.
+_CACHED_PARTS = 2
 
 
 def sides_of(layout: Layout) -> tuple[int, int]:
@@ -60,7 +63,8 @@ def select_cached(problem: Problem, device: Device) -> Layout | None:
     kept_lanes = _fewest_kept_lanes(problem, 2 * SECTOR_BYTES)
     read = kept_lanes * volume(problem.reduced) * sum([x.itemsize for x in _large_sources(problem)])
     tiles = ceil_div(volume(problem.kept), kept_lanes)
-    if read > _CACHED_BYTES or 10 * tiles < 9 * device.processors:
+    cached = _CACHED_PARTS * device.cached_bytes // previous_power_of_two(device.processors)
+    if read > cached or 10 * tiles < 9 * device.processors:
         return None
     # The larger a program, the fewer run at once, and the fewer rows L2 has to hold.
     threads = minimum(maximum(ceil_div(read, 2 * _STEP_BYTES), _REDUCE_THREADS), 1024)

@@ -7,6 +7,7 @@ from ...core.device.reducers import SUM
 from ...core.integers import gcd, next_power_of_two, power_of_two_factor, previous_power_of_two
 from ...core.loops import SOURCE, TARGET, Loop, Loops, coalesce, max_offset, vector_width, volume
 from ...core.operand import SECTOR_BYTES
+from ...core.plan import Device
 from ...core.tiles import REGISTERS_FOR_GATHERS, Tile, Tiling, mostly_fills
 from .fold_problem import Fold, InverseMap, first_skipped, unrolled_terms
 from .vectors import ANY_LENGTH, Lengths, longest_vector
@@ -17,10 +18,6 @@ _LOADS_IN_FLIGHT, _LOADS_IN_A_LOOP = 32, 16
 # A row of fewer taps shares its sectors with other rows and channels, which a tile must then span.
 _LONG_ROW = 16
 
-# For wider elements than 16 bits, a hint to evict early costs more than it saves beyond this,
-# unless a tile reads long runs for many terms.
-_ABOUT_L2_BYTES = 2**26
-
 # With more, rows of planes hold too many of their aliases' addresses.
 _FEW_TERMS = 9
 
@@ -29,7 +26,8 @@ _LARGE_BYTES = 2**23
 
 
 class FoldTileSelector:
-    def __init__(self, problem: Fold) -> None:
+    def __init__(self, problem: Fold, device: Device) -> None:
+        self._device = device
         self._problem, self._positions, self._fastest = problem, problem.positions, problem.maps[0]
         terms = tuple([each.terms for each in problem.maps])
         self._terms, self._unrolled = math.prod(terms), math.prod(unrolled_terms(terms))
@@ -205,7 +203,9 @@ class FoldTileSelector:
         pays = source.itemsize == 2 or (self._terms >= 4 and is_long)
         if once and not pays and self._terms > 1:
             terms = [loop for each in self._problem.maps for loop in (each.taps, each.windows)]
-            pays = max_offset((*tiling.loops, *terms), SOURCE) * source.itemsize <= _ABOUT_L2_BYTES
+            # Far beyond the size of L2, the hint to evict early costs more than it saves.
+            reach = max_offset((*tiling.loops, *terms), SOURCE) * source.itemsize
+            pays = reach <= 2 * self._device.cached_bytes
         return tiling.with_tile(
             load_vector=load,
             store_vector=longest_vector(tiling, self._problem.target, TARGET, stores, *ends),

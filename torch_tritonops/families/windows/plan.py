@@ -77,7 +77,7 @@ def plan_fold(
         return plan_copy(plan, image, matrix, tuple(sorted(loops, key=lambda loop: loop.target)))
     problem = Fold(image, matrix, maps, reducer, weights, window.mode, order != "columns")
     problem = problem.in_real_parts()
-    selector = FoldTileSelector(problem)
+    selector = FoldTileSelector(problem, plan.device)
     if halved:
         halves, *doubled = in_halves(planes, coordinates=len(still))
         tiling = selector.in_order((halves, *problem.positions, *coalesce(doubled)))
@@ -171,7 +171,7 @@ def plan_overlap_add(
     # As ATen does, it rounds after each term and copies a lone one.
     reducer = ROUNDED_SUM if maps[0].terms > 1 else ROUNDED_SUM._replace(start=negative_zeros)
     problem = Fold(output, windows, maps, reducer).in_real_parts()
-    selector = FoldTileSelector(problem)
+    selector = FoldTileSelector(problem, plan.device)
     loops = [Loop(size, (output.strides[d], steps[d], 0, 0)) for d, size in enumerate(sizes)]
     inner, outer = coalesce(loops[:dim:-1]), coalesce(loops[:dim][::-1])
     if halved:
