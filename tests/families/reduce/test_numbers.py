@@ -51,6 +51,38 @@ def test_an_outlier_is_no_shift(case, place):
     assert_accurate(ours(case, (x, *rest))[1:], case.exact((x, *rest))[1:])
 
 
+def spiked(x, period):
+    x[..., ::period] += 77.7
+
+
+PATTERNS = {
+    "spikes at the quarters": lambda rows: spiked(rows, rows.shape[-1] // 4),
+    "spikes at each step": lambda rows: spiked(rows, 256),
+    "a far start": lambda rows: rows[..., :300].add_(77.7),
+    "a far end": lambda rows: rows[..., -3:].add_(77.7),
+    "a ramp": lambda rows: rows.add_(torch.linspace(1e3, 1001, rows.shape[-1], device=DEVICE)),
+}
+
+
+@pytest.mark.sampled(2, per="pattern")
+@pytest.mark.parametrize("pattern", PATTERNS.values(), ids=PATTERNS)
+@pytest.mark.parametrize(
+    "case",
+    [
+        layer(LAYER, meta((2, 2**20))),
+        layer(LAYER, meta((300, 20000))),
+        layer(LAYER, meta((40, 768))),
+        batch(BATCH, meta((1, 2**15, 12)).mT),
+    ],
+    ids=["split", "read twice", "in registers", "down the columns"],
+)
+def test_a_variance_is_accurate_on_any_data(case, pattern):
+    x, *rest = case.make_inputs(DEVICE)
+    pattern(x.mul_(0.01))
+    rstd, exact = ours(case, (x, *rest))[2], case.exact((x, *rest))[2]
+    assert (rstd / exact - 1).abs().max() < 3e-7
+
+
 def test_the_rstd_of_a_backward_in_evaluation_is_rounded_once():
     ones, variance = torch.ones(2, 300, 4, device=DEVICE), torch.rand(300, device=DEVICE)
     weight, eps = torch.ones_like(variance), 2**-10

@@ -9,7 +9,6 @@ from ...core.integers import ceil_div, maximum
 from ...core.loops import Loop, Loops, max_offset, volume
 from ...core.operand import VECTOR_BYTES, Operand
 from ...core.plan import PlanBuilder
-from .kernels.formulas import moments
 from .kernels.lanes import Array, Axes, Layout
 from .kernels.normalize import Pass, normalize, normalize_and_sum, reduce_and_normalize
 from .kernels.reduce import Share, reduce
@@ -65,14 +64,14 @@ class _Arguments(Arguments):
             tuple(map(self.scalar, summary.scalars)),
             self.arrays(summary.inputs),
             self.outputs(summary.outputs),
-            self.arrays(summary.samples),
+            summary.counts,
         )
 
-    def work(self, work: Elementwise, summary: Summary) -> Pass:
+    def work(self, work: Elementwise) -> Pass:
         coefficients = len(work.function.arg_names) - len(work.sources) if work.function else 0
         sources = self.arrays(work.sources)
         target = self.array(work.target or 0.0)
-        return Pass(target, work.function, sources, coefficients, summary.terms is moments)
+        return Pass(target, work.function, sources, coefficients)
 
     def share(self, plan: PlanBuilder, split: Split, summary: Summary) -> Share:
         bits = precision_of(self._problem, summary, plan.device)
@@ -125,7 +124,7 @@ def launch_normalize(
     grid = _grid(problem, down, Loop(ceil_div(volume(problem.reduced), width), (0, width)))
     arguments = _Arguments(problem, layout, volume(grid))
     parameters = (
-        arguments.work(work, summary),
+        arguments.work(work),
         arguments.statistic(summary),
         arguments.nest(grid, 2),
     )
@@ -141,7 +140,7 @@ def launch_reduce_and_normalize(
     arguments.add_to(
         plan,
         reduce_and_normalize,
-        arguments.work(work, summary),
+        arguments.work(work),
         arguments.statistic(summary),
         arguments.share(plan, split, summary),
         has_next=False,
@@ -164,7 +163,7 @@ def launch_normalize_and_sum(
     arguments.add_to(
         plan,
         normalize_and_sum,
-        arguments.work(work, summary),
+        arguments.work(work),
         arguments.statistic(summary),
         arguments.outputs(partials),
         arguments.index(steps),

@@ -91,13 +91,14 @@ def plan_forward(
         scalars += (plan.read(running.momentum, torch.float32),)
         inputs = running.mean or 0.0, running.variance or 0.0
         outputs = outputs_of(*saved, *running[:2])
-        summary = Summary(formulas.moments, 3, formulas.mean_and_rstd, norm.length, scalars, inputs)
+        summary = Summary(formulas.moments, 4, formulas.mean_and_rstd, norm.length, scalars, inputs)
+        summary = summary._replace(counts=formulas.counted)
     else:
         outputs = outputs_of(*saved)
         summary = Summary(formulas.squares_of, 1, formulas.zero_and_rms, norm.length, scalars)
         summary = summary._replace(inputs=() if eps else (torch.finfo(torch.float32).eps,))
     work = Elementwise(y, formulas.normalized, norm.sources)
-    summary = summary._replace(outputs=outputs, samples=_samples(norm) if norm.is_centred else ())
+    summary = summary._replace(outputs=outputs)
     if plan_fused(plan, norm.dims, work, summary):
         return
     mean, rstd = saved
@@ -195,13 +196,3 @@ def _allocate_pair(plan: PlanBuilder, norm: Norm) -> tuple[Operand, Operand]:
     both = plan.allocate((2, *collapsed(norm.x.sizes, norm.dims)), torch.float32)
     shape = both.sizes[1:], both.strides[1:]
     return both.view(*shape), both.view(*shape, both.strides[0])
-
-
-def _samples(norm: Norm) -> tuple[Operand, ...]:
-    """The elements at a quarter, a half and three quarters of each reduced dim."""
-    x = norm.x
-    places = [
-        sum([x.sizes[dim] * quarters // 4 * x.strides[dim] for dim in norm.dims])
-        for quarters in (1, 2, 3)
-    ]
-    return tuple([x.view(collapsed(x.sizes, norm.dims), x.strides, each) for each in places])

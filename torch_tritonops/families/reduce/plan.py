@@ -29,7 +29,7 @@ from .problem import (
 from .schedule import precision_of, select_row_steps, select_split
 from .tiles import select_cached, select_pass, select_reduce, select_whole
 
-_COMBINING = {1: formulas.values_of, 2: formulas.two_values, 3: formulas.three_values}
+_COMBINING = {1: formulas.values_of, 2: formulas.two_values, 4: formulas.partial_moments}
 
 
 def plan_reduction(
@@ -54,7 +54,7 @@ def plan_partial_sums(
     plan: PlanBuilder, dims: Dims, sources: Sequence[Source], summary: Summary, is_last_read: bool
 ) -> list[Operand]:
     """An operand for each total, with a share at each place along the first of `dims`."""
-    totals = Summary(summary.terms, summary.totals, samples=summary.samples)
+    totals = Summary(summary.terms, summary.totals, counts=summary.counts)
     problem = _problem(dims, sources, totals)
     layout = select_reduce(problem, plan.device)
     split = select_split(problem, layout, summary.totals, plan.device)
@@ -80,12 +80,10 @@ def plan_pass(plan: PlanBuilder, dims: Dims, work: Elementwise, summary: Summary
 
 def plan_fused(plan: PlanBuilder, dims: Dims, work: Elementwise, summary: Summary) -> bool:
     """The sums and the pass from one read of memory, if registers or L2 can hold what they sum."""
-    unsampled = summary._replace(samples=())
-    problem = _problem(dims, (work.target, *work.sources), unsampled)
+    problem = _problem(dims, (work.target, *work.sources), summary)
     if layout := select_whole(problem, plan.device):
-        launch_normalize(plan, problem, layout, work, unsampled)
+        launch_normalize(plan, problem, layout, work, summary)
     elif layout := select_cached(problem, plan.device):
-        problem = _problem(dims, (work.target, *work.sources), summary)
         launch_reduce_and_normalize(plan, problem, layout, work, summary)
     return layout is not None
 
@@ -119,6 +117,8 @@ def _plan_combining(
     plan: PlanBuilder, dims: Dims, partials: Sequence[Operand], summary: Summary, is_last: bool
 ) -> None:
     combining = summary._replace(terms=_COMBINING[len(partials)], totals=len(partials))
+    if summary.counts:
+        combining = combining._replace(counts=formulas.partial_counts)
     plan_reduction(plan, dims, partials, combining, is_last)
 
 

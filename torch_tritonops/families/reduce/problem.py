@@ -28,11 +28,11 @@ class Summary(NamedTuple):
     scalars: tuple[int, ...] = ()  # from `PlanBuilder.read`
     inputs: tuple[Source, ...] = ()
     outputs: tuple[tuple[int, Operand], ...] = ()  # each after its place among the results
-    samples: tuple[Operand, ...] = ()
+    counts: Any = None
 
     @property
     def operands(self) -> list[Source]:
-        return [*self.inputs, *self.samples, *[operand for _, operand in self.outputs]]
+        return [*self.inputs, *[operand for _, operand in self.outputs]]
 
 
 class Elementwise(NamedTuple):

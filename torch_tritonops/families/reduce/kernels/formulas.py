@@ -5,6 +5,7 @@ rstd). `rstd` is the reciprocal of the standard deviation.
 """
 
 from ....core.device.language import tl, triton
+from ....core.device.numbers import approximate_reciprocal
 
 
 @triton.jit
@@ -46,14 +47,43 @@ def _inverse(length: tl.tensor, like: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def inputs_of(x: tl.tensor, weight: tl.tensor, bias: tl.tensor) -> tl.tuple:
-    return (x,)
+def counted(x: tl.tensor, weight: tl.tensor, bias: tl.tensor) -> tl.tuple:
+    """Return the first two of a variance's four totals: the count and the plain sum."""
+    return tl.full([1, 1], 1, tl.float32), x
 
 
 @triton.jit
 def moments(x: tl.tensor, weight: tl.tensor, bias: tl.tensor, shift: tl.tensor) -> tl.tuple:
-    """About a shift near the mean, the variance is no small difference of large numbers."""
-    return x, x - shift, (x - shift) * (x - shift)
+    """Return the other two. About a shift near the mean, they have no large part to cancel."""
+    return x - shift, (x - shift) * (x - shift)
+
+
+@triton.jit
+def shift_of(count: tl.tensor, plain: tl.tensor) -> tl.tensor:
+    """Return the shift about which totals with this count and this sum have their moments.
+
+    It need only be near their mean, but every kernel that meets them must find the same bits.
+    """
+    inverse = approximate_reciprocal(tl.maximum(count.to(tl.float32), 1))
+    return product(plain.to(tl.float32), inverse)
+
+
+@triton.jit
+def partial_counts(
+    count: tl.tensor, plain: tl.tensor, shifted: tl.tensor, squares: tl.tensor
+) -> tl.tuple:
+    """It is `counted` for the totals of some of the terms."""
+    return count, plain
+
+
+@triton.jit
+def partial_moments(
+    count: tl.tensor, plain: tl.tensor, shifted: tl.tensor, squares: tl.tensor, shift: tl.tensor
+) -> tl.tuple:
+    """It is `moments` for the totals of some of the terms, which it moves to another shift."""
+    distance = shift.to(shifted.dtype) - shift_of(count, plain).to(shifted.dtype)
+    moved = shifted - count * distance
+    return moved, squares - distance * (shifted + moved)
 
 
 @triton.jit
@@ -64,11 +94,10 @@ def mean_and_rstd(
     momentum: tl.tensor,
     running_mean: tl.tensor,
     running_variance: tl.tensor,
-    shift: tl.tensor,
 ) -> tl.tuple:
-    """And then the new running mean and variance."""
-    plain, shifted, squares = totals
-    inverse = _inverse(length, plain)
+    """Return those two, and then the new running mean and variance."""
+    counted, plain, shifted, squares = totals
+    shift, inverse = shift_of(counted, plain), _inverse(length, plain)
     excess = shifted * inverse
     # A shift within the spread of zero would only add its own rounding to the mean.
     mean = tl.where(shift * shift > squares * inverse, shift + excess, plain * inverse)
@@ -188,9 +217,3 @@ def frozen_input_gradient(gradient: tl.tensor, weight: tl.tensor, rstd: tl.tenso
 @triton.jit
 def two_values(a: tl.tensor, b: tl.tensor) -> tl.tuple:
     return a, b
-
-
-@triton.jit
-def three_values(a: tl.tensor, b: tl.tensor, c: tl.tensor, shift: tl.tensor) -> tl.tuple:
-    """Partial totals of `moments`."""
-    return a, b, c

@@ -6,7 +6,7 @@ from ....core.device.addressing import Nest, integer, offsets_at
 from ....core.device.language import keeps_subnormals, tl, triton
 from ....core.device.overlap import Overlap, release_next, wait_for_previous
 from ....core.device.tiling import last_first
-from .formulas import inputs_of, parameter_terms, product
+from .formulas import parameter_terms, shift_of
 from .lanes import (
     Array,
     Axes,
@@ -28,7 +28,6 @@ class Pass(NamedTuple):
     function: Any  # (*sources, *the statistic's first `coefficients` results) -> the target
     sources: tuple[Array, ...]
     coefficients: int
-    is_centred: bool  # the statistic's shift is the mean of the first source
 
 
 @triton.jit
@@ -62,11 +61,13 @@ def _normalize(
     inputs = load_held(statistic.inputs, kept, axes)
     totals: tl.tuple = ()
     shift: tl.tuple = ()
-    if work.is_centred:
-        shift += (product(_totals(inputs_of, tiles, (), places, axes)[0], 1 / statistic.length),)
+    if statistic.counts is not None:  # the whole row is here, so its count needs no sum
+        count = tl.full([1, 1], 1, tl.float32) * statistic.length.to(tl.float32)
+        totals += (count, _totals(statistic.counts, tiles, (), places, axes)[1])
+        shift += (shift_of(totals[0], totals[1]),)
     if statistic.terms is not None:
-        totals = _totals(statistic.terms, tiles, shift, places, axes)
-    results = finished(statistic, totals, inputs, shift)
+        totals += _totals(statistic.terms, tiles, shift, places, axes)
+    results = finished(statistic, totals, inputs)
     if work.function is not None:
         _apply(work, tiles, results, kept, places, axes)
     is_first = kept.exists & places.is_first[0]

@@ -7,8 +7,8 @@ from ....core.device.language import keeps_subnormals, tl, triton
 from ....core.device.overlap import Overlap, release_next, wait_for_previous
 from ....core.device.tiling import last_first
 from .lanes import Axes, Place, kept_place, load_held, load_step, reduced_places, with_held
-from .statistic import Statistic, finished, sampled_shift, store_results
-from .totals import across_threads, added, step_totals
+from .statistic import Statistic, finished, store_results
+from .totals import program_totals, with_step
 
 
 class Share(NamedTuple):
@@ -38,21 +38,17 @@ def reduce_share(
     last = tl.minimum(share.steps - 1, (axes.reduced.length - 1 - first) // share.stride)
     places = reduced_places(first + last * share.stride, axes)
     wait_for_previous(overlap)
-    held, shift = load_held(sources, kept, axes), sampled_shift(statistic, kept, axes)
+    held = load_held(sources, kept, axes)
     tiles = with_held(sources, load_step(sources, kept, places, axes), held)
     inputs = load_held(statistic.inputs, kept, axes)
-    terms = step_totals(statistic.terms, tiles, shift, places.exists, axes.layout, STEP)
-    totals: tl.tuple = ()
-    for at in tl.static_range(len(terms)):
-        totals += (terms[at].to(TOTAL) + 0.0,)  # as in ATen, no sum is -0
+    totals = with_step((), statistic, tiles, places.exists, axes.layout, STEP, TOTAL)
     for step in tl.range(last, loop_unroll_factor=1):
         earlier = reduced_places(first + (last - 1 - step) * share.stride, axes, True)
         loaded = with_held(sources, load_step(sources, kept, earlier, axes), held)
-        totals = added(totals, step_totals(statistic.terms, loaded, shift, (), axes.layout, STEP))
+        totals = with_step(totals, statistic, loaded, (), axes.layout, STEP, TOTAL)
     release_next(overlap)
 
-    sums = across_threads(totals, axes.layout, axes.layout.is_inner)
-    results = finished(statistic, sums, inputs, shift)
+    results = finished(statistic, program_totals(totals, statistic, axes.layout), inputs)
     is_first = kept.exists & reduced_places(0, axes).is_first[0]
     store_results(statistic.outputs, results, is_first, kept.offsets, (), axes, displacement)
     return results

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from ....core.device.language import tl, triton
 from ....core.device.numbers import from_word
-from .lanes import Array, Axes, Place, load_held, store
+from .lanes import Array, Axes, store
 
 
 class Output(NamedTuple):
@@ -13,7 +13,10 @@ class Output(NamedTuple):
 
 
 class Statistic(NamedTuple):
-    """`formulas` has the functions. A shift, if there is one, is the last argument of both."""
+    """`formulas` has the functions.
+
+    A variance has `counts`, whose two totals come first and give the shift that `terms` takes last.
+    """
 
     terms: Any  # (*sources) -> a term for each total; None if nothing is summed
     finish: Any  # (totals, length, *scalars, *inputs) -> results; None leaves the totals
@@ -21,28 +24,18 @@ class Statistic(NamedTuple):
     scalars: tuple[Any, ...]
     inputs: tuple[Array, ...]
     outputs: tuple[Output, ...]
-    samples: tuple[Array, ...]  # three, whose median is the shift
+    counts: Any  # (*sources) -> how many terms they stand for, and their sum; or else None
 
 
 @triton.jit
-def sampled_shift(statistic: Statistic, kept: Place, axes: Axes) -> tl.tuple:
-    """It is near the mean even if one sample is an outlier."""
-    shift: tl.tuple = ()
-    if len(statistic.samples) > 0:
-        a, b, c = load_held(statistic.samples, kept, axes)
-        shift += (tl.maximum(tl.minimum(a, b), tl.minimum(tl.maximum(a, b), c)),)
-    return shift
-
-
-@triton.jit
-def finished(statistic: Statistic, totals: tl.tuple, inputs: tl.tuple, shift: tl.tuple) -> tl.tuple:
+def finished(statistic: Statistic, totals: tl.tuple, inputs: tl.tuple) -> tl.tuple:
     if statistic.finish is None:
         results = totals
     else:
         scalars: tl.tuple = ()
         for at in tl.static_range(len(statistic.scalars)):
             scalars += (from_word(statistic.scalars[at], tl.float32),)
-        results = statistic.finish(totals, statistic.length, *(scalars + inputs + shift))
+        results = statistic.finish(totals, statistic.length, *(scalars + inputs))
     return results
 
 

@@ -1,7 +1,9 @@
 """Adding up: within each thread, and then across the threads of a program."""
 
 from ....core.device.language import tl, triton
+from .formulas import partial_moments, shift_of
 from .lanes import Layout
+from .statistic import Statistic
 
 
 @triton.jit
@@ -29,7 +31,8 @@ def step_totals(
         terms = TERMS(*(tiles[number] + shift))
         own: tl.tuple = ()
         for at in tl.static_range(len(terms)):
-            term = tl.broadcast_to(terms[at].to(DTYPE), [THREADS, VECTOR])
+            term = terms[at].to(DTYPE)
+            term = tl.broadcast_to(term, [THREADS, VECTOR if layout.is_inner else term.shape[1]])
             if layout.is_inner:
                 term = tl.sum(term, 1, keep_dims=True)
             if len(exists) > 0:
@@ -80,3 +83,53 @@ def across_threads(totals: tl.tuple, layout: Layout, ACROSS: tl.constexpr) -> tl
     for at in tl.static_range(len(totals)):
         sums += (_summed(totals[at], layout, ACROSS),)
     return sums
+
+
+@triton.jit
+def _converted(totals: tl.tuple, DTYPE: tl.constexpr) -> tl.tuple:
+    results: tl.tuple = ()
+    for at in tl.static_range(len(totals)):
+        results += (totals[at].to(DTYPE) + 0.0,)  # as in ATen, no sum is -0
+    return results
+
+
+@triton.jit
+def with_step(
+    totals: tl.tuple,
+    statistic: Statistic,
+    tiles: tl.tuple,
+    exists: tl.tuple,
+    layout: Layout,
+    STEP: tl.constexpr,
+    TOTAL: tl.constexpr,
+) -> tl.tuple:
+    """Return each thread's totals after one more step. Before the first step there are none.
+
+    A variance's shift follows the mean of all that the thread has seen, this step included, so no
+    order of the data can leave it far from the terms.
+    """
+    if statistic.counts is None:
+        own = step_totals(statistic.terms, tiles, (), exists, layout, STEP)
+        results = added(totals, own) if len(totals) > 0 else _converted(own, TOTAL)
+    else:
+        counts = step_totals(statistic.counts, tiles, (), exists, layout, STEP)
+        counts = added(totals, counts) if len(totals) > 0 else _converted(counts, TOTAL)
+        shift = shift_of(counts[0], counts[1])
+        own = step_totals(statistic.terms, tiles, (shift,), exists, layout, STEP)
+        if len(totals) > 0:
+            results = counts + added(partial_moments(*(totals + (shift,))), own)
+        else:
+            results = counts + _converted(own, TOTAL)
+    return results
+
+
+@triton.jit
+def program_totals(totals: tl.tuple, statistic: Statistic, layout: Layout) -> tl.tuple:
+    """Return the totals of all the threads that share a result, from each one's own."""
+    if statistic.counts is None:
+        results = across_threads(totals, layout, layout.is_inner)
+    else:
+        counts = across_threads((totals[0], totals[1]), layout, layout.is_inner)
+        own = partial_moments(*(totals + (shift_of(counts[0], counts[1]),)))
+        results = counts + across_threads(own, layout, layout.is_inner)
+    return results
