@@ -25,7 +25,10 @@ def photograph() -> torch.Tensor:
 
 def tile_by_tile(fn: Callable[[torch.Tensor], torch.Tensor], image: torch.Tensor) -> torch.Tensor:
     """Each tile counts most at its centre, which hides the seams."""
-    return map_windows(fn, image, (TILE, TILE), STRIDE, batch_size=256, weight="gaussian")
+    blended: torch.Tensor = map_windows(
+        fn, image, (TILE, TILE), STRIDE, batch_size=256, weight="gaussian"
+    )
+    return blended
 
 
 def denoise(tiles: torch.Tensor) -> torch.Tensor:

@@ -150,6 +150,64 @@ def test_it_equals_monais(size, kernel, overlap, scale, mode, weight):
     assert_close(result, expected)
 
 
+@pytest.mark.parametrize("kernel", [(4, 4, 1), (4, None, -1), (-1, 3, 20)], ids=str)
+@pytest.mark.parametrize("overlap", [0.25, (0.5, 0, 0.9)], ids=str)
+def test_monais_window_sizes_and_overlaps_mean_the_same(kernel, overlap):
+    inferers = pytest.importorskip("monai.inferers")
+    volume = random_tensor((1, 2, 9, 7, 3))
+    expected = inferers.sliding_window_inference(volume, kernel, 3, model, overlap)
+    with by_kernel():
+        assert_close(map_windows(model, volume, kernel, overlap=overlap), expected)
+
+
+def test_a_whole_dim_takes_any_stride():
+    volume, shapes = random_tensor((1, 1, 8, 3)), set()
+    result = map_windows(lambda x: shapes.add(x.shape[2:]) or x, volume, (6, None), 4)
+    assert shapes == {(6, 3)}
+    assert_close(result, volume)
+
+
+def test_fn_may_return_tensors_in_tuples_and_dicts():
+    images = random_tensor((2, 2, 12, 16))
+    heads = {"fine": model, "coarse": lambda x: F.avg_pool2d(model(x), 2).double()}
+    options = {"kernel_size": 8, "stride": 4, "weight": "gaussian"}
+    with by_kernel():
+        named, (lone,) = map_windows(
+            lambda x: ({name: head(x) for name, head in heads.items()}, [-x]), images, **options
+        )
+    assert list(named) == list(heads)
+    for name, head in heads.items():
+        assert named[name].equal(map_windows(head, images, **options))
+    assert_close(lone, -images)
+
+
+def test_the_structure_of_fns_results_may_not_change():
+    keys = iter("ab")
+    with pytest.raises(InvalidProblemError, match="windows of one kind"):
+        map_windows(lambda x: {next(keys): x}, random_tensor((1, 1, 8)), 4, batch_size=1)
+
+
+@pytest.mark.parametrize("is_batch", [False, True])
+def test_a_meta_tensor_keeps_its_class_and_its_affine(is_batch):
+    data = pytest.importorskip("monai.data")
+    affine = torch.diag(torch.tensor([2.0, 3.0, 4.0, 1.0], dtype=torch.float64))
+    scan = data.MetaTensor(random_tensor((2, 6, 6, 6)), affine=affine, meta={"name": "liver"})
+    scan = data.list_data_collate([scan, scan]) if is_batch else scan
+    results = map_windows(lambda x: (x, x.as_tensor()), scan, (4, 4, 4), overlap=0.5)
+    for result in results:
+        assert type(result) is data.MetaTensor
+        assert (result.is_batch, result.meta["name"]) == (is_batch, scan.meta["name"])
+        assert result.affine.equal(scan.affine)
+        assert_close(result.as_tensor(), scan.as_tensor())
+        result.affine.zero_()
+    assert scan.affine.any()
+
+
+def test_a_parameter_gives_a_plain_tensor():
+    image = torch.nn.Parameter(random_tensor((1, 1, 8)))
+    assert type(map_windows(torch.neg, image, 4)) is torch.Tensor
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64, torch.int64], ids=str)
 def test_the_mean_is_in_float32_or_wider(dtype):
     signal = torch.arange(10, device=DEVICE)[None, None]
@@ -220,7 +278,11 @@ def changing(windows):
         ({"value": 1}, "needs padding_mode 'constant'"),
         ({"kernel_size": 20, "padding_mode": "reflect"}, "padding must be less than the size"),
         ({"fn": None}, "fn must be callable"),
-        ({"fn": lambda x: (x, x)}, "fn's result must be a tensor"),
+        ({"fn": lambda x: (x, 2)}, "fn's result must be a tensor"),
+        ({"fn": lambda x: {}}, "fn must return a tensor"),
+        ({"overlap": 0.5, "stride": 2}, "stride or overlap, not both"),
+        ({"overlap": 1, "stride": None}, "overlap must be from 0 to under 1"),
+        ({"kernel_size": -2}, "kernel_size must be positive"),
         ({"fn": lambda x: x[:1]}, "fn must return 3 windows"),
         ({"fn": lambda x: x[..., :3]}, "by whole factors"),
         ({"fn": lambda x: x[..., :1, :1]}, "must divide"),

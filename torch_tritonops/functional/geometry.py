@@ -81,7 +81,7 @@ def rank_of(*given: object, default: int | None = None) -> int:
 
 def parse_size(name: str, size: PerDim, rank: int) -> tuple[int, ...]:
     """Its entries may be symbolic, and stay so."""
-    return tuple([parse_integer(name, size, each, 1) for each in _per_dim(name, size, rank)])
+    return tuple([parse_integer(name, size, each, 1) for each in per_dim(name, size, rank)])
 
 
 def parse_integer(name: str, given: object, entry: Any, least: int) -> int:
@@ -116,13 +116,13 @@ def one_of(name: str, given: object, choices: Collection[str]) -> str:
 
 
 def _positive(name: str, given: PerDim, rank: int) -> tuple[int, ...]:
-    return tuple([parse_constant(name, given, each, 1) for each in _per_dim(name, given, rank)])
+    return tuple([parse_constant(name, given, each, 1) for each in per_dim(name, given, rank)])
 
 
 def _padding_pairs(padding: Any, rank: int) -> list[list[int]]:
     is_lone_pair = rank == 1 and _is_sequence(padding) and len(padding) == 2
     pairs = []
-    for entry in _per_dim("padding", [padding] if is_lone_pair else padding, rank):
+    for entry in per_dim("padding", [padding] if is_lone_pair else padding, rank):
         pair = entry if _is_sequence(entry) else (entry, entry)
         if len(pair) != 2:
             raise InvalidProblemError(f"padding's pairs must be (before, after), got {padding!r}")
@@ -140,7 +140,7 @@ def parse_constant(name: str, given: object, entry: Any, least: int) -> int:
     return value
 
 
-def _per_dim(name: str, given: Any, rank: int) -> Sequence[Any]:
+def per_dim(name: str, given: Any, rank: int) -> Sequence[Any]:
     entries: Sequence[Any] = given if _is_sequence(given) else (given,) * rank
     if len(entries) != rank:
         raise InvalidProblemError(

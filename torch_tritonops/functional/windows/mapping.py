@@ -3,9 +3,11 @@
 import functools
 import itertools
 from collections.abc import Callable, Sequence
+from typing import Any, SupportsIndex
 
 import torch
 import torch.nn.functional as F
+from torch.utils import _pytree as pytree
 from tqdm import tqdm
 
 from ...core.record import Function
@@ -14,7 +16,7 @@ from ...dispatch import routes
 from ...errors import InvalidProblemError, UnsupportedError
 from ...families import OPS
 from ...runtime.planning import Entry
-from ..geometry import Geometry, Padding, PerDim, one_of, parse_geometry, parse_integer, rank_of
+from ..geometry import Geometry, Padding, one_of, parse_geometry, parse_integer, per_dim, rank_of
 from ..library import is_recorded, is_unobserved
 from ..problem import check_tensor, unfold_problem
 from ..tracing import held_to_its_shape, is_exporting_onnx, is_tracing, one_fx_node, shape_of
@@ -28,33 +30,40 @@ _DEVIATION, _FLOOR = 0.125, 1e-3
 _LARGE_WINDOW = 2**18  # in elements; a batch of smaller ones takes little more than its launch
 _CAT = Entry(Function("stack", lambda plan, _, windows: OPS["cat"].lower(plan, windows, 0)))
 
+Sizes = SupportsIndex | None | Sequence[SupportsIndex | None]
+
 
 @one_fx_node
 def map_windows(
-    fn: Callable[[torch.Tensor], torch.Tensor],
+    fn: Callable[[torch.Tensor], Any],
     input: torch.Tensor,
-    kernel_size: PerDim,
-    stride: PerDim | None = None,
+    kernel_size: Sizes,
+    stride: Sizes = None,
     *,
+    overlap: float | Sequence[float] | None = None,
     batch_size: int = 4,
     weight: torch.Tensor | str | None = None,
     padding: Padding = 0,
     padding_mode: str = "zeros",
     value: float | None = None,
     progress: bool = False,
-) -> torch.Tensor:
+) -> Any:
     """Apply `fn` to the windows of a signal, an image or a volume, and blend its results.
 
     It holds the output, one batch of windows and, with a `weight`, one plane of its totals.
 
     Args:
         fn: From (windows, channels, *kernel_size) to as many, with any channels. Along each dim
-            it may grow or shrink them by a whole factor.
+            it may grow or shrink them by a whole factor. It may return several such tensors, in
+            tuples, lists or dicts.
         input: (batch, channels, *size), or with no batch if `kernel_size` or `stride` has an entry
             for each dim.
-        kernel_size: A window's size. A dim that is shorter is padded evenly on both sides.
+        kernel_size: A window's size, with None or -1 for the whole of a dim. A dim that is shorter
+            is padded evenly on both sides.
         stride: From one window to the next: at most `kernel_size`, which is the default. The last
             window shifts inward to end at the edge.
+        overlap: In place of `stride`, the share of a window that the next one covers too, from 0
+            to under 1. The stride is what is left, rounded down, and at least 1.
         batch_size: The most windows that `fn` gets at once.
         weight: Of each position in a window: a tensor of `kernel_size` or of the size that `fn`
             returns, `"gaussian"`, or None for equal ones.
@@ -65,7 +74,9 @@ def map_windows(
         progress: Whether to show a bar on stderr.
 
     Returns:
-        The weighted mean at each position, in float32, or in float64 if `fn` returns that.
+        The weighted mean at each position, in float32, or in float64 if `fn` returns that. There
+        is one for each tensor that `fn` returns, in the same structure. It has the input's subclass
+        and attributes, such as a MONAI `MetaTensor`'s affine.
     """
     if not callable(fn):
         raise InvalidProblemError(f"fn must be callable, got {type(fn).__name__}")
@@ -74,7 +85,7 @@ def map_windows(
         if is_exporting_onnx():  # which would drop the additions to views of the result
             raise UnsupportedError("map_windows needs torch.onnx.export(..., dynamo=True)")
         input = held_to_its_shape(input)
-    rank = rank_of(kernel_size, stride, default=input.ndim - 2)
+    rank = rank_of(kernel_size, stride, overlap, default=input.ndim - 2)
     mode = one_of("padding_mode", padding_mode, (*PADDING_MODES, "constant"))
     mode = "zeros" if mode == "constant" else mode
     if value is not None and (padding_mode != "constant" or not isinstance(value, int | float)):
@@ -83,7 +94,7 @@ def map_windows(
             f"{padding_mode!r}"
         )
     batch_size = parse_integer("batch_size", batch_size, batch_size, 1)
-    stride = kernel_size if stride is None else stride
+    kernel_size, stride = _resolved(shape_of(input), rank, kernel_size, stride, overlap)
     geometry = parse_geometry(rank, kernel_size, 1, padding, stride, mode, "columns")
     slides = _slides(shape_of(input), geometry)
     kernel = tuple([slide.kernel for slide in slides])
@@ -94,27 +105,76 @@ def map_windows(
     starts = list(map(_starts, slides, shape[2:]))
     corners = list(itertools.product(range(shape[0]), *starts))
     cut = functools.partial(_window, images, kernel, mode, value or 0)
-    blend = None
+    blends: list[Blend] = []
     with tqdm(total=len(corners), unit="window", disable=not progress) as bar:
         for first in range(0, len(corners) or 1, batch_size):
             batch = corners[first : first + batch_size]
             if batch:
-                results = fn(_stacked(list(map(cut, batch))))
+                results, structure = pytree.tree_flatten(fn(_stacked(list(map(cut, batch)))))
             else:
-                results = fn(images.new_empty(0, shape[1], *kernel))
-            _check_results(results, len(batch), rank)
-            kind = shape_of(results)[1:], results.dtype, results.device
-            if blend is None:
-                blend, expected = _begin(shape, starts, kernel, weight, results), kind
+                results, structure = pytree.tree_flatten(fn(images.new_empty(0, shape[1], *kernel)))
+            kind = structure, _kinds_of(results, len(batch), rank)
+            if not blends:
+                _check_weight(weight, kernel, results)
+                blends = [_begin(shape, starts, kernel, weight, each) for each in results]
+                expected = kind
             elif kind != expected:
                 raise InvalidProblemError(
                     f"fn must return windows of one kind, got {expected} and then {kind}"
                 )
-            blend.add(results, first)
-            del results  # before the next are made
+            for blend in blends:
+                blend.add(results.pop(0), first)  # so that each is freed before the next are made
             bar.update(len(batch))
-    assert blend is not None
-    return blend.result if input.ndim > rank + 1 else blend.result[0]
+    blended = [each.result if input.ndim > rank + 1 else each.result[0] for each in blends]
+    return pytree.tree_unflatten([_like(input, each) for each in blended], structure)
+
+
+def _resolved(
+    shape: Sequence[int], rank: int, kernel_size: Any, stride: Any, overlap: Any
+) -> tuple[Any, Any]:
+    """Return the window's size and stride with no None, -1 or overlap left in them."""
+    if overlap is not None and stride is not None:
+        raise InvalidProblemError(
+            f"give stride or overlap, not both, got {stride!r} and {overlap!r}"
+        )
+    given = zip(
+        per_dim("kernel_size", kernel_size, rank),
+        per_dim("stride", stride, rank),
+        per_dim("overlap", 0 if overlap is None else overlap, rank),
+        (*[1] * rank, *shape)[-rank:],  # an input with too few dims is refused later
+        strict=True,
+    )
+    sizes, steps = [], []
+    for entry, step, share, length in given:
+        size = length if _is_whole(entry) else parse_integer("kernel_size", kernel_size, entry, 1)
+        if not isinstance(share, int | float) or not 0 <= share < 1:
+            raise InvalidProblemError(f"overlap must be from 0 to under 1, got {overlap!r}")
+        if _is_whole(step):
+            step = max(int(size * (1 - share)), 1) if share else size
+        step = parse_integer("stride", stride, step, 1)
+        sizes.append(size)
+        steps.append(min(step, size) if _is_whole(entry) else step)
+    return tuple(sizes), tuple(steps)
+
+
+def _is_whole(entry: Any) -> bool:
+    return entry is None or (hasattr(entry, "__index__") and bool(entry == -1))
+
+
+def _like(input: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
+    """Return the result in the input's class, if that is one which only adds attributes to tensors.
+
+    Such a class follows torch's functions. A parameter does not, and a tracer's tensor follows ops.
+    """
+    kind = type(input)
+    if not torch.overrides.has_torch_function_unary(input) or kind is torch.Tensor:
+        return result
+    if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        return result
+    result = result.as_subclass(kind)
+    # With containers and tensors of its own, so that a change to its affine is not the input's.
+    vars(result).update(pytree.tree_map_only(torch.Tensor, torch.clone, vars(input)))
+    return result
 
 
 def _slides(shape: Sequence[int], geometry: Geometry) -> tuple[Slide, ...]:
@@ -189,16 +249,31 @@ def _weight(given: object, kernel: tuple[int, ...], device: torch.device) -> tor
     return given.detach()
 
 
-def _check_results(results: object, count: int, rank: int) -> None:
-    check_tensor("fn's result", results)
-    assert isinstance(results, torch.Tensor)
-    if results.ndim != rank + 2 or len(results) != count or 0 in results.shape[1:]:
+def _kinds_of(results: list[Any], count: int, rank: int) -> list[tuple[Any, ...]]:
+    """Check one batch's results, and return what must be the same for every batch."""
+    if not results:
+        raise InvalidProblemError("fn must return a tensor, or some in a tuple, a list or a dict")
+    for each in results:
+        check_tensor("fn's result", each)
+        if each.ndim != rank + 2 or len(each) != count or 0 in each.shape[1:]:
+            raise InvalidProblemError(
+                f"fn must return {count} windows, each with channels and {rank} more dims, got "
+                f"shape {tuple(each.shape)}"
+            )
+        if each.is_complex():
+            raise UnsupportedError(f"fn must return real numbers, got dtype {each.dtype}")
+    return [(shape_of(each)[1:], each.dtype, each.device) for each in results]
+
+
+def _check_weight(
+    weight: torch.Tensor | None, kernel: tuple[int, ...], results: list[torch.Tensor]
+) -> None:
+    returned = [shape_of(each)[2:] for each in results]
+    if weight is not None and weight.shape not in (kernel, *returned):
         raise InvalidProblemError(
-            f"fn must return {count} windows, each with channels and {rank} more dims, got shape "
-            f"{tuple(results.shape)}"
+            f"weight must have the window's shape {kernel}, or {returned[0]} as fn returns it, got "
+            f"{tuple(weight.shape)}"
         )
-    if results.is_complex():
-        raise UnsupportedError(f"fn must return real numbers, got dtype {results.dtype}")
 
 
 def _begin(
@@ -223,11 +298,6 @@ def _begin(
     size = list(map(scaled, shape[2:], kernel, returned))
     dims = zip(starts, kernel, returned, strict=True)
     starts = [[scaled(start, old, new) for start in each] for each, old, new in dims]
-    if weight is not None and weight.shape not in (kernel, returned):
-        raise InvalidProblemError(
-            f"weight must have the window's shape {kernel}, or {returned} as fn returns it, got "
-            f"{tuple(weight.shape)}"
-        )
     dtype = torch.float64 if results.dtype == torch.float64 else torch.float32
     if weight is None:
         weight = torch.ones((), dtype=dtype, device=results.device).expand(returned)
