@@ -91,8 +91,10 @@ class Case:
             torch._C._set_deterministic_algorithms(False)
 
     def enabled(self, force: bool = False) -> Scope:
-        """The mode that takes its op."""
-        return tto.enable(mode=OPS[self.op].mode if self.op in OPS else "default", force=force)
+        """Return the mode that takes its call. A sum by an index may be in an order of its own."""
+        is_reordered = self.deterministic or self.op == "index_put"
+        mode = OPS[self.op].mode if self.op in OPS else "default"
+        return tto.enable(mode="max" if is_reordered else mode, force=force)
 
     def check_accelerated(self, report: Report) -> None:
         if report[self.op].declined or not report[self.op].accelerated:

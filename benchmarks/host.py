@@ -56,7 +56,9 @@ def measure_host() -> dict[str, Any]:
 def _small_call(case: Case) -> dict[str, float]:
     call = case.call()
     case.settle(call)
-    enable = functools.partial(tto.enable, include=case.op)  # each round registers it anew
+    enable = functools.partial(
+        tto.enable, include=case.op, mode="max"
+    )  # each round registers it anew
     with enable() as report:
         rounds = interleaved(call, {"aten": without_overrides, "ours": enable}, _ROUNDS)
     case.check_accelerated(report)

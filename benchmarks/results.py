@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from torch_tritonops.files import replace_text
+
 RECORDED = Path(__file__).with_name("results.json")
 
 BY_NAME = (
@@ -25,9 +27,7 @@ def read(path: Path) -> Records:
 
 def write(path: Path, records: Records) -> None:
     """By a rename, so that a run killed here keeps its earlier records."""
-    temporary = path.with_name(f"{path.name}.tmp")
-    temporary.write_text(json.dumps(records, indent=1) + "\n")
-    temporary.replace(path)
+    replace_text(path, json.dumps(records, indent=1) + "\n")
 
 
 def key_of(part: str, name: str) -> str:

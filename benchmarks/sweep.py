@@ -28,7 +28,9 @@ def _measure_point(case: Case) -> dict[str, float]:
     with without_overrides():
         expected, tolerance = case.expected(inputs)
     check_ours(case, inputs, expected, tolerance)
-    enable = functools.partial(tto.enable, include=case.op)  # each round registers it anew
+    enable = functools.partial(
+        tto.enable, include=case.op, mode="max"
+    )  # each round registers it anew
     settings: Settings = {"aten": without_overrides, "ours": enable}
     if case.settle(call):
         settings["forced"] = functools.partial(enable, force=True)

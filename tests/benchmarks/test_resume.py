@@ -129,7 +129,7 @@ def test_an_edited_tree_resumes_only_under_a_named_commit(run, capsys):
 
 
 def test_an_interrupted_write_keeps_the_earlier_records(monkeypatch, output):
-    def write_a_part(path, text):
+    def write_a_part(path, text, **_):
         path.write_bytes(text[:5].encode())
         raise KeyboardInterrupt
 

@@ -1,5 +1,9 @@
 """run --record, and warm."""
 
+import contextlib
+import io
+import resource
+import shutil
 import sys
 
 import pytest
@@ -86,3 +90,26 @@ def test_a_file_that_is_no_record_is_refused_and_left_alone(
         main()
     assert message in capsys.readouterr().err
     assert path.read_bytes() == contents
+
+
+def test_a_folder_that_has_gone_costs_the_record_and_nothing_else(tmp_path, capsys):
+    (folder := tmp_path / "records").mkdir()
+    record = recorder(folder / "kernels")
+    shutil.rmtree(folder)
+    record(FIRST), record(SECOND)
+    assert capsys.readouterr().err.count("lacks some kernels") == 1
+
+
+def test_a_short_write_leaves_a_record_that_the_next_run_takes(tmp_path):
+    path, limits = tmp_path / "kernels", resource.getrlimit(resource.RLIMIT_FSIZE)
+    record = recorder(path)
+    record(FIRST)
+    with contextlib.redirect_stderr(io.StringIO()):  # pytest's is a file, and so has the limit too
+        resource.setrlimit(resource.RLIMIT_FSIZE, (path.stat().st_size + 50, limits[1]))
+        try:
+            record(SECOND)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert read_record(path) == [FIRST]
+    recorder(path)(SECOND)
+    assert read_record(path) == [FIRST, SECOND]

@@ -9,7 +9,7 @@ from torch import nn
 
 import torch_tritonops as tto
 from tests.support import DEVICE
-from tests.support.checks import ELEMENTWISE
+from tests.support.checks import ELEMENTWISE, deterministic
 from torch_tritonops.dispatch.switch import ops_of
 
 STEPS = 50
@@ -110,3 +110,84 @@ def test_fifty_steps_of_arithmetic_give_identical_losses(in_halves):
     assert all(report[op].accelerated >= STEPS for op in ops), report
     assert losses == expected
     assert losses[-1] < losses[0] / 4
+
+
+def convolutional():
+    model = nn.Sequential(
+        *(nn.Conv2d(3, 32, 3, padding=1), nn.BatchNorm2d(32), nn.ReLU(), nn.MaxPool2d(3, 2, 1)),
+        *(
+            nn.Conv2d(32, 64, 3, padding=1),
+            nn.SiLU(),
+            nn.PixelShuffle(2),
+            nn.Upsample(scale_factor=2),
+        ),
+        *(nn.ZeroPad2d(1), nn.AvgPool2d(3, 2), nn.Flatten(), nn.LazyLinear(10)),
+    )
+    return model, [torch.randn(32, 3, 64, 64)], torch.arange(32) % 10
+
+
+def transformer():
+    layer = nn.TransformerEncoderLayer(256, 4, 1024, 0.1, "gelu", batch_first=True)
+    layers = nn.TransformerEncoder(layer, 2, enable_nested_tensor=False)
+    model = nn.Sequential(nn.Embedding(500, 256), layers, nn.Linear(256, 500), nn.Flatten(0, 1))
+    tokens = torch.randint(500, (32, 257))
+    return model, [tokens[:, :-1]], tokens[:, 1:].flatten()
+
+
+class MessagePassing(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(32, 64), nn.Linear(64, 8)
+
+    def forward(self, x, sources, targets, weights):
+        x = self.first(x)
+        x = x.index_add(0, targets, x[sources] * weights).relu()
+        messages = x.index_select(0, sources) * weights
+        return self.second(x.scatter_add(0, targets[:, None].expand_as(messages), messages))
+
+
+def graph_network():
+    features, edges = torch.randn(20_000, 32), torch.randint(20_000, (2, 400_000))
+    return (
+        MessagePassing(),
+        [features, *edges, torch.rand(400_000, 1) / 20],
+        features[:, :8].argmax(1),
+    )
+
+
+def train_deterministically(make, scope, in_halves):
+    torch.manual_seed(0)
+    with torch.device(DEVICE):
+        model, inputs, labels = make()
+    model(*inputs)
+    optimizer, losses = torch.optim.AdamW(model.parameters()), []
+    with deterministic(), scope as report:
+        for _ in range(STEPS):
+            optimizer.zero_grad()
+            with torch.autocast(DEVICE, torch.bfloat16, enabled=in_halves):
+                loss = F.cross_entropy(model(*inputs), labels)
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.item())
+    return losses, report
+
+
+@pytest.mark.gpu
+@pytest.mark.gate
+@pytest.mark.parametrize("in_halves", [False, True], ids=["float32", "autocast"])
+@pytest.mark.parametrize(
+    ("make", "ops"),
+    [
+        (convolutional, ["max_pool2d_with_indices", "upsample_nearest2d_backward", "copy_"]),
+        (transformer, ["copy_", "index_select"]),
+        (graph_network, ["index", "index_select", "gather", "mul"]),
+    ],
+    ids=["cnn", "transformer", "graph"],
+)
+def test_fifty_deterministic_steps_have_the_native_bits(make, ops, in_halves, monkeypatch):
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    expected, _ = train_deterministically(make, contextlib.nullcontext(), in_halves)
+    losses, report = train_deterministically(make, tto.enable(), in_halves)
+    assert all(report[op].accelerated >= STEPS // 2 for op in ops), report
+    assert losses == expected
+    assert losses[-1] < losses[0]

@@ -261,3 +261,42 @@ def test_python_ends_only_once_a_plan_that_has_begun_is_done():
     """)
     planned, closed, total, *reasons = output.splitlines()
     assert (planned, closed, total, binding.BUSY in reasons) == ("planned", "closed", "36", True)
+
+
+@pytest.mark.gpu  # the interpreter's launches need the GIL themselves
+def test_verifying_gives_up_where_the_gils_holder_waits_for_the_caller():
+    """The main thread keeps the GIL until the op returns, as one that waits for a lock does."""
+    script = """
+        import ctypes, sys, threading, time
+
+        flip_later = torch.jit.CompilationUnit('''
+        def flip_later(x: Tensor, state: Tensor):
+            # Views, since touching a tensor that Python owns may take the GIL.
+            own, flag = x[0], state[0]
+            flag.add_(1)
+            while int(flag) < 2:
+                pass
+            result = own.flip(0)
+            flag.add_(1)
+            return result, own, flag, x, state
+        ''').flip_later
+
+        x, state = torch.arange(3, device=DEVICE)[None], torch.zeros(1, dtype=torch.int8)
+        flag, results = ctypes.c_int8.from_address(state.data_ptr()), []
+        with tto.enable(include="flip", verify=True) as report:
+            x[0].flip(0)
+            run = torch.jit.optimized_execution(False)(flip_later.__call__)
+            thread = threading.Thread(target=lambda: results.append(run(x, state)[0]))
+            thread.start()
+            while not flag.value:
+                time.sleep(0.01)
+            sys.setswitchinterval(1000)
+            flag.value, deadline = 2, time.monotonic() + 60
+            while flag.value < 3 and time.monotonic() < deadline:
+                pass
+            print(flag.value)
+            sys.setswitchinterval(0.005)
+            thread.join()
+        print(results[0].tolist(), report["flip"].accelerated, report["flip"].verified)
+    """
+    assert run_script(script) == "3\n[2, 1, 0] 2 1\n"

@@ -12,6 +12,7 @@ import pytest
 import torch
 
 from tests.support.checks import finish, run_script, start_python, with_imports
+from torch_tritonops import files
 from torch_tritonops.dispatch import routes
 from torch_tritonops.dispatch.gate import build, compilation
 from torch_tritonops.families import all_overloads
@@ -19,7 +20,8 @@ from torch_tritonops.families import all_overloads
 pytestmark = pytest.mark.gate
 
 PROGRAM = """
-    from torch_tritonops.dispatch import routes
+    from torch_tritonops import files
+from torch_tritonops.dispatch import routes
 
     image = torch.randn(1, 2, 4, 4, device=DEVICE)
     expected = F.unfold(image, 2)
@@ -123,7 +125,7 @@ def test_a_damaged_cache_is_rebuilt(compiler, damage):
 
 def test_a_cached_gate_that_this_machine_cannot_load_is_rebuilt(compiler):
     build.cache_folder().mkdir(parents=True)
-    (build.cache_folder() / f"{build._digest(b'foreign')}.so").write_bytes(b"foreign")
+    (build.cache_folder() / f"{files.digest(b'foreign')}.so").write_bytes(b"foreign")
     assert (run_script(PROGRAM), compiler.builds) == ("on\n", 1)
 
 
@@ -189,7 +191,8 @@ def test_a_function_alone_uses_a_gate_that_is_there_and_builds_none(compiler, is
     if is_built:
         build.build_job()()
     output = run_script("""
-        from torch_tritonops.dispatch import routes
+        from torch_tritonops import files
+from torch_tritonops.dispatch import routes
 
         warnings.filterwarnings("error", "torch_tritonops")
         total = tto.functional.unfold2d(torch.ones(1, 1, 3, 3, device=DEVICE), 2).sum()
@@ -234,7 +237,8 @@ def test_the_gate_builds_in_many_parts(monkeypatch, tmp_path):
 
 IN_BACKGROUND = """
     import os
-    from torch_tritonops.dispatch import routes
+    from torch_tritonops import files
+from torch_tritonops.dispatch import routes
 
     def unfold():
         assert F.unfold(image, 2).equal(expected)
@@ -279,3 +283,42 @@ def test_a_program_does_not_outlast_its_work_for_a_build(compiler):
     assert finish(process) == ("", "")
     compiler.hold.unlink()
     assert run_script(PROGRAM) == "on\n"
+
+
+def test_the_cache_is_private_whatever_the_umask(compiler, tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_TRITONOPS_CACHE_DIR", str(tmp_path / "new" / "cache"))
+    umask = os.umask(0)
+    try:
+        binary = build.build_job()()
+    finally:
+        os.umask(umask)
+    assert [each.stat().st_mode & 0o777 for each in list(binary.parents)[:3]] == [0o700] * 3
+    assert not binary.stat().st_mode & 0o022
+
+
+def _give_away(path):
+    if os.geteuid():
+        pytest.skip("only root can")
+    os.chown(path, 54321, -1)
+
+
+def _open_to_a_group(path):
+    if os.geteuid():
+        pytest.skip("only root can")
+    os.chown(path, -1, 54321)
+    path.chmod(0o770)
+
+
+@pytest.mark.parametrize("level", [0, 1], ids=["the gate's", "the root"])
+@pytest.mark.parametrize("expose", [lambda path: path.chmod(0o777), _give_away, _open_to_a_group])
+def test_no_gate_is_loaded_from_a_folder_that_another_user_can_write(compiler, level, expose):
+    expose(build.build_job()().parents[level])
+    for use in build.find_gate, build.build_job():
+        with pytest.raises(PermissionError, match="another user can write"):
+            use()
+
+
+def test_a_binary_that_another_user_can_write_is_built_again(compiler):
+    build.build_job()().chmod(0o666)
+    assert build.find_gate() is None
+    assert (build.build_job()().stat().st_mode & 0o022, compiler.builds) == (0, 2)

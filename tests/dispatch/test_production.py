@@ -8,10 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
+import torch_tritonops as tto
 from tests.support import references
 from tests.support.checks import accelerated, finish, python, run_script, start_python, with_imports
 from tests.support.tensors import assert_same_bits, random_tensor
-from torch_tritonops.runtime import INTERPRETED
+from torch_tritonops.runtime import INTERPRETED, backend
 
 GEOMETRY = (2, 2), (1, 1), (0, 0), (2, 2)
 
@@ -205,16 +206,22 @@ def test_torch_compile(mode):
 
 
 @pytest.mark.both_routes
-def test_running_out_of_memory_raises_and_recovers():
+@pytest.mark.usefixtures("fresh_plans")
+@pytest.mark.parametrize("is_planned", [False, True], ids=["refused", "allocated"])
+def test_running_out_of_memory_raises_and_recovers(is_planned, monkeypatch):
     image = random_tensor((1, 2, 4, 4))
     vast = image[:, :1, :1, :1].expand(1, 2**25 if INTERPRETED else 2**18, 2**10, 2**10)
     error = RuntimeError if INTERPRETED else torch.OutOfMemoryError
-    with accelerated("im2col") as report:
+    if is_planned:  # as where the memory is there, but is in use
+        facts = backend.describe(image.device)._replace(memory_bytes=2**62)
+        monkeypatch.setattr(backend, "describe", lambda _: facts)
+    with tto.enable(force=True) as report:
         for _ in range(2):
             with pytest.raises(error, match="memory"):
                 F.unfold(vast, *GEOMETRY)
             assert_same_bits(F.unfold(image, *GEOMETRY), references.unfold(image, *GEOMETRY))
     assert report["im2col"].accelerated == 2
+    assert report["im2col"].declined == ({} if is_planned else {"the sizes are too large": 2})
 
 
 @pytest.mark.gpu

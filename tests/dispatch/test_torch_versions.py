@@ -1,6 +1,7 @@
 """Newer torches, those whose private parts have changed, and machines that we do not support."""
 
 import re
+from unittest import mock
 
 import pytest
 import torch
@@ -9,9 +10,9 @@ import torch_tritonops as tto
 from tests.support import DEVICE, ROOT
 from tests.support.checks import accelerated, python, run_script
 from tests.support.planning import meta, plan_for
-from tests.support.tensors import random_tensor
-from torch_tritonops.core.plan import Decline, Device
-from torch_tritonops.families.indexed.reductions import UNMEASURED
+from tests.support.tensors import random_tensor, whole_numbers
+from torch_tritonops.core.plan import BULK_ROWS, Decline, Device
+from torch_tritonops.runtime import backend, cuda
 
 pytestmark = pytest.mark.both_routes
 
@@ -56,7 +57,7 @@ def rows(*strides):
     ("op", "arguments", "is_left"),
     [
         ("scatter_add", (meta((9, 64)), 0, rows(1, 0), meta((100, 64))), True),
-        ("index_add", (meta((9, 64)), 0, rows(1, 0)[:, 0], meta((100, 64)), 1), True),
+        ("scatter_add", (meta((9, 64)), 0, rows(2, 0), meta((100, 64))), False),
         ("scatter_add", (meta((9, 64)), 0, rows(64, 1), meta((100, 64))), False),
         ("index_add", (meta((9, 63)), 0, rows(1, 0)[:, 0], meta((100, 63)), 1), False),
         ("index_add", (meta((64, 9)), 1, rows(1, 0)[:, 0], meta((64, 100)), 1), False),
@@ -67,10 +68,52 @@ def test_sums_of_whole_rows_are_left_to_a_torch_with_new_kernels(op, arguments, 
     assert plan_for(op, *arguments, force=False).launches
     assert plan_for(op, *arguments, device=new, force=True).launches
     if is_left:
-        with pytest.raises(Decline, match=UNMEASURED):
+        with pytest.raises(Decline, match=BULK_ROWS):
             plan_for(op, *arguments, device=new, force=False)
     else:
         assert plan_for(op, *arguments, device=new, force=False).launches
+
+
+@pytest.mark.usefixtures("fresh_plans")
+@pytest.mark.parametrize(("alpha", "is_left"), [(1, True), (1.0, True), (2, False), (-1.0, False)])
+def test_an_index_add_of_whole_rows_is_left_only_with_an_alpha_of_1(alpha, is_left, monkeypatch):
+    table, source = whole_numbers((9, 64)), whole_numbers((100, 64))
+    facts = backend.describe(table.device)._replace(has_bulk_scatter_add=True)
+    monkeypatch.setattr(backend, "describe", lambda _: facts)
+    ids = torch.randint(9, (100,), device=DEVICE)
+    with tto.enable(include="index_add") as report:
+        result = table.index_add(0, ids, source, alpha=alpha)
+    assert report["index_add"].declined == ({BULK_ROWS: 1} if is_left else {})
+    assert report["index_add"].accelerated == (not is_left)
+    assert result.equal(table.index_add(0, ids, source, alpha=alpha))
+
+
+@pytest.mark.parametrize(
+    ("major", "minor", "megabytes", "is_bulk"),
+    [(8, 0, 40, False), (8, 6, 6, False), (9, 0, 50, True)],
+)
+def test_a_planner_is_told_of_the_gpu_that_it_plans_for(
+    major, minor, megabytes, is_bulk, monkeypatch
+):
+    gpu = mock.Mock(major=major, minor=minor, L2_cache_size=megabytes * 2**20)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: gpu)
+    monkeypatch.setattr(cuda, "HAS_BULK_SCATTER_ADD", True)
+    facts = cuda._facts.__wrapped__(0)
+    assert (facts.l2_bytes, facts.has_bulk_scatter_add) == (megabytes * 2**20, is_bulk)
+
+
+@pytest.mark.parametrize(
+    ("op", "arguments"),
+    [
+        ("index_select", (meta((4096, 512)), 0, meta(65536, torch.int64))),
+        ("index_add", (meta((4096, 512)), 0, meta(65536, torch.int64), meta((65536, 512)), 1)),
+        ("unfold_backward", (meta((64, 255, 256)), [64, 32768], 1, 256, 128)),
+        ("native_layer_norm", (meta((512, 100000)), [100000], None, None, 1e-5)),
+    ],
+)
+def test_a_smaller_l2_gets_another_plan(op, arguments):
+    small = Device(l2_bytes=4 * 2**20)
+    assert plan_for(op, *arguments, device=small).steps != plan_for(op, *arguments).steps
 
 
 def test_an_index_add_that_aten_passes_to_scatter_add_stays_native_and_counts_once():

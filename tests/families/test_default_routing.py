@@ -13,9 +13,8 @@ from tests.families.opinfos import case_of, each_op
 from tests.support import DEVICE
 from tests.support.planning import plan_of
 from tests.support.tensors import LAYOUTS, assert_same_bits, poison_free_memory
-from torch_tritonops.core.plan import Decline
+from torch_tritonops.core.plan import BULK_ROWS, Coverage, Decline
 from torch_tritonops.families import OPS
-from torch_tritonops.families.indexed.reductions import UNMEASURED
 from torch_tritonops.runtime.cuda import HAS_BULK_SCATTER_ADD
 
 pytestmark = pytest.mark.both_routes
@@ -27,7 +26,7 @@ RARE = "the call is small, and too rare to repay planning"
 def once_admitted(op, call):
     """The result and the counts of the first call that is not declined as rare."""
     for _ in range(256):
-        with tto.enable(include=op) as report:
+        with tto.enable(include=op, mode="max") as report:
             result = call()
         if RARE not in report[op].declined:
             return result, report[op]
@@ -63,7 +62,7 @@ def test_a_small_call_that_recurs_is_accelerated(op, case):
     expected, _ = case.expected(inputs)
     result, counts = once_admitted(op.name, lambda: case.result(case.function(), inputs))
     is_left = HAS_BULK_SCATTER_ADD and op.name in ("scatter_add", "index_add")
-    assert (counts.accelerated, counts.declined) == ((0, {UNMEASURED: 1}) if is_left else (1, {}))
+    assert (counts.accelerated, counts.declined) == ((0, {BULK_ROWS: 1}) if is_left else (1, {}))
     reordered = {"rtol": 1e-4, "atol": 1e-3} if op.mode == "max" else {}
     torch.testing.assert_close(result, expected, check_dtype=False, **reordered)
 
@@ -73,6 +72,6 @@ def test_each_workload_gets_the_forced_plan_unless_it_was_measured_as_declined()
     for case in all_cases():
         if measured[case.name]["ours"].get("declined"):
             with pytest.raises(Decline, match=FOR_SPEED):
-                plan_of(case, force=False)
+                plan_of(case, force=False, coverage=Coverage.ALL)
         else:
-            assert plan_of(case, force=False) == plan_of(case), case.name
+            assert plan_of(case, force=False, coverage=Coverage.ALL) == plan_of(case), case.name

@@ -25,7 +25,7 @@ from tests.support.planning import (
     tile_of,
 )
 from torch_tritonops.core.operand import Operand
-from torch_tritonops.core.plan import Decline, PlanBuilder
+from torch_tritonops.core.plan import Decline, PlanBuilder, Policy
 from torch_tritonops.core.variant import Variant
 from torch_tritonops.families import OPS
 from torch_tritonops.families.copy.plan import plan_contiguous
@@ -244,7 +244,7 @@ def test_which_dense_copies_are_left_to_memcpy(elements, itemsize, source, targe
         operands = [
             Operand((elements,), (1,), dtype, *each) for each in enumerate((source, target))
         ]
-        builder = PlanBuilder(operands, H100, force, outs=operands[1:])
+        builder = PlanBuilder(operands, H100, Policy(force=force), outs=operands[1:])
         return builder.build(plan_contiguous(builder, operands[0]))
 
     assert plan(force=True).steps

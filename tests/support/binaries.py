@@ -14,7 +14,8 @@ from torch_tritonops.runtime.compiler import compile_variant, is_launched_plainl
 
 from .planning import bits_of, pointers_of, tile_of
 
-for_each_architecture = pytest.mark.parametrize("capability", [80, 90, 100])
+ARCHITECTURES = 80, 86, 89, 90, 100, 120
+for_each_architecture = pytest.mark.parametrize("capability", ARCHITECTURES)
 
 
 class Binary(NamedTuple):
@@ -22,6 +23,7 @@ class Binary(NamedTuple):
     ptx: str
     shared_bytes: int
     is_plain: bool
+    regroups_sums: bool  # LLVM has made one reduction of a chain of additions
 
     def has(self, pattern):
         return bool(re.search(pattern, self.ptx))
@@ -62,6 +64,7 @@ def check_tiled(launch, capability, name):
     assert binary.name == f"tritonops_{name}"
     assert binary.access_bytes("ld") + binary.access_bytes("st") == planned_bytes(launch)
     assert not binary.has_atomics
+    assert not binary.regroups_sums
     assert not binary.divides or bits_of(launch).indices == 64
     # More than a table of rows would mean that Triton passes every address between threads.
     assert binary.shared_bytes <= (64 * 1024 if tile_of(launch).transposed else 128)
@@ -79,4 +82,5 @@ def _compiler():
 def _compile(variant, capability):
     kernel = compile_variant(variant, capability)
     is_plain = is_launched_plainly(kernel, variant)
-    return Binary(kernel.name, kernel.asm["ptx"], kernel.metadata.shared, is_plain)
+    regroups = "llvm.vector.reduce.fadd" in kernel.asm["llir"]
+    return Binary(kernel.name, kernel.asm["ptx"], kernel.metadata.shared, is_plain, regroups)

@@ -6,13 +6,14 @@ import torch
 
 from torch_tritonops.core.device.addressing import Nest
 from torch_tritonops.core.operand import Operand
-from torch_tritonops.core.plan import Device, Launch, PlanBuilder
+from torch_tritonops.core.plan import Device, Launch, PlanBuilder, Policy
 from torch_tritonops.core.tiles import Tile
 from torch_tritonops.dispatch.schema import entry_for
 from torch_tritonops.families import OPS
 from torch_tritonops.runtime.planning import Description
 
-H100 = Device()
+H100 = Device(memory_bytes=2**62)
+"""With room for any result, so that the plans of the largest sizes can be seen."""
 
 
 class Planned(NamedTuple):
@@ -25,7 +26,9 @@ class Planned(NamedTuple):
         return [step for step in self.steps if isinstance(step, Launch)]
 
 
-def planned(lower, *arguments, scalars=(), device=H100, force=True, **facts):
+def planned(
+    lower, *arguments, scalars=(), device=H100, force=True, in_place=False, on_host=(), **policy
+):
     """Each tensor is taken to be aligned."""
     call = Description()
 
@@ -37,7 +40,9 @@ def planned(lower, *arguments, scalars=(), device=H100, force=True, **facts):
         return call.scalar(type(x)) if is_scalar and x is not None else x
 
     arguments = [described(each, at in scalars) for at, each in enumerate(arguments)]
-    builder = PlanBuilder(call.operands, device, force, **facts)
+    builder = PlanBuilder(
+        call.operands, device, Policy(force=force, **policy), (), in_place, on_host
+    )
     plan = builder.build(lower(builder, *arguments))
     slot = next(each for each in plan.results if each is not None)
     workspace = [each for each in plan.allocations if each.slot not in plan.results]

@@ -22,7 +22,7 @@ def doctor() -> int:
     _show("torch_tritonops", __version__)
     _show("Python", platform.python_version())
     _show("torch", torch.__version__)
-    _show("Triton", getattr(triton, "__version__", "not installed"))
+    _show("Triton", triton.__version__)
     can_run = INTERPRETED or torch.cuda.is_available()
     _show("device", _devices() if can_run else "no GPU, so every op runs natively")
     if MISSING or machine.unsupported_gpu():

@@ -12,7 +12,7 @@ from .dtypes import TRITON_NAMES
 from .integers import INT32_MAX, maximum, reciprocal
 from .loops import SOURCE, TARGET, Loop, volume
 from .operand import Operand
-from .plan import Decline, Launch
+from .plan import TOO_LARGE, Decline, Launch
 from .tiles import Tile
 from .variant import Passed, Variant, passed
 
@@ -27,7 +27,7 @@ def integer_bits(largest_index: int, largest_offset: int) -> Bits:
     """The narrowest indices and offsets. Offsets pass 2**31 long before any index does."""
     largest_offset = maximum(largest_offset, largest_index)
     if largest_offset > LARGEST_OFFSET:
-        raise Decline("the sizes are too large")
+        raise Decline(TOO_LARGE)
     return Bits(32 if largest_index <= INT32_MAX else 64, 32 if largest_offset <= INT32_MAX else 64)
 
 
@@ -36,7 +36,7 @@ class Arguments:
 
     def __init__(self, bits: Bits, programs: int, tile: Tile) -> None:
         if programs > INT32_MAX:
-            raise Decline("the sizes are too large")
+            raise Decline(TOO_LARGE)
         self.bits, self._programs, self._tile = bits, programs, tile
         self._index, self._offset = f"i{bits.indices}", f"i{bits.offsets}"
         self.values: list[int] = []

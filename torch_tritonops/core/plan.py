@@ -5,18 +5,23 @@ records are named tuples, which are far quicker to build than dataclasses. A new
 """
 
 import enum
+import math
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 import torch
 
-from .integers import minimum, previous_power_of_two
+from .integers import INT32_MAX, maximum, minimum, previous_power_of_two
 from .operand import Operand
 from .output_strides import preserved_strides
 from .strides import c_contiguous_stride
 from .variant import Variant
 
 OTHER_OUT = "out has another dtype or device"
+TOO_LARGE = "the sizes are too large"
+REORDERED = 'ATen\'s sum repeats, and ours would change its last bits, so it needs mode="max"'
+BULK_ROWS = "this torch adds whole rows by a new kernel, which ours has not been measured against"
+NEEDS_NO_CORRECTION = "ATen's result is right"
 
 
 class Decline(Exception):
@@ -46,6 +51,24 @@ class Device(NamedTuple):
         return self.capability in (80, 90, 100)
 
 
+class Coverage(enum.IntEnum):
+    """Which calls of an op our kernels may take. The gate has the same numbers."""
+
+    NONE = 0
+    CORRECTIONS = 1  # only those for which ATen's kernel gives a wrong result
+    SAME_BITS = 2  # also those for which we have ATen's bits, or ATen's own do not repeat
+    ALL = 3
+
+
+class Policy(NamedTuple):
+    """What the switch and PyTorch's flags ask of a plan. It is part of each call's key."""
+
+    coverage: Coverage = Coverage.SAME_BITS
+    force: bool = False  # make no decline for speed
+    deterministic: bool = False
+    warns_only: bool = False  # in deterministic mode ATen warns of an op that races, and runs it
+
+
 class Scalar(NamedTuple):
     """A number that is read from each call, so that a plan knows only its kind."""
 
@@ -64,6 +87,7 @@ class Adjustment(enum.IntEnum):
     NEGATE = -1
     INVERT = -2  # in float64
     DECLINE_NAN = -3
+    DECLINE_ONE = -4  # ATen has a faster kernel for a factor of 1
 
 
 Conversions = tuple[torch.dtype | Adjustment, ...]
@@ -130,6 +154,8 @@ class Plan(NamedTuple):
     aliases: tuple[int, ...]  # except that these may start just where a written one does
     spans: tuple[int, ...]  # the bytes that each of the call's slots reaches, if any is written
     bytes_moved: int  # of the call's tensors and its results, each once
+    corrects: bool  # ATen's kernel may be wrong for this call, so it is no fallback and no judge
+    reorders: bool  # its bits differ from ATen's, although those repeat
 
 
 class PlanBuilder:
@@ -139,13 +165,14 @@ class PlanBuilder:
         self,
         operands: Sequence[Operand],  # every tensor of the call, by slot
         device: Device,
-        force: bool = False,  # make no decline for speed
-        deterministic: bool = False,
+        policy: Policy,
         outs: Sequence[Operand] = (),
         in_place: bool = False,
         on_host: Container[int] = (),  # slots that no kernel can read
     ) -> None:
-        self.device, self.force, self.deterministic = device, force, deterministic
+        self.device, self._policy = device, policy
+        self.force, self.deterministic = policy.force, policy.deterministic
+        self.corrects = self._reorders = False
         self.in_place, self.tile_scale = in_place, device.tile_scale
         self._operands, self._outs, self.on_host = operands, list(outs), on_host
         self._allocations: list[Operand] = []
@@ -154,6 +181,27 @@ class PlanBuilder:
         self._written: list[int] = []
         self._aliases: list[int] = []
         self._visited_bytes: dict[int, int] = {}
+
+    def correct_if(self, is_wrong: bool) -> None:
+        """Declare whether ATen's kernel may contradict the op's definition for this call.
+
+        Such a call is taken in every mode, and is not declined for speed.
+        """
+        if is_wrong:
+            self.corrects = self.force = True
+        elif self._policy.coverage == Coverage.CORRECTIONS:
+            raise Decline(NEEDS_NO_CORRECTION)
+
+    def reorder(self) -> None:
+        """Declare that the plan sums in its own order where ATen repeats its bits, or decline."""
+        if self._policy.coverage < Coverage.ALL and not self.force:
+            raise Decline(REORDERED)
+        self._reorders = True
+
+    @property
+    def must_report_races(self) -> bool:
+        """Return whether an op for which ATen has only atomics must be left to raise or warn."""
+        return self.deterministic and not (self.corrects and self._policy.warns_only)
 
     def output(
         self, sizes: tuple[int, ...], dtype: torch.dtype, strides: tuple[int, ...] | None = None
@@ -176,9 +224,11 @@ class PlanBuilder:
     ) -> Operand:
         """Workspace, which lasts for one run unless the op returns it."""
         strides = c_contiguous_stride(sizes) if strides is None else strides
-        # A launch checks its own sizes. An empty tensor has none, and its other dims may be huge.
-        if 0 in sizes and max(sizes + strides) > 2**63 - 1:
-            raise Decline("the sizes are too large")
+        # ATen refuses this at once, where a plan for it might take millions of launches.
+        if math.prod(sizes) * dtype.itemsize > self.device.memory_bytes:
+            raise Decline(TOO_LARGE)
+        if 0 in sizes and max(sizes + strides) > 2**63 - 1:  # its other dims may be huge
+            raise Decline(TOO_LARGE)
         slot = len(self._operands) + len(self._allocations)
         self._allocations.append(Operand(sizes, strides, dtype, slot))
         return self._allocations[-1]
@@ -226,15 +276,22 @@ class PlanBuilder:
         return bool(self._steps)
 
     def add(self, *steps: Step) -> None:
+        for step in steps:
+            if isinstance(step, Launch):
+                _check_widths(step)
         self._steps += steps
 
     def build(self, results: Results) -> Plan:
+        if not self.corrects:
+            self.correct_if(False)
         listed = [results] if isinstance(results, Operand) else results
         slots = tuple([each and each.slot for each in listed])
         spans = tuple([each.span for each in self._operands]) if self._written else ()
         work = tuple(self._allocations), tuple(self._scalars), tuple(self._steps)
         overlaps = tuple(self._written), tuple(self._aliases), spans
-        return Plan(*work, slots, *overlaps, self._bytes_moved(slots))
+        return Plan(
+            *work, slots, *overlaps, self._bytes_moved(slots), self.corrects, self._reorders
+        )
 
     def _next_out(self, sizes: tuple[int, ...], dtype: torch.dtype) -> Operand:
         out = self._outs.pop(0)
@@ -249,3 +306,13 @@ class PlanBuilder:
         visited = self._visited_bytes
         total = sum([visited.get(each.slot, each.distinct_bytes) for each in tensors])
         return minimum(total, 2**62) if self._steps else 0
+
+
+def _check_widths(launch: Launch) -> None:
+    """Decline a launch with a value that its 32-bit argument cannot hold.
+
+    The driver would read the value's low half, and the kernel would go on with a wrong address.
+    """
+    values = [launch.values[at] for at in launch.variant.signature.narrow]
+    if minimum(0, *values) < -INT32_MAX - 1 or maximum(0, *values) > INT32_MAX:
+        raise Decline(TOO_LARGE)

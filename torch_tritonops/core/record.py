@@ -6,6 +6,7 @@ from typing import Literal, get_args
 
 import torch
 
+from .expected import Expected
 from .plan import Decline, Results
 
 EXAMPLE_SHAPE = 2, 27, 20
@@ -16,9 +17,6 @@ EVERY_PLAN = 2**31
 Mode = Literal["default", "max"]
 MODES: tuple[Mode, ...] = get_args(Mode)
 """Each takes the ops of those before it."""
-
-ROUNDING_MODE: Mode = "default" if torch.__version__ < "2.15.0.dev0" else "max"
-"""For an op that follows ATen's roundings, which change between releases. It knows these."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +44,8 @@ class Op(Function):
     free_plans: int = 8  # for each class of shapes, before small calls must recur to be planned
     delegate: str | None = None  # an op that ATen's kernel may call to do this one's work
     exact: Callable[..., Sequence[torch.Tensor | None]] | None = None  # its results in float64
+    # The right results of the calls that `lower` corrects, by other PyTorch ops than ATen's kernel.
+    reference: Callable[..., Sequence[Expected | None]] | None = None
     needs_gate: bool = False
     needs_gpu: bool = False  # ATen has no kernel for the CPU, so the interpreter leaves it alone
     mode: Mode = "default"  # the first that takes it unasked; in "max" its bits may not be ATen's

@@ -39,6 +39,7 @@ class Signature(NamedTuple):
     entries: tuple[int, ...]  # which ones, in its order
     pointers: tuple[int, ...]  # where in that order the slots are
     scalars: tuple[int, ...]  # and the words of the call's scalars
+    narrow: tuple[int, ...]  # which of the launch's values it takes as an int32
 
 
 class Variant:
@@ -97,8 +98,11 @@ class Variant:
 @functools.cache
 def _signature_of(variant: Variant) -> Signature:
     passed = variant.passed
-    kinds = (tuple(at for at, each in enumerate(passed) if each[0] == mark) for mark in "*$")
-    return Signature(tuple(each.entry for each in passed), *kinds)
+    pointers, scalars = (
+        tuple(at for at, each in enumerate(passed) if each[0] == mark) for mark in "*$"
+    )
+    narrow = tuple(each.entry for each in passed if each.type == "i32")
+    return Signature(tuple(each.entry for each in passed), pointers, scalars, narrow)
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from ..core.plan import Decline
+from ..core.plan import Coverage, Decline
 from ..core.record import Op
 from ..families import OPS, all_overloads
 from ..internals import MISSING
@@ -20,7 +20,8 @@ from ..runtime import backend
 from ..runtime.executor import Call, look_up
 from ..runtime.loader import Compile
 from ..runtime.planning import Entry
-from . import verify
+from . import trials, verify
+from .examiner import Examiner, Standing
 from .schema import entry_for, schema_of
 from .setting import Setting
 from .tally import Tally, Total
@@ -92,7 +93,7 @@ class PythonPath:
 
     def call(self, entry: Entry, arguments: Sequence[Any]) -> Any:
         call = Call(entry, arguments)
-        return None if call.prepare(True, Compile.WAIT) else call.run()
+        return None if call.prepare(Coverage.ALL, True, Compile.WAIT) else call.run()
 
     def count(self, op: Op, label: Total | str, amount: int = 1) -> None:
         with _lock:
@@ -112,7 +113,9 @@ class PythonPath:
 class _Override:
     def __init__(self, path: PythonPath, op: Op, overload: str, entry: Entry) -> None:
         self._path, self._op, self._entry = path, op, entry
-        self._defaults = [(each.name, each.default_value) for each in schema_of(overload).arguments]
+        parameters = schema_of(overload).arguments
+        self._defaults = [(each.name, each.default_value) for each in parameters]
+        self._positional = sum(not each.kwarg_only for each in parameters)
         # No key lies beneath a backend's, so every call's set is this one.
         self._keys = torch.DispatchKeySet(getattr(torch.DispatchKey, _DISPATCH_KEY))
         self._beneath = _topmost_kernel(overload)
@@ -125,40 +128,85 @@ class _Override:
 
     def _call(self, *args: Any, **kwargs: Any) -> Any:
         op, path, setting = self._op, self._path, self._path.setting
-        if op.name in _thread.bypassed or (op.name not in setting.ops and not op.delegate):
+        coverage = setting.coverage_of(op.name)
+        if op.name in _thread.bypassed or not (coverage or op.delegate):
             return self._call_native(args, kwargs)
-        if op.name not in setting.ops:
-            return self._pass_on(args, kwargs)
-        if (keep_building := path.keep_building) and not torch._C._get_deterministic_algorithms():
+        is_counted, interim = op.name in setting.ops, None
+        if coverage and (keep_building := path.keep_building):
             keep_building()
-            path.count(op, BUILDING)
-            return self._pass_on(args, kwargs)
+            if not torch._C._get_deterministic_algorithms():
+                coverage, interim = (
+                    Coverage.CORRECTIONS if op.reference else Coverage.NONE,
+                    BUILDING,
+                )
+        try:
+            if coverage:
+                return self._accelerate(coverage, setting, args, kwargs)
+        except Decline as decline:
+            reason: str | None = interim or str(decline)
+        else:
+            reason = interim
+        if reason and is_counted:
+            path.count(op, reason)
+        return self._pass_on(args, kwargs)
+
+    def _accelerate(
+        self, coverage: Coverage, setting: Setting, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Return the call's results, or raise `Decline` with every tensor as it was."""
+        op = self._op
         arguments = (*args, *[kwargs.get(*each) for each in self._defaults[len(args) :]])
         call = Call(self._entry, arguments)
-        if reason := call.prepare(setting.force, setting.compile):
-            path.count(op, reason)
-            return self._pass_on(args, kwargs)
-        if setting.verify:
+        if reason := call.prepare(coverage, setting.force, setting.compile):
+            raise Decline(reason)
+        planned = call.planned
+        plan, device = planned.plan, planned.device
+        trial = trials.trial_of(op, plan, planned.arguments, device)
+        examiner = verify.Verifier(op) if setting.verify else trial
+        standing = examiner.standing(plan.bytes_moved) if examiner else Standing.PASSED
+        may_go_unexamined = setting.verify or plan.corrects
+        if examiner and standing == Standing.DUE:
             with _Bypass(OPS):
-                copies = {id(each): each.clone() for each in call.written}
-                twins = tree_map_only(torch.Tensor, lambda x: copies.get(id(x), x), (args, kwargs))
-                native = tree_leaves((self._call_native(*twins), list(copies.values())))
-                inputs = arguments[: len(arguments) - self._entry.outs]
-                if op.exact:
-                    inputs = tuple(x.clone() if id(x) in copies else x for x in inputs)
-                results = call.run()
-                verify.compare(op, inputs, tree_leaves((results, call.written)), native)
+                results = self._run_examined(call, examiner, arguments, may_go_unexamined)
         else:
-            try:
-                results = call.run()
-            except Decline as decline:
-                results, reason = None, str(decline)
-            if reason:
-                path.count(op, reason)
-                return self._pass_on(args, kwargs)
-        path.count(op, Total.ACCELERATED)
-        path.count(op, Total.BYTES, call.bytes_moved)
+            _require_a_pass(standing, may_go_unexamined)
+            results = call.run()
+        self._path.count(op, Total.ACCELERATED)
+        self._path.count(op, Total.BYTES, plan.bytes_moved)
         return results
+
+    def _run_examined(
+        self, call: Call, examiner: Examiner, arguments: Sequence[Any], may_go_unexamined: bool
+    ) -> Any:
+        """Run the call natively on copies of what it writes, then by our plan, and compare."""
+        written, count = call.written, len(arguments) - self._entry.outs
+        native = None
+        try:
+            originals = [each.clone() for each in written]
+            if not call.planned.plan.corrects:
+                copies = [each.clone() for each in written]
+                twins = _replaced(arguments, written, copies)
+                native = tree_leaves((self._call_by_schema(twins), copies))
+            results = call.run()
+        except torch.OutOfMemoryError:
+            _require_a_pass(Standing.POSTPONED, may_go_unexamined)
+            raise
+        try:
+            inputs = _replaced(arguments, written, originals)[:count]
+            conclude = examiner.examine(inputs, tree_leaves((results, written)), native)
+            _require_a_pass(conclude(), may_go_unexamined)
+        except BaseException:
+            for tensor, original in zip(written, originals, strict=True):
+                tensor.copy_(original)
+            raise
+        return results
+
+    def _call_by_schema(self, arguments: Sequence[Any]) -> Any:
+        keywords = zip(
+            self._defaults[self._positional :], arguments[self._positional :], strict=True
+        )
+        named = {name: value for (name, _), value in keywords}
+        return self._call_native(tuple(arguments[: self._positional]), named)
 
     def _pass_on(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A native kernel may call its op's plain form, or its delegate. That is the same call."""
@@ -174,6 +222,20 @@ class _Override:
                 raise
         self._beneath = self._atens  # another library has removed its override
         return self._call_native(args, kwargs)
+
+
+def _require_a_pass(standing: Standing, may_go_unexamined: bool) -> None:
+    if standing == Standing.FAILED:
+        raise Decline(trials.DIFFERS)
+    if standing == Standing.POSTPONED and not may_go_unexamined:
+        raise Decline(trials.UNTRIED)
+
+
+def _replaced(
+    arguments: Sequence[Any], tensors: Sequence[torch.Tensor], others: Sequence[torch.Tensor]
+) -> Any:
+    by_id = dict(zip(map(id, tensors), others, strict=True))
+    return tree_map_only(torch.Tensor, lambda each: by_id.get(id(each), each), arguments)
 
 
 def _topmost_kernel(overload: str) -> Any:

@@ -24,6 +24,7 @@ When = bool | Literal["wait", "background"]
 _COMPILE = {"wait": Compile.WAIT, "background": Compile.BACKGROUND}
 
 _WITHOUT_A_KERNEL = {name for name, op in OPS.items() if op.needs_gpu and INTERPRETED}
+_CORRECTED = frozenset(name for name, op in OPS.items() if op.reference)
 
 _deferred: list[Setting] = []  # what is to be installed when CUDA is first used
 
@@ -40,7 +41,8 @@ def enable(
     """Accelerate ops inside a `with` block, which yields a report, or a decorated function.
 
     The default `mode` takes the ops that keep PyTorch's bits, and `"max"` also those that round in
-    an order of their own. An op that is named in `include` is taken in either.
+    an order of their own. An op that is named in `include` is taken in either. Where PyTorch's
+    kernel is known to be wrong, either mode gives the right result.
 
     `include` and `exclude` take one name from `supported_ops()` or several. `force` runs our
     kernels even where ATen's are faster. A call whose kernel is not loaded yet waits for it. With
@@ -158,7 +160,9 @@ def select(
     when = _COMPILE[compile] if isinstance(compile, str) else Compile(bool(compile))
     unasked = ops_of(mode)
     included = _checked(unasked if include is None else include, "include")
-    return Setting(included - excluded, bool(force), when, bool(verify))
+    corrected = _CORRECTED - included - excluded if included.issuperset(unasked) else frozenset()
+    setting = Setting(included - excluded, bool(force), when, bool(verify))
+    return setting._replace(reorders=mode == "max", corrected=corrected)
 
 
 def _checked(names: Names, argument: str) -> frozenset[str]:
@@ -173,16 +177,19 @@ def _checked(names: Names, argument: str) -> frozenset[str]:
 
 def _make_ready(setting: Setting) -> Setting:
     """Register the ops that this machine and its environment allow, and keep only those."""
-    ops, compile = setting.ops and setting.ops - _excluded_by_environment(), setting.compile
-    ops -= _WITHOUT_A_KERNEL
+    if not setting.ops:
+        return Setting()
+    unavailable = _excluded_by_environment() | _WITHOUT_A_KERNEL
+    ops, corrected = setting.ops - unavailable, setting.corrected - unavailable
     if not ops or not machine.can_run(stacklevel=5):  # the caller of enable or install
         return Setting()
-    verifies = setting.verify or verification.wanted
+    compile, verifies = setting.compile, setting.verify or verification.wanted
     if verifies and compile == Compile.BACKGROUND:
         compile = Compile.WAIT
     must_repeat = torch.are_deterministic_algorithms_enabled()
-    routes.register(ops, in_background=compile == Compile.BACKGROUND and not must_repeat)
-    return Setting(ops, setting.force, compile, verifies, verifies or setting.admits_all)
+    routes.register(ops | corrected, compile == Compile.BACKGROUND and not must_repeat)
+    setting = setting._replace(ops=ops, corrected=corrected, compile=compile, verify=verifies)
+    return setting._replace(admits_all=verifies or setting.admits_all)
 
 
 def check_environment() -> None:

@@ -1,35 +1,29 @@
-"""A temporary file in which a job's other processes tell its leader what they did."""
+"""A temporary folder in which a job's other processes tell its leader what they have done."""
 
 import contextlib
 import json
-import os
+import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
+
+from ..files import replace_text
 
 Entry = dict[str, Any]
 
 
 def create() -> str:
-    descriptor, path = tempfile.mkstemp(prefix="torch_tritonops-", suffix=".jsonl")
-    os.close(descriptor)
-    return path
+    return tempfile.mkdtemp(prefix="torch_tritonops-")
 
 
-def append(path: str, entry: Entry) -> None:
-    """Nobody is told if the leader has ended, or is on another machine."""
-    with (
-        contextlib.suppress(OSError),
-        open(os.open(path, os.O_WRONLY | os.O_APPEND), "wb", 0) as file,
-    ):
-        file.write(f"{json.dumps(entry)}\n".encode())
+def write(folder: str, name: str, entry: Entry) -> None:
+    """Replace one process's entry. Nobody is told if the leader has ended, or is elsewhere."""
+    with contextlib.suppress(OSError):
+        replace_text(Path(folder, f"{name}.json"), json.dumps(entry))
 
 
-def collect(path: str) -> list[Entry]:
-    """And remove the file."""
-    try:
-        *whole_lines, _ = Path(path).read_text().split("\n")
-        os.unlink(path)
-    except FileNotFoundError:
-        return []
-    return list(map(json.loads, whole_lines))
+def collect(folder: str) -> list[Entry]:
+    """Return the entries, and remove the folder."""
+    entries = [json.loads(path.read_text()) for path in sorted(Path(folder).glob("*.json"))]
+    shutil.rmtree(folder, ignore_errors=True)
+    return entries

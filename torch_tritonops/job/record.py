@@ -1,5 +1,7 @@
 """A record of the kernels that a program needs: a text file with a variant's name on each line."""
 
+import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -18,15 +20,41 @@ def read_record(path: Path) -> list[Variant]:
 
 
 def recorder(path: Path) -> Callable[[Variant], None]:
-    """It appends a line at a time, so that ranks and runs may share the file."""
-    with path.open("a+b") as file:
-        known = set(read_record(path))
-        file.write(b"" if path.read_bytes()[-1:] in b"\n" else b"\n")
+    """Return a function that appends a line at a time, so that ranks and runs may share the file.
+
+    Raises `OSError` or `ValueError` now, if at all. The function runs inside the program's ops.
+    """
+    _append(path, "")
+    known, has_complained = set(read_record(path)), False
 
     def record(variant: Variant) -> None:
-        if variant not in known:
+        nonlocal has_complained
+        if variant in known:
+            return
+        try:
+            _append(path, f"{variant.name}\n")
             known.add(variant)
-            with path.open("ab", buffering=0) as file:
-                file.write(f"{variant.name}\n".encode())
+        except OSError as error:
+            # A warning could be made an error, and would then be raised by the program's op.
+            if not has_complained:
+                print(f"torch_tritonops: {path} lacks some kernels: {error}", file=sys.stderr)
+            has_complained = True
 
     return record
+
+
+def _append(path: Path, line: str) -> None:
+    """Add all of the line or none of it, as a part would make the file no record."""
+    import fcntl  # Windows has none
+
+    with path.open("a+b", buffering=0) as file:
+        fcntl.lockf(file, fcntl.LOCK_EX)
+        size = file.seek(0, os.SEEK_END)
+        is_ended = os.pread(file.fileno(), 1, max(size - 1, 0)) in b"\n"
+        data = (line if is_ended or not line else f"\n{line}").encode()
+        try:
+            while data:
+                data = data[file.write(data) :]
+        except OSError:
+            file.truncate(size)
+            raise

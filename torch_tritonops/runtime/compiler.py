@@ -1,6 +1,10 @@
 """From a variant to a binary. This needs no GPU."""
 
+import contextlib
+import hashlib
+import json
 import re
+import struct
 from typing import Any, NamedTuple
 
 from ..core.device.language import triton
@@ -18,6 +22,8 @@ _PLAIN = {
 ASSERT_OPTIONS = {"debug": True, "sanitize_overflow": False}
 _ENTRY = re.compile(r"\.entry \w+\((?P<parameters>[^)]*)\)[^{]*\.reqntid (?P<threads>\d+)")
 _PARAMETER_BITS = re.compile(r"\.param\s+\.(?:[a-z](\d+))?")
+# Its magic number, where its two tables start, and the size and the number of each one's entries.
+_ELF_HEADER = struct.Struct("<4s28xQQ6x4H")
 
 _hashed: set[Any] = set()
 
@@ -49,16 +55,40 @@ def compile_variant(variant: Variant, capability: int) -> Any:
     for each in variant.kernel, *constants.values():
         _hash_callees_first(each)
     signature = dict(zip(variant.kernel.arg_names, types, strict=True))
-    return triton.compile(
-        triton.compiler.ASTSource(variant.kernel, signature, constants),
-        target=triton.backends.compiler.GPUTarget("cuda", capability, 32),
-        options={
-            "num_warps": variant.warps,
-            "maxnreg": variant.registers or None,
-            **ASSERT_OPTIONS,
-            **getattr(variant.kernel.fn, "compiler_options", {}),
-        },
-    )
+    source = triton.compiler.ASTSource(variant.kernel, signature, constants)
+    target = triton.backends.compiler.GPUTarget("cuda", capability, 32)
+    options = {
+        "num_warps": variant.warps,
+        "maxnreg": variant.registers or None,
+        **ASSERT_OPTIONS,
+        **getattr(variant.kernel.fn, "compiler_options", {}),
+    }
+    # Triton trusts whatever its cache holds, though a crash or a full disk may have cut it short.
+    with contextlib.suppress(json.JSONDecodeError, UnicodeDecodeError, KeyError):
+        if _is_whole(kernel := triton.compile(source, target, options)):
+            return kernel
+    _forget_cached(source, target, options)
+    return triton.compile(source, target, options)
+
+
+def _is_whole(kernel: Any) -> bool:
+    """Return whether no stage's file is empty, and the binary reaches the end of its own tables."""
+    cubin = kernel.kernel
+    if not all(kernel.asm.values()) or len(cubin) < _ELF_HEADER.size:
+        return False
+    magic, programs, sections, *sizes = _ELF_HEADER.unpack_from(cubin)
+    ends = programs + sizes[0] * sizes[1], sections + sizes[2] * sizes[3]
+    return bool(magic == b"\x7fELF" and max(ends) <= len(cubin))
+
+
+def _forget_cached(source: Any, target: Any, options: dict[str, Any]) -> None:
+    """Empty the list of files under which Triton's cache has a kernel, so that it compiles anew."""
+    compiler = triton.compiler.compiler
+    backend = compiler.make_backend(target)
+    variables = compiler.get_cache_invalidating_env_vars()
+    key = compiler.get_cache_key(source, backend, backend.parse_options(options), variables)
+    cache = compiler.get_cache_manager(hashlib.sha256(key.encode()).hexdigest())
+    cache.put_group(f"{source.name}.json", {})
 
 
 def _hash_callees_first(function: Any) -> None:

@@ -29,6 +29,7 @@ _ASSEMBLY: dict[str, Callable[..., tl.tensor | None]] = {
     "rcp": lambda x: _in_float64(np.reciprocal, x),
     "hi.u32": lambda a, b, base: base + a.to(tl.uint32).to(tl.int64) * b.to(tl.uint32).to(tl.int64),
     "hi.s32": lambda a, b, base: base + a.to(tl.int64) * b.to(tl.int64),
+    "add.rn": lambda a, b: a + b,
     "mov.b32": lambda x: x,
     "bf16x2": lambda x: x.to(tl.bfloat16).to(tl.float32),
     "griddepcontrol": lambda *_: None,  # launches never overlap here
@@ -125,7 +126,11 @@ def _assert(condition: TensorHandle, message: str) -> None:
 
 
 def _cast(source: TensorHandle, to: tl.dtype) -> TensorHandle:
-    """The interpreter keeps a bfloat16 as its bits, and rounds it wrongly."""
+    """The interpreter keeps a bfloat16 as its bits and rounds it wrongly. A GPU also saturates."""
+    if (source.dtype.scalar, to.scalar) == (tl.float32, tl.int32):
+        return TensorHandle(
+            source.data.astype(np.float64).clip(-(2**31), 2**31 - 1).astype(np.int32), tl.int32
+        )
     if source.dtype.scalar == tl.bfloat16:
         source = TensorHandle((source.data.astype(np.uint32) << 16).view(np.float32), tl.float32)
     if to.scalar != tl.bfloat16:

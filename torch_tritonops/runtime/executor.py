@@ -12,14 +12,17 @@ import torch
 
 from ..core.operand import VECTOR_BYTES
 from ..core.plan import (
+    BULK_ROWS,
     ZERO,
     Adjustment,
     Conversions,
+    Coverage,
     Decline,
     Expect,
     Fill,
     Launch,
     Plan,
+    Policy,
     Resize,
     Sort,
     Step,
@@ -52,8 +55,11 @@ _LoadedStep = _LoadedLaunch | Step
 
 
 @dataclass
-class _Cached:
+class Planned:
+    """A plan, with the arguments that its planner saw and the steps that have been loaded."""
+
     plan: Plan
+    arguments: Sequence[Any]
     device: torch.device
     steps: list[_LoadedStep] | None = None
 
@@ -68,33 +74,34 @@ class Call:
         self._scalars: list[complex] = []
         self._words: list[int] = []
 
-    def prepare(self, force: bool, compile: Compile) -> str | None:
-        """Any reason to decline."""
+    def prepare(self, coverage: Coverage, force: bool, compile: Compile) -> str | None:
+        """Return the reason to decline, if there is one."""
         try:
             scalars, numbered = self._entry.scalars, enumerate(self._arguments)
             keys = [self._key(each, at in scalars) for at, each in numbered]
             deterministic = torch._C._get_deterministic_algorithms()
-            found = look_up(self._entry, force, deterministic, *keys)
+            warns_only = deterministic and torch.is_deterministic_algorithms_warn_only_enabled()
+            found = look_up(self._entry, (coverage, force, deterministic, warns_only), *keys)
             if isinstance(found, str):
                 return found
-            if found.steps is None:
-                must_repeat = deterministic and compile == Compile.BACKGROUND
-                found.steps = _load_steps(found, Compile.WAIT if must_repeat else compile)
             self._found, plan = found, found.plan
             for number, conversions in plan.scalars:
                 value = 0 if number == ZERO.number else self._scalars[number]
                 self._words += _words_of(value, repr(value), conversions)
+            if found.steps is None:
+                must_wait = compile == Compile.BACKGROUND and (deterministic or plan.corrects)
+                found.steps = _load_steps(found, Compile.WAIT if must_wait else compile)
         except Decline as decline:
             return str(decline)
         return OVERLAP if plan.written and self._overlaps(plan) else None
 
     @property
-    def written(self) -> list[torch.Tensor]:
-        return [self._tensors[slot] for slot in self._found.plan.written]
+    def planned(self) -> Planned:
+        return self._found
 
     @property
-    def bytes_moved(self) -> int:
-        return self._found.plan.bytes_moved
+    def written(self) -> list[torch.Tensor]:
+        return [self._tensors[slot] for slot in self._found.plan.written]
 
     def run(self) -> Any:
         """The result, or a tuple of several. An `Expect` may still raise `Decline`."""
@@ -104,7 +111,7 @@ class Call:
             addresses.append(tensors[-1].data_ptr())
         for step in found.steps or ():
             if isinstance(step, _LoadedLaunch):
-                (_, pointers, scalars), values = step.signature, step.values.copy()
+                (_, pointers, scalars, _), values = step.signature, step.values.copy()
                 for at in pointers:
                     values[at] = addresses[values[at]]
                 for at in scalars:
@@ -167,7 +174,7 @@ class Call:
         )
 
 
-def _load_steps(found: _Cached, compile: Compile) -> list[_LoadedStep]:
+def _load_steps(found: Planned, compile: Compile) -> list[_LoadedStep]:
     """All of them or a `Decline`, so that no plan runs in part. It asks for every kernel."""
     steps: list[_LoadedStep] = []
     refusals = []
@@ -208,7 +215,7 @@ def address_of(tensor: torch.Tensor) -> int:
 
 
 @functools.lru_cache(PLAN_CACHE_SIZE)
-def look_up(entry: Entry, force: bool, deterministic: bool, *keys: Any) -> _Cached | str:
+def look_up(entry: Entry, policy: tuple[Coverage, bool, bool, bool], *keys: Any) -> Planned | str:
     """The planner is shown the key and not the call, so it cannot depend on what that omits."""
     call = Description()
 
@@ -222,8 +229,9 @@ def look_up(entry: Entry, force: bool, deterministic: bool, *keys: Any) -> _Cach
             return call.tensor(*fields)
         return call.scalar(fields[0]) if kind == "scalar" else fields[0]
 
-    plan = plan_call(entry, call, tuple(map(read, keys)), force, deterministic)
-    return plan if isinstance(plan, str) else _Cached(plan, call.devices[0])
+    arguments = tuple(map(read, keys))
+    plan = plan_call(entry, call, arguments, Policy(*policy))
+    return plan if isinstance(plan, str) else Planned(plan, arguments, call.devices[0])
 
 
 @functools.lru_cache(256)
@@ -232,6 +240,8 @@ def _words_of(value: Any, spelling: str, conversions: Conversions) -> tuple[int,
     for step in conversions:
         if step is Adjustment.DECLINE_NAN and value != value:
             raise Decline(UNFIT_SCALAR)
+        if step is Adjustment.DECLINE_ONE and value == 1:
+            raise Decline(BULK_ROWS)
         if step is Adjustment.INVERT:
             value = 1 / value if value else math.copysign(math.inf, value)
         if isinstance(step, Adjustment):

@@ -1,6 +1,7 @@
 """From a call's description to its plan. Either executor asks here, on a miss in its cache."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ import torch
 
 from ..core.integers import gcd
 from ..core.operand import VECTOR_BYTES, Operand
-from ..core.plan import OTHER_OUT, Decline, Plan, PlanBuilder, Scalar
+from ..core.plan import OTHER_OUT, Decline, Plan, PlanBuilder, Policy, Scalar
 from ..core.record import Function, Op
 from ..errors import InvalidProblemError, UnsupportedError
 from ..warn import warn_once
@@ -24,6 +25,15 @@ MISCOUNTED = "the mask does not choose as many elements as there are values"
 
 OTHER_DEVICE = "the tensors are on different devices"
 OPAQUE = "an argument is of a kind that no plan can depend on"
+PLANNING_FAILED = "planning failed"
+
+# Many of ATen's kernels refuse a tensor with more dims, and on a GPU most refuse one with more
+# than 25 that do not coalesce. So such calls are left to them, which also bounds a planner's time.
+_MOST_DIMS, _MOST_LOOPS = 64, 25
+
+# A fault may pass, so the next call is planned again. After so many, a function's are remembered.
+_MOST_FAULTS = 8
+_faults: Counter[Function] = Counter()
 
 _log = logging.getLogger("torch_tritonops")
 
@@ -68,26 +78,34 @@ class Description:
 
 
 def plan_call(
-    entry: Entry, call: Description, arguments: Sequence[Any], force: bool, deterministic: bool
+    entry: Entry, call: Description, arguments: Sequence[Any], policy: Policy
 ) -> Plan | str:
-    """The plan, or the reason to decline."""
+    """Return the plan, or a reason to decline that holds for every call with this key.
+
+    Raises `Decline` for a reason that may pass, which an executor must therefore not cache.
+    """
     function, inputs = entry.function, len(arguments) - entry.outs
     try:
         on_host = _check_tensors(entry, call)
-        facts = backend.describe(call.devices[0]), force, deterministic
+        facts = backend.describe(call.devices[0]), policy
         builder = PlanBuilder(call.operands, *facts, arguments[inputs:], entry.in_place, on_host)
         plan = builder.build(function.lower(builder, *arguments[:inputs]))
     except (Decline, InvalidProblemError, UnsupportedError) as decline:
         _log.debug("declined %s%s: %s", function.name, arguments, decline)
         return str(decline)
+    except MemoryError:
+        raise Decline(PLANNING_FAILED) from None
     except Exception as error:  # a fault of ours must not stop a program that PyTorch can run
         _log.debug("could not plan %s%s", function.name, arguments, exc_info=True)
+        _faults[function] += 1
         warn_once(
             "planning",
             f"torch_tritonops failed to plan {function.name}{arguments}, so such calls run "
             f"natively. This is a bug. {type(error).__name__}: {error}",
         )
-        return "planning failed"
+        if _faults[function] <= _MOST_FAULTS:
+            raise Decline(PLANNING_FAILED) from None
+        return PLANNING_FAILED
     _log.debug("new plan for %s%s", function.name, arguments)
     return plan
 
@@ -102,6 +120,8 @@ def _check_tensors(entry: Entry, call: Description) -> list[int]:
     op = entry.function
     if isinstance(op, Op) and not op.is_elementwise and dtype not in op.dtypes:
         raise Decline(f"{dtype} is not supported")
+    if isinstance(op, Op) and any(map(_has_too_many_dims, call.operands)):
+        raise Decline("a tensor has too many dims")
     elsewhere = [slot for slot, each in enumerate(call.devices) if each != device]
     may_upload = isinstance(op, Op) and op.takes_host_tensors
     if not all(may_upload and call.devices[slot].type == "cpu" for slot in elsewhere):
@@ -109,3 +129,8 @@ def _check_tensors(entry: Entry, call: Description) -> list[int]:
     if call.is_lazy:
         raise Decline("a tensor's values are not in its memory")
     return elsewhere
+
+
+def _has_too_many_dims(tensor: Operand) -> bool:
+    rank = len(tensor.sizes)
+    return rank > _MOST_LOOPS and (rank > _MOST_DIMS or rank - tensor.sizes.count(1) > _MOST_LOOPS)

@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 from benchmarks.aten_case import AtenCase, aten_case
 from benchmarks.case import Case, Function, Inputs, distinct_bytes
-from torch_tritonops.families.resample.tolerance import HAS_SHIFTED_GRADIENT
+from torch_tritonops.families.resample.pooling import HAS_SHIFTED_GRADIENT
 
 aten = torch.ops.aten
 

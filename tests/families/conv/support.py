@@ -13,6 +13,7 @@ from tests.support.checks import tensors_among, without_fallback, without_kernel
 from tests.support.planning import H100, meta, planned
 from tests.support.sanitizer import sanitized
 from tests.support.tensors import poison_free_memory, random_tensor
+from torch_tritonops.core.plan import Coverage
 from torch_tritonops.dispatch import routes
 from torch_tritonops.families.conv.problem import DGRAD, FPROP, WGRAD
 from torch_tritonops.functional.filters.calls import CONVOLUTION, DYNAMIC_FILTER, Call
@@ -105,7 +106,7 @@ def within_bounds():
             allocated.append(memory.as_strided(like.sizes, like.strides))
             return allocated[-1]
 
-        if call.prepare(force=True, compile=True):
+        if call.prepare(Coverage.ALL, force=True, compile=True):
             return None
         with mock.patch.object(interpreter, "allocate", poisoned), sanitized() as accesses:
             result = call.run()

@@ -8,7 +8,7 @@ import torch
 from benchmarks.cases import all_cases
 from benchmarks.families.indexed.cases import READS
 from tests.families.indexed.opinfos import INDEXED
-from tests.support.binaries import compiled, for_each_architecture
+from tests.support.binaries import ARCHITECTURES, compiled, for_each_architecture
 from tests.support.planning import H100, meta, plan_for, plan_of, planned
 from torch_tritonops.families.indexed.plan import plan_offsets
 
@@ -19,7 +19,7 @@ CASES = [
     pytest.param(case.op, case, capability, id=f"{case.name}-{capability}")
     for case in all_cases()
     if case.op in INDEXED and not case.waits and "deberta" not in case.name
-    for capability in ((80, 90, 100) if case.workload.startswith("graph_edges") else (90,))
+    for capability in (ARCHITECTURES if case.workload.startswith("graph_edges") else (90,))
 ]
 
 

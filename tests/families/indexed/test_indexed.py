@@ -165,7 +165,7 @@ def test_many_columns_from_each_row(shared, monkeypatch):
 @pytest.mark.usefixtures("fresh_plans")
 def test_a_large_table_is_visited_a_slab_of_columns_at_a_time(op, transposed, monkeypatch):
     """The last slab is not whole."""
-    monkeypatch.setattr(tiles, "_RESIDENT_BYTES", 1024)
+    monkeypatch.setattr(tiles, "_RESIDENT_PARTS", 2**25 // 1024)
     info, sample = INDEXED[op], by_slice((2, 20, 1100), 1, 15)
     table, *arguments = info.inputs(sliced(sample, True) if info.in_place else sample)
     table = table.mT.contiguous().mT if transposed else table

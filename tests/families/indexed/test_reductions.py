@@ -12,7 +12,7 @@ from tests.support import DEVICE, references
 from tests.support.checks import accelerated, declined, deterministic
 from tests.support.planning import kernels_of, meta
 from tests.support.tensors import assert_same_bits, laid_out, random_tensor, skewed, whole_numbers
-from torch_tritonops.core.plan import Decline
+from torch_tritonops.core.plan import REORDERED, Decline
 from torch_tritonops.families.indexed import reductions
 
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
@@ -84,9 +84,7 @@ def test_in_deterministic_mode_only_extrema_are_taken_unforced(reduce, keeps):
         check("scatter_reduce", *inputs, reduce, keeps, rtol=1e-6, atol=0)
         with tto.enable() as report:
             torch.scatter_reduce(*inputs, reduce, include_self=keeps)
-    assert report["scatter_reduce"].declined == (
-        {} if reduce == "amax" else {reductions.REORDERED: 1}
-    )
+    assert report["scatter_reduce"].declined == ({} if reduce == "amax" else {REORDERED: 1})
 
 
 def test_index_reduce_is_atens_in_deterministic_mode():

@@ -16,7 +16,7 @@ from tests.support.checks import (
 from tests.support.planning import kernels_of, meta, plan_for, tile_of
 from tests.support.sanitizer import sanitized
 from tests.support.tensors import assert_same_bits, random_tensor, skewed, whole_numbers
-from torch_tritonops.core.plan import Decline, Sort
+from torch_tritonops.core.plan import Coverage, Decline, Sort
 from torch_tritonops.families.indexed import atomics, tiles
 
 pytestmark = pytest.mark.both_routes
@@ -177,7 +177,8 @@ def test_which_ordered_sums_are_left_to_aten(rows, width, transposed, reason):
     table = meta((width, 99)).T if transposed else meta((99, width))
     inputs = table, [meta(rows, torch.int64)], meta((rows, width)), True, False
     with pytest.raises(Decline, match=reason) if reason else contextlib.nullcontext():
-        assert Sort in map(type, plan_for("index_put", *inputs, force=False, in_place=True).steps)
+        plan = plan_for("index_put", *inputs, force=False, in_place=True, coverage=Coverage.ALL)
+        assert Sort in map(type, plan.steps)
 
 
 @pytest.mark.parametrize("rows", [2**15, 2**15 + 1])
@@ -259,10 +260,10 @@ def test_which_sums_of_single_elements_are_left_to_aten(shape, dtype, is_taken):
 @pytest.mark.usefixtures("fresh_plans")
 def test_a_transposed_table_is_added_to_a_slab_at_a_time(in_steps, dtype, monkeypatch):
     """The last slab is not whole."""
-    monkeypatch.setattr(tiles, "_RESIDENT_BYTES", 256)
+    monkeypatch.setattr(tiles, "_RESIDENT_PARTS", 2**25 // 256)
     monkeypatch.setattr(atomics, "LAUNCH_BOUND_ITERATIONS", 0 if in_steps else 2**20)
     table = whole_numbers((77, 9), dtype).T
-    inputs = table, 0, skewed(9, 11), whole_numbers((11, 77), dtype)
+    inputs = table, 0, skewed(9, 19), whole_numbers((19, 77), dtype)
     (launch,) = plan_for("index_add", *inputs, 1, in_place=True).launches
     assert launch.variant.parameters[launch.variant.kernel.arg_names.index("width")] is not None
     expected = references.index_add(*inputs)

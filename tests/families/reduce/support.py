@@ -18,6 +18,7 @@ from tests.support import DEVICE
 from tests.support.checks import accelerated, tensors_among
 from tests.support.planning import meta
 from tests.support.sanitizer import sanitized
+from torch_tritonops.core.plan import Coverage
 from torch_tritonops.dispatch.schema import entry_for
 from torch_tritonops.families import OPS
 from torch_tritonops.runtime import INTERPRETED, backend
@@ -112,7 +113,7 @@ def planned_function(case):
 
     def function(*inputs):
         call = Call(entry_for(OPS[case.op], OPS[case.op].overloads[0]), case.aten_arguments(inputs))
-        assert call.prepare(True, Compile.WAIT) is None
+        assert call.prepare(Coverage.ALL, True, Compile.WAIT) is None
         return call.run()
 
     return function

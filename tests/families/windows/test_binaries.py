@@ -7,7 +7,13 @@ from benchmarks.cases import WORKLOADS, all_cases, all_function_cases
 from benchmarks.families.windows.functions import function_cases
 from tests.families.opinfos import OPINFOS
 from tests.families.windows.support import function_launch
-from tests.support.binaries import check_tiled, compiled, for_each_architecture, planned_bytes
+from tests.support.binaries import (
+    ARCHITECTURES,
+    check_tiled,
+    compiled,
+    for_each_architecture,
+    planned_bytes,
+)
 from tests.support.planning import bits_of, launch_of, meta, plan_for, planned
 from torch_tritonops.families.windows.plan import plan_accumulate
 
@@ -16,13 +22,13 @@ WORKLOAD_CASES = [
     pytest.param(case.op, case, capability, id=f"{case.name}-{capability}")
     for case in all_cases()
     if case.op in KERNELS and case.dtype == "bfloat16"
-    for capability in ((80, 90, 100) if case.workload in ("volo", "tnt") else (90,))
+    for capability in (ARCHITECTURES if case.workload in ("volo", "tnt") else (90,))
 ]
 FUNCTION_CASES = [
     pytest.param(case, capability, id=f"{case.name}-{capability}")
     for case in all_function_cases()
     if case.dtype == "bfloat16"
-    for capability in ((80, 90, 100) if case.workload == "spectrogram" else (90,))
+    for capability in (ARCHITECTURES if case.workload == "spectrogram" else (90,))
 ]
 SAMPLES = [
     *[

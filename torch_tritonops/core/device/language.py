@@ -9,7 +9,7 @@ try:
 except ImportError:
     from unittest.mock import MagicMock
 
-    triton, tl, libdevice = MagicMock(), MagicMock(), MagicMock()
+    triton, tl, libdevice = MagicMock(__version__="not installed"), MagicMock(), MagicMock()
 
 __all__ = ["keeps_subnormals", "libdevice", "rounds_as_written", "tl", "triton"]
 

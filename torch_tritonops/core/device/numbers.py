@@ -2,6 +2,10 @@
 
 from .language import tl, triton
 
+# From Triton 3.8, LLVM's vectoriser may gather a chain of additions into one reduction, and then
+# reorder its terms (triton-lang/triton, pull request 10779).
+_REORDERS_CHAINS = tl.constexpr(not str(triton.__version__).startswith(("3.6.", "3.7.")))
+
 
 @triton.jit
 def to_accumulator(values: tl.tensor, PAIRED: tl.constexpr = False) -> tl.tensor:
@@ -55,6 +59,20 @@ def rounded(values: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
     else:
         values = values.to(DTYPE).to(tl.float32)
     return values
+
+
+@triton.jit
+def added_in_order(total: tl.tensor, term: tl.tensor) -> tl.tensor:
+    """Return the next sum of a chain whose order of terms decides its bits."""
+    if _REORDERS_CHAINS and total.dtype == tl.float32 and term.dtype == tl.float32:
+        ADD: tl.constexpr = "add.rn.f32 $0, $1, $2;"
+        result = tl.inline_asm_elementwise(ADD, "=f,f,f", [total, term], tl.float32, True, 1)
+    elif _REORDERS_CHAINS and total.dtype == tl.float64 and term.dtype == tl.float64:
+        WIDE_ADD: tl.constexpr = "add.rn.f64 $0, $1, $2;"
+        result = tl.inline_asm_elementwise(WIDE_ADD, "=d,d,d", [total, term], tl.float64, True, 1)
+    else:
+        result = total + term
+    return result
 
 
 @triton.jit

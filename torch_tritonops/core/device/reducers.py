@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from .language import tl, triton
-from .numbers import from_accumulator, to_accumulator
+from .numbers import added_in_order, from_accumulator, to_accumulator
 
 
 class Reducer(NamedTuple):
@@ -48,12 +48,12 @@ def _lesser(total: tl.tensor, term: tl.tensor, ELEMENT: tl.constexpr) -> tl.tens
 
 @triton.jit
 def _add(total: tl.tensor, term: tl.tensor, ELEMENT: tl.constexpr) -> tl.tensor:
-    return total + term
+    return added_in_order(total, term)
 
 
 @triton.jit
 def _add_and_round(total: tl.tensor, term: tl.tensor, ELEMENT: tl.constexpr) -> tl.tensor:
-    return to_accumulator(from_accumulator(total + term, ELEMENT))
+    return to_accumulator(from_accumulator(added_in_order(total, term), ELEMENT))
 
 
 @triton.jit

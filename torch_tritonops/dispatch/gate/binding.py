@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import torch
 
 from ...core.operand import Operand
-from ...core.plan import Adjustment, Launch, Plan, Scalar
+from ...core.plan import BULK_ROWS, Adjustment, Coverage, Launch, Plan, Policy, Scalar
+from ...core.record import Op
 from ...core.variant import Variant
 from ...families import OPS
 from ...families.copy.cat import LAID_OUT_ALIKE, MANY
@@ -24,13 +25,14 @@ from ...runtime.planning import (
     OTHER_DEVICE,
     OVERLAP,
     PLAN_CACHE_SIZE,
+    PLANNING_FAILED,
     UNFIT_SCALAR,
     Description,
     Entry,
     plan_call,
 )
 from ...warn import warn_once
-from .. import verify
+from .. import trials, verify
 from ..schema import entry_for
 from ..setting import Setting
 from ..tally import Tally, Total
@@ -45,7 +47,8 @@ BUSY = "Python is busy or is ending, so the call could not be planned"
 
 # Those for which the gate declines by itself, in the order of its `Reason`.
 _REASONS = (
-    *(OVERLAP, UNFIT_SCALAR, MISCOUNTED, OPAQUE, RARE, RARE_IN_ITS_CLASS, BUSY),
+    *(OVERLAP, UNFIT_SCALAR, BULK_ROWS, MISCOUNTED, OPAQUE, RARE, RARE_IN_ITS_CLASS, BUSY),
+    *(PLANNING_FAILED, trials.UNTRIED, trials.DIFFERS),
     *(OTHER_DEVICE, DENSE, MANY, LAID_OUT_ALIKE, DENSE_OPERANDS),
     *(loader.NOT_LOADED, loader.COMPILING, loader.FAILED),
 )
@@ -90,8 +93,8 @@ class Gate:
                     (*overload.partition(".")[::2], self._asks(entry), entry)
                     for overload, entry in entries.items()
                 ]
-                self._native.add_op(op, overloads, functools.partial(untraced, verify.compare, op))
-                self._native.obey(*self._setting)
+                self._native.add_op(op, overloads, verify.Verifier(op))
+                self._native.obey(*_as_the_gate_takes(self._setting))
                 self._native.enter(name)
                 self._registered.add(name)
 
@@ -106,7 +109,7 @@ class Gate:
     def obey(self, setting: Setting) -> None:
         with _lock:
             self._setting = setting
-            self._native.obey(*setting)
+            self._native.obey(*_as_the_gate_takes(setting))
 
     def call(self, entry: Entry, arguments: Sequence[Any]) -> Any:
         return self._function(entry)(arguments)
@@ -132,12 +135,19 @@ class Gate:
         return functools.partial(untraced, self._answer, entry)
 
     def _answer(
-        self, entry: Entry, call: Description, given: Sequence[Any], *facts: bool
+        self, entry: Entry, call: Description, given: Sequence[Any], coverage: int, *flags: bool
     ) -> tuple[Any, ...] | str:
-        """A plan's form and its numbers, or the reason to decline. The call's sizes are traced."""
+        """Return a plan's form, its numbers and its trial, or else the reason to decline.
+
+        The call's sizes are traced.
+        """
         arguments = [self._dtypes.get(x) if at in entry.dtypes else x for at, x in enumerate(given)]
-        plan = plan_call(entry, call, tuple(arguments), *facts)
-        return plan if isinstance(plan, str) else self._form_of(plan, call.devices[0])
+        plan = plan_call(entry, call, tuple(arguments), Policy(Coverage(coverage), *flags))
+        if isinstance(plan, str):
+            return plan
+        op, device = entry.function, call.devices[0]
+        trial = trials.trial_of(op, plan, arguments, device) if isinstance(op, Op) else None
+        return *self._form_of(plan, device), trial
 
     def _form_of(self, plan: Plan, device: torch.device) -> tuple[Any, list[int]]:
         """As the gate's `read_plan` and `Answer` take them."""
@@ -157,11 +167,12 @@ class Gate:
             (number, [each if isinstance(each, Adjustment) else number_of(each) for each in chain])
             for number, chain in plan.scalars
         ]
-        return (allocations, scalars, steps, plan.results, plan.written, plan.aliases), numbers
+        slots = plan.results, plan.written, plan.aliases
+        return (allocations, scalars, steps, *slots, plan.corrects), numbers
 
     def _hand_over(self, variant: Variant, device: torch.device) -> tuple[int, tuple[int, ...]]:
         """The gate's number for a kernel, and which of a launch's values it takes."""
-        entries, pointers, scalars = variant.signature
+        entries, pointers, scalars, _ = variant.signature
         load = functools.partial(untraced, self._load, variant, device)
         return self._native.add_kernel(pointers, scalars, load), entries
 
@@ -182,6 +193,12 @@ class Gate:
                 "launches pass through Python, with the same results but some microseconds slower.",
             )
         return functools.partial(untraced, launcher), (0, 0, 0)
+
+
+@functools.lru_cache(64)
+def _as_the_gate_takes(setting: Setting) -> tuple[Any, ...]:
+    coverages = {op: int(setting.coverage_of(op)) for op in setting.ops | setting.corrected}
+    return coverages, setting.force, setting.compile, setting.verify, setting.admits_all
 
 
 class _Description(Description):

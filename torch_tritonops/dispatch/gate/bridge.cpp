@@ -80,8 +80,9 @@ std::array<py::object, count> fields_of(py::handle tuple) {
 c10::ScalarType dtype_of(py::handle number) { return c10::ScalarType(integer(number)); }
 
 // `form` is as `_form_of` in binding.py makes it.
-std::shared_ptr<const Plan> read_plan(Gate& gate, py::handle form) {
-  const auto [allocations, scalars, steps, results, written, aliases] = fields_of<6>(form);
+std::shared_ptr<const Plan> read_plan(Gate& gate, py::handle form, py::handle trial) {
+  const auto [allocations, scalars, steps, results, written, aliases, corrects] =
+      fields_of<7>(form);
   auto plan = std::make_shared<Plan>();
   for (const auto allocation : allocations) {
     const auto [rank, dtype] = fields_of<2>(allocation);
@@ -116,6 +117,9 @@ std::shared_ptr<const Plan> read_plan(Gate& gate, py::handle form) {
     plan->results.push_back(slot.is_none() ? std::optional<size_t>() : integer(slot));
   }
   plan->written = row_of(written.ptr()), plan->aliases = row_of(aliases.ptr());
+  plan->corrects = corrects.cast<bool>();
+  plan->trial = trial.is_none() ? nullptr : trial.inc_ref().ptr();
+  plan->standing = plan->trial ? Standing::kDue : Standing::kPassed;
   return plan;
 }
 
@@ -127,22 +131,22 @@ Row row_of(PythonObject integers) {
   return row;
 }
 
-Answer plan_in_python(Gate& gate, Words key, const Op* op) {
+SharedAnswer plan_in_python(Gate& gate, Words key, const Op* op) try {
   Tracer tracer;
   KeyReader reader{key, tracer, py::handle(gate.describe)()};
   py::list arguments;
   while (reader.next != key.size()) arguments.append(reader.read());
   const py::handle planner(reinterpret_cast<PyObject*>(key[kEntry]));
-  const bool force = key[kForce], deterministic = key[kDeterministic];
-  const auto reply = planner(reader.description, py::tuple(arguments), force, deterministic);
+  const auto reply = planner(reader.description, py::tuple(arguments), key[kCoverage],
+                             key[kForce] != 0, key[kDeterministic] != 0, key[kWarnsOnly] != 0);
 
   Answer answer;
   Row registers;
   if (py::isinstance<py::str>(reply)) {
     if (op) answer.counter = gate.counter(py::str(op->name), py::str(reply));
   } else {
-    const auto [form, numbers] = fields_of<2>(reply);
-    answer.plan = read_plan(gate, form);
+    const auto [form, numbers, trial] = fields_of<3>(reply);
+    answer.plan = read_plan(gate, form, trial);
     for (const auto number : numbers) {
       const auto node = tracer.node_of(number.ptr());
       TORCH_CHECK(node && !tracer.tape[*node].is_real, "a plan has a number that is no int64");
@@ -151,7 +155,12 @@ Answer plan_in_python(Gate& gate, Words key, const Op* op) {
     }
   }
   gate.classes.insert(key, tracer.tape.code(), {answer.counter, answer.plan, registers});
-  return answer;
+  return std::make_shared<Answer>(std::move(answer));
+} catch (const py::error_already_set& error) {
+  if (!error.matches(PyExc_Exception)) throw;  // the user's Ctrl-C
+  return nullptr;
+} catch (const std::exception&) {
+  return nullptr;
 }
 
 bool load_in_python(Kernel& kernel, Refusal& refusal) {
@@ -168,11 +177,16 @@ bool load_in_python(Kernel& kernel, Refusal& refusal) {
   return kernel.is_loaded = true;
 }
 
-void call_in_python(PythonObject function, const std::function<PythonObject()>& arguments) {
-  const py::gil_scoped_acquire gil;
-  const auto tuple = py::reinterpret_steal<py::tuple>(arguments());
+Standing standing_in_python(PythonObject examiner, int64_t bytes_moved) {
+  return Standing(integer(py::handle(examiner).attr("standing")(bytes_moved)));
+}
+
+Standing examine_in_python(PythonObject examiner, PythonObject arguments,
+                           const std::atomic<bool>& is_awaited) {
+  const auto tuple = py::reinterpret_steal<py::tuple>(arguments);
   if (!tuple) throw py::error_already_set();
-  py::handle{function}(*tuple);
+  const auto conclude = py::handle(examiner).attr("examine")(*tuple);
+  return is_awaited ? Standing(integer(conclude())) : Standing::kPostponed;
 }
 
 void launch_in_python(PythonObject launcher, unsigned programs, Words arguments) {

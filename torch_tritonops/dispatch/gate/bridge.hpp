@@ -1,23 +1,26 @@
-// What the gate asks of Python: plans and kernels.
+// What the gate asks of Python: plans, kernels and comparisons. All but the last need the GIL.
 #pragma once
-
-#include <functional>
 
 #include "gate.hpp"
 
 namespace tritonops {
 
-// It needs the GIL.
 Row row_of(PythonObject integers);
 
-// These two need the GIL. The first also adds the planner's trace to the key's class.
-Answer plan_in_python(Gate& gate, Words key, const Op* op);
+// It also adds the planner's trace to the key's class. It returns null, and remembers nothing, if
+// planning failed for a reason that may pass, such as a lack of memory.
+SharedAnswer plan_in_python(Gate& gate, Words key, const Op* op);
 
 // Sets the kernel's launcher, or else the refusal's reason and its end.
 bool load_in_python(Kernel& kernel, Refusal& refusal);
 
-// These two take the GIL, so they need a lease. `arguments` makes a tuple, or fails with null.
-void call_in_python(PythonObject function, const std::function<PythonObject()>& arguments);
+// The two methods of an `Examiner`. `arguments` is a new reference to a tuple, or null for an
+// error.
+Standing standing_in_python(PythonObject examiner, int64_t bytes_moved);
+Standing examine_in_python(PythonObject examiner, PythonObject arguments,
+                           const std::atomic<bool>& is_awaited);
+
+// It takes the GIL, so it needs a lease.
 void launch_in_python(PythonObject launcher, unsigned programs, Words arguments);
 
 }  // namespace tritonops

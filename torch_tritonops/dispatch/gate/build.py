@@ -6,7 +6,6 @@ These functions raise `OSError` or `ImportError` where there can be no gate.
 
 import contextlib
 import functools
-import hashlib
 import importlib.util
 import os
 import platform
@@ -19,6 +18,7 @@ from types import ModuleType
 
 import torch
 
+from ... import files
 from ...families import all_overloads
 from . import compilation
 
@@ -49,15 +49,13 @@ def load_built(binary: Path) -> ModuleType:
 
 
 def cache_folder() -> Path:
-    user_cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    root = os.environ.get("TORCH_TRITONOPS_CACHE_DIR") or Path(user_cache, "torch_tritonops")
     sources = [path.read_bytes() for path in sorted(compilation.SOURCES.glob("*.[ch]pp"))]
     flags = compilation.FLAGS, compilation.LINKER_FLAGS, all_overloads()
     # Machines that share a home folder may differ in their C library.
     inputs = sources, flags, torch.version.git_version, platform.libc_ver()
     python = sysconfig.get_config_var("SOABI")
-    name = f"gate-torch{torch.__version__}-{python}-{_digest(repr(inputs).encode())}"
-    return Path(os.path.expanduser(root), name).absolute()
+    name = f"gate-torch{torch.__version__}-{python}-{files.digest(repr(inputs).encode())}"
+    return files.cache_root() / name
 
 
 @functools.cache
@@ -75,18 +73,17 @@ def _mark_of(binary: Path, error: ImportError) -> Path:
     command = compilation.compiler()
     program = shutil.which(command[0])
     cause = command, program and os.stat(program).st_mtime_ns, str(error)
-    return binary.with_name(f"does-not-load-{_digest(repr(cause).encode())}")
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:16]
+    return binary.with_name(f"does-not-load-{files.digest(repr(cause).encode())}")
 
 
 def _intact_binary(folder: Path) -> Path | None:
+    """A digest shows damage but not forgery, so no other user may be able to write here."""
+    files.require_private(*filter(Path.exists, [folder.parent, folder]))
     for path in folder.glob("*.so"):
         # Another process may be clearing away what it found damaged.
         with contextlib.suppress(OSError):
-            if _digest(path.read_bytes()) == path.stem:
+            files.require_private(path)
+            if files.digest(path.read_bytes()) == path.stem:
                 return path
     return None
 
@@ -95,7 +92,8 @@ def _build_once(folder: Path, overloads: list[str]) -> Path:
     """Of the processes that come here together, one builds and the others wait for its binary."""
     import fcntl  # Windows has none
 
-    folder.mkdir(parents=True, exist_ok=True)
+    files.create_private(folder)
+    files.require_private(folder.parent, folder)
     with open(folder / "lock", "w") as lock:
         fcntl.lockf(lock, fcntl.LOCK_EX)  # the kernel frees it when its holder dies
         if binary := _intact_binary(folder):
@@ -106,6 +104,7 @@ def _build_once(folder: Path, overloads: list[str]) -> Path:
             contents = compilation.compile_gate(overloads, Path(scratch))
         for damaged in folder.glob("*.so"):
             damaged.unlink()
-        binary = folder / f"{_digest(contents)}.so"
+        binary = folder / f"{files.digest(contents)}.so"
+        binary.touch(0o644)
         binary.write_bytes(contents)
         return binary

@@ -8,6 +8,9 @@ namespace {
 // Beyond this all is forgotten. The trees of a large model take a few hundredths of it.
 constexpr size_t kMostBytes = 1 << 25;
 
+// A call runs down each trunk in turn, so they are few. The newest gives way to a further one.
+constexpr size_t kMostTrunks = 4;
+
 // A key with 0 for each integer, 2 for each size from 2, and for each stride from 2 its rank.
 std::string class_of(Words key) {
   std::string text(bytes_of(key));
@@ -46,29 +49,37 @@ bool is_same_step(const Instruction& a, const Instruction& b) {
 }  // namespace
 
 SharedAnswer ShapeClasses::find(Words key, Branch& missing) const {
-  static int64_t registers[kLongestCode];
   const auto name = class_of(key);
   const std::lock_guard lock(tables_mutex);
   const auto tree = trees_.find(name);
+  missing = {c10::get_hash(name), 0, version_};
+  if (tree == trees_.end()) return nullptr;
+  missing.plans = tree->second.plans;
+  for (const auto& trunk : tree->second.trunks) {
+    if (auto answer = follow(trunk.get(), key, missing.hash)) return answer;
+  }
+  return nullptr;
+}
+
+SharedAnswer ShapeClasses::follow(const Path* path, Words key, size_t& exit) {
+  static int64_t registers[kLongestCode];
   size_t done = 0;
-  const auto miss = [&](const Path* path, int64_t result) -> SharedAnswer {
-    missing = {c10::get_hash(name, path, done, result), path ? tree->second.plans : 0, version_};
+  const auto miss = [&](int64_t result) -> SharedAnswer {
+    exit = c10::get_hash(exit, path, done, result);
     return nullptr;
   };
-  if (tree == trees_.end()) return miss(nullptr, 0);
-  const Path* path = tree->second.trunk.get();
   for (auto step = path->code.begin(); step != path->code.end();) {
     const auto [operation, is_guard, left, right, value] = *step++;
     int64_t result = value;
     if (operation == Operation::kInput) {
       result = key[left];
     } else if (operation != Operation::kConstant) {
-      if (!apply(operation, registers[left], registers[right], result)) return miss(path, 0);
+      if (!apply(operation, registers[left], registers[right], result)) return miss(0);
     }
     registers[done++] = result;
     if (is_guard && result != value) {
       const auto branch = path->branches.find({done, result});
-      if (branch == path->branches.end()) return miss(path, result);
+      if (branch == path->branches.end()) return miss(result);
       path = branch->second.get();
       step = path->code.begin();
     }
@@ -84,23 +95,35 @@ void ShapeClasses::insert(Words key, const Code& code, Answer pattern) {
   if (bytes_ > kMostBytes) trees_.clear(), bytes_ = 0;
   Tree& tree = trees_[class_of(key)];
   ++tree.plans, ++version_;
-  auto* path = &tree.trunk;
   size_t done = 0;
+  std::unique_ptr<Path>* path = nullptr;
+  for (auto& trunk : tree.trunks) {
+    if ((path = place_of(code, &trunk, done))) break;
+  }
+  if (!path) {
+    if (tree.trunks.size() == kMostTrunks) tree.trunks.pop_back();
+    path = &tree.trunks.emplace_back(), done = 0;
+  }
+  if (*path) return;  // another thread was first
+  bytes_ += sizeof(Instruction) * (code.size() - done + pattern.numbers.size() + key.size());
+  *path = std::make_unique<Path>(Path{Code(code.begin() + done, code.end()), std::move(pattern)});
+}
+
+std::unique_ptr<ShapeClasses::Path>* ShapeClasses::place_of(const Code& code,
+                                                            std::unique_ptr<Path>* path,
+                                                            size_t& done) {
+  done = 0;
   for (size_t start = 0; *path; ++done) {
     const Code& known = (*path)->code;
-    if (done == code.size() && done - start == known.size()) return;  // another thread was first
-    if (done == code.size() || done - start == known.size() ||
-        !is_same_step(code[done], known[done - start])) {
-      path = &tree.trunk, done = 0;  // the planner has changed, so start afresh
-      break;
-    }
+    const bool is_ours_over = done == code.size(), is_theirs_over = done - start == known.size();
+    if (is_ours_over || is_theirs_over) return is_ours_over && is_theirs_over ? path : nullptr;
+    if (!is_same_step(code[done], known[done - start])) return nullptr;
     if (code[done].value != known[done - start].value) {
       start = done + 1;
       path = &(*path)->branches[{start, code[done].value}];
     }
   }
-  bytes_ += sizeof(Instruction) * (code.size() - done + pattern.numbers.size() + key.size());
-  *path = std::make_unique<Path>(Path{Code(code.begin() + done, code.end()), std::move(pattern)});
+  return path;
 }
 
 void ShapeClasses::clear() {

@@ -2,6 +2,9 @@
 //
 // The planner is deterministic, so its traces for one class agree until a guard comes out
 // otherwise. They make a tree, and a call runs down one path of it.
+//
+// An operation that overflows a word is a guard too, on the values of its operands. No other trace
+// has a guard in that place, so such a trace starts a trunk of its own beside theirs.
 #pragma once
 
 #include <map>
@@ -40,9 +43,16 @@ class ShapeClasses {
   };
 
   struct Tree {
-    std::unique_ptr<Path> trunk;
+    std::vector<std::unique_ptr<Path>> trunks;
     size_t plans = 0;
   };
+
+  // Runs a trunk's code on a key. If that leaves the tree, the place is mixed into `exit`.
+  static SharedAnswer follow(const Path* trunk, Words key, size_t& exit);
+
+  // Where the part of a trace from `done` on belongs, or null if it is no trace of this trunk.
+  static std::unique_ptr<Path>* place_of(const Code& code, std::unique_ptr<Path>* trunk,
+                                         size_t& done);
 
   std::unordered_map<std::string, Tree> trees_;
   size_t bytes_ = 0;

@@ -105,6 +105,9 @@ std::optional<Reason> Answer::prepare(Call& call) const {
           case kDeclineNan:
             if (std::isnan(value.toDouble())) return kUnfit;
             break;
+          case kDeclineOne:
+            if (value.toDouble() == 1) return kBulkRows;
+            break;
           default: convert(value, at::ScalarType(step), call.scalar_words.end() - 2);
         }
       }

@@ -79,7 +79,10 @@ struct Expect {
   size_t count, slot, dim;
 };
 
-enum Adjustment { kNegate = -1, kInvert = -2, kDeclineNan = -3 };
+enum Adjustment { kNegate = -1, kInvert = -2, kDeclineNan = -3, kDeclineOne = -4 };
+
+// As in Python's `dispatch/examiner.py`.
+enum class Standing : uint8_t { kDue, kPostponed, kPassed, kFailed };
 
 // As `Plan` in Python, less its numbers, so that all the shapes on one path share it.
 struct Plan {
@@ -88,6 +91,9 @@ struct Plan {
   std::vector<std::variant<Launch, Sort, Fill, Upload, Resize, Expect>> steps;
   std::vector<std::optional<size_t>> results;
   Row written, aliases;
+  bool corrects;                           // so ATen's kernel is no fallback and no judge
+  PythonObject trial;                      // the examiner that it must pass, if there is one
+  mutable std::atomic<Standing> standing;  // due until that has given a verdict
 };
 
 struct Answer {

@@ -22,14 +22,18 @@ Gate::Gate(bool is_cuda, size_t capacity, PythonObject describe, std::vector<std
       reasons(std::move(reasons)),
       cache(capacity) {}
 
-void Gate::begin(Call& call, PythonObject planner, bool force) const {
+void Gate::begin(Call& call, PythonObject planner, Setting setting) const {
   call.is_cuda = key == c10::DispatchKey::CUDA;
-  call.push(reinterpret_cast<int64_t>(planner), force, context.deterministicAlgorithms());
+  const bool deterministic = context.deterministicAlgorithms();
+  call.push(reinterpret_cast<int64_t>(planner), setting.coverage, setting.force, deterministic,
+            deterministic && context.deterministicAlgorithmsWarnOnly());
 }
 
 SharedAnswer Gate::decide(Call& call, const Op* op, Setting setting) {
+  // An op that is on only for its corrections is otherwise off, and those calls are not counted.
+  const bool counts = op && setting.coverage != Coverage::kCorrections;
   const auto decline = [&](Reason reason) -> SharedAnswer {
-    if (op) ++*op->declined[reason];
+    if (counts) ++*op->declined[reason];
     return nullptr;
   };
   if (call.is_opaque) return decline(kOpaque);
@@ -40,11 +44,12 @@ SharedAnswer Gate::decide(Call& call, const Op* op, Setting setting) {
     cache.put(call.words, answer = std::get<SharedAnswer>(std::move(found)));
   }
   if (!answer->plan) {
-    if (op) ++*answer->counter;
+    if (counts) ++*answer->counter;
     return nullptr;
   }
-  if (const auto reason = make_ready(*answer->plan, call, setting)) return decline(*reason);
+  if (answer->plan->standing == Standing::kFailed && !setting.verify) return decline(kDiffers);
   if (const auto reason = answer->prepare(call)) return decline(*reason);
+  if (const auto reason = make_ready(*answer->plan, call, setting)) return decline(*reason);
   return answer;
 }
 
@@ -62,27 +67,30 @@ std::variant<SharedAnswer, Reason> Gate::answer_new_key(const Call& call, const 
     return by_admission += is_new, Admission::is_small(call.bytes) ? kRare : kRareInItsClass;
   }
   ++by_python;
-  const auto answer = std::make_shared<Answer>();
+  const auto answer = std::make_shared<SharedAnswer>();
   auto job = [this, op, answer, key = Row(call.words.begin(), call.words.end())] {
     const Bypass planning_copies_too;
     *answer = plan_in_python(*this, key, op);
   };
   if (!run_in_python(std::move(job), kPatienceForAPlan)) return kBusy;
-  return answer;
+  if (!*answer) return kUnplanned;
+  return *answer;
 }
 
 // It asks for every kernel, so that in the background they are compiled side by side.
 std::optional<Reason> Gate::make_ready(const Plan& plan, Call& call, Setting setting) {
-  const bool must_repeat = call.words[kDeterministic] && setting.compile == Compile::kBackground;
+  // Whether a result repeats, or is right at all, must not depend on how far a compile has got.
+  const bool must_wait =
+      setting.compile == Compile::kBackground && (call.words[kDeterministic] || plan.corrects);
   std::optional<Reason> refusal;
-  bool needs_python = setting.verify;
+  bool needs_python = false;
   for (const auto& step : plan.steps) {
     const auto* launch = std::get_if<Launch>(&step);
     if (!launch) continue;
     Kernel& kernel = *launch->kernel;
     const auto reason = kernel.is_loaded  //
                             ? std::nullopt
-                            : load(kernel, must_repeat ? Compile::kWait : setting.compile);
+                            : load(kernel, must_wait ? Compile::kWait : setting.compile);
     if (reason) refusal = reason;
     needs_python |= !reason && kernel.launcher.in_python;
   }

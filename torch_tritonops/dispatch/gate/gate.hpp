@@ -9,10 +9,16 @@
 
 namespace tritonops {
 
+// As in Python's `core/plan.py`.
+enum class Coverage : uint8_t { kNone, kCorrections, kSameBits, kAll };
+
 struct alignas(8) Setting {
-  bool on, force;
+  Coverage coverage;
+  bool force;
   Compile compile;
   bool verify, admits_all;
+
+  bool is_on() const { return coverage != Coverage::kNone; }
 };
 
 class Registration;
@@ -26,10 +32,9 @@ struct Overload {
 
 struct Op {
   std::atomic<Setting> setting{};
-  PythonObject name, compare;
+  PythonObject name, verifier;
   size_t free_plans;     // for each class, before admission begins
   bool needs_same_path;  // in deterministic mode, since its bits may differ from ATen's
-  bool has_exact;        // so verifying needs the arguments as they were
   bool is_elementwise;
   const Op* delegate;  // which its native kernel may call to do the work
   Counter *accelerated, *bytes_moved;
@@ -65,7 +70,7 @@ struct Gate {
   Gate(bool is_cuda, size_t capacity, PythonObject describe, std::vector<std::string> reasons);
 
   // `planner` is the Python function that answers for an entry, and so stands for it in a key.
-  void begin(Call& call, PythonObject planner, bool force) const;
+  void begin(Call& call, PythonObject planner, Setting setting) const;
 
   // The answer to run, or none if the call is declined, in which case it has been counted. `op` is
   // null for a function.

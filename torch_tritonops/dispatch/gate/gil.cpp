@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <future>
+#include <set>
 #include <thread>
 
 namespace tritonops {
@@ -20,17 +21,21 @@ std::atomic<int64_t> leases = 0;
 thread_local int64_t own_leases = 0;
 std::atomic<int64_t> overdue_jobs = 0;
 
-// A child has none of the other threads.
-const int forgets_at_fork = pthread_atfork(nullptr, nullptr, [] {
-  leases = (leases & kClosed) | own_leases;
-  overdue_jobs = 0;
-});
-
 struct Job {
   std::function<void()> work;
   std::promise<bool> ran{};
   std::atomic<bool> is_settled = false;  // by finishing or by being given up, whichever is first
+  unsigned long thread = 0;
 };
+
+auto* running_jobs = new std::set<const Job*>;  // the GIL guards it
+
+// A child has none of the other threads.
+const int forgets_at_fork = pthread_atfork(nullptr, nullptr, [] {
+  leases = (leases & kClosed) | own_leases;
+  overdue_jobs = 0;
+  running_jobs = new std::set<const Job*>;
+});
 
 std::future<bool> start(const std::shared_ptr<Job>& job) {
   auto ran = job->ran.get_future();
@@ -39,12 +44,18 @@ std::future<bool> start(const std::shared_ptr<Job>& job) {
     std::exception_ptr error;
     if (lease.is_granted) {
       const auto state = PyGILState_Ensure();
+      job->thread = PyThread_get_thread_ident();
+      running_jobs->insert(job.get());
       try {
-        job->work();
+        // One that was given up may get the GIL only as Python ends, and is then of no use.
+        if (!(job->is_settled && leases & kClosed)) job->work();
       } catch (const std::exception&) {
         error = std::current_exception();
       }
+      running_jobs->erase(job.get());
+      if (job->is_settled) error = nullptr;  // nobody will see it
       PyGILState_Release(state);
+      job->work = nullptr;  // so that the caller has the only references to its tensors
     }
     error ? job->ran.set_exception(error) : job->ran.set_value(lease.is_granted);
     if (job->is_settled.exchange(true)) --overdue_jobs;
@@ -60,6 +71,12 @@ PythonLease::~PythonLease() { --leases, --own_leases; }
 
 void close_python() {
   leases |= kClosed;
+  for (const Job* job : *running_jobs) {
+    if (job->is_settled) PyThreadState_SetAsyncExc(job->thread, PyExc_SystemExit);
+  }
+}
+
+void wait_for_leases() {
   while ((leases & ~kClosed) > own_leases) std::this_thread::sleep_for(1ms);
 }
 

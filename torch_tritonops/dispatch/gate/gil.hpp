@@ -16,8 +16,11 @@ class PythonLease {
   const bool is_granted;
 };
 
-// Grants no more leases, and waits for those that are out. Call it without the GIL.
+// Grants no more leases, and interrupts each job whose caller has given up. It needs the GIL.
 void close_python();
+
+// Waits for the leases that are out. Call it without the GIL.
+void wait_for_leases();
 
 // Runs `job` with the GIL and passes on what it throws. Returns false if it has not finished: it
 // may then still run later, so it must own what it uses.

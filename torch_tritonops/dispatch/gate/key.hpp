@@ -20,11 +20,15 @@ constexpr int64_t kVectorBytes = 16;
 enum Reason {
   kOverlap,
   kUnfit,
+  kBulkRows,
   kMiscounted,
   kOpaque,
   kRare,
   kRareInItsClass,
   kBusy,
+  kUnplanned,
+  kUntried,
+  kDiffers,
   kTransfer,
   kDense,
   kMany,
@@ -42,8 +46,8 @@ enum Kind : int64_t { kNone, kInt, kBool, kDouble, kComplex, kString, kList, kTe
 // After `kScalar` comes the dtype of the tensor that held it, or else this.
 constexpr int64_t kNoDtype = -1;
 
-// A key starts with these, and goes on with the arguments.
-enum Header { kEntry, kForce, kDeterministic, kArguments };
+// A key starts with its entry and the fields of Python's `Policy`, and goes on with the arguments.
+enum Header { kEntry, kCoverage, kForce, kDeterministic, kWarnsOnly, kArguments };
 
 // The words of a tensor before its sizes and strides. The last is its rank.
 constexpr size_t kTensorFields = 6;

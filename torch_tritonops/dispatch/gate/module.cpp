@@ -20,15 +20,16 @@ Gate* make_gate(bool is_cuda, size_t capacity, py::handle describe, py::handle r
 }
 
 // `record` is an `Op` of Python's, and each overload has its name, form, planner and `Entry`.
-void add_op(Gate& gate, py::handle record, py::handle overloads, py::handle compare) {
+void add_op(Gate& gate, py::handle record, py::handle overloads, py::handle verifier) {
   const std::string name = py::str(record.attr("name"));
   auto& op = gate.ops[name];
   if (!op.overloads.empty()) return;
   op.name = kept(record.attr("name"));
-  op.compare = kept(compare);
-  op.free_plans = record.attr("free_plans").cast<size_t>();
+  op.verifier = kept(verifier);
+  // Only its plan shows whether a call needs correcting, and then it must not be left waiting.
+  const bool may_correct = !record.attr("reference").is_none();
+  op.free_plans = may_correct ? SIZE_MAX : record.attr("free_plans").cast<size_t>();
   op.needs_same_path = !record.attr("tolerance").is_none();
-  op.has_exact = !record.attr("exact").is_none();
   op.is_elementwise = record.attr("is_elementwise").cast<bool>();
   const py::object delegate = record.attr("delegate");
   op.delegate = delegate.is_none() ? nullptr : &gate.ops[py::str(delegate)];
@@ -57,10 +58,11 @@ void withdraw(Gate& gate) {
   for (const auto& [_, op] : gate.ops) op.leave();
 }
 
-void obey(Gate& gate, py::frozenset names, bool force, int compile, bool verify, bool admits_all) {
+void obey(Gate& gate, py::dict coverages, bool force, int compile, bool verify, bool admits_all) {
   for (auto& [_, op] : gate.ops) {
-    const bool on = op.name && PySet_Contains(names.ptr(), op.name) == 1;
-    op.setting = {on, force, Compile(compile), verify, admits_all};
+    PyObject* coverage = op.name ? PyDict_GetItem(coverages.ptr(), op.name) : nullptr;
+    op.setting = {Coverage(coverage ? PyLong_AsLong(coverage) : 0), force, Compile(compile), verify,
+                  admits_all};
   }
 }
 
@@ -90,8 +92,9 @@ void forget_plans(Gate& gate) { gate.forget_plans(); }
 void forget_refusals(Gate& gate) { ++gate.loads; }
 
 void close(Gate&) {
-  const py::gil_scoped_release others_may_finish;
   close_python();
+  const py::gil_scoped_release others_may_finish;
+  wait_for_leases();
 }
 
 }  // namespace

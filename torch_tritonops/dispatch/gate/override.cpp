@@ -1,8 +1,49 @@
 #include "override.hpp"
 
+#include <c10/core/StreamGuard.h>
+
+#include "bridge.hpp"
 #include "values.hpp"
 
 namespace tritonops {
+namespace {
+
+// A comparison waits for all that the stream has queued, and may compute in float64.
+constexpr std::chrono::seconds kPatienceForAnExaminer{3600};
+
+// Asks on a thread that may take the GIL, under the caller's stream. `question` is told whether the
+// caller still waits, and must own what it uses.
+Standing ask_examiner(c10::Device device,
+                      std::function<Standing(const std::atomic<bool>&)> question) {
+  struct Exchange {
+    std::atomic<bool> is_awaited = true;
+    Standing reply;
+  };
+  const auto exchange = std::make_shared<Exchange>();
+  const auto stream = c10::impl::getDeviceGuardImpl(device.type())->getStream(device);
+  auto job = [exchange, stream, question = std::move(question)] {
+    const Bypass comparing_calls_ops_too;
+    const c10::StreamGuard guard(stream);
+    exchange->reply = question(exchange->is_awaited);
+  };
+  const bool has_replied = run_in_python(std::move(job), kPatienceForAnExaminer);
+  exchange->is_awaited = false;
+  return has_replied ? exchange->reply : Standing::kPostponed;
+}
+
+// The arguments of a call, with a copy in place of each tensor that it writes.
+struct Twin {
+  c10::Stack arguments, copies{};
+
+  Twin(Values given, Values written) : arguments(given.vec()) {
+    for (const auto& tensor : written) {
+      const auto is_it = [&](const c10::IValue& each) { return each.is(tensor); };
+      std::ranges::replace_if(arguments, is_it, copies.emplace_back(tensor.toTensor().clone()));
+    }
+  }
+};
+
+}  // namespace
 
 Override::Override(Gate& gate, Op& op, c10::OperatorHandle handle, const Overload& overload)
     : Registration(handle, gate.key),
@@ -19,13 +60,15 @@ Override::Override(Gate& gate, Op& op, c10::OperatorHandle handle, const Overloa
 void Override::call_boxed(c10::DispatchKeySet keys, c10::Stack& stack) {
   const Setting setting = op_.setting;
   const bool is_bypassed = Bypass::covers(op_);
-  if (setting.on && !is_bypassed) {
+  if (setting.is_on() && !is_bypassed) {
     Call call;
-    gate_.begin(call, planner_, setting.force);
+    gate_.begin(call, planner_, setting);
     for (size_t at = 0; at < count_; ++at) add(call, at, torch::jit::peek(stack, at, count_));
     Tensors results;
     if (const auto answer = gate_.decide(call, &op_, setting)) {
-      results = setting.verify ? run_and_verify(*answer, call, keys, stack) : run(*answer, call);
+      const bool is_examined = setting.verify || answer->plan->standing != Standing::kPassed;
+      results = is_examined ? run_examined(*answer, call, keys, stack, setting.verify)
+                            : counted(*answer, answer->run(call));
     }
     if (!results.empty()) {
       torch::jit::drop(stack, count_);
@@ -34,36 +77,78 @@ void Override::call_boxed(c10::DispatchKeySet keys, c10::Stack& stack) {
     }
   }
   std::optional<Bypass> bypass;
-  if (!is_bypassed && (setting.on || op_.delegate)) bypass.emplace(&op_);
+  if (!is_bypassed && (setting.is_on() || op_.delegate)) bypass.emplace(&op_);
   native().callBoxed(handle, keys, &stack);
 }
 
-Tensors Override::run(const Answer& answer, Call& call) {
-  auto results = answer.run(call);
+Tensors Override::counted(const Answer& answer, Tensors results) {
   if (results.empty()) return ++*op_.declined[kMiscounted], results;
   ++*op_.accelerated;
   *op_.bytes_moved += answer.bytes_moved();
   return results;
 }
 
-// The native kernel gets a copy of each tensor that the plan writes, and so does the comparison.
-Tensors Override::run_and_verify(const Answer& answer, Call& call, c10::DispatchKeySet keys,
-                                 const c10::Stack& stack) {
+// The native kernel runs first, on copies, so that it raises its own errors. If our results are
+// then not taken, what our plan wrote is put back.
+Tensors Override::run_examined(const Answer& answer, Call& call, c10::DispatchKeySet keys,
+                               const c10::Stack& stack, bool verifies) {
   const Bypass bypass;
-  c10::Stack twin(stack.end() - count_, stack.end()), given = twin, written, copies;
-  for (const auto slot : answer.plan->written) {
-    const auto& tensor = written.emplace_back(call.tensor(slot));
-    const auto is_it = [&](const c10::IValue& each) { return each.is(tensor); };
-    std::ranges::replace_if(twin, is_it, copies.emplace_back(tensor.toTensor().clone()));
-    if (op_.has_exact) std::ranges::replace_if(given, is_it, tensor.toTensor().clone());
+  const at::AutoDispatchBelowADInplaceOrView copies_have_no_history;
+  const Plan& plan = *answer.plan;
+  const PythonObject examiner = verifies ? op_.verifier : plan.trial;
+  const auto device = call.tensors[0]->device();
+  const bool may_go_unexamined = verifies || plan.corrects;
+  const auto accepts = [&](Standing standing) {
+    if (!verifies && standing != Standing::kPostponed) plan.standing = standing;
+    if (standing == Standing::kFailed) return ++*op_.declined[kDiffers], false;
+    if (standing == Standing::kPassed || may_go_unexamined) return true;
+    return ++*op_.declined[kUntried], false;
+  };
+  const auto before = ask_examiner(device, [examiner, bytes = answer.bytes_moved()](const auto&) {
+    return standing_in_python(examiner, bytes);
+  });
+  if (before != Standing::kDue)
+    return accepts(before) ? counted(answer, answer.run(call)) : Tensors();
+
+  const Values arguments = Values(stack).slice(stack.size() - count_);
+  c10::Stack written, native;
+  for (const auto slot : plan.written) written.emplace_back(call.tensor(slot));
+  std::optional<Twin> original;
+  Tensors results;
+  try {
+    original.emplace(arguments, written);
+    if (!plan.corrects) {
+      Twin twin(arguments, written);
+      this->native().callBoxed(handle, keys, &twin.arguments);
+      native = std::move(twin.arguments);
+      native.insert(native.end(), twin.copies.begin(), twin.copies.end());
+    }
+    results = answer.run(call);
+  } catch (const c10::OutOfMemoryError&) {
+    if (accepts(Standing::kPostponed)) throw;
+    return {};
   }
-  native().callBoxed(handle, keys, &twin);
-  auto results = run(answer, call);
+  if (results.empty()) return counted(answer, results);
+
   c10::Stack ours(results.begin(), results.end());
   ours.insert(ours.end(), written.begin(), written.end());
-  twin.insert(twin.end(), copies.begin(), copies.end());
-  compare_in_python(op_, Values(given).slice(0, count_ - outs_), ours, twin);
-  return results;
+  const auto inputs = Values(original->arguments).slice(0, count_ - outs_).vec();
+  const auto put_back = [&] {
+    for (size_t at = 0; at < written.size(); ++at) {
+      written[at].toTensor().copy_(original->copies[at].toTensor());
+    }
+  };
+  try {
+    const auto after = ask_examiner(device, [=](const auto& is_awaited) {
+      return examine_in_python(examiner, examined_values(inputs, ours, native), is_awaited);
+    });
+    if (accepts(after)) return counted(answer, results);
+  } catch (...) {
+    put_back();
+    throw;
+  }
+  put_back();
+  return {};
 }
 
 void Gate::add_overload(Op& op, const Overload& overload) {

@@ -29,7 +29,7 @@ class Override final : public Registration {
     const c10::KernelFunction* next = &native();
     // A native `.out` form may call the plain one. That is the same call, already declined.
     bool bypasses = op_.delegate;
-    if (!setting.on || Bypass::covers(op_) || is_internal(Kind{}, arguments...)) {
+    if (!setting.is_on() || Bypass::covers(op_) || is_internal(Kind{}, arguments...)) {
       bypasses = bypasses && !Bypass::covers(op_);
     } else if (const auto reason = prefilter(Kind{}, op_, recurrence, arguments...);
                reason && !setting.force && !(reason == kRare && setting.admits_all)) {
@@ -43,23 +43,25 @@ class Override final : public Registration {
     } else {
       setting.admits_all |= recurrence.has_waited();
       Call call;
-      gate_.begin(call, planner_, setting.force);
+      gate_.begin(call, planner_, setting);
       size_t at = 0;
       (add(call, at++, arguments), ...);
       const auto answer = gate_.decide(call, &op_, setting);
-      if (auto results = answer ? run(*answer, call) : Tensors(); !results.empty()) {
-        if constexpr (std::is_reference_v<Result>) {
-          return const_cast<Result>(own_reference(results[0], arguments...));
-        } else if constexpr (are_new_tensors<Result>) {
-          return [&]<size_t... at>(std::index_sequence<at...>) {
-            return Result(std::move(results[at])...);
-          }(std::make_index_sequence<std::tuple_size_v<Result>>());
-        } else {
-          return std::move(results[0]);
-        }
+      if (answer && answer->plan->standing != Standing::kPassed) {
+        next = &boxed, bypasses = false;  // a trial needs the arguments on a stack
+      } else if (auto results = answer ? counted(*answer, answer->run(call)) : Tensors();
+                 results.empty()) {
+        recurrence.start_again();
+        bypasses = true;
+      } else if constexpr (std::is_reference_v<Result>) {
+        return const_cast<Result>(own_reference(results[0], arguments...));
+      } else if constexpr (are_new_tensors<Result>) {
+        return [&]<size_t... at>(std::index_sequence<at...>) {
+          return Result(std::move(results[at])...);
+        }(std::make_index_sequence<std::tuple_size_v<Result>>());
+      } else {
+        return std::move(results[0]);
       }
-      recurrence.start_again();
-      bypasses = true;
     }
     std::optional<Bypass> bypass;
     if (bypasses) bypass.emplace(&op_);
@@ -85,9 +87,10 @@ class Override final : public Registration {
     return *found;
   }
 
-  Tensors run(const Answer& answer, Call& call);
-  Tensors run_and_verify(const Answer& answer, Call& call, c10::DispatchKeySet keys,
-                         const c10::Stack& stack);
+  // Each returns the call's results, or none if it is declined.
+  Tensors counted(const Answer& answer, Tensors results);
+  Tensors run_examined(const Answer& answer, Call& call, c10::DispatchKeySet keys,
+                       const c10::Stack& stack, bool verifies);
 
   Gate& gate_;
   Op& op_;

@@ -62,9 +62,10 @@ PyObject* tuple_of(const auto& values) {
 
 PythonObject call_function(Gate& gate, PythonObject planner, PythonObject arguments) try {
   Call call;
-  gate.begin(call, planner, /*force=*/true);
+  const Setting setting{Coverage::kAll, /*force=*/true, Compile::kWait};
+  gate.begin(call, planner, setting);
   write(call, arguments, 0);
-  const auto answer = gate.decide(call, nullptr, {.compile = Compile::kWait});
+  const auto answer = gate.decide(call, nullptr, setting);
   if (!answer) Py_RETURN_NONE;
   const auto results = [&] {
     // A launch waits if the GPU's queue is full.
@@ -83,10 +84,9 @@ int number_of(PythonObject dtype) {
   return torch::jit::toIValue(dtype, c10::IntType::get(), std::nullopt).toInt();
 }
 
-void compare_in_python(const Op& op, Values inputs, Values ours, Values native) {
-  call_in_python(op.compare, [&] {
-    return Py_BuildValue("NNN", tuple_of(inputs), tuple_of(ours), tuple_of(native));
-  });
+PythonObject examined_values(Values inputs, Values ours, Values native) {
+  PyObject* theirs = native.empty() ? Py_NewRef(Py_None) : tuple_of(native);
+  return Py_BuildValue("NNN", tuple_of(inputs), tuple_of(ours), theirs);
 }
 
 }  // namespace tritonops

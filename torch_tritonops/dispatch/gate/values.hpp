@@ -18,7 +18,7 @@ int number_of(PythonObject dtype);
 
 using Values = c10::ArrayRef<c10::IValue>;
 
-// It takes the GIL, so it needs a lease.
-void compare_in_python(const Op& op, Values inputs, Values ours, Values native);
+// Returns a new reference to the arguments of `Examiner.examine`, or null. It needs the GIL.
+PythonObject examined_values(Values inputs, Values ours, Values native);
 
 }  // namespace tritonops

@@ -11,7 +11,7 @@ from ...core.integers import gcd
 from ...core.loops import ValidRanges, loops_over
 from ...core.operand import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, WIDEST_ELEMENT, Operand
 from ...core.output_strides import preserved_strides, suggested_strides
-from ...core.plan import Decline, PlanBuilder, Scalar
+from ...core.plan import TOO_LARGE, Decline, PlanBuilder, Scalar
 from ...core.record import Op, wrapped_dim
 from ...core.strides import broadcastable_to
 from .plan import plan_contiguous, plan_copy, plan_problem
@@ -82,7 +82,7 @@ def _lower_roll(
     if not shifts or len(shifts) != (len(dims) or 1):
         raise Decline("the shifts do not match the dims")
     if max(map(abs, shifts)) > _LARGEST_AMOUNT:
-        raise Decline("the sizes are too large")
+        raise Decline(TOO_LARGE)
     if dims:
         dims = tuple([wrapped_dim(dim, len(tensor.sizes)) for dim in dims])
         strides = _rolled_on_cpu(tensor, shifts, dims) if plan.device.type == "cpu" else None
@@ -117,7 +117,7 @@ def _lower_pad(
     if len(amounts) % 2 or len(amounts) > 2 * len(tensor.sizes):
         raise Decline("the padding is not a pair for each of some dims")
     if max(map(abs, amounts), default=0) > _LARGEST_AMOUNT:
-        raise Decline("the sizes are too large")
+        raise Decline(TOO_LARGE)
     sizes, kept, valid, origin = list(tensor.sizes), list(tensor.sizes), {}, 0
     pairs = zip(amounts[::2], amounts[1::2], strict=True)
     for dim, (before, after) in zip(reversed(range(len(sizes))), pairs, strict=False):

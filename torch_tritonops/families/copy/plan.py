@@ -8,7 +8,7 @@ import torch
 
 from ...core.loops import TARGET, Loop, Loops, loops_over
 from ...core.operand import Operand
-from ...core.plan import Decline, Device, Launch, PlanBuilder
+from ...core.plan import Decline, Device, Launch, PlanBuilder, Policy
 from ...core.tiles import Tile, Tiling
 from ...core.variant import Variant
 from .launch import launch_interleaving, launch_tiles, launch_words
@@ -94,6 +94,6 @@ def common_variants() -> Iterator[Variant]:
         kinds = pairs if rows == columns == 256 else zip(dtypes, dtypes, strict=True)
         copies += [((64, rows, columns), (rows * columns, 1, rows), *pair) for pair in kinds]
     for sizes, strides, source, target in copies:
-        plan = PlanBuilder([operand := Operand(sizes, strides, source)], Device())
+        plan = PlanBuilder([operand := Operand(sizes, strides, source)], Device(), Policy())
         plan_copy(plan, output := plan.output(sizes, target), operand)
         yield from (each.variant for each in plan.build(output).steps if isinstance(each, Launch))

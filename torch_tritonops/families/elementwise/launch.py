@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ...core.arguments import Arguments, integer_bits
 from ...core.integers import ceil_div, maximum
 from ...core.loops import Loop, Loops, coalesce, volume
-from ...core.plan import Decline, Launch
+from ...core.plan import TOO_LARGE, Decline, Launch
 from ...core.tiled_launch import TiledArguments, ends_of
 from ...core.tiles import Tiling
 from .formula import FormulaBuilder
@@ -34,7 +34,7 @@ def launch_in_order(
     reach = maximum(*ends_of(operands, loops), *row_bytes, *column_bytes, places)
     bits = integer_bits(length + tile.width, reach)
     if bits.indices > 32:  # by spare lanes, if every loop is short
-        raise Decline("the sizes are too large")
+        raise Decline(TOO_LARGE)
     arguments = Arguments(bits, ceil_div(length, tile.width), tile)
     target, *sources = [
         Strided(

@@ -9,7 +9,7 @@ import torch
 from ...core.dtypes import INTEGERS
 from ...core.operand import Operand
 from ...core.plan import Decline, PlanBuilder
-from ...core.record import ROUNDING_MODE, Op
+from ...core.record import Op
 from . import rules
 from .expression import Expression
 from .kernels import activations, arithmetic
@@ -47,7 +47,6 @@ def _op(name: str, forms: str, dtypes: DTypes, rule: Rule, scalars: str = "", **
         scalars=tuple(scalars.split()),
         free_plans=0,
         needs_gate=True,  # most calls are dense, and Python would add microseconds to each
-        mode=ROUNDING_MODE,
         is_elementwise=True,
         **more,
     )

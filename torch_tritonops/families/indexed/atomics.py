@@ -35,10 +35,14 @@ _TERMS_FOR_WIDE_STRIPES = 8192
 _LANES, _ODD_LANES, _ODD_VECTOR = 128, 256, 4
 _RUN = 4
 
+SERIAL_ENTRIES = 16
+"""With up to so many slices, each of ATen's threads adds all of an element's terms in order."""
+
 
 def plan_atomic_sum(
-    plan: PlanBuilder, problem: Indexing, table: Operand, alpha: int | None
+    plan: PlanBuilder, problem: Indexing, table: Operand, alpha: int | None, in_order: bool = False
 ) -> None:
+    """With `in_order`, one thread adds all of an element's terms, of which there must be few."""
     dtype = problem.target.dtype
     # A longer vector would be added element by element, each at the cost of a whole sector.
     has_vector_atomics = plan.device.capability >= 90 and dtype.is_floating_point
@@ -58,9 +62,9 @@ def plan_atomic_sum(
     has_columns = bool(tiling.rows) and len(tiling.rows[0].strides) > INDEX + len(problem.indices)
     covers_rows = bool(odd_row and odd_row.size > 1)
     width = tiling.rows[0].size if covers_rows else volume(problem.by_vector(vector)[:1])
-    entries, tiling = _in_steps(problem, tiling)
+    entries, tiling = _in_one_thread(tiling) if in_order else _in_steps(problem, tiling)
     tiling = tiling.scaled(plan.tile_scale)
-    stripes = _count_stripes(problem, tiling, plan.device)
+    stripes = 1 if in_order else _count_stripes(problem, tiling, plan.device)
     if stripes > 1 and not plan.force:
         _decline_large_striped_sums(problem, table, plan.device)
     programs = ceil_div(volume(tiling.rows), tiling.tile.height * stripes) * stripes
@@ -77,8 +81,7 @@ def plan_atomic_sum(
         kernels.scatter_add,
         arguments.pointer(problem.source),
         factor(arguments, problem, alpha),
-        entries
-        and Entries(*map(offset, (entries.size, entries.strides[-1], *entries.strides[1:3]))),
+        entries and _entries(arguments, entries, merges=not in_order),
         odd_row and OddRows(covers_rows, *map(offset, (odd_row.size, odd_row.source, elements))),
         private and private.hot_rows(arguments),
         arguments.pointer(problem.target),
@@ -131,6 +134,28 @@ def _in_steps(problem: Indexing, tiling: Tiling) -> tuple[Loop | None, Tiling]:
     counted[own : own + 1] = *[neighbours] * (gap > 1), apart.split(_RUN)[1]
     tiling = tiling._replace(rows=tuple(counted)).with_tile(height=_LANES, depth=_RUN)
     return Loop(size, apart.strides), tiling
+
+
+def _in_one_thread(tiling: Tiling) -> tuple[Loop | None, Tiling]:
+    """Return what `_in_steps` does, for threads that each take every entry."""
+    # A loop that stays in place in the table runs through the entries, unless it counts columns.
+    still = (x for x in tiling.rows if x.size > 1 and not any((x.target, *x.strides[INDEX + 1 :])))
+    entries = next(still, None)
+    if entries is None:
+        return None, tiling
+    # The last coordinate counts the entries, and stays 0.
+    others = [Loop(x.size, (*x.strides, 0)) for x in tiling.rows if x is not entries]
+    counted = Loop(entries.size, (*entries.strides, 1))
+    tiling = tiling._replace(rows=tuple(others) or (Loop(1, counted.strides),))
+    depth = _RUN if entries.size <= _RUN else SERIAL_ENTRIES
+    return counted, tiling.with_tile(height=_LANES, depth=depth)
+
+
+def _entries(arguments: Arguments, loop: Loop, merges: bool) -> Entries:
+    size, gap, source, index = map(
+        arguments.offset, (loop.size, loop.strides[-1], *loop.strides[1:3])
+    )
+    return Entries(size, gap, source, index, merges)
 
 
 def _count_stripes(problem: Indexing, tiling: Tiling, device: Device) -> int:

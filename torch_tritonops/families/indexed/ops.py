@@ -1,5 +1,7 @@
 """ATen's ops that read, write or reduce into a tensor by an index or a mask."""
 
+import functools
+
 import torch
 
 from ...core.dtypes import COMMON, COMPLEX, FLOAT8, FLOATS
@@ -116,6 +118,7 @@ SCATTER_REDUCE = Op(
     reached_by=("`torch.scatter_reduce`",),
     example=lambda x: x.scatter_reduce(2, x.argsort(2) // 2, -x, "amax"),
     tolerance=tolerance.of_scatter_reduce,
+    reference=functools.partial(tolerance.right_mean, torch.scatter_reduce),
 )
 
 INDEX_REDUCE = Op(
@@ -126,6 +129,7 @@ INDEX_REDUCE = Op(
     reached_by=("`torch.index_reduce`",),
     example=lambda x: x.index_reduce(0, _example_index(x, 1, 1), -x, "amin"),
     tolerance=tolerance.of_index_reduce,
+    reference=functools.partial(tolerance.right_mean, torch.index_reduce),
 )
 
 EMBEDDING_BACKWARD = Op(

@@ -8,7 +8,7 @@ from ...core.arguments import Arguments, integer_bits
 from ...core.integers import INT32_MAX, ceil_div
 from ...core.loops import Loop, coalesce, max_offset, vector_width
 from ...core.operand import VECTOR_BYTES, Operand
-from ...core.plan import Decline, PlanBuilder
+from ...core.plan import TOO_LARGE, Decline, PlanBuilder
 from ...core.tiles import LARGEST_TILE, Tile
 from .kernels.ranks import MOST_PROGRAMS, WORD, pack_mask, rank_words
 
@@ -20,7 +20,7 @@ def plan_ranks(plan: PlanBuilder, mask: Operand, repeats: int = 1) -> tuple[Oper
     """The ranks of its elements in the order of its dims, and how many are set, over `repeats`."""
     elements = math.prod(mask.sizes)
     if elements > INT32_MAX - LARGEST_TILE:
-        raise Decline("the sizes are too large")
+        raise Decline(TOO_LARGE)
     loops = coalesce(map(Loop, mask.sizes[::-1], zip(mask.strides[::-1])))
     vector = vector_width(mask, 0, loops[:1], loops[1:])
     vector = VECTOR_BYTES if vector == VECTOR_BYTES else 4 if vector >= 4 else 1

@@ -10,19 +10,14 @@ from ...core.dtypes import FLOATS
 from ...core.integers import gcd
 from ...core.loops import volume
 from ...core.operand import VECTOR_BYTES, Operand
-from ...core.plan import Decline, Fill, PlanBuilder, Scalar
-from .atomics import plan_atomic_extremum, plan_atomic_sum
+from ...core.plan import BULK_ROWS, Adjustment, Decline, Fill, PlanBuilder, Scalar
+from .atomics import SERIAL_ENTRIES, plan_atomic_extremum, plan_atomic_sum
 from .launch import Value
 from .on_chip import launch_on_chip, select_on_chip
 from .plan import plan_write
-from .problem import Indexing
 from .segmented import Reduction, SegmentedReduction
 from .selection import Selection, by_element, by_slice, by_subscript
 from .updates import begin_update, covering, matching
-
-UNMEASURED = "this torch adds rows by a new kernel, which ours has not been measured against"
-
-REORDERED = "ATen's sum repeats, and ours would change its last bits"
 
 ADDED = *FLOATS, torch.int32, torch.int64
 
@@ -52,7 +47,10 @@ def lower_scatter_add(
     plan: PlanBuilder, table: Operand, dim: int, index: Operand, source: Operand
 ) -> Operand:
     selection = by_element(table, dim, index)
-    return add(plan, table, selection, covering(source, table, selection))
+    source = covering(source, table, selection)
+    if _has_bulk_kernel(plan, table, selection, source):
+        raise Decline(BULK_ROWS)
+    return add(plan, table, selection, source)
 
 
 def lower_index_add(
@@ -63,8 +61,10 @@ def lower_index_add(
         raise Decline("alpha is of another kind than the input")
     # It is used in the accumulator's type. ATen's atomics round it to the table's first.
     wide = dtype if dtype.itemsize >= 4 else torch.float32
-    word = plan.read(alpha, wide if plan.deterministic else dtype, wide)
-    return add(plan, table, selection, matching(source, table, selection), word)
+    source = matching(source, table, selection)
+    checks = [Adjustment.DECLINE_ONE] * _has_bulk_kernel(plan, table, selection, source)
+    word = plan.read(alpha, *checks, wide if plan.deterministic else dtype, wide)
+    return add(plan, table, selection, source, word, in_order=_is_serial(table, selection))
 
 
 def lower_scatter_reduce(
@@ -78,8 +78,10 @@ def lower_scatter_reduce(
 ) -> Operand:
     selection = by_element(table, dim, index)
     source = covering(source, table, selection)
-    if plan.deterministic and reduce in ("sum", "mean") and not plan.force:
-        raise Decline(REORDERED)
+    plan.correct_if(reduce == "mean" and _outnumbers_dtype(table, selection, keeps))
+    if plan.deterministic and reduce == "mean":
+        plan.reorder()
+        selection = _as_aten_wraps(plan, selection)
     if reduce == "sum":
         return add(plan, table, selection, source, keeps=keeps)
     return _reduce(plan, table, selection, source, reduce, keeps)
@@ -94,10 +96,14 @@ def lower_index_reduce(
     reduce: str,
     keeps: bool,
 ) -> Operand:
-    if plan.deterministic:
-        raise Decline("ATen raises or warns in deterministic mode")
     selection = by_slice(table, dim, index)
-    return _reduce(plan, table, selection, matching(source, table, selection), reduce, keeps)
+    source = matching(source, table, selection)
+    plan.correct_if(reduce == "mean" and _outnumbers_dtype(table, selection, keeps))
+    if plan.must_report_races:
+        raise Decline("ATen raises or warns in deterministic mode")
+    if reduce == "mean" and _is_serial(table, selection):
+        plan.reorder()
+    return _reduce(plan, table, selection, source, reduce, keeps)
 
 
 def lower_embedding_backward(
@@ -125,28 +131,29 @@ def add(
     source: Operand,
     alpha: int | None = None,
     keeps: bool = True,
+    in_order: bool = False,
 ) -> Operand:
     """`alpha` is the scalar word that scales the source. Unless it `keeps` them, the table's
-    chosen elements start from 0."""
+    chosen elements start from 0. With `in_order` the few atomics to each element do not race."""
     repeatable = selection.is_subscript or plan.deterministic
-    may_yield = plan.device.has_bulk_scatter_add and not repeatable and not plan.force
-    if may_yield and _adds_whole_rows(table, selection, source):
-        raise Decline(UNMEASURED)
-    if keeps and not repeatable and (result := _add_on_chip(plan, table, selection, source, alpha)):
+    selection = _as_aten_wraps(plan, selection)
+    is_unordered = not (repeatable or in_order)
+    if keeps and is_unordered and (result := _add_on_chip(plan, table, selection, source, alpha)):
         return result
     result, problem = begin_update(plan, table, selection, source)
     if not problem:
         return result
     if not keeps:
         plan_write(plan, selection.indexing(result, None), Value(0))
-    problem = _as_aten_wraps(plan, problem).in_writing_order().in_elements_of(table.dtype.to_real())
+    problem = problem.in_writing_order().in_elements_of(table.dtype.to_real())
     if repeatable and problem.target.dtype in FLOATS:  # integers add up to the same in any order
+        plan.reorder()  # ours is a tree, and ATen's a chain
         ordered = SegmentedReduction(plan, problem, Reduction(SIGNED_ZERO_SUM, True, alpha))
         if not plan.force:
             ordered.decline_if_slower()
         ordered.add_steps()
     else:
-        plan_atomic_sum(plan, problem, result, alpha)
+        plan_atomic_sum(plan, problem, result, alpha, in_order)
     return result
 
 
@@ -183,7 +190,7 @@ def _reduce(
     result, problem = begin_update(plan, table, selection, source)
     if not problem:
         return result
-    problem = (_as_aten_wraps(plan, problem) if reducer is MEAN else problem).in_writing_order()
+    problem = problem.in_writing_order()
     ordered = SegmentedReduction(plan, problem, Reduction(reducer, keeps))
     has_atomics = reducer is not MEAN and table.itemsize >= 4
     least = _SORTED_BYTES_BESIDE_ATOMICS if has_atomics else _SORTED_BYTES
@@ -201,16 +208,40 @@ def _reduce(
     return result
 
 
-def _as_aten_wraps(plan: PlanBuilder, problem: Indexing) -> Indexing:
+def _as_aten_wraps(plan: PlanBuilder, selection: Selection) -> Selection:
     """On a GPU ATen's deterministic sums all go through `index_put`, and wrap as it does."""
     is_by_index_put = plan.deterministic and plan.device.type == "cuda"
-    return problem._replace(wraps=True) if is_by_index_put else problem
+    return selection._replace(is_subscript=True) if is_by_index_put else selection
 
 
-def _adds_whole_rows(table: Operand, selection: Selection, source: Operand) -> bool:
-    """Along the first dim, by one index for each, and in aligned vectors of floats."""
+def _is_serial(table: Operand, selection: Selection) -> bool:
+    """Return whether there are so few slices that ATen's atomics do not race."""
+    return table.dtype in FLOATS and selection.sizes[selection.dims[0]] <= SERIAL_ENTRIES
+
+
+def _outnumbers_dtype(table: Operand, selection: Selection, keeps: bool) -> bool:
+    """Return whether a mean may have more terms than ATen can count.
+
+    It adds ones in the table's dtype, and in bfloat16 256 + 1 is 256.
+    """
+    if table.dtype not in FLOATS or 0 in selection.sizes:
+        return False
+    return selection.sizes[selection.dims[0]] + keeps > int(2 / torch.finfo(table.dtype).eps)
+
+
+def _has_bulk_kernel(
+    plan: PlanBuilder, table: Operand, selection: Selection, source: Operand
+) -> bool:
+    """Return whether to leave a sum to ATen's kernel for whole rows.
+
+    That adds along the first dim, by a contiguous index, in aligned vectors of floats.
+    """
     sizes = selection.sizes
+    if not plan.device.has_bulk_scatter_add or plan.deterministic or plan.force:
+        return False
     if selection.dims[0] or len(sizes) < 2 or 0 in sizes or not table.dtype.is_floating_point:
+        return False
+    if selection.index_strides[0][0] != 1:
         return False
     row_sizes, by_index = sizes[1:], zip(sizes[1:], selection.index_strides[0][1:], strict=True)
     return not any(size > 1 and stride for size, stride in by_index) and all(

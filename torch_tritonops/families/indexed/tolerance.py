@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...core.expected import Expected, weighted_sum
+
 _AddUp = Callable[[Tensor, Tensor], Tensor]
 """Adds terms in the source's shape to a tensor in the result's, as the op's index directs."""
 
@@ -64,6 +66,15 @@ def of_index_reduce(
 def of_embedding_backward(result: Tensor, gradient: Tensor, index: Tensor, *rest: Any) -> Tensor:
     rows = gradient.reshape(index.numel(), result.shape[1])
     return of_index_add(result, result, 0, index.flatten(), rows, 1)
+
+
+def right_mean(reduce: Callable[..., Tensor], *arguments: Any) -> list[Expected]:
+    """Return the mean in float64, which can count any number of terms."""
+
+    def mean(table: Tensor, dim: int, index: Tensor, source: Tensor, _: str, keeps: bool) -> Tensor:
+        return reduce(table, dim, index, source, "mean", include_self=keeps)
+
+    return [weighted_sum(mean, arguments)]
 
 
 def _of_race(result: Tensor, source: Tensor, add_up: _AddUp) -> Tensor:

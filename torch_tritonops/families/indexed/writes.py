@@ -2,14 +2,14 @@
 
 import torch
 
-from ...core.dtypes import COMPLEX, FLOATS
+from ...core.dtypes import COMPLEX
 from ...core.operand import Operand
 from ...core.plan import Decline, PlanBuilder, Scalar
 from ...core.strides import broadcastable_to
 from .launch import Value
 from .masks import mask_among, plan_masked_write
 from .plan import decline_scattered_writes, plan_write
-from .reductions import ADDED, REORDERED, add
+from .reductions import ADDED, add
 from .selection import Selection, Subscripts, by_element, by_slice, by_subscript
 from .updates import begin_update, check_dtype, covering, matching
 
@@ -58,12 +58,7 @@ def lower_index_put(
     if not broadcastable_to(values.sizes, selection.sizes):
         raise Decline("the values do not broadcast to what is indexed")
     source = plan.on_device(values).expanded(selection.sizes)
-    result = (add if adds else _write)(plan, table, selection, source)
-    # The default mode may reorder only the sums by one index that is on the GPU.
-    is_other = len(selection.indices) > 1 or plan.on_host
-    if adds and is_other and table.dtype in FLOATS + COMPLEX and not plan.force:
-        raise Decline(REORDERED)
-    return result
+    return (add if adds else _write)(plan, table, selection, source)
 
 
 def _write(

@@ -35,6 +35,7 @@ def _norm(
     reached_by: tuple[str, ...],
     example: Callable[[torch.Tensor], torch.Tensor],
     of_gradients: Callable[..., torch.Tensor] = float64.of_a_sum,
+    references: tuple[Callable[..., Any] | None, ...] = (None, None),
     **facts: Any,
 ) -> list[Op]:
     """The op and its backward."""
@@ -56,9 +57,12 @@ def _norm(
             scalars=("eps", "epsilon", "momentum", "exponential_average_factor"),
             exact=functools.partial(float64.exact_norm, name),
             tolerance=tolerance,
+            reference=reference,
             **facts,
         )
-        for lower, (name, reached_by, example, tolerance) in zip(lowers, passes, strict=True)
+        for lower, reference, (name, reached_by, example, tolerance) in zip(
+            lowers, references, passes, strict=True
+        )
     ]
 
 
@@ -79,12 +83,17 @@ REDUCTIONS = (
         (layer_norm.lower_layer_norm, layer_norm.lower_layer_norm_backward),
         ("`F.layer_norm`",),
         lambda x: F.layer_norm(x, x.shape[-1:]),
+        references=(
+            float64.right_layer_norm if layer_norm.OVERFLOWS_32_BITS else None,
+            float64.right_row_norm_gradients,
+        ),
     ),
     *_norm(
         "_fused_rms_norm",
         (layer_norm.lower_rms_norm, layer_norm.lower_rms_norm_backward),
         ("`F.rms_norm`",),
         lambda x: F.rms_norm(x, list(x.shape[-1:])),
+        references=(None, float64.right_row_norm_gradients),
         needs_gpu=True,
     ),
     *_norm(

@@ -3,7 +3,7 @@
 import math
 
 from ...core.operand import Operand
-from ...core.plan import Decline, PlanBuilder
+from ...core.plan import TOO_LARGE, Decline, PlanBuilder
 
 OUT_OF_RANGE = "a size, stride, dilation or padding is out of range"
 WRONG_LENGTH = "an argument has the wrong number of entries"
@@ -29,11 +29,19 @@ def check_gradient(gradient: Operand, like: Operand, size: tuple[int, ...]) -> N
 
 def check_may_race(plan: PlanBuilder) -> None:
     """For an op whose native kernel uses atomics."""
-    if plan.deterministic:
+    if plan.must_report_races:
         raise Decline(RACES)
 
 
-def check_reach(*operands: Operand) -> None:
+def is_in_reach(operand: Operand) -> bool:
+    """Return whether 32 bits hold its indices and its offsets."""
+    elements = math.prod(operand.sizes)
+    return elements <= _MOST_ELEMENTS and operand.span <= _MOST_ELEMENTS * operand.itemsize
+
+
+def check_reach(plan: PlanBuilder, *operands: Operand) -> None:
+    """A call that we correct may be larger, since only a position in a plane must fit 32 bits."""
     for each in operands:
-        if math.prod(each.sizes) > _MOST_ELEMENTS or each.span > _MOST_ELEMENTS * each.itemsize:
-            raise Decline("the sizes are too large")
+        plane = each.view(each.sizes[2:], (0,) * len(each.sizes[2:]))
+        if not is_in_reach(plane if plan.corrects else each):
+            raise Decline(TOO_LARGE)

@@ -2,10 +2,11 @@
 
 from ...core.arguments import Arguments
 from ...core.device.addressing import Bits
-from ...core.integers import ceil_div, gcd
+from ...core.integers import INT32_MAX, ceil_div, gcd
 from ...core.loops import Loop, vector_along, volume
 from ...core.operand import Operand
-from ...core.plan import Launch
+from ...core.plan import TOO_LARGE, Decline, Launch
+from .checks import is_in_reach
 from .kernels.patches import Array, Axis, Block, Lengths, Planes
 from .kernels.resample import resample
 from .problem import SPATIAL, Map, Resampling
@@ -13,19 +14,19 @@ from .tiles import Blocking
 
 
 def launch_resample(problem: Resampling, blocking: Blocking, scale: int) -> Launch:
-    """No operand spans 2**31 elements, and so neither do the threads."""
+    """Indices have 32 bits, and so do the offsets in each operand that allows it."""
     tile, blocks, shared, _ = blocking
     sizes, threads = problem.targets[0].sizes, _threads(problem, blocking)
     tile = tile.scaled(scale, 1, volume(threads))
+    if volume(threads) + tile.width > INT32_MAX:
+        raise Decline(TOO_LARGE)
     arguments = Arguments(Bits(32, 32), ceil_div(volume(threads), tile.width), tile)
 
     def array(operand: Operand, run: int, absent: float = 0) -> Array:
         *slower, along = operand.strides[SPATIAL:]
-        strides = *map(arguments.offset, slower), 1 if along == 1 else arguments.offset(along)
-        planes = (
-            arguments.offset(operand.strides[shared]),
-            arguments.offset(operand.strides[1 - shared]),
-        )
+        offset = arguments.offset if is_in_reach(operand) else arguments.word
+        strides = *map(offset, slower), 1 if along == 1 else offset(along)
+        planes = offset(operand.strides[shared]), offset(operand.strides[1 - shared])
         row_vector = gcd(vector_along(operand, -1), run)
         plane_vector = gcd(vector_along(operand, shared), tile.height) if row_vector == 1 else 1
         return Array(arguments.pointer(operand), planes, strides, plane_vector, row_vector, absent)

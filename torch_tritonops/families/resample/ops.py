@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 
 from ...core.plan import Results
-from ...core.record import ROUNDING_MODE, Op
-from . import padding, pooling, tolerance, upsampling
+from ...core.record import Op
+from . import padding, pooling, references, tolerance, upsampling
 
 DTYPES = torch.float16, torch.bfloat16, torch.float32
 
@@ -40,12 +40,11 @@ def _pair(
         return torch.autograd.grad(y, x, torch.randn_like(y))
 
     forward = Op(name, lowers[0], (name,), DTYPES, (reached_by,), forward_example)
-    forward = replace(forward, tolerance=tolerance.on_the_cpu, mode=ROUNDING_MODE)
+    forward = replace(forward, tolerance=tolerance.on_the_cpu, reference=references.of(name))
     forward, name = replace(forward, **facts), f"{name}_backward"
     backward = Op(name, lowers[1], (name,), DTYPES, ("its gradient",), backward_example)
     bound = functools.partial(tolerance.of_atomics, name) if has_atomics else forward.tolerance
-    bound = tolerance.of_average_backward if name == "avg_pool2d_backward" else bound
-    return forward, replace(backward, tolerance=bound, mode=forward.mode)
+    return forward, replace(backward, tolerance=bound, reference=references.of(name))
 
 
 def _with(lowers: tuple[_Lower, _Lower], *facts: Any) -> tuple[_Lower, _Lower]:
@@ -107,7 +106,6 @@ def _padding(rank: int) -> Iterator[Op]:
             functools.partial(F.pad, pad=(1, 2) * rank, mode=mode),
             has_atomics=True,
             tolerance=None,
-            mode="default",
         )
 
 

@@ -18,8 +18,8 @@ _MOST_ROWS = 16
 
 def plan_resampling(plan: PlanBuilder, problem: Resampling) -> None:
     """The operands may lack a batch dim. None is empty."""
-    check_reach(*problem.operands)
     problem = problem.with_merged_planes()
+    check_reach(plan, *problem.operands)
     if problem.reducer is COPY:
         source, target = [each._replace(dtype=WORDS[each.itemsize]) for each in problem.operands]
         problem = problem._replace(sources=(source,), targets=(target,))
@@ -59,5 +59,5 @@ def plan_unpad(
 
 
 def plan_same_size(plan: PlanBuilder, target: Operand, source: Operand) -> None:
-    check_reach(target, source)
+    check_reach(plan, target, source)
     plan_copy(plan, target, source)

@@ -5,17 +5,17 @@ from collections.abc import Callable
 
 import torch
 
-from ...core.integers import power_of_two_factor
+from ...core.integers import INT32_MAX, maximum, power_of_two_factor
 from ...core.operand import Operand
 from ...core.output_strides import is_channels_last, looks_channels_last, suggested_strides
-from ...core.plan import Decline, PlanBuilder
+from ...core.plan import TOO_LARGE, Decline, PlanBuilder
 from ...core.strides import c_contiguous_stride
 from ...core.tiles import LAUNCH_BOUND_ITERATIONS
 from ...core.window import Slide
 from .checks import OUT_OF_RANGE, WRONG_LENGTH, check_gradient, check_may_race, spatial_sizes
 from .kernels import maps, reducers
 from .plan import plan_resampling
-from .pooling_maps import Tags, binned, pooled, unbinned, unpooled
+from .pooling_maps import Tags, binned, most_overlapped, pooled, unbinned, unpooled
 from .problem import Map, Resampling
 
 Sizes = tuple[int, ...]
@@ -23,6 +23,11 @@ Sizes = tuple[int, ...]
 # Of a window's terms, and of a divisor. See `divided_by_count`.
 _LARGEST_COUNT = 2**16
 _LARGEST_STEP = 2**24
+
+_FLOAT16_OVERFLOW = 65520  # the least integer that rounds to infinity
+
+HAS_SHIFTED_GRADIENT = torch.__version__ < "2.14.0.dev0"  # compared as a version
+"""ATen's `avg_pool2d_backward` forgets the padding of a channels-last image."""
 
 _MOST_OVERLAP, _LARGE_VOLUME = 4, 2**23
 
@@ -40,6 +45,7 @@ def lower_average(
 ) -> Operand:
     size = spatial_sizes(x, rank)
     slides = _average_slides(size, kernel, stride, padding, ceil_mode)
+    _check_count(plan, maximum(divisor or 1, _taps_of(slides)))
     found, fixed = _averaging(pooled, slides, size, counts_padding, divisor)
     y = _output(plan, x, found, is_last=rank == 2 and _is_last(x, rank))
     reducer = reducers.MEAN_BY_PRODUCT if _is_power_of_two(fixed) else reducers.MEAN
@@ -62,8 +68,15 @@ def lower_average_backward(
     size = spatial_sizes(x, rank)
     slides = _average_slides(size, kernel, stride, padding, ceil_mode)
     check_gradient(gradient, x, tuple(map(Slide.windows, slides, size)))
+    is_last = rank == 2 and _is_last(x, rank)
+    is_shifted = HAS_SHIFTED_GRADIENT and is_last and any(each.padding for each in slides)
+    overflows = rank == 2 and _overflows(x, divisor or _taps_of(slides))
+    plan.correct_if(is_shifted or overflows)
+    _check_count(plan, maximum(divisor or 1, _taps_of(slides)))
     found, fixed = _averaging(unpooled, slides, size, counts_padding, divisor)
-    if rank == 2:
+    if overflows:
+        reducer = reducers.SHARES
+    elif rank == 2:
         is_exact = _is_power_of_two(fixed) and fixed < 2**16  # which float16 cannot hold
         reducer = reducers.SHARES_BY_PRODUCT if is_exact else reducers.NARROW_SHARES
     elif all(each.stride == 1 and not each.padding for each in slides):
@@ -75,7 +88,7 @@ def lower_average_backward(
         reducer = reducers.SHARES if overlaps else reducers.LONE_SHARE
     if rank == 3:
         check_may_race(plan)
-    return _plan_gradient(plan, (gradient,), x, found, reducer, rank == 2 and _is_last(x, rank))
+    return _plan_gradient(plan, (gradient,), x, found, reducer, is_last)
 
 
 def lower_maximum(
@@ -90,6 +103,9 @@ def lower_maximum(
 ) -> tuple[Operand, Operand]:
     size, is_last = spatial_sizes(x, rank), _is_last(x, rank)
     slides = _slides(size, kernel, stride, padding, dilation, ceil_mode)
+    # There ATen gives a window of nothing but -inf the index 0, which its gradient then follows.
+    plan.correct_if(rank == 2 and is_last)
+    _check_count(plan, _taps_of(slides))
     if rank == 3:
         _check_volume(x)
     firsts = [
@@ -99,8 +115,7 @@ def lower_maximum(
     tags = [(maps.index_part, each) for each in firsts]
     found = tuple(map(pooled, slides, size, tags, c_contiguous_stride(size)))
     targets = _output(plan, x, found, is_last), _output(plan, x, found, is_last, torch.int64)
-    reducer = reducers.MAXIMUM_FROM_ZERO if rank == 2 and is_last else reducers.MAXIMUM
-    plan_resampling(plan, Resampling((x,), targets, found, reducer, (-math.inf,)))
+    plan_resampling(plan, Resampling((x,), targets, found, reducers.MAXIMUM, (-math.inf,)))
     return targets
 
 
@@ -119,6 +134,7 @@ def lower_maximum_backward(
     size, is_last = spatial_sizes(x, rank), _is_last(x, rank)
     slides = _slides(size, kernel, stride, padding, dilation, ceil_mode)
     check_gradient(gradient, x, tuple(map(Slide.windows, slides, size)))
+    _check_count(plan, _taps_of(slides))
     if indices.dtype != torch.int64 or indices.sizes != gradient.sizes:
         raise Decline("the indices do not match the output")
     if rank == 3:
@@ -137,11 +153,15 @@ def lower_maximum_backward(
 
 def lower_adaptive(rank: int, plan: PlanBuilder, x: Operand, bins: Sizes) -> Operand:
     size, is_last = spatial_sizes(x, rank), rank == 2 and _is_last(x, rank)
-    _check_bins(size, bins)
+    lengths = _bin_lengths(size, bins)
+    overflows = is_last and _overflows(x, math.prod(lengths))
+    plan.correct_if(overflows or _misplaces_bins(size, bins))
+    _check_count(plan, math.prod(lengths))
     found = tuple(map(binned, size, bins))
     y = _output(plan, x, found, is_last)
     reducer = reducers.MEAN_BY_NARROW_PRODUCT if is_last else reducers.MEAN_DIM_BY_DIM
-    plan_resampling(plan, Resampling((x,), (y,), found, reducer if rank == 2 else reducers.MEAN))
+    reducer = reducers.MEAN if rank == 3 or overflows else reducer
+    plan_resampling(plan, Resampling((x,), (y,), found, reducer))
     return y
 
 
@@ -149,10 +169,13 @@ def lower_adaptive_backward(rank: int, plan: PlanBuilder, gradient: Operand, x: 
     size, is_last = spatial_sizes(x, rank), rank == 2 and _is_last(x, rank)
     bins = spatial_sizes(gradient, rank)
     check_gradient(gradient, x, bins)
-    _check_bins(size, bins)
+    lengths = _bin_lengths(size, bins)
+    overflows = rank == 2 and _overflows(x, math.prod(lengths) if is_last else maximum(*lengths))
+    plan.correct_if(overflows or _misplaces_bins(size, bins))
+    _check_count(plan, math.prod(lengths))
     check_may_race(plan)
     reducer = reducers.SHARES_BY_NARROW_PRODUCT if is_last else reducers.SHARES_DIM_BY_DIM
-    reducer = reducer if rank == 2 else reducers.SHARES
+    reducer = reducers.SHARES if rank == 3 or overflows else reducer
     # ATen restrides a contiguous result only if it is not channels last already.
     is_last = is_last and not is_channels_last(x.dense_view(x.sizes))
     return _plan_gradient(plan, (gradient,), x, tuple(map(unbinned, size, bins)), reducer, is_last)
@@ -217,7 +240,7 @@ def _slides(
         if not slide.is_valid or slide.padding > slide.kernel // 2:
             raise Decline(OUT_OF_RANGE)
         if any(each > _LARGEST_STEP for each in (slide.span, slide.stride, slide.dilation)):
-            raise Decline("the sizes are too large")
+            raise Decline(TOO_LARGE)
         if ceil_mode:
             # One more window may overhang, but it must start before the padding at the end.
             slide = slide._replace(surplus=slide.stride - 1)
@@ -226,7 +249,6 @@ def _slides(
         if slide.windows(length) < 1:
             raise Decline("the window is larger than the padded input")
         slides.append(slide)
-    _check_count(math.prod([each.kernel for each in slides]))
     return tuple(slides)
 
 
@@ -249,7 +271,6 @@ def _averaging(
     """The maps, whose tags multiply to a window's divisor; and the divisor of all, or else 0."""
     if divisor is not None and divisor < 1:
         raise Decline("the divisor is not positive")
-    _check_count(divisor or 1)
     found, fixed = [], 1
     for dim, (slide, length) in enumerate(zip(slides, size, strict=True)):
         overhangs = (slide.windows(length) - 1) * slide.stride + slide.kernel > (
@@ -265,14 +286,30 @@ def _averaging(
     return tuple(found), fixed
 
 
-def _check_bins(size: Sizes, bins: Sizes) -> None:
+def _bin_lengths(size: Sizes, bins: Sizes) -> list[int]:
+    """Return the length of the longest bin along each dim."""
     if len(bins) != len(size):
         raise Decline(WRONG_LENGTH)
     if any(each < 1 for each in bins):
         raise Decline(OUT_OF_RANGE)
-    _check_count(math.prod([a // b + 2 for a, b in zip(size, bins, strict=True)]))
+    return list(map(most_overlapped, size, bins))
 
 
-def _check_count(count: int) -> None:
-    if count > _LARGEST_COUNT:
+def _misplaces_bins(size: Sizes, bins: Sizes) -> bool:
+    """Return whether the product overflows from which ATen finds a bin's ends in an image."""
+    return len(size) == 2 and any(a * b > INT32_MAX for a, b in zip(size, bins, strict=True))
+
+
+def _overflows(x: Operand, count: int) -> bool:
+    """Return whether a count is infinite in the input's dtype, so that ATen's quotients are 0."""
+    return x.dtype is torch.float16 and count >= _FLOAT16_OVERFLOW
+
+
+def _taps_of(slides: tuple[Slide, ...]) -> int:
+    return math.prod([each.kernel for each in slides])
+
+
+def _check_count(plan: PlanBuilder, count: int) -> None:
+    """Beyond this a quotient may be one unit off ATen's, which a correction need not match."""
+    if count > (INT32_MAX if plan.corrects else _LARGEST_COUNT):
         raise Decline("the window is too large for one thread")

@@ -5,7 +5,6 @@ from typing import Any
 
 from ...core.arguments import Arguments
 from ...core.integers import INT32_MAX, ceil_div, gcd
-from ...core.plan import Decline
 from ...core.window import Slide
 from .kernels import maps
 from .kernels.patches import Functions
@@ -47,7 +46,7 @@ def binned(size: int, bins: int) -> Map:
         width = size // bins
         return pooled(Slide(width, stride=width), size, (maps.itself, maps.fixed_extent), width)
     functions = Functions(maps.position_in_bin, maps.itself, maps.bin_extent)
-    return Map(size, bins, _most_overlapped(size, bins), functions, _bins_of(size, bins))
+    return Map(size, bins, most_overlapped(size, bins), functions, _bins_of(size, bins))
 
 
 def unbinned(size: int, bins: int) -> Map:
@@ -55,7 +54,7 @@ def unbinned(size: int, bins: int) -> Map:
         width = size // bins
         return unpooled(Slide(width, stride=width), size, (maps.itself, maps.fixed_extent), width)
     functions = Functions(maps.bin_over, maps.bin_extent, maps.itself)
-    return Map(bins, size, _most_overlapped(bins, size), functions, _bins_of(size, bins))
+    return Map(bins, size, most_overlapped(bins, size), functions, _bins_of(size, bins))
 
 
 def _is_short(slide: Slide) -> bool:
@@ -84,13 +83,17 @@ def _windows(
     return maps.Windows(kernel, stride, *map(arguments.index, rest))
 
 
-def _most_overlapped(theirs: int, ours: int) -> int:
-    """Of their cells, by one of ours. That starts in one of theirs at a multiple of the gcd."""
+def most_overlapped(theirs: int, ours: int) -> int:
+    """Return the most of their cells that one of ours overlaps, if both divide one length.
+
+    One of ours starts in one of theirs at a multiple of the gcd.
+    """
     return ceil_div(theirs + ours - gcd(theirs, ours), ours)
 
 
 def _bins_of(size: int, bins: int) -> Any:
     common = gcd(size, bins)
-    if (size + 2) * (bins // common + 1) + bins > INT32_MAX // 2:
-        raise Decline("the sizes are too large")
-    return lambda arguments: maps.Bins(*map(arguments.divisor, (size // common, bins // common)))
+    bits = 64 if (size + 2) * (bins // common + 1) + bins > INT32_MAX // 2 else 32
+    return lambda arguments: maps.Bins(
+        arguments.divisor(size // common), arguments.divisor(bins // common), bits
+    )

@@ -6,10 +6,12 @@ import struct
 from typing import NamedTuple
 
 from ...core.arguments import Arguments
-from ...core.integers import minimum
+from ...core.integers import ceil_div, maximum, minimum
 from ...core.plan import Decline
+from ...core.window import Slide
 from .kernels import maps
 from .kernels.patches import Functions
+from .pooling_maps import pooled
 from .problem import Map, Period
 
 FUZZ_BITS = 20
@@ -17,6 +19,12 @@ FUZZ_BITS = 20
 
 _FRACTION = 2**24
 _MOST_FACTOR = 2**12
+
+EXACT_POSITIONS = 2**24
+"""float32 holds every position below this."""
+
+# With fewer outputs, a product with the ratio errs by less than half the distance between them.
+_WELL_SPACED_OUTPUTS = 2**21
 
 _NEAREST = Functions(maps.nearest_to, maps.itself, maps.itself, confine=maps.itself)
 _COPIES = Functions(maps.copy_of, maps.itself, maps.itself)
@@ -33,6 +41,11 @@ _SPREAD = Functions(maps.interpolated_from, maps.between, maps.itself, weight=ma
 
 def _bits(value: float) -> int:
     return int.from_bytes(struct.pack(">f", value), "big")
+
+
+def _single(value: float) -> float:
+    """Return the nearest float32."""
+    return float(struct.unpack("f", struct.pack("f", value))[0])
 
 
 _PERIODIC = {factor: _bits(factor) for factor in (1, 2, 4, 8)}  # at these no place is rounded
@@ -58,13 +71,13 @@ class Ratio(NamedTuple):
 
     @classmethod
     def near(cls, value: float) -> "Ratio":
-        if not 1 / _MOST_FACTOR <= value <= _MOST_FACTOR:
-            raise Decline("the scale is out of range")
         return cls(_bits(value), round(value * _FRACTION), _FRACTION)
 
 
 def ratios(size: int, outputs: int, factor: float | None, corners: bool) -> tuple[Ratio, Ratio]:
     """The input's positions for each of the output's, and the other way round."""
+    if not has_ratios(size, outputs, None if corners else factor):
+        raise Decline("the scale is out of range")
     if corners:
         if size == 1 or outputs == 1:
             return Ratio.of(0, 1), Ratio.of(outputs, 1)
@@ -83,14 +96,45 @@ def nearest(size: int, outputs: int, factor: float | None, is_exact: bool) -> Ma
 
 
 def nearest_inverse(size: int, outputs: int, factor: float | None, is_exact: bool) -> Map:
-    _, inverse = ratios(size, outputs, factor, False)
-    whole = _whole_factor(size, outputs, inverse)
-    geometry = functools.partial(_scale, inverse, inverse, is_exact, size, outputs, whole)
-    period = Period(whole, (tuple(range(whole)),)) if whole else None
-    terms, rest = inverse.numerator // inverse.denominator, inverse.numerator % inverse.denominator
-    if rest or outputs >= 2**22:  # or else no product is rounded
-        terms = _most_within(1, inverse, outputs)
-    return Map(outputs, size, terms, _COPIES, geometry, period)
+    """Return the map from each position to the outputs that the forward copied it to."""
+    if copies := copies_of_each(size, outputs, factor):
+        return pooled(Slide(copies, stride=copies), outputs, (maps.itself, maps.itself))
+    if has_ratios(size, outputs, factor):
+        ratio, inverse = ratios(size, outputs, factor, False)
+    else:
+        ratio, inverse = _extreme_ratios(size, outputs, factor)
+    # The last position also has every output that would lie beyond it.
+    place = ((size - 1) * inverse.numerator << FUZZ_BITS) // inverse.denominator
+    first = ceil_div(place - (is_exact << FUZZ_BITS - 1) - 2 * outputs - 4, 2**FUZZ_BITS)
+    terms = maximum(_most_within(1, inverse, outputs), outputs - maximum(first, 0))
+    geometry = functools.partial(_scale, ratio, inverse, is_exact, size, outputs, 0)
+    return Map(outputs, size, terms, _COPIES, geometry)
+
+
+def copies_of_each(size: int, outputs: int, factor: float | None) -> int:
+    """Return how often the nearest kinds repeat each position, or 0 unless that is always the same.
+
+    It takes a whole factor whose reciprocal is not rounded down: in float32, 41 * (1 / 41) < 1.
+    """
+    if outputs % size or outputs >= _WELL_SPACED_OUTPUTS:
+        return 0
+    copies = int(outputs // size)
+    is_whole = factor is None or factor <= 0 or factor == copies
+    return copies if is_whole and _single(1 / copies) * copies >= 1 else 0
+
+
+def has_ratios(size: int, outputs: int, factor: float | None) -> bool:
+    """Return whether `ratios` takes these."""
+    is_moderate = factor is None or not factor > 0 or 1 / _MOST_FACTOR <= factor <= _MOST_FACTOR
+    return is_moderate and size < EXACT_POSITIONS and outputs < EXACT_POSITIONS
+
+
+def _extreme_ratios(size: int, outputs: int, factor: float | None) -> tuple[Ratio, Ratio]:
+    """Return `ratios` for any sizes and factor, by arithmetic that holds for this shape alone."""
+    ratio = 1 / factor if factor is not None and factor > 0 else _single(size) / _single(outputs)
+    ratio = min(max(ratio, 2.0**-32), 2.0**32)  # beyond these every output reads the same position
+    pair = [(_bits(each), *each.as_integer_ratio()) for each in (ratio, 1 / ratio)]
+    return Ratio(*pair[0]), Ratio(*pair[1])
 
 
 def linear(size: int, outputs: int, factor: float | None, corners: bool) -> Map:

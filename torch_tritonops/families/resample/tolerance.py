@@ -6,12 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...core.operand import Operand
-from ...core.output_strides import looks_channels_last
-
-HAS_SHIFTED_GRADIENT = torch.__version__ < "2.14.0.dev0"  # compared as a version
-"""ATen's `avg_pool2d_backward` forgets the padding of a channels-last image on a GPU."""
-
 
 def of_atomics(name: str, result: Tensor, gradient: Tensor, *rest: Any) -> Tensor:
     """Each of its adds may round, at the size of the largest sum on the way."""
@@ -29,14 +23,6 @@ def of_atomics(name: str, result: Tensor, gradient: Tensor, *rest: Any) -> Tenso
         # Float64 puts each output at a slightly other place, and so may give it to another input.
         bound += max(gradient.shape[2:]) * 2**-20 * info.eps * gradient.abs().amax().nan_to_num()
     return torch.where(result.isfinite(), bound, math.inf)
-
-
-def of_average_backward(
-    result: Tensor, gradient: Tensor, x: Tensor, _: Any, __: Any, padding: list[int], *rest: Any
-) -> Tensor:
-    is_last = looks_channels_last(Operand(tuple(x.shape), x.stride(), x.dtype))
-    is_wrong = HAS_SHIFTED_GRADIENT and x.is_cuda and is_last and any(padding)
-    return torch.tensor(math.inf, device=x.device) if is_wrong else on_the_cpu(result, gradient)
 
 
 def on_the_cpu(result: Tensor, source: Tensor, *_: Any) -> Tensor:

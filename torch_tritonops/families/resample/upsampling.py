@@ -15,8 +15,6 @@ from .problem import Resampling
 Sizes = tuple[int, ...]
 Factor = float | None
 
-_LONGEST = 2**24 - 1  # float32 holds every position up to it
-
 # From so many channels, ATen has a bilinear kernel of its own for channels last.
 _MANY_CHANNELS = 16
 
@@ -26,11 +24,7 @@ def lower_nearest(
 ) -> Operand:
     size = spatial_sizes(x, len(factors), needs_batch=True)
     y = _output(plan, x, size, outputs)
-    if len(size) == 2:
-        # Only ATen's kernels for images ignore the factor of a dim that keeps its size.
-        factors = tuple(
-            [None if a == b else x for a, b, x in zip(size, outputs, factors, strict=True)]
-        )
+    factors = _nearest_factors(size, outputs, factors)
     found = tuple(map(scales.nearest, size, outputs, factors, [is_exact] * len(size)))
     plan_resampling(plan, Resampling((x,), (y,), found, COPY))
     return y
@@ -46,6 +40,9 @@ def lower_nearest_backward(
 ) -> Operand:
     size = _input_size(gradient, outputs, sizes, len(factors))
     result = _output(plan, gradient, outputs, size, keeps_format=len(size) == 2)
+    # ATen's backward rounds a scale of its own, and so may not find the outputs that it copied to.
+    plan.correct_if(not all(map(scales.copies_of_each, size, outputs, factors)))
+    factors = _nearest_factors(size, outputs, factors)
     if len(size) == 2 and size == outputs:
         plan_same_size(plan, result, gradient)
     else:
@@ -88,6 +85,13 @@ def lower_linear_backward(
     return result
 
 
+def _nearest_factors(size: Sizes, outputs: Sizes, given: tuple[Factor, ...]) -> tuple[Factor, ...]:
+    """Only ATen's kernels for images ignore the factor of a dim that keeps its size."""
+    if len(size) != 2:
+        return given
+    return tuple([None if a == b else x for a, b, x in zip(size, outputs, given, strict=True)])
+
+
 def _input_size(gradient: Operand, outputs: Sizes, sizes: Sizes, rank: int) -> Sizes:
     if len(sizes) != rank + 2:
         raise Decline(WRONG_LENGTH)
@@ -104,7 +108,7 @@ def _output(
 ) -> Operand:
     if len(wanted) != len(given):
         raise Decline(WRONG_LENGTH)
-    if not all(0 < each <= _LONGEST for each in given + wanted):
+    if not all(each > 0 for each in given + wanted):
         raise Decline(OUT_OF_RANGE)
     sizes = *source.sizes[:2], *wanted
     strides = suggested_strides(sizes, [source]) if keeps_format else None

@@ -9,7 +9,7 @@ import torch
 from ...core.dtypes import COMPLEX, FLOATS
 from ...core.integers import INT32_MAX
 from ...core.operand import Operand
-from ...core.plan import Decline, PlanBuilder
+from ...core.plan import TOO_LARGE, Decline, PlanBuilder
 from ...core.record import Op, wrapped_dim
 from ...core.window import Slide, Window
 from .plan import plan_fold, plan_overlap_add, plan_unfold
@@ -89,7 +89,7 @@ def _valid_window(geometry: tuple[Pair, ...]) -> Window:
         raise Decline(_OUT_OF_RANGE)
     # ATen's own arithmetic overflows near 2**63. Whatever it then does, it is the one to do it.
     if max(max(pair) for pair in geometry) > INT32_MAX:
-        raise Decline("the sizes are too large")
+        raise Decline(TOO_LARGE)
     return window
 
 

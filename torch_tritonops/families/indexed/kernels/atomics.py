@@ -20,6 +20,7 @@ class Entries(NamedTuple):
     gap: Any  # entries to a step
     source: Any
     index: Any
+    merges: bool  # neighbours with one index are added up first, and share an atomic
 
 
 class OddRows(NamedTuple):
@@ -84,10 +85,7 @@ def scatter_add(
     stripe_length: tl.tensor,
     tile: Tile,
 ) -> None:
-    """A thread's entries with one index are added up first, and share an atomic.
-
-    The tiles are cut into `stripes`, and neighbouring programs work on different ones.
-    """
+    """The tiles are cut into `stripes`, and neighbouring programs work on different ones."""
     STORED: tl.constexpr = target.dtype.element_ty
     scale = from_word(factor, tl.float32 if STORED.primitive_bitwidth < 32 else STORED)
     stripe, place = unravel(tl.program_id(0), (stripes,))
@@ -123,8 +121,11 @@ def scatter_add(
         term, rows, column, _ = steps[step]
         rounded, ends = from_accumulator(total, STORED), term >= 0
         if step + 1 < tile.depth:
-            ends &= steps[step + 1][0] != term
-            total = tl.where(ends[:, None], steps[step + 1][3], total + steps[step + 1][3])
+            following = steps[step + 1][3]
+            if entries is not None and entries.merges:
+                ends &= steps[step + 1][0] != term
+                following = tl.where(ends[:, None], following, total + following)
+            total = following
         if odd is None:
             add_vectors(rows + offsets[0], rounded, ends)
         else:

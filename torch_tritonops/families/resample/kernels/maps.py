@@ -7,7 +7,7 @@ a scale are computed in float32, with ATen's roundings.
 
 from typing import Any, NamedTuple
 
-from ....core.device.addressing import Divisor, divided, within
+from ....core.device.addressing import Divisor, divided, integer, within
 from ....core.device.language import tl, triton
 from ....core.device.padding import original
 
@@ -30,12 +30,13 @@ class Bins(NamedTuple):
 
     positions: Divisor
     bins: Divisor
+    bits: int  # of the product of a position and a bin's number
 
 
 class Scale(NamedTuple):
     """The first three are the bits of floats."""
 
-    ratio: Any  # the input's positions for each of the output's; a nearest backward has its own
+    ratio: Any  # the input's positions for each of the output's
     inverse: Any
     centre: Any  # of a pixel, 0.5 or 0
     last: Any  # of the input's positions
@@ -120,27 +121,28 @@ def index_part_and_is_lone(position: tl.tensor, slide: Windows) -> tl.tuple:
 
 
 @triton.jit
-def _overlapped(place: tl.tensor, theirs: Divisor, ours: Divisor) -> tl.tuple:
+def _overlapped(place: tl.tensor, theirs: Divisor, ours: Divisor, BITS: tl.constexpr) -> tl.tuple:
     """The range of their cells that overlap one of ours, if both divide the same length."""
-    start = place * theirs.size
-    return divided(start, ours), divided(start + theirs.size + ours.size - 1, ours)
+    start = integer(place, BITS) * theirs.size
+    stop = start + theirs.size + ours.size - 1
+    return divided(start, ours).to(tl.int32), divided(stop, ours).to(tl.int32)
 
 
 @triton.jit
 def position_in_bin(number: tl.tensor, term: tl.tensor, bins: Bins) -> tl.tuple:
-    start, stop = _overlapped(number, bins.positions, bins.bins)
+    start, stop = _overlapped(number, bins.positions, bins.bins, bins.bits)
     return start + term, start + term < stop
 
 
 @triton.jit
 def bin_over(position: tl.tensor, term: tl.tensor, bins: Bins) -> tl.tuple:
-    start, stop = _overlapped(position, bins.bins, bins.positions)
+    start, stop = _overlapped(position, bins.bins, bins.positions, bins.bits)
     return start + term, start + term < stop
 
 
 @triton.jit
 def bin_extent(number: tl.tensor, bins: Bins) -> tl.tensor:
-    start, stop = _overlapped(number, bins.positions, bins.bins)
+    start, stop = _overlapped(number, bins.positions, bins.bins, bins.bits)
     return tl.maximum(stop - start, 1)
 
 
@@ -156,15 +158,18 @@ def nearest_to(output: tl.tensor, term: tl.tensor, scale: Scale) -> tl.tuple:
 
 
 @triton.jit
-def _first_copy(position: tl.tensor, scale: Scale) -> tl.tensor:
-    place = tl.fma(position.to(tl.float32), _float(scale.ratio), -_float(scale.centre))
-    return tl.ceil(place).to(tl.int32)
+def _search_start(place: tl.tensor, scale: Scale) -> tl.tensor:
+    """Return an output before a place, by more than rounding can move one. See `FUZZ_BITS`."""
+    start = tl.ceil(tl.maximum(place - scale.outputs.to(tl.float32) * 2.0**-20, 0))
+    return tl.minimum(start, scale.outputs.to(tl.float32)).to(tl.int32)
 
 
 @triton.jit
 def copy_of(position: tl.tensor, term: tl.tensor, scale: Scale) -> tl.tuple:
-    output = _first_copy(position, scale) + term
-    return output, output < _first_copy(position + 1, scale)
+    """Each candidate is put through the forward's own map, so the two agree whatever is rounded."""
+    place = tl.fma(position.to(tl.float32), _float(scale.inverse), -_float(scale.centre))
+    output = _search_start(place, scale) + term
+    return output, nearest_to(output, term, scale)[0] == position
 
 
 @triton.jit
@@ -189,11 +194,9 @@ def clamped_neighbour(position: tl.tensor, scale: Scale) -> tl.tensor:
 
 @triton.jit
 def interpolated_from(position: tl.tensor, term: tl.tensor, scale: Scale) -> tl.tuple:
-    """The search starts early by more than rounding can move an output. See `FUZZ_BITS`."""
     centre = _float(scale.centre)
     place = tl.fma((position - 1).to(tl.float32) + centre, _float(scale.inverse), -centre)
-    start = tl.ceil(tl.maximum(place - scale.outputs.to(tl.float32) * 2.0**-20, 0))
-    output = tl.minimum(start, scale.outputs.to(tl.float32)).to(tl.int32) + term
+    output = _search_start(place, scale) + term
     return output, within(position - between(output, scale)[0], 2)
 
 

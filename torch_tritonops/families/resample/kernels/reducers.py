@@ -7,7 +7,7 @@ value in the elements' type.
 from typing import Any, NamedTuple
 
 from ....core.device.language import tl, triton
-from ....core.device.numbers import divided_by_count, rounded, to_accumulator
+from ....core.device.numbers import added_in_order, divided_by_count, rounded, to_accumulator
 from ....core.device.reducers import negative_zeros
 
 
@@ -88,7 +88,7 @@ def _replace(total: tl.tuple, term: tl.tuple, tags: tl.tuple) -> tl.tuple:
 
 @triton.jit
 def _add(total: tl.tuple, term: tl.tuple, tags: tl.tuple) -> tl.tuple:
-    return (total[0] + term[0],)
+    return (added_in_order(total[0], term[0]),)
 
 
 @triton.jit
@@ -199,15 +199,11 @@ def _comparable(value: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _lowest_at_zero(_: tl.tuple, parts: tl.tuple, like: tl.tensor) -> tl.tuple:
-    DTYPE: tl.constexpr = tl.float16 if like.dtype == tl.float16 else tl.float32
-    return tl.full(like.shape, float("-inf"), DTYPE), tl.zeros(like.shape, tl.int32)
-
-
-@triton.jit
 def _lowest_at_first(_: tl.tuple, parts: tl.tuple, like: tl.tensor) -> tl.tuple:
-    lowest, zeros = _lowest_at_zero((), parts, like)
-    return lowest, zeros + _sum_of(parts)
+    DTYPE: tl.constexpr = tl.float16 if like.dtype == tl.float16 else tl.float32
+    return tl.full(like.shape, float("-inf"), DTYPE), tl.zeros(like.shape, tl.int32) + _sum_of(
+        parts
+    )
 
 
 @triton.jit
@@ -265,8 +261,6 @@ SHARES_BY_NARROW_PRODUCT = SUM._replace(term=_with_factor, combine=_add_narrow_p
 SHARES_DIM_BY_DIM = SUM._replace(term=_share_dim_by_dim)
 
 MAXIMUM = Reducer(_lowest_at_first, _with_index, _in_order, _keep_greater, _greatest)
-MAXIMUM_FROM_ZERO = MAXIMUM._replace(start=_lowest_at_zero)
-"""A window of nothing but -inf has index 0, and not that of its first tap."""
 
 CHOSEN = SUM._replace(term=_gradient_and_index, combine=_add_if_chosen)
 CHOSEN_OR_COPIED = CHOSEN._replace(combine=_add_or_copy_if_chosen)

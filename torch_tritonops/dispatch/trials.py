@@ -1,0 +1,145 @@
+"""Trials: on a setup that we have not tested, each kernel must first show that it has ATen's bits.
+
+Another torch may round otherwise, and another Triton or GPU may compile our source otherwise. So a
+kernel's first call runs natively too. The verdict is kept in the cache for later processes.
+"""
+
+import contextlib
+import functools
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .. import files
+from ..core.device.language import triton
+from ..core.operand import Operand
+from ..core.plan import Launch, Plan, Scalar
+from ..core.record import Op
+from ..core.variant import Variant
+from ..runtime import INTERPRETED, backend
+from ..warn import warn_once
+from .difference import find_difference
+from .examiner import Standing, Values, is_capturing
+from .untraced import untraced
+
+DIFFERS = "the kernel's results differ from ATen's with this torch, Triton and GPU"
+UNTRIED = (
+    "the kernel is yet to be compared with ATen's, by a call that has the memory and is in no graph"
+)
+
+TESTED = {("2.11.0", "13.0", "3.6.0", 90)}
+"""Each is a torch, its CUDA, a Triton and an architecture on which the exhaustive suite has run."""
+
+# A trial holds the native results beside ours, and two copies of what the call writes. It leaves as
+# much again to the program, and some for the comparison's own pieces.
+_MEMORY_FACTOR, _SPARE_BYTES = 6, 2**28
+
+_log = logging.getLogger("torch_tritonops")
+
+
+def trial_of(op: Op, plan: Plan, arguments: Sequence[Any], device: torch.device) -> "Trial | None":
+    """Return the trial that a plan must pass, if any. Its planner saw `arguments`."""
+    if is_tested(device) or op.mode != "default" or plan.reorders:
+        return None
+    variants = tuple([step.variant for step in plan.steps if isinstance(step, Launch)])
+    return _trial(op, tuple(map(_kind_of, arguments)), variants, device) if variants else None
+
+
+@functools.cache
+def is_tested(device: torch.device) -> bool:
+    """The interpreter needs no trials: it follows ATen's kernels for a GPU, which are not there."""
+    return INTERPRETED or _setup_of(device) in TESTED
+
+
+def _setup_of(device: torch.device) -> tuple[Any, ...]:
+    release = torch.__version__.partition("+")[0]
+    return release, torch.version.cuda, triton.__version__, backend.describe(device).capability
+
+
+def _kind_of(argument: Any) -> Any:
+    """One variant may choose its dtype and its function as it runs, and each choice has a trial."""
+    if isinstance(argument, Operand):
+        return argument.dtype
+    if isinstance(argument, Scalar):
+        return argument.kind
+    return argument if argument is None or isinstance(argument, str) else ""
+
+
+class Trial:
+    """The `Examiner` of an op's calls with one kind of arguments and the same kernels."""
+
+    def __init__(
+        self, op: Op, kinds: tuple[Any, ...], variants: tuple[Variant, ...], device: torch.device
+    ) -> None:
+        self._op, self._device = op, device
+        subject = repr((kinds, [each.name for each in variants])).encode()
+        self._path = _folder_of(files.cache_root(), device) / f"{op.name}-{files.digest(subject)}"
+        self._verdict: Standing | None = None
+        self._attempts = (
+            0  # each may still have found no memory, so the next asks for twice as much
+        )
+
+    def standing(self, bytes_moved: int) -> Standing:
+        self._verdict = self._verdict or untraced(self._read)
+        if self._verdict:
+            return self._verdict
+        if not untraced(self._can_compare, bytes_moved):
+            return Standing.POSTPONED
+        self._attempts += 1
+        return Standing.DUE
+
+    def examine(
+        self, inputs: Values, ours: Values, native: Values | None
+    ) -> Callable[[], Standing]:
+        try:
+            difference = untraced(find_difference, self._op, inputs, ours, native)
+        except (torch.OutOfMemoryError, MemoryError):
+            return lambda: Standing.POSTPONED
+        return functools.partial(untraced, self._conclude, difference)
+
+    def _can_compare(self, bytes_moved: int) -> bool:
+        if self._device.type != "cuda":
+            return True
+        # A comparison waits for the GPU, which a program may have forbidden.
+        if is_capturing() or torch.cuda.get_sync_debug_mode():
+            return False
+        free, _ = torch.cuda.mem_get_info(self._device)
+        free += torch.cuda.memory_reserved(self._device) - torch.cuda.memory_allocated(self._device)
+        return _MEMORY_FACTOR * bytes_moved + _SPARE_BYTES <= free >> self._attempts
+
+    def _conclude(self, difference: str | None) -> Standing:
+        self._verdict = verdict = Standing.FAILED if difference else Standing.PASSED
+        _log.debug("tried %s: %s", self._path.name, difference or "it has ATen's bits")
+        with contextlib.suppress(OSError):  # the next process will compare again
+            files.create_private(self._path.parent)
+            files.replace_text(self._path, verdict.name)
+        if difference:
+            warn_once(
+                "trial",
+                "torch_tritonops has not been tested with this torch, Triton and GPU, and one of "
+                f"its kernels gives other results here, so its calls run natively. {difference}",
+            )
+        return verdict
+
+    def _read(self) -> Standing | None:
+        """A file that is damaged, or that another user could have written, is no verdict."""
+        try:
+            files.require_private(*list(self._path.parents)[:2])
+            verdict = Standing[self._path.read_text()]
+        except (OSError, KeyError, ValueError):
+            return None
+        return verdict if verdict in (Standing.PASSED, Standing.FAILED) else None
+
+
+_trial = functools.cache(Trial)
+
+
+@functools.cache
+def _folder_of(root: Path, device: torch.device) -> Path:
+    """Its name holds all that a verdict depends on besides the kernels' variants."""
+    sources = [path.read_bytes() for path in sorted(Path(files.__file__).parent.rglob("*.py"))]
+    setup = _setup_of(device), torch.version.git_version, files.digest(b"".join(sources))
+    return root / f"trials-torch{torch.__version__}-{files.digest(repr(setup).encode())}"
