@@ -1,5 +1,6 @@
 #include "override.hpp"
 
+#include <ATen/core/LegacyTypeDispatch.h>
 #include <c10/core/StreamGuard.h>
 
 #include "bridge.hpp"
