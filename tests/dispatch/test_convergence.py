@@ -140,7 +140,7 @@ class MessagePassing(nn.Module):
         self.first, self.second = nn.Linear(32, 64), nn.Linear(64, 8)
 
     def forward(self, x, sources, targets, weights):
-        x = self.first(x)
+        x = self.first(x).float()
         x = x.index_add(0, targets, x[sources] * weights).relu()
         messages = x.index_select(0, sources) * weights
         return self.second(x.scatter_add(0, targets[:, None].expand_as(messages), messages))

@@ -155,3 +155,11 @@ def test_no_call_waits_more_often_than_atens():
     assert min(map(waits, calls)) >= 1
     with accelerated("index", "masked_select", "index_put"):
         assert list(map(waits, calls)) == [1, 1, 1, 0]
+
+
+@pytest.mark.parametrize(("width", "keeps_sign"), [(1, False), (32, False), (33, True)])
+def test_a_sum_of_negative_zeros_has_the_sign_that_aten_gives_on_a_gpu(width, keeps_sign):
+    table = torch.full((3, width), -0.0, device=DEVICE)
+    with accelerated("index_put"):
+        result = table.index_put((torch.ones(3, dtype=torch.bool, device=DEVICE),), table, True)
+    assert (result.signbit() == keeps_sign).all()

@@ -10,7 +10,8 @@ from ...core.operand import Operand
 from ...core.output_strides import fastest_first
 from ...core.plan import Decline, Expect, PlanBuilder, Resize
 from ...core.strides import broadcastable_to, c_contiguous_stride
-from .kernels.gather_scatter import gather, scatter
+from ...core.tiles import WARP
+from .kernels.gather_scatter import FROM_ZERO, NO_ADDITION, PLAIN, gather, scatter
 from .launch import launch_move
 from .problem import Index, Indexing
 from .ranks import plan_ranks
@@ -101,7 +102,9 @@ def plan_masked_write(
         problem = problem.in_elements_of(masked.dtype.to_real())
     problem, vector = (problem, problem.vector()) if adds else problem.in_words()
     tiling = select_tiling(problem, vector, plan.device).scaled(plan.tile_scale)
-    plan.add(launch_move(gather, problem, tiling, adds))
+    # ATen sums the terms of a slice of up to a warp's elements from zero, and then adds that.
+    addition = FROM_ZERO if math.prod(masked.sizes[mask.stop :]) <= WARP else PLAIN
+    plan.add(launch_move(gather, problem, tiling, (addition if adds else NO_ADDITION).value))
     return masked
 
 

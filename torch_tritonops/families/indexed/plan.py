@@ -11,7 +11,7 @@ from ...core.loops import Loop, coalesce, volume
 from ...core.operand import SECTOR_BYTES, Operand
 from ...core.plan import Decline, Device, Fill, PlanBuilder
 from ...core.tiles import Tile
-from .kernels.gather_scatter import gather, scatter
+from .kernels.gather_scatter import NO_ADDITION, gather, scatter
 from .kernels.offsets import offsets
 from .launch import Value, launch_columns, launch_move, launch_odd_rows, launch_value
 from .problem import INDEX, Index, Indexing, is_indexed
@@ -36,7 +36,7 @@ def plan_read(plan: PlanBuilder, problem: Indexing) -> None:
         plan.add(launch_odd_rows(problem, tile.scaled(plan.tile_scale, vectors, 1)))
     else:
         tiling = tiling or select_tiling(problem, vector, plan.device, FOR_READS)
-        plan.add(launch_move(gather, problem, tiling.scaled(plan.tile_scale), False))
+        plan.add(launch_move(gather, problem, tiling.scaled(plan.tile_scale), NO_ADDITION.value))
 
 
 def plan_write(plan: PlanBuilder, problem: Indexing, value: Value | None = None) -> None:

@@ -10,6 +10,9 @@ from ....core.device.vectors import load_vectors, store_vectors, vectors_of
 from ....core.tiles import Tile
 from .lookup import look_up, require
 
+NO_ADDITION, PLAIN, FROM_ZERO = map(tl.constexpr, range(3))
+"""How a gather adds to its target. A term that is first added to zero loses the sign of a -0."""
+
 
 @triton.jit
 def locate(lookups: tl.tuple, nest: Nest, width: tl.tensor | None, tile: Tile) -> tl.tuple:
@@ -28,7 +31,7 @@ def locate(lookups: tl.tuple, nest: Nest, width: tl.tensor | None, tile: Tile) -
 @triton.jit(repr=lambda _: "tritonops_gather")
 def gather(
     source: tl.tensor,
-    ADDS: tl.constexpr,
+    ADDITION: tl.constexpr,
     target: tl.tensor,
     lookups: tl.tuple,
     nest: Nest,
@@ -37,9 +40,12 @@ def gather(
 ) -> None:
     offsets, term, exists, valid = locate(lookups, nest, width, tile)
     values = load_vectors(source + (offsets[1] + term), valid, tile.width)
-    if ADDS:
+    if ADDITION != NO_ADDITION:
         before = load_vectors(target + offsets[0], valid, tile.width)
-        values = from_accumulator(to_accumulator(before) + to_accumulator(values), values.dtype)
+        terms = to_accumulator(values)
+        if ADDITION == FROM_ZERO and terms.dtype.is_floating():
+            terms += 0.0
+        values = from_accumulator(to_accumulator(before) + terms, values.dtype)
     require(valid == exists)
     store_vectors(target + offsets[0], values, valid, tile.read_once)
 
