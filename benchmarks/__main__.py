@@ -20,7 +20,7 @@ from torch_tritonops.core.record import Mode
 from . import measure, model_tables, models, new_shapes, random_calls, results, sweep, tables
 from .cases import all_cases, all_function_cases, case_named
 from .cold_start import measure_cold_start
-from .families.conv import filters
+from .families.conv import filters, overrides
 from .families.conv import tables as filter_tables
 from .families.indexed import tables as indexed_tables
 from .families.reduce import tables as reduce_tables
@@ -48,6 +48,8 @@ _TABLES: dict[str, list[Callable[[results.Results], str]]] = {
         filter_tables.convolutions_summary,
         filter_tables.dynamic_filters,
     ],
+    "layers": [filter_tables.layers, filter_tables.layers_summary],
+    "random_layers": [filter_tables.random_layers],
     "random": [tables.random_copies],
     "random_elementwise": [tables.random_expressions],
     "random_reductions": [reduce_tables.random_reductions],
@@ -70,6 +72,8 @@ _BY_NAME: dict[str, tuple[Callable[[str], None], Callable[[str], Any]]] = {
     "cases": (measure.warm_caches, lambda name: measure.measure(case_named(name))),
     "functions": (measure.warm_caches, lambda name: measure.measure(case_named(name))),
     "filters": (filters.warm_caches, filters.measure_filter),
+    "layers": (overrides.warm_caches, overrides.measure_layer),
+    "random_layers": (overrides.warm_caches, overrides.measure_layer),
     **{
         f"programs{suffix}": (
             functools.partial(new_shapes.warm_program, mode),
@@ -109,6 +113,8 @@ def main() -> None:
         "cases": cases,
         "functions": (case.name for case in all_function_cases()),
         "filters": [*filters.CONVOLUTIONS, *filters.DYNAMIC_FILTERS],
+        "layers": overrides.LAYERS,
+        "random_layers": overrides.RANDOM_LAYERS,
         "sweep": SERIES,
         "models": SUITE | OTHERS,
         "models_max": SUITE | OTHERS,

@@ -12,6 +12,7 @@ import torch_tritonops as tto
 
 from .aten_case import aten_case
 from .case import Case
+from .families.conv.cases import image_convolutions
 from .families.copy.cases import CopyCase, image_cases
 from .families.elementwise.cases import image_expressions
 from .families.indexed.cases import READS, indexed_case
@@ -33,6 +34,7 @@ SMALL = (
     *image_expressions("small", "float32", [2, 3, 10, 10]),
     *image_reductions("small", "float32", [2, 3, 10, 10]),
     *image_resamplings("small", "float32", [2, 3, 10, 10]),
+    *image_convolutions("small", "float32", [2, 3, 10, 10]),
 )
 
 _DENSE_COPY = CopyCase("copy_", "small", "float32", (16, 16), ("float32",))

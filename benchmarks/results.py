@@ -9,7 +9,8 @@ from torch_tritonops.files import replace_text
 RECORDED = Path(__file__).with_name("results.json")
 
 BY_NAME = (
-    *("cases", "functions", "filters", "models", "models_max", "compiled"),
+    *("cases", "functions", "filters", "layers", "random_layers"),
+    *("models", "models_max", "compiled"),
     *("programs", "programs_max", "new_shapes", "sweep"),
 )
 """The parts with a record for each name, as in "cases roll/swin_56/float32". Another is one."""

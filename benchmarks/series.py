@@ -8,10 +8,12 @@ from typing import Any
 
 import torch
 
+from torch_tritonops.families.conv.ops import CONVOLUTIONS
 from torch_tritonops.families.reduce.ops import REDUCTIONS
 from torch_tritonops.families.resample.ops import RESAMPLING
 
 from .case import Case
+from .families.conv.cases import image_convolutions
 from .families.copy.cases import CopyCase, image_cases
 from .families.elementwise.cases import image_expressions
 from .families.indexed.cases import ORDERED, indexed_case
@@ -160,6 +162,11 @@ def _resampling_case(op: str, name: str, dtype: str, elements: int) -> Case:
     return next(case for case in cases if case.op == op)
 
 
+def _convolution_case(op: str, name: str, dtype: str, elements: int) -> Case:
+    cases = image_convolutions(name, dtype, _images(elements, smallest=4))
+    return next(case for case in cases if case.op == op)
+
+
 _FLOATS = "float32", "bfloat16"
 _EXPRESSIONS = "add", "silu", "masked_fill"
 
@@ -176,6 +183,7 @@ SERIES: dict[str, Series] = {
         *((op, _image_case, ["images", "channels last"], ("bfloat16",)) for op in _EXPRESSIONS),
         *((op.name, _image_case, ["images", "channels last"], ("float16",)) for op in REDUCTIONS),
         *((op.name, _resampling_case, ["images"], ("bfloat16",)) for op in RESAMPLING),
+        *((op.name, _convolution_case, ["dense", "depthwise"], _FLOATS) for op in CONVOLUTIONS),
         ("gather", _indexed_case, _BY_ELEMENT, _FLOATS),
         ("index_select", _indexed_case, _BY_SLICE, _FLOATS),
         ("index", _indexed_case, _A_FEW, _FLOATS),

@@ -6,6 +6,7 @@ import torch
 
 from . import graphs_and_audio, language, vision
 from .step import ModelStep
+from .whole_programs import WHOLE_PROGRAMS
 
 SUITE: dict[str, Callable[[], ModelStep]] = {
     **vision.MODELS,
@@ -13,8 +14,11 @@ SUITE: dict[str, Callable[[], ModelStep]] = {
     **graphs_and_audio.MODELS,
 }
 
-OTHERS: dict[str, Callable[[], ModelStep]] = {"llama_decode": language.llama_decode}
-"""They are measured too, but are in no mean."""
+OTHERS: dict[str, Callable[[], ModelStep]] = {
+    "llama_decode": language.llama_decode,
+    **WHOLE_PROGRAMS,
+}
+"""They are measured too, but are not in the suite's means."""
 
 
 def build(name: str, device: str = "cuda") -> ModelStep:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from .step import ModelStep, inference, training
+from .step import ModelStep, inference, skewed_ids, training
 
 LLAMA = {
     "hidden_size": 2048,
@@ -16,7 +16,7 @@ LLAMA = {
     "num_key_value_heads": 8,
     "vocab_size": 32000,
 }
-_LLAMA_1B = LLAMA | {"num_hidden_layers": 16, "vocab_size": 128256, "tie_word_embeddings": True}
+LLAMA_1B = LLAMA | {"num_hidden_layers": 16, "vocab_size": 128256, "tie_word_embeddings": True}
 _MIXTURE = {"num_hidden_layers": 3, "num_experts": 32, "vocab_size": 32000}
 _DEBERTA = {
     "hidden_size": 768,
@@ -38,8 +38,7 @@ def create(name: str, **sizes: Any) -> Any:
 
 
 def _words(batch: int, length: int) -> torch.Tensor:
-    """A few are very common, as in text."""
-    return torch.pow(30000, torch.rand(batch, length)).long()
+    return skewed_ids(30000, batch, length)
 
 
 def _trained(name: str, batch: int, length: int, has_loss: bool = True, **sizes: Any) -> ModelStep:
@@ -55,7 +54,7 @@ def _prefill(name: str, **sizes: Any) -> ModelStep:
 
 def llama_decode() -> ModelStep:
     """Llama 3.2 1B's shape. The cache grows by a token at each step, so its shapes never repeat."""
-    model, words = create("LlamaForCausalLM", **_LLAMA_1B).bfloat16(), _words(8, 1024)
+    model, words = create("LlamaForCausalLM", **LLAMA_1B).bfloat16(), _words(8, 1024)
     with torch.no_grad():
         cache, last = model(words, logits_to_keep=1).past_key_values, words[:, -1:].contiguous()
 

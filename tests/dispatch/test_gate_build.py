@@ -20,8 +20,7 @@ from torch_tritonops.families import all_overloads
 pytestmark = pytest.mark.gate
 
 PROGRAM = """
-    from torch_tritonops import files
-from torch_tritonops.dispatch import routes
+    from torch_tritonops.dispatch import routes
 
     image = torch.randn(1, 2, 4, 4, device=DEVICE)
     expected = F.unfold(image, 2)
@@ -191,8 +190,7 @@ def test_a_function_alone_uses_a_gate_that_is_there_and_builds_none(compiler, is
     if is_built:
         build.build_job()()
     output = run_script("""
-        from torch_tritonops import files
-from torch_tritonops.dispatch import routes
+        from torch_tritonops.dispatch import routes
 
         warnings.filterwarnings("error", "torch_tritonops")
         total = tto.functional.unfold2d(torch.ones(1, 1, 3, 3, device=DEVICE), 2).sum()
@@ -237,8 +235,7 @@ def test_the_gate_builds_in_many_parts(monkeypatch, tmp_path):
 
 IN_BACKGROUND = """
     import os
-    from torch_tritonops import files
-from torch_tritonops.dispatch import routes
+    from torch_tritonops.dispatch import routes
 
     def unfold():
         assert F.unfold(image, 2).equal(expected)

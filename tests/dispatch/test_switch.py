@@ -56,6 +56,7 @@ def test_supported_ops():
     )
     assert set(tto.supported_ops()[17:]) == {
         *("masked_select", "scatter_reduce", "index_reduce", "embedding_dense_backward"),
+        *("convolution", "convolution_backward"),
         *("add", "sub", "mul", "div", "neg", "abs", "addcmul", "where", "masked_fill"),
         *("clamp", "clamp_min", "clamp_max", "maximum", "minimum"),
         *("eq", "ne", "lt", "le", "gt", "ge", "logical_and", "logical_or", "logical_not"),

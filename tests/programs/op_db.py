@@ -57,7 +57,10 @@ def compare_errors(entry):
         sample = bad.sample_input
         if "out of bounds for dimension" in bad.error_regex:
             continue  # a bad index, which on a GPU would end the process
-        with tto.enable(force=True), pytest.raises(bad.error_type, match=bad.error_regex):
+        with (
+            tto.enable(force=True, mode="max"),
+            pytest.raises(bad.error_type, match=bad.error_regex),
+        ):
             entry(sample.input, *sample.args, **sample.kwargs)
 
 

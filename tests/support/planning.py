@@ -41,7 +41,7 @@ def planned(
 
     arguments = [described(each, at in scalars) for at, each in enumerate(arguments)]
     builder = PlanBuilder(
-        call.operands, device, Policy(force=force, **policy), (), in_place, on_host
+        call.operands, device, Policy(force=force, cudnn=True, **policy), (), in_place, on_host
     )
     plan = builder.build(lower(builder, *arguments))
     slot = next(each for each in plan.results if each is not None)

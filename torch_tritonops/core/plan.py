@@ -67,6 +67,8 @@ class Policy(NamedTuple):
     force: bool = False  # make no decline for speed
     deterministic: bool = False
     warns_only: bool = False  # in deterministic mode ATen warns of an op that races, and runs it
+    cudnn: bool = False  # it is enabled. Only an op that `follows_cudnn` is told this and the next.
+    tf32: bool = False  # its convolutions may round float32 factors to 11 bits
 
 
 class Scalar(NamedTuple):
@@ -156,6 +158,7 @@ class Plan(NamedTuple):
     bytes_moved: int  # of the call's tensors and its results, each once
     corrects: bool  # ATen's kernel may be wrong for this call, so it is no fallback and no judge
     reorders: bool  # its bits differ from ATen's, although those repeat
+    left_to_aten: tuple[int, ...]  # results that the op's last argument, a mask, then asks it for
 
 
 class PlanBuilder:
@@ -170,7 +173,7 @@ class PlanBuilder:
         in_place: bool = False,
         on_host: Container[int] = (),  # slots that no kernel can read
     ) -> None:
-        self.device, self._policy = device, policy
+        self.device, self.policy = device, policy
         self.force, self.deterministic = policy.force, policy.deterministic
         self.corrects = self._reorders = False
         self.in_place, self.tile_scale = in_place, device.tile_scale
@@ -180,6 +183,7 @@ class PlanBuilder:
         self._steps: list[Step] = []
         self._written: list[int] = []
         self._aliases: list[int] = []
+        self._left_to_aten: list[int] = []
         self._visited_bytes: dict[int, int] = {}
 
     def correct_if(self, is_wrong: bool) -> None:
@@ -189,19 +193,23 @@ class PlanBuilder:
         """
         if is_wrong:
             self.corrects = self.force = True
-        elif self._policy.coverage == Coverage.CORRECTIONS:
+        elif self.policy.coverage == Coverage.CORRECTIONS:
             raise Decline(NEEDS_NO_CORRECTION)
 
     def reorder(self) -> None:
         """Declare that the plan sums in its own order where ATen repeats its bits, or decline."""
-        if self._policy.coverage < Coverage.ALL and not self.force:
+        if self.policy.coverage < Coverage.ALL and not self.force:
             raise Decline(REORDERED)
         self._reorders = True
+
+    def leave_to_aten(self, result: int) -> None:
+        """Have ATen's kernel give one of the results that the op's `output_mask` asks for."""
+        self._left_to_aten.append(result)
 
     @property
     def must_report_races(self) -> bool:
         """Return whether an op for which ATen has only atomics must be left to raise or warn."""
-        return self.deterministic and not (self.corrects and self._policy.warns_only)
+        return self.deterministic and not (self.corrects and self.policy.warns_only)
 
     def output(
         self, sizes: tuple[int, ...], dtype: torch.dtype, strides: tuple[int, ...] | None = None
@@ -289,9 +297,8 @@ class PlanBuilder:
         spans = tuple([each.span for each in self._operands]) if self._written else ()
         work = tuple(self._allocations), tuple(self._scalars), tuple(self._steps)
         overlaps = tuple(self._written), tuple(self._aliases), spans
-        return Plan(
-            *work, slots, *overlaps, self._bytes_moved(slots), self.corrects, self._reorders
-        )
+        towards_aten = self.corrects, self._reorders, tuple(self._left_to_aten)
+        return Plan(*work, slots, *overlaps, self._bytes_moved(slots), *towards_aten)
 
     def _next_out(self, sizes: tuple[int, ...], dtype: torch.dtype) -> Operand:
         out = self._outs.pop(0)

@@ -173,7 +173,15 @@ class _Override:
             results = call.run()
         self._path.count(op, Total.ACCELERATED)
         self._path.count(op, Total.BYTES, plan.bytes_moved)
-        return results
+        return self._completed(results, plan.left_to_aten, arguments)
+
+    def _completed(self, results: Any, left: Sequence[int], arguments: Sequence[Any]) -> Any:
+        """Return the results, with those that the plan has left to ATen."""
+        if not left:
+            return results
+        mask = [at in left for at in range(len(results))]
+        native = self._pass_on((*arguments[:-1], mask), {})
+        return tuple([native[at] if at in left else each for at, each in enumerate(results)])
 
     def _run_examined(
         self, call: Call, examiner: Examiner, arguments: Sequence[Any], may_go_unexamined: bool

@@ -1,5 +1,6 @@
 """The ops, by family. Each reads from `ops` (the records) to `plan` to `kernels`."""
 
+from .conv.ops import CONVOLUTIONS
 from .copy.cat import CAT
 from .copy.ops import CONSTANT_PAD_ND, COPY, FLIP, ROLL, UNSQUEEZE_COPY
 from .elementwise.ops import ELEMENTWISE
@@ -18,6 +19,7 @@ OPS = {
         *ELEMENTWISE,
         *REDUCTIONS,
         *RESAMPLING,
+        *CONVOLUTIONS,
     )
 }
 

@@ -5,6 +5,7 @@ So the kernels need no branch of their own for it. The corrections last for one 
 
 import dataclasses
 import functools
+import re
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -17,6 +18,7 @@ from triton.runtime.errors import InterpreterError
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 from triton.runtime.interpreter import interpreter_builder as builder
 
+from ..core.device.vectors import load_vectors
 from ..core.variant import Passed, Variant, map_leaves
 from ..errors import OutOfBoundsError
 from ..locks import fork_safe_lock
@@ -31,6 +33,7 @@ _ASSEMBLY: dict[str, Callable[..., tl.tensor | None]] = {
     "hi.s32": lambda a, b, base: base + a.to(tl.int64) * b.to(tl.int64),
     "add.rn": lambda a, b: a + b,
     "mov.b32": lambda x: x,
+    "tf32": lambda x: x,  # its products are exact here
     "bf16x2": lambda x: x.to(tl.bfloat16).to(tl.float32),
     "griddepcontrol": lambda *_: None,  # launches never overlap here
     "popc": lambda x: _block(_bit_counts(x.handle.data), x.dtype),
@@ -39,6 +42,8 @@ _ASSEMBLY: dict[str, Callable[..., tl.tensor | None]] = {
     "ld.shared": lambda addresses: _shared.load(addresses),
     "st.shared": lambda addresses, _: _shared.clear(addresses),
 }
+
+_LOAD = re.compile(r"ld\.global(?:\.v(\d))?\.b(\d+)")
 
 # The interpreter keeps its program id in a global, and patches `triton.language` while it runs.
 _lock = fork_safe_lock()
@@ -168,7 +173,21 @@ def _block(data: Any, dtype: tl.dtype) -> tl.tensor:
     return tl.tensor(TensorHandle(data, dtype), tl.block_type(dtype, list(data.shape)))
 
 
-def _instruction(assembly: str, _: str, arguments: list[tl.tensor], *rest: Any) -> tl.tensor:
+def _load_words(
+    count: int, bits: int, starts: tl.tensor, mask: tl.tensor, absent: tl.tensor
+) -> tuple[tl.tensor, ...]:
+    """Load by way of `tl.load`, so that the interpreter sees each vector."""
+    length = count * bits // starts.dtype.element_ty.primitive_bitwidth
+    starts, mask = tl.broadcast(starts, mask)
+    vectors = load_vectors(tl.ravel(starts), tl.ravel(mask), tl.constexpr(length))
+    loaded = np.ascontiguousarray(vectors.handle.data).view(f"uint{bits}")
+    words = np.where(mask.handle.data.reshape(-1, 1), loaded, absent.handle.data)
+    return tuple(_block(each.reshape(mask.handle.data.shape), absent.dtype) for each in words.T)
+
+
+def _instruction(assembly: str, _: str, arguments: list[tl.tensor], *rest: Any) -> Any:
+    if load := _LOAD.search(str(assembly)):
+        return _load_words(int(load[1] or 1), int(load[2]), *arguments)
     (function,) = (each for mnemonic, each in _ASSEMBLY.items() if mnemonic in str(assembly))
     return function(*arguments)
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ..core.flags import allows_tf32
 from ..core.operand import VECTOR_BYTES
 from ..core.plan import (
     BULK_ROWS,
@@ -28,6 +29,7 @@ from ..core.plan import (
     Step,
     Upload,
 )
+from ..core.record import Function, Op
 from ..core.variant import Signature
 from ..internals import MISSING
 from . import backend, loader
@@ -81,7 +83,8 @@ class Call:
             keys = [self._key(each, at in scalars) for at, each in numbered]
             deterministic = torch._C._get_deterministic_algorithms()
             warns_only = deterministic and torch.is_deterministic_algorithms_warn_only_enabled()
-            found = look_up(self._entry, (coverage, force, deterministic, warns_only), *keys)
+            policy = coverage, force, deterministic, warns_only, *_cudnn_flags(self._entry.function)
+            found = look_up(self._entry, policy, *keys)
             if isinstance(found, str):
                 return found
             self._found, plan = found, found.plan
@@ -174,6 +177,12 @@ class Call:
         )
 
 
+def _cudnn_flags(function: Function) -> tuple[bool, ...]:
+    if not (isinstance(function, Op) and function.follows_cudnn):
+        return ()
+    return torch._C._get_cudnn_enabled(), allows_tf32()
+
+
 def _load_steps(found: Planned, compile: Compile) -> list[_LoadedStep]:
     """All of them or a `Decline`, so that no plan runs in part. It asks for every kernel."""
     steps: list[_LoadedStep] = []
@@ -215,7 +224,7 @@ def address_of(tensor: torch.Tensor) -> int:
 
 
 @functools.lru_cache(PLAN_CACHE_SIZE)
-def look_up(entry: Entry, policy: tuple[Coverage, bool, bool, bool], *keys: Any) -> Planned | str:
+def look_up(entry: Entry, policy: tuple[Any, ...], *keys: Any) -> Planned | str:
     """The planner is shown the key and not the call, so it cannot depend on what that omits."""
     call = Description()
 

@@ -6,6 +6,11 @@ from benchmarks.cases import WORKLOADS
 from benchmarks.results import Results
 from benchmarks.tables import clocks, gpu_of, markdown, mean_and_worst
 
+from .layers import KINDS
+from .overrides import is_accurate
+
+_TAKEN = {(True, True): "both", (True, False): "forward", (False, True): "backward"}
+_TAKEN[False, False] = "neither"
 _PASSES = {"forward": "forward", "step": "forward and backward"}
 
 
@@ -58,3 +63,44 @@ def _measured(results: Results, kind: str) -> dict[str, Any]:
 
 def _speed(times: dict[str, dict[str, float]], rival: str) -> float | None:
     return times[rival]["device"] / times["ours"]["device"] if rival in times else None
+
+
+def layers_summary(results: Results) -> str:
+    return _by_kind(results, "layers")
+
+
+def random_layers(results: Results) -> str:
+    figures = results["random_layers"].values()
+    slower = sum(_gain(each) < 1 / 1.05 for each in figures)
+    accurate = sum(is_accurate(each["errors"]) for each in figures)
+    return (
+        f"{_by_kind(results, 'random_layers')}\n\nOf the {len(figures)} layers, {slower} are over "
+        f"5% slower in device time. With our kernels forced, {accurate}\nerr by at most 1.25 times "
+        "cuDNN's error or one unit in the last place."
+    )
+
+
+def layers(results: Results) -> str:
+    rows = [
+        [name, _TAKEN[tuple(each["taken"])], *clocks(each, ["aten", "ours"]), f"{_gain(each):.2f}"]
+        for name, each in results["layers"].items()
+    ]
+    title = f"layer, on an {gpu_of(results, 'layers')}"
+    return markdown([title, "we take", "cuDNN", "ours", "speed-up"], rows, 2)
+
+
+def _by_kind(results: Results, part: str) -> str:
+    def row(label: str, cases: list[Any]) -> list[object]:
+        speeds = ([_gain(each, clock) for each in cases] for clock in ("device", "wall"))
+        return [label, len(cases), *map(mean_and_worst, speeds)]
+
+    every = results[part]
+    kinds = {kind: [x for name, x in every.items() if name.startswith(kind)] for kind in KINDS}
+    rows = [row(kind.replace("_", " "), cases) for kind, cases in kinds.items() if cases]
+    title = f"speed-up over cuDNN, on an {gpu_of(results, part)}"
+    header = title, "layers", "device time", "wall time"
+    return markdown(header, [*rows, row("**all**", list(every.values()))])
+
+
+def _gain(figures: dict[str, Any], clock: str = "device") -> float:
+    return float(figures["aten"][clock] / figures["ours"][clock])

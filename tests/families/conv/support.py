@@ -110,8 +110,7 @@ def within_bounds():
             return None
         with mock.patch.object(interpreter, "allocate", poisoned), sanitized() as accesses:
             result = call.run()
-        workspace = [each for each in allocated if each is not result]
-        accesses.assert_within(tensors_among(*arguments) + workspace, result, workspace)
+        accesses.assert_within(tensors_among(*arguments) + allocated, allocated[-1], allocated)
         return result
 
     return mock.patch.object(routes, "execute", checked if INTERPRETED else routes.execute)

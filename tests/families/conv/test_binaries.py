@@ -8,6 +8,7 @@ import torch
 from benchmarks.cases import WORKLOADS
 from tests.families.conv.support import convolution_plans, filter_plans
 from tests.support.binaries import compiled, for_each_architecture
+from tests.support.planning import H100
 from torch_tritonops.families.conv.problem import DGRAD, FPROP, WGRAD
 from torch_tritonops.functional.filters.calls import DYNAMIC_FILTER, Call
 from torch_tritonops.functional.geometry import parse_geometry
@@ -20,10 +21,15 @@ ONE_ELEMENT = {"shape": [1, 1, 1], "out_channels": 1, "kernel": 1, "padding": 0,
 for_each_direction = pytest.mark.parametrize("direction", [DGRAD, WGRAD, FPROP])
 
 
+def gpu(capability):
+    return H100._replace(capability=capability)
+
+
 def binaries_of(plan, capability=90, divides=False):
     binaries = [compiled(launch, capability) for launch in plan.launches]
     assert binaries
-    assert not any(each.has_atomics or (each.divides and not divides) for each in binaries)
+    assert not any(each.has_atomics for each in binaries)
+    assert divides or not any(each.divides for each in binaries if each.name != "tritonops_reduce")
     return binaries
 
 
@@ -39,7 +45,8 @@ def check_gemm(plan, capability, tensor_cores):
 @for_each_architecture
 @for_each_direction
 def test_each_direction_has_tensor_cores_and_wide_asynchronous_copies(direction, capability):
-    check_gemm(convolution_plans(LAYER)[direction], capability, True)
+    plans = convolution_plans(LAYER, device=gpu(capability))
+    check_gemm(plans[direction], capability, True)
 
 
 @pytest.mark.sampled(1)
@@ -47,8 +54,8 @@ def test_each_direction_has_tensor_cores_and_wide_asynchronous_copies(direction,
 @pytest.mark.parametrize("kind", ["tf32", "float32", "float64"])
 def test_wider_floats_use_tensor_cores_unless_that_would_round_them(kind, capability):
     dtype = torch.float64 if kind == "float64" else torch.float32
-    is_left_out = (kind, capability) == ("float64", 100)  # by Triton 3.6
-    plan = convolution_plans(LAYER, dtype, tf32=kind == "tf32")[FPROP]
+    is_left_out = kind == "float64" and capability not in (80, 90)  # by the GPU or by Triton
+    plan = convolution_plans(LAYER, dtype, kind == "tf32", gpu(capability))[FPROP]
     check_gemm(plan, capability, None if is_left_out else kind != "float32")
 
 
@@ -64,6 +71,7 @@ def test_64_bit_offsets_keep_the_wide_copies():
     [
         *[(LAYER | {"groups": 256}, each) for each in (DGRAD, WGRAD, FPROP)],
         *[(SIGNAL | {"shape": [1, 8, 2**31 + 5]}, each) for each in (WGRAD, FPROP)],
+        *[(LAYER | {"groups": 256, "padding_mode": "reflect"}, each) for each in (WGRAD, FPROP)],
         (ONE_ELEMENT, FPROP),
     ],
 )
@@ -74,7 +82,7 @@ def test_an_unusual_layer_has_no_atomics_and_divides_only_64_bit_indices(layer, 
 def test_split_k_is_summed_without_atomics():
     launch = convolution_plans(LAYER)[WGRAD].launches[-1]
     binary = compiled(launch, 90)
-    assert (binary.name, binary.has_atomics) == ("tritonops_sum_parts", False)
+    assert (binary.name, binary.has_atomics) == ("tritonops_reduce", False)
 
 
 @pytest.mark.sampled(1)

@@ -9,7 +9,7 @@ from .language import tl, triton
 class Bound(NamedTuple):
     """An element lies in the image where 0 <= start + its position < size."""
 
-    start: int
+    start: Any
     size: Any
     stride: Any  # the image's, if the padding repeats it
 

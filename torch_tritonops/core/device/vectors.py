@@ -31,6 +31,61 @@ def load_vectors(
     )
 
 
+@triton.constexpr_function
+def _load_text(registers: int, bits: int) -> str:
+    """Return the PTX that loads so many bits into each register, or else sets them to a word."""
+    outputs = [f"${at}" for at in range(registers)]
+    address, mask, absent = (f"${registers + at}" for at in range(3))
+    fills = "".join([f"mov.b{max(bits, 32)} {each}, {absent}; " for each in outputs])
+    vector = f".v{registers}" * (registers > 1)
+    return f"{fills}@{mask} ld.global{vector}.b{bits} {{ {', '.join(outputs)} }}, [{address}];"
+
+
+@triton.constexpr_function
+def _load_constraints(registers: int, bits: int) -> str:
+    kind = "l" if bits == 64 else "r"
+    return f"={kind}," * registers + f"l,b,{kind}"
+
+
+@triton.constexpr_function
+def _repeated(dtype: tl.dtype, count: int) -> tuple[tl.dtype, ...]:
+    return (dtype,) * count
+
+
+@triton.jit
+def load_elements(
+    starts: tl.tensor, mask: tl.tensor, COUNT: tl.constexpr, ABSENT: tl.constexpr
+) -> tl.tuple:
+    """Load one vector for each start, and return a value like `starts` for each of its elements.
+
+    This is for kernels with dozens of loads. For each `tl.load` Triton's compiler takes a time that
+    grows with the square of the kernel's length: 20 s in all for a window of 7x7.
+    """
+    DTYPE: tl.constexpr = starts.dtype.element_ty
+    BITS: tl.constexpr = DTYPE.primitive_bitwidth
+    ELEMENT: tl.constexpr = tl.core.get_int_dtype(BITS, False)
+    WORD: tl.constexpr = tl.uint64 if BITS == 64 else tl.uint32
+    PACKED: tl.constexpr = min(max(32 // BITS, 1), COUNT)
+    WORDS: tl.constexpr = COUNT // PACKED
+    absent = tl.full((), ABSENT, tl.float32).to(DTYPE).to(ELEMENT, bitcast=True).to(WORD)
+    for _ in tl.static_range(PACKED - 1):
+        absent |= absent << BITS
+    TEXT: tl.constexpr = _load_text(WORDS, BITS * PACKED)
+    words = tl.inline_asm_elementwise(
+        TEXT,
+        _load_constraints(WORDS, BITS),
+        [starts, mask, absent],
+        _repeated(WORD, WORDS),
+        True,
+        1,
+    )
+    values: tl.tuple = ()
+    for word in tl.static_range(WORDS):
+        for at in tl.static_range(PACKED):
+            values += ((words[word] >> BITS * at).to(ELEMENT).to(DTYPE, bitcast=True),)
+    return values
+
+
 @triton.jit
 def store_vectors(
     starts: tl.tensor, values: tl.tensor, mask: tl.tensor, STREAMS: tl.constexpr = False

@@ -167,7 +167,7 @@ class Gate:
             (number, [each if isinstance(each, Adjustment) else number_of(each) for each in chain])
             for number, chain in plan.scalars
         ]
-        slots = plan.results, plan.written, plan.aliases
+        slots = plan.results, plan.left_to_aten, plan.written, plan.aliases
         return (allocations, scalars, steps, *slots, plan.corrects), numbers
 
     def _hand_over(self, variant: Variant, device: torch.device) -> tuple[int, tuple[int, ...]]:

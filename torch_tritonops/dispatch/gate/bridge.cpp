@@ -81,8 +81,8 @@ c10::ScalarType dtype_of(py::handle number) { return c10::ScalarType(integer(num
 
 // `form` is as `_form_of` in binding.py makes it.
 std::shared_ptr<const Plan> read_plan(Gate& gate, py::handle form, py::handle trial) {
-  const auto [allocations, scalars, steps, results, written, aliases, corrects] =
-      fields_of<7>(form);
+  const auto [allocations, scalars, steps, results, left, written, aliases, corrects] =
+      fields_of<8>(form);
   auto plan = std::make_shared<Plan>();
   for (const auto allocation : allocations) {
     const auto [rank, dtype] = fields_of<2>(allocation);
@@ -117,6 +117,7 @@ std::shared_ptr<const Plan> read_plan(Gate& gate, py::handle form, py::handle tr
     plan->results.push_back(slot.is_none() ? std::optional<size_t>() : integer(slot));
   }
   plan->written = row_of(written.ptr()), plan->aliases = row_of(aliases.ptr());
+  plan->left_to_aten = row_of(left.ptr());
   plan->corrects = corrects.cast<bool>();
   plan->trial = trial.is_none() ? nullptr : trial.inc_ref().ptr();
   plan->standing = plan->trial ? Standing::kDue : Standing::kPassed;
@@ -138,7 +139,8 @@ SharedAnswer plan_in_python(Gate& gate, Words key, const Op* op) try {
   while (reader.next != key.size()) arguments.append(reader.read());
   const py::handle planner(reinterpret_cast<PyObject*>(key[kEntry]));
   const auto reply = planner(reader.description, py::tuple(arguments), key[kCoverage],
-                             key[kForce] != 0, key[kDeterministic] != 0, key[kWarnsOnly] != 0);
+                             key[kForce] != 0, key[kDeterministic] != 0, key[kWarnsOnly] != 0,
+                             key[kCudnn] != 0, key[kTf32] != 0);
 
   Answer answer;
   Row registers;

@@ -112,6 +112,8 @@ struct Call {
 
   void write(const at::OptionalIntArrayRef& integers) { integers ? write(*integers) : push(kNone); }
 
+  void write(const at::OptionalSymIntArrayRef& sizes) { sizes ? write(*sizes) : push(kNone); }
+
   void write(const std::optional<at::Tensor>& value) { value ? write(*value) : push(kNone); }
 
   void write(const at::ITensorListRef& list) {

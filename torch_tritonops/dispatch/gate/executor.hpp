@@ -90,7 +90,7 @@ struct Plan {
   std::vector<std::pair<int64_t, Row>> scalars;  // each conversion is a dtype or an `Adjustment`
   std::vector<std::variant<Launch, Sort, Fill, Upload, Resize, Expect>> steps;
   std::vector<std::optional<size_t>> results;
-  Row written, aliases;
+  Row left_to_aten, written, aliases;
   bool corrects;                           // so ATen's kernel is no fallback and no judge
   PythonObject trial;                      // the examiner that it must pass, if there is one
   mutable std::atomic<Standing> standing;  // due until that has given a verdict

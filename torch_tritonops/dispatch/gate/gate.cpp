@@ -22,11 +22,13 @@ Gate::Gate(bool is_cuda, size_t capacity, PythonObject describe, std::vector<std
       reasons(std::move(reasons)),
       cache(capacity) {}
 
-void Gate::begin(Call& call, PythonObject planner, Setting setting) const {
+void Gate::begin(Call& call, PythonObject planner, Setting setting, bool follows_cudnn) const {
   call.is_cuda = key == c10::DispatchKey::CUDA;
   const bool deterministic = context.deterministicAlgorithms();
   call.push(reinterpret_cast<int64_t>(planner), setting.coverage, setting.force, deterministic,
-            deterministic && context.deterministicAlgorithmsWarnOnly());
+            deterministic && context.deterministicAlgorithmsWarnOnly(),
+            follows_cudnn && context.userEnabledCuDNN(),
+            follows_cudnn && context.allowTF32CuDNN(at::Float32Op::CONV));
 }
 
 SharedAnswer Gate::decide(Call& call, const Op* op, Setting setting) {

@@ -35,7 +35,7 @@ struct Op {
   PythonObject name, verifier;
   size_t free_plans;     // for each class, before admission begins
   bool needs_same_path;  // in deterministic mode, since its bits may differ from ATen's
-  bool is_elementwise;
+  bool is_elementwise, follows_cudnn;
   const Op* delegate;  // which its native kernel may call to do the work
   Counter *accelerated, *bytes_moved;
   std::array<Counter*, kReasons> declined;
@@ -70,7 +70,7 @@ struct Gate {
   Gate(bool is_cuda, size_t capacity, PythonObject describe, std::vector<std::string> reasons);
 
   // `planner` is the Python function that answers for an entry, and so stands for it in a key.
-  void begin(Call& call, PythonObject planner, Setting setting) const;
+  void begin(Call& call, PythonObject planner, Setting setting, bool follows_cudnn = false) const;
 
   // The answer to run, or none if the call is declined, in which case it has been counted. `op` is
   // null for a function.

@@ -47,7 +47,7 @@ enum Kind : int64_t { kNone, kInt, kBool, kDouble, kComplex, kString, kList, kTe
 constexpr int64_t kNoDtype = -1;
 
 // A key starts with its entry and the fields of Python's `Policy`, and goes on with the arguments.
-enum Header { kEntry, kCoverage, kForce, kDeterministic, kWarnsOnly, kArguments };
+enum Header { kEntry, kCoverage, kForce, kDeterministic, kWarnsOnly, kCudnn, kTf32, kArguments };
 
 // The words of a tensor before its sizes and strides. The last is its rank.
 constexpr size_t kTensorFields = 6;

@@ -31,6 +31,7 @@ void add_op(Gate& gate, py::handle record, py::handle overloads, py::handle veri
   op.free_plans = may_correct ? SIZE_MAX : record.attr("free_plans").cast<size_t>();
   op.needs_same_path = !record.attr("tolerance").is_none();
   op.is_elementwise = record.attr("is_elementwise").cast<bool>();
+  op.follows_cudnn = record.attr("follows_cudnn").cast<bool>();
   const py::object delegate = record.attr("delegate");
   op.delegate = delegate.is_none() ? nullptr : &gate.ops[py::str(delegate)];
   op.accelerated = gate.counter(name, "accelerated");

@@ -63,13 +63,14 @@ void Override::call_boxed(c10::DispatchKeySet keys, c10::Stack& stack) {
   const bool is_bypassed = Bypass::covers(op_);
   if (setting.is_on() && !is_bypassed) {
     Call call;
-    gate_.begin(call, planner_, setting);
+    gate_.begin(call, planner_, setting, op_.follows_cudnn);
     for (size_t at = 0; at < count_; ++at) add(call, at, torch::jit::peek(stack, at, count_));
     Tensors results;
     if (const auto answer = gate_.decide(call, &op_, setting)) {
       const bool is_examined = setting.verify || answer->plan->standing != Standing::kPassed;
       results = is_examined ? run_examined(*answer, call, keys, stack, setting.verify)
                             : counted(*answer, answer->run(call));
+      complete(results, answer->plan->left_to_aten, keys, stack);
     }
     if (!results.empty()) {
       torch::jit::drop(stack, count_);
@@ -80,6 +81,18 @@ void Override::call_boxed(c10::DispatchKeySet keys, c10::Stack& stack) {
   std::optional<Bypass> bypass;
   if (!is_bypassed && (setting.is_on() || op_.delegate)) bypass.emplace(&op_);
   native().callBoxed(handle, keys, &stack);
+}
+
+void Override::complete(Tensors& results, const Row& left, c10::DispatchKeySet keys,
+                        const c10::Stack& stack) {
+  if (results.empty() || left.empty()) return;
+  c10::Stack values(stack.end() - count_, stack.end());
+  std::vector<bool> mask(results.size());
+  for (const auto at : left) mask[at] = true;
+  values.back() = mask;
+  const Bypass bypass(&op_);
+  native().callBoxed(handle, keys, &values);
+  for (const auto at : left) results[at] = std::move(values[at]).toTensor();
 }
 
 Tensors Override::counted(const Answer& answer, Tensors results) {

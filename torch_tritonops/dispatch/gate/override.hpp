@@ -43,12 +43,13 @@ class Override final : public Registration {
     } else {
       setting.admits_all |= recurrence.has_waited();
       Call call;
-      gate_.begin(call, planner_, setting);
+      gate_.begin(call, planner_, setting, op_.follows_cudnn);
       size_t at = 0;
       (add(call, at++, arguments), ...);
       const auto answer = gate_.decide(call, &op_, setting);
-      if (answer && answer->plan->standing != Standing::kPassed) {
-        next = &boxed, bypasses = false;  // a trial needs the arguments on a stack
+      if (answer &&
+          (answer->plan->standing != Standing::kPassed || !answer->plan->left_to_aten.empty())) {
+        next = &boxed, bypasses = false;  // a further call needs the arguments on a stack
       } else if (auto results = answer ? counted(*answer, answer->run(call)) : Tensors();
                  results.empty()) {
         recurrence.start_again();
@@ -91,6 +92,10 @@ class Override final : public Registration {
   Tensors counted(const Answer& answer, Tensors results);
   Tensors run_examined(const Answer& answer, Call& call, c10::DispatchKeySet keys,
                        const c10::Stack& stack, bool verifies);
+
+  // Asks the native kernel for the results that a plan has left to it.
+  void complete(Tensors& results, const Row& left, c10::DispatchKeySet keys,
+                const c10::Stack& stack);
 
   Gate& gate_;
   Op& op_;

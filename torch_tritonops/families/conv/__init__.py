@@ -1,1 +1,1 @@
-"""Convolutions and the dynamic filter. They override no ATen op: `functional` calls `plan`."""
+"""Convolutions, for ATen's ops and for `functional`, and the dynamic filter."""

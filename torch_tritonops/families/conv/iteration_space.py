@@ -36,9 +36,21 @@ def by_coordinate(operand: Operand, coordinates: Sequence[int]) -> Operand:
 
 def in_groups_of(operand: Operand, coordinate: int, each: int) -> Operand:
     """Each group has so many of the coordinate, which then counts within a group."""
-    strides = list(operand.strides)
-    strides[GROUP] = each * strides[coordinate]
-    return operand.view(operand.sizes, tuple(strides))
+    sizes, strides = list(operand.sizes), list(operand.strides)
+    sizes[GROUP], sizes[coordinate] = sizes[coordinate] // each, each
+    strides[GROUP] = each * strides[coordinate] if sizes[GROUP] > 1 else 0
+    strides[coordinate] = strides[coordinate] if each > 1 else 0
+    return operand.view(tuple(sizes), tuple(strides))
+
+
+def with_all_coordinates(operand: Operand) -> Operand:
+    """Return it as an ordinary tensor, with a size of 1 for each coordinate that it lacks."""
+    return operand.view(tuple([size or 1 for size in operand.sizes]), operand.strides)
+
+
+def whole(operand: Operand, coordinate: int) -> Loops:
+    """Return the loop through all that an operand has of a coordinate."""
+    return along(operand.sizes[coordinate], {coordinate: 1})
 
 
 class IterationSpace(NamedTuple):
@@ -108,14 +120,18 @@ def _spaces_along(dim: int, slide: Slide, size: int) -> Iterator[IterationSpace]
         first = (phase + padding - tap * dilation) // stride
         return _Phase(periods, ceil_div(kernel - tap, fall), first, tap - phase)
 
+    kinds = [(x, list(alike)) for x, alike in itertools.groupby(range(min(stride, size)), describe)]
+    # If one space needs the limit they all have it, so that they share a kernel.
+    is_limited = any(
+        x.terms and (x.window < (x.terms - 1) * rise or x.window + x.periods > windows)
+        for x, _ in kinds
+    )
     position, window, tap = POSITION + dim, WINDOW + dim, TAP + dim
-    for kind, alike in itertools.groupby(range(min(stride, size)), describe):
-        phases = list(alike)
-        lowest, end = kind.window - (kind.terms - 1) * rise, kind.window + kind.periods
+    for kind, phases in kinds:
         yield IterationSpace(
             along(kind.periods, {position: stride, window: 1}),
             along(kind.terms, {tap: fall, window: -rise}, True),
             along(len(phases), {position: 1, tap: 1}) if stride > 1 else (),
             {position: phases[0], window: kind.window, tap: kind.tap + phases[0]},
-            {window: windows} if kind.terms and (lowest < 0 or end > windows) else {},
+            {window: windows} if is_limited else {},
         )

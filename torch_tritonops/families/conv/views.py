@@ -29,7 +29,6 @@ class View(NamedTuple):
     outer: Loops = ()
     bounds: tuple[Bound, ...] = ()
     mode: str = "zeros"
-    beyond: int = 0  # what its kernel may add to an offset
 
     @classmethod
     def of(
@@ -69,10 +68,14 @@ class View(NamedTuple):
         width = vector_width(self.operand, SOURCE, fast, slow)
         return gcd(width, *[bound.stride for bound in self.bounds])
 
+    def widest_vector(self) -> int:
+        """Return that of a row or of a column, whichever is wider."""
+        return max(self.vector(), self.transposed().vector())
+
     def reach(self, spare: int) -> tuple[int, int]:
         """The largest index or position, and offset. Tiles pass a side by up to `spare`."""
         loops, index = self.rows + self.columns + self.outer, max(self.shape) + spare
-        offset = abs(self.operand.origin) + max_offset(loops, SOURCE) + self.beyond
+        offset = abs(self.operand.origin) + max_offset(loops, SOURCE)
         for number, (start, size, stride) in enumerate(self.bounds, start=2):
             index = max(index, abs(start) + size + max_offset(loops, number))
             offset += size * stride
@@ -87,29 +90,31 @@ class MatrixArguments(Arguments):
         indices, offsets = zip(*[view.reach(spare) for view in views], strict=True)
         super().__init__(integer_bits(max(indices), max(offsets)), programs, tile)
 
-    def matrix(
-        self,
-        view: View,
-        height: int,
-        width: int,
-        vectors: bool = True,  # or else each thread has single elements of one column
-        splits: tuple[int, int] = (1, 1),  # along each side the tiles number a multiple of this
-    ) -> Matrix:
+    def matrix(self, view: View, height: int, width: int, vectors: bool = True) -> Matrix:
+        """Without `vectors`, each thread has single elements of one column."""
         down = vectors and _step(view.rows) < _step(view.columns)
         vector = (view.transposed() if down else view).vector() if vectors else 1
         return Matrix(
             self.pointer(view.operand),
             self.offset(view.operand.origin),
-            self._side(view.rows, len(view.bounds), height, splits[0], vector * down),
-            self._side(view.columns, len(view.bounds), width, splits[1], vector * (not down)),
+            self.side(view.rows, len(view.bounds), _partition(view.rows, height, vector * down)),
+            self.side(
+                view.columns, len(view.bounds), _partition(view.columns, width, vector * (not down))
+            ),
             self.bounds(view.bounds),
             Padding(PADDING_MODES.index(view.mode)),
         )
 
-    def broadcast(self, view: View, tile: Tile, vectors: bool = False) -> Matrix:
+    def side(self, loops: Loops, coordinates: int, partition: Partition) -> Side:
+        """Return a side whose geometry is compiled in, and whose end is checked only if need be."""
+        partition = in_long_runs(partition, loops)
+        partition = partition._replace(ragged=volume(loops) % partition.extent != 0)
+        return Side(self.specialised_nest(loops, coordinates), partition)
+
+    def broadcast(self, view: View, tile: Tile) -> Matrix:
         """A side without loops has tiles of one, which stand for any."""
         sides = tile.height if view.rows else 1, tile.width if view.columns else 1
-        return self.matrix(view, *sides, vectors)
+        return self.matrix(view, *sides, vectors=False)
 
     def grid(self, counts: Sequence[int], views: Sequence[View]) -> Nest:
         """A program's counter in each of `counts`, and then its offset in each of `views`.
@@ -126,14 +131,19 @@ class MatrixArguments(Arguments):
         ]
         return self.nest([first, *outer, *later], len(strides))
 
-    def _side(self, loops: Loops, coordinates: int, extent: int, splits: int, vector: int) -> Side:
-        """`vector` is 0 unless neighbouring threads lie along this side."""
-        leads = vector > 0 and extent > 1 and _step(loops) < math.inf
-        run = vector = min(vector or 1, extent)
-        if len(loops) > 1 and loops[0].size % extent == 0 and not any(loops[0].positions):
-            run = extent  # so a tile is unravelled once, in the registers that a warp shares
-        partition = Partition(extent, volume(loops) % (extent * splits) != 0, run, vector, leads)
-        return Side(self.specialised_nest(loops, coordinates), partition)
+
+def _partition(loops: Loops, extent: int, vector: int) -> Partition:
+    """`vector` is 0 unless neighbouring threads lie along this side."""
+    leads = vector > 0 and extent > 1 and _step(loops) < math.inf
+    vector = min(vector or 1, extent)
+    return Partition(extent, extent > 1, vector, vector, leads)
+
+
+def in_long_runs(partition: Partition, loops: Loops) -> Partition:
+    """Where it can, have a tile unravelled once, in the registers that a warp shares."""
+    if len(loops) > 1 and not any(loops[0].positions) and loops[0].size % partition.extent == 0:
+        return partition._replace(run=partition.extent)
+    return partition
 
 
 def _step(side: Loops) -> float:

@@ -22,7 +22,8 @@ def launch_tiles(problem: Copy, tiling: Tiling, scale: int) -> Launch:
     fill = tuple(map(arguments.scalar, problem.fill))
     # The place of a valid range is compiled in, so such copies would share few variants anyway.
     nests = arguments.nests(is_padded=problem.is_plain)
-    return arguments.launch(copy, target, tuple(sources), fill, *nests, tiling.tile, problem.name)
+    constants = tiling.tile, problem.function, problem.name
+    return arguments.launch(copy, target, tuple(sources), fill, *nests, *constants)
 
 
 def launch_interleaving(problem: Copy, tiling: Tiling, scale: int) -> Launch:

@@ -3,12 +3,13 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import torch
 
 from ...core.loops import TARGET, Loop, Loops, loops_over
 from ...core.operand import Operand
-from ...core.plan import Decline, Device, Launch, PlanBuilder, Policy
+from ...core.plan import ZERO, Decline, Device, Launch, PlanBuilder, Policy
 from ...core.tiles import Tile, Tiling
 from ...core.variant import Variant
 from .launch import launch_interleaving, launch_tiles, launch_words
@@ -44,6 +45,19 @@ def plan_copy(
     """By `loops` in the target's order, or else between two operands of one shape, not empty."""
     loops = loops_over(target.sizes, (target.strides, source.strides)) if loops is None else loops
     plan_problem(plan, Copy("copy", loops, (target, source), target.dtype != source.dtype))
+
+
+def plan_padded_copy(
+    plan: PlanBuilder, target: Operand, source: Operand, loops: Loops, function: Any = None
+) -> None:
+    """Copy by `loops` in the target's order, and write zeros outside any valid ranges.
+
+    Each element may also be cast, and pass through a Triton `function`.
+    """
+    fill = (plan.read(ZERO, target.dtype),) if any(loop.valid for loop in loops) else ()
+    casts = target.dtype != source.dtype or function is not None
+    name = "pad" if fill else "copy"
+    plan_problem(plan, Copy(name, loops, (target, source), casts, fill, function=function))
 
 
 def plan_problem(plan: PlanBuilder, problem: Copy) -> None:

@@ -1,6 +1,6 @@
 """A copy from one or more sources, as loops through all of its operands."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -22,6 +22,7 @@ class Copy(NamedTuple):
     casts: bool = False
     fill: tuple[int, ...] = ()  # the scalar word of the padding, or one for each of its halves
     wraps: bool = False
+    function: Any = None  # a Triton function of each element, for a copy that `casts`
 
     @property
     def is_plain(self) -> bool:

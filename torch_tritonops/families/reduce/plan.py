@@ -50,6 +50,15 @@ def plan_reduction(
         _plan_combining(plan, dims, partials, summary, is_last)
 
 
+def plan_sum(
+    plan: PlanBuilder, target: Operand, terms: Operand, addend: Operand | None = None
+) -> None:
+    """Sum along each dim in which the target has size 1, and add `addend`, which has its shape."""
+    dims = [dim for dim, size in enumerate(target.sizes) if size == 1]
+    summary = Summary(formulas.values_of, 1, formulas.with_addend, inputs=(addend or -0.0,))
+    plan_reduction(plan, dims, (terms,), summary._replace(outputs=((0, target),)))
+
+
 def plan_partial_sums(
     plan: PlanBuilder, dims: Dims, sources: Sequence[Source], summary: Summary, is_last_read: bool
 ) -> list[Operand]:

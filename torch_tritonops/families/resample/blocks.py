@@ -2,10 +2,10 @@
 
 import functools
 
+from ...core.device.patches import Block
 from ...core.integers import ceil_div, previous_power_of_two
 from ...core.tiles import WARP
-from .kernels.patches import Block
-from .problem import Map, Period
+from .problem import Map
 
 _UNROLLED_PERIODIC, _UNROLLED = 64, 36
 _UNROLLED_ALIASES = 4
@@ -37,27 +37,6 @@ def _loop_step(terms: int, most: int) -> int:
     if most < 4:
         return 1
     return most if most == 4 or 4 * terms >= 3 * ceil_div(terms, most) * most else most // 2
-
-
-@functools.lru_cache(1024)
-def periodic_block(period: Period, outputs: int, vector: int = 1) -> Block:
-    """Of whole periods. Loads take up to `vector` positions, where the patch has an aligned run."""
-    repeats = outputs // len(period.terms)
-    terms = [
-        [position + number * period.advance for position in each]
-        for number in range(repeats)
-        for each in period.terms
-    ]
-    offsets = sorted({position for each in terms for position in each})
-    advance = repeats * period.advance
-    loads: list[int] = []
-    while len(loads) < len(offsets):
-        start, length = offsets[len(loads)], vector
-        while advance % length or start % length or {*range(start, start + length)} - {*offsets}:
-            length //= 2
-        loads += length, *[0] * (length - 1)
-    uses = tuple(tuple(map(offsets.index, each)) for each in terms)
-    return Block(advance, tuple(offsets), uses, period.weights * repeats, tuple(loads), 1, False)
 
 
 @functools.lru_cache(1024)

@@ -2,12 +2,13 @@
 
 from ...core.arguments import Arguments
 from ...core.device.addressing import Bits
+from ...core.device.patches import Array, Block
 from ...core.integers import INT32_MAX, ceil_div, gcd
 from ...core.loops import Loop, vector_along, volume
 from ...core.operand import Operand
 from ...core.plan import TOO_LARGE, Decline, Launch
 from .checks import is_in_reach
-from .kernels.patches import Array, Axis, Block, Lengths, Planes
+from .kernels.axes import Axis, Lengths, Planes
 from .kernels.resample import resample
 from .problem import SPATIAL, Map, Resampling
 from .tiles import Blocking
@@ -35,6 +36,7 @@ def launch_resample(problem: Resampling, blocking: Blocking, scale: int) -> Laun
         functions = each.periodic if block.advance and each.periodic else each.functions
         functions = functions if block.loops else functions._replace(tally=0)
         lengths = Lengths(*map(arguments.index, (each.source, each.target, each.terms)))
+        block = block._replace(is_rigid=bool(block.advance) and not functions.confine)
         return Axis(functions, block, each.geometry(arguments), lengths)
 
     longest = max(blocks[-1].loads)

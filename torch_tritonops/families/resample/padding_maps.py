@@ -5,7 +5,7 @@ from typing import NamedTuple
 from ...core.arguments import Arguments
 from ...core.integers import maximum
 from .kernels import maps
-from .kernels.patches import Functions
+from .kernels.axes import Functions
 from .problem import Map
 
 

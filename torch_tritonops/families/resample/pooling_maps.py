@@ -5,10 +5,11 @@ from typing import Any
 
 from ...core.arguments import Arguments
 from ...core.integers import INT32_MAX, ceil_div, gcd
+from ...core.periods import Period
 from ...core.window import Slide
 from .kernels import maps
-from .kernels.patches import Functions
-from .problem import Map, Period
+from .kernels.axes import Functions
+from .problem import Map
 
 _LONGEST_PERIODIC = 8  # for a kernel, a stride or a dilation
 

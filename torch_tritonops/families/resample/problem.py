@@ -6,22 +6,11 @@ from typing import Any, NamedTuple
 from ...core.arguments import Arguments
 from ...core.loops import Loop, coalesce
 from ...core.operand import Operand
-from .kernels.patches import Functions
+from ...core.periods import Period
+from .kernels.axes import Functions
 from .kernels.reducers import Reducer
 
 BATCH, CHANNELS, SPATIAL = 0, 1, 2
-
-
-class Period(NamedTuple):
-    """The terms of a map's first outputs, after which it repeats, `advance` further on.
-
-    Bilinear doubling has an advance of 1 and the terms ((-1, 0), (0, 1)), with the weights
-    ((0.25, 0.75), (0.75, 0.25)).
-    """
-
-    advance: int
-    terms: tuple[tuple[int, ...], ...]
-    weights: tuple[tuple[float, ...], ...] = ()
 
 
 class Map(NamedTuple):

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from ...core.arguments import Arguments
 from ...core.integers import ceil_div, maximum, minimum
+from ...core.periods import Period
 from ...core.plan import Decline
 from ...core.window import Slide
 from .kernels import maps
-from .kernels.patches import Functions
+from .kernels.axes import Functions
 from .pooling_maps import pooled
-from .problem import Map, Period
+from .problem import Map
 
 FUZZ_BITS = 20
 """Rounding in float32 moves a place among `n` outputs by well under `n / 2**FUZZ_BITS`."""

@@ -3,13 +3,14 @@
 import math
 from typing import NamedTuple
 
+from ...core.device.patches import Block
 from ...core.integers import ceil_div, gcd, minimum, previous_power_of_two
 from ...core.loops import vector_along
 from ...core.operand import LINE_BYTES, VECTOR_BYTES
+from ...core.periods import periodic_block
 from ...core.plan import Device
 from ...core.tiles import REGISTERS_FOR_GATHERS, WARP, Tile, mostly_fills
-from .blocks import periodic_block, separate_block, unrolled_terms
-from .kernels.patches import Block
+from .blocks import separate_block, unrolled_terms
 from .kernels.reducers import COPY
 from .problem import BATCH, CHANNELS, SPATIAL, Resampling
 

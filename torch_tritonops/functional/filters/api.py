@@ -1,5 +1,6 @@
 """The filters that users call. docs/convolutions.md describes their arguments."""
 
+import functools
 from typing import Any
 
 import torch
@@ -15,8 +16,8 @@ from ..geometry import Padding, PerDim, parse_constant, parse_geometry
 from ..library import is_recorded, is_unobserved
 from ..problem import check_tensor
 from ..tracing import one_fx_node, shape_of
-from .calls import CONVOLUTION, DYNAMIC_FILTER, Call, is_channels_last
-from .derivatives import apply
+from .calls import CONVOLUTION, DYNAMIC_FILTER, Call
+from .derivatives import apply, record
 from .ops import autocast, uses_tf32
 
 
@@ -91,14 +92,8 @@ def dynamic_filter2d(
 
 
 def _convolve(rank: int, image: Any, weight: Any, bias: Any, *options: Any) -> torch.Tensor:
-    # Parsing takes longer than a small layer does, so a plain call is keyed as it was written.
-    if (
-        is_unobserved(image, weight, bias)
-        and isinstance(image, torch.Tensor)
-        and not is_recorded(image, weight, bias)
-        and not torch._C._is_any_autocast_enabled()
-    ):
-        output = routes.execute(_AS_WRITTEN, image, weight, bias, uses_tf32(image), rank, *options)
+    if is_unobserved(image, weight, bias) and isinstance(image, torch.Tensor):
+        output: torch.Tensor | None = _convolve_as_written(image, weight, bias, rank, *options)
         if output is not None:
             return output
     check_tensor("input", image)
@@ -112,8 +107,22 @@ def _convolve(rank: int, image: Any, weight: Any, bias: Any, *options: Any) -> t
             f"weight must have {rank + 2} dims, and input as many or one fewer, "
             f"got shapes {tuple(weight.shape)} and {tuple(image.shape)}"
         )
-    call = _parse(image, weight, shape_of(weight)[2:], *options)
+    call = _parse(shape_of(weight)[2:], *options).in_format_of(image, weight)
     return apply(*autocast((image, weight, bias)), call)
+
+
+def _convolve_as_written(image: Any, weight: Any, bias: Any, rank: int, *options: Any) -> Any:
+    """Key a plain call as it was written, since parsing takes longer than a small layer does."""
+    if torch._C._is_any_autocast_enabled():
+        image, weight, bias = autocast((image, weight, bias))
+    output = routes.execute(_AS_WRITTEN, image, weight, bias, uses_tf32(image), rank, *options)
+    if output is None or not is_recorded(image, weight, bias):
+        return output
+    try:
+        call = _parse_again(weight.shape[2:], *options)
+    except TypeError:  # one of them is a list
+        call = _parse(weight.shape[2:], *options)
+    return record(image, weight, bias, call, output)
 
 
 def _lower_as_written(
@@ -123,19 +132,22 @@ def _lower_as_written(
     are_tensors = all(isinstance(each, Operand) for each in operands)
     if not are_tensors or not len(image.sizes) == len(weight.sizes) == rank + 2:
         raise Decline("the operands are not a batch and its filters")
-    return _parse(image, weight, weight.sizes[2:], *options).lower(plan, tf32, *operands)
+    call = _parse(weight.sizes[2:], *options).in_format_of(image, weight)
+    return call.lower(plan, tf32, *operands)
 
 
 _AS_WRITTEN = Entry(Function("convolution", _lower_as_written))
 
 
-def _parse(image: Any, weight: Any, kernel: tuple[int, ...], *options: Any) -> Call:
+def _parse(kernel: tuple[int, ...], *options: Any) -> Call:
     *window, groups, mode = options
     stride, padding, dilation = map(_alone, window)
     geometry = parse_geometry(len(kernel), kernel, dilation, padding, stride, mode, "columns")
-    channels_last = is_channels_last(image) or is_channels_last(weight)
     groups = parse_constant("groups", groups, groups, 1)
-    return Call(CONVOLUTION, FPROP, (), channels_last, groups, geometry)
+    return Call(CONVOLUTION, FPROP, (), False, groups, geometry)
+
+
+_parse_again = functools.lru_cache(1024)(_parse)
 
 
 def _alone(given: Any) -> Any:

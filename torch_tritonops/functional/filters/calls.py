@@ -11,8 +11,9 @@ from ...core.operand import Operand
 from ...core.plan import Decline, Fill, PlanBuilder
 from ...core.strides import strides_along
 from ...errors import InvalidProblemError
-from ...families.conv.plan import plan_convolution, plan_dynamic_filter
-from ...families.conv.problem import DGRAD, FPROP, IMAGE, OUTPUT, WEIGHT, WGRAD, Filtering
+from ...families.conv.dynamic_filter import plan_dynamic_filter
+from ...families.conv.plan import plan_convolution
+from ...families.conv.problem import DGRAD, FPROP, IMAGE, OUTPUT, WEIGHT, WGRAD, Layer, Pass
 from ..geometry import GEOMETRY_SCHEMA, Geometry
 from . import portable, problems
 from .problems import Filter, Shape, check_shape
@@ -29,7 +30,7 @@ SCHEMA = (
 class Kind:
     name: str
     describe: Callable[[Shape, Shape, int, Geometry], Filter]
-    plan: Callable[[PlanBuilder, Filtering], None]
+    plan: Callable[[PlanBuilder, Layer, Pass], None]
     portable: Callable[[list[torch.Tensor], int, Filter], None]
     batched: tuple[int, ...]  # the operands whose first dim is the batch
 
@@ -89,7 +90,48 @@ class Call(NamedTuple):
         sizes = filter.output_shape if self.direction == FPROP else tuple(self.shape)
         return sizes, strides_along(sizes, 1 if self.channels_last else -1)
 
+    def in_format_of(self, *tensors: torch.Tensor | Operand) -> "Call":
+        """Return the call with a result that is channels last if one of these is."""
+        is_last = self.kind is CONVOLUTION and any(map(is_channels_last, tensors))
+        return self._replace(channels_last=is_last)
+
+    def for_gradient(self, role: int, like: Any) -> "Call":
+        """Return the call that gives the gradient of one operand, in that operand's format."""
+        shape = like.sizes if isinstance(like, Operand) else like.shape
+        return self._replace(direction=role, shape=shape).in_format_of(like)
+
     def lower(self, plan: PlanBuilder, tf32: bool, first: Operand, *others: Operand) -> Operand:
+        layer, work = self._begin(plan, tf32, first, *others)
+        if 0 in work.output.sizes:
+            plan.add(Fill(work.result.slot, 0))
+        else:
+            self.kind.plan(plan, layer, work)
+        return work.result
+
+    def lower_gradients(
+        self,
+        plan: PlanBuilder,
+        image: Operand,
+        weight: Operand,
+        gradient: Operand,
+        needed: Sequence[bool],
+        tf32: bool,
+    ) -> list[Operand | None]:
+        """Plan the gradient of a convolution's weight, with its image's and bias's if `needed`."""
+        if 0 in gradient.sizes:
+            raise Decline("the gradient is empty")
+        passes = []
+        if needed[0]:
+            passes.append(self.for_gradient(DGRAD, image)._begin(plan, tf32, weight, gradient)[1])
+        layer, wgrad = self.for_gradient(WGRAD, weight)._begin(plan, tf32, image, gradient)
+        of_bias = plan.output(weight.sizes[:1], weight.dtype) if needed[2] else None
+        plan_convolution(plan, layer, *passes, wgrad._replace(bias=of_bias))
+        return [passes[0].result if passes else None, wgrad.result, of_bias]
+
+    def _begin(
+        self, plan: PlanBuilder, tf32: bool, first: Operand, *others: Operand
+    ) -> tuple[Layer, Pass]:
+        """Check the operands, and declare the result."""
         filter = self.describe(*[each.sizes for each in (first, *others)])
         if first.dtype not in FLOATS or any(each.dtype != first.dtype for each in others):
             raise Decline("the operands are not floats of one dtype")
@@ -97,13 +139,8 @@ class Call(NamedTuple):
         if self.direction == DGRAD and window.mode != "zeros" and filter.is_padded:
             raise Decline("the gradient of a padding that repeats the image takes further ops")
         sizes, strides = self.result(filter)
-        result = plan.output(sizes, first.dtype, strides)
-        if 0 in filter.output_shape:
-            plan.add(Fill(result.slot, 0))
-        else:
-            operands = *self.by_role(first, others[0], result), *others[1:]
-            self.kind.plan(plan, Filtering(self.direction, operands, window, filter.groups, tf32))
-        return result
+        operands = self.by_role(first, others[0], plan.output(sizes, first.dtype, strides))
+        return Layer(window, filter.groups, tf32), Pass(self.direction, *operands, *others[1:])
 
 
 def is_channels_last(tensor: torch.Tensor | Operand) -> bool:

@@ -12,8 +12,8 @@ from ...families.conv.problem import IMAGE, OUTPUT, WEIGHT
 from .. import decompositions
 from ..library import LIBRARY, is_recorded, is_transformed, is_unobserved
 from ..tracing import is_exporting_onnx
-from .calls import CONVOLUTION, DYNAMIC_FILTER, Call, Kind, is_channels_last
-from .ops import OPS, launch
+from .calls import CONVOLUTION, DYNAMIC_FILTER, Call, Kind
+from .ops import OPS, launch, launch_gradients
 
 
 def apply(
@@ -22,13 +22,21 @@ def apply(
     if is_transformed(first, second):
         return untraced(_apply_transformed, first, second, bias, _Opaque(call))
     if is_unobserved(first, second, bias):
-        run = _apply_recorded if is_recorded(first, second, bias) else _run
-        return untraced(run, first, second, bias, call)
+        if is_recorded(first, second, bias):
+            return record(first, second, bias, call)
+        return untraced(_run, first, second, bias, call)
     if is_exporting_onnx() and call.kind is CONVOLUTION:
         return decompositions.convolution(first, second, bias, call.groups, call.geometry)
     if is_exporting_onnx():
         return decompositions.dynamic_filter(first, second, call.geometry)
     return OPS[call.kind.name](first, second, bias, *call.fields())
+
+
+def record(
+    first: Any, second: Any, bias: Any, call: Call, result: torch.Tensor | None = None
+) -> torch.Tensor:
+    """Put a call that nothing else observes in autograd's graph. Its `result` may be known."""
+    return untraced(_apply_recorded, first, second, bias, (call, result))
 
 
 def _run(first: Any, second: Any, bias: Any, call: Call) -> torch.Tensor:
@@ -41,13 +49,15 @@ def _backward(ctx: Any, gradient: torch.Tensor) -> Any:
     call, needed = ctx.call, ctx.needs_input_grad
     gradients: list[torch.Tensor | None] = [None] * len(needed)
     operands = call.by_role(*ctx.saved_tensors, gradient)
+    if call.kind is CONVOLUTION and call.direction == OUTPUT and needed[1]:
+        is_plain = is_unobserved(*operands) and not is_recorded(*operands)
+        if is_plain and (together := launch_gradients(call, needed[:3], *operands)):
+            return *together, *gradients[3:]
     roles = [role for role in (IMAGE, WEIGHT, OUTPUT) if role != call.direction]
     for at, role in enumerate(roles):
         if needed[at]:
-            like, (first, second) = operands[role], operands[:role] + operands[role + 1 :]
-            channels_last = call.kind is CONVOLUTION and is_channels_last(like)
-            other = call._replace(direction=role, shape=like.shape, channels_last=channels_last)
-            gradients[at] = apply(first, second, None, other)
+            first, second = operands[:role] + operands[role + 1 :]
+            gradients[at] = apply(first, second, None, call.for_gradient(role, operands[role]))
     if needed[2]:
         gradients[2] = gradient.sum((0, *range(2, gradient.ndim)))
     return tuple(gradients)
@@ -57,10 +67,10 @@ class _Recorded(torch.autograd.Function):
     """The op's own formula takes the host several times as long to record."""
 
     @staticmethod
-    def forward(ctx: Any, first: Any, second: Any, bias: Any, call: Call) -> torch.Tensor:
-        ctx.call = call
+    def forward(ctx: Any, first: Any, second: Any, bias: Any, known: tuple[Call, Any]) -> Any:
+        ctx.call, result = known
         ctx.save_for_backward(first, second)
-        return _run(first, second, bias, call)
+        return _run(first, second, bias, ctx.call) if result is None else result
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> Any:

@@ -2,13 +2,15 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch.utils.flop_counter import register_flop_formula
 
+from ...core.flags import allows_tf32
 from ...core.operand import Operand
-from ...core.plan import PlanBuilder
+from ...core.plan import PlanBuilder, Results
 from ...core.record import Function
 from ...core.window import Slide
 from ...dispatch import routes
@@ -18,8 +20,6 @@ from ..library import LIBRARY, Overload, define
 from ..windows.portable import with_padding, without_padding
 from .calls import CONVOLUTION, DYNAMIC_FILTER, SCHEMA, Call, Kind
 from .problems import Filter, check_alike
-
-_SETTINGS = torch.backends.cudnn.conv  # type: ignore[attr-defined]
 
 Tensors = tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]
 
@@ -32,18 +32,30 @@ def autocast(tensors: Tensors) -> Tensors:
     dtype = torch.get_autocast_dtype(device)
 
     def lowered(tensor: Any) -> Any:
-        is_kept = tensor is None or not tensor.is_floating_point() or tensor.dtype == torch.float64
-        return tensor if is_kept else tensor.to(dtype)
+        is_float = isinstance(tensor, torch.Tensor) and tensor.is_floating_point()
+        return tensor.to(dtype) if is_float and tensor.dtype != torch.float64 else tensor
 
     return lowered(tensors[0]), lowered(tensors[1]), lowered(tensors[2])
 
 
 def uses_tf32(tensor: torch.Tensor) -> bool:
-    return tensor.dtype is torch.float32 and _SETTINGS.fp32_precision == "tf32"
+    return tensor.dtype is torch.float32 and allows_tf32()
 
 
 def launch(kind: Kind, first: Any, second: Any, bias: Any, *fields: Any) -> torch.Tensor | None:
     return routes.execute(_ENTRIES[kind], first, second, bias, uses_tf32(first), *fields)
+
+
+def launch_gradients(
+    call: Call, needed: Sequence[bool], image: Any, weight: Any, gradient: Any
+) -> Any:
+    """Return all of a convolution's gradients from one plan, or None if that declines."""
+    tf32 = uses_tf32(image)
+    return routes.execute(_GRADIENTS, image, weight, gradient, needed, tf32, *call.fields())
+
+
+def _lower_gradients(plan: PlanBuilder, *arguments: Any) -> Results:
+    return Call.of(CONVOLUTION, arguments[5:]).lower_gradients(plan, *arguments[:5])
 
 
 def _lower(kind: Kind, plan: PlanBuilder, *arguments: Any) -> Operand:
@@ -140,4 +152,5 @@ _ENTRIES = {
     kind: Entry(Function(kind.name, functools.partial(_lower, kind)))
     for kind in (CONVOLUTION, DYNAMIC_FILTER)
 }
+_GRADIENTS = Entry(Function("convolution_backward", _lower_gradients))
 OPS = {kind.name: _define(kind) for kind in (CONVOLUTION, DYNAMIC_FILTER)}

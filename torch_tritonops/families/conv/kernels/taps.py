@@ -1,13 +1,12 @@
-"""Sums over a window's taps that mix no channels: a dynamic filter, or a depthwise convolution.
+"""A dynamic filter's sums over the taps of a window, each of which has weights of its own.
 
-A tile is channels by windows. The first has a weight for each column of it and the second for each
-row. The taps of a window find their pixels in L1.
+A tile is channels by windows. The taps of a window find their pixels in L1.
 """
 
 from ....core.device.addressing import SOURCE, TARGET, Nest, dot, integer, offsets_at, unravel
 from ....core.device.language import tl, triton
 from ....core.device.numbers import from_accumulator, to_accumulator
-from .gemm import store_sums, zero_tile
+from .gemm import zero_tile
 from .matrix import Matrix, load_matrix, store_matrix
 
 
@@ -22,30 +21,20 @@ def _tap(taps: Nest, number: tl.tensor) -> tl.tuple:
     return to_planes, dot(counters, taps.strides[TARGET], taps.bits.offsets), moves
 
 
-@triton.jit
-def _widened(values: tl.tensor, matrix: Matrix) -> tl.tensor:
-    return to_accumulator(values, matrix.rows.partition.vector > 1)
-
-
 @triton.jit(repr=lambda _: "tritonops_weigh_taps")
 def weigh_taps(
-    result: Matrix,
-    planes: Matrix,
-    weights: Matrix,
-    bias: Matrix,
-    taps: Nest,
-    grid: Nest,
-    UNROLLED: tl.constexpr,
+    result: Matrix, planes: Matrix, weights: Matrix, taps: Nest, grid: Nest, UNROLLED: tl.constexpr
 ) -> None:
-    """The filter, or with its taps run backwards the gradient of its input. `bias` may be None."""
-    row, column, at_result, at_bias, at_planes, at_weights = offsets_at(tl.program_id(0), grid)
+    """The filter, or with its taps run backwards the gradient of its input."""
+    STORED: tl.constexpr = result.pointer.dtype.element_ty
+    row, column, at_result, at_planes, at_weights = offsets_at(tl.program_id(0), grid)
     total = zero_tile(result)
     for number in tl.range(taps.length, loop_unroll_factor=UNROLLED):
         to_planes, to_weights, moves = _tap(taps, number)
         values = load_matrix(planes, (row, column), at_planes + to_planes, moves)
         weight = load_matrix(weights, (row, column), at_weights + to_weights, moves)
-        total += _widened(values, planes) * _widened(weight, weights)
-    store_sums(total, bias, result, (row, column), (at_result, at_bias))
+        total += to_accumulator(values) * to_accumulator(weight)
+    store_matrix(result, (row, column), at_result, from_accumulator(total, STORED))
 
 
 @triton.jit(repr=lambda _: "tritonops_correlate_channels")
@@ -73,33 +62,3 @@ def correlate_channels(
                 products += to_accumulator(factors) * to_accumulator(values)
         total = from_accumulator(tl.sum(products, 0, keep_dims=True), STORED)
         store_matrix(weights, (0, column), at_weights + to_weights, total)
-
-
-@triton.jit(repr=lambda _: "tritonops_correlate_windows")
-def correlate_windows(
-    partials: Matrix,
-    planes: Matrix,
-    gradient: Matrix,
-    taps: Nest,
-    grid: Nest,
-    steps: tl.tensor,
-    split_stride: tl.tensor,
-    UNROLLED: tl.constexpr,
-) -> None:
-    """The gradient of weights that differ by channel: some taps, over some of the windows."""
-    block, row, split = offsets_at(tl.program_id(0), grid)
-    totals: tl.tuple = ()
-    for _ in tl.static_range(UNROLLED):
-        totals += (zero_tile(gradient),)
-    for step in tl.range(steps):
-        tile = row, split * steps + step
-        factors = _widened(load_matrix(gradient, tile, 0, ()), gradient)
-        added: tl.tuple = ()
-        for at in tl.static_range(UNROLLED):
-            to_planes, to_partials, moves = _tap(taps, block * UNROLLED + at)
-            values = _widened(load_matrix(planes, tile, to_planes, moves), planes)
-            added += (totals[at] + factors * values,)
-        totals = added
-    for at in tl.static_range(UNROLLED):
-        offset = split * split_stride + _tap(taps, block * UNROLLED + at)[1]
-        store_matrix(partials, (row, 0), offset, tl.sum(totals[at], 1, keep_dims=True))

@@ -24,6 +24,7 @@ def copy(
     rows: Nest,
     columns: Nest,
     tile: Tile,
+    FUNCTION: tl.constexpr,
     NAME: tl.constexpr,
 ) -> None:
     """Write one tile from the sources, and from `fill` where none of them has an element."""
@@ -39,6 +40,8 @@ def copy(
             pointers, exists = addresses(sources[at], offsets), exist(sources[at], offsets)
             loaded = converted(load_tile(pointers, exists, None, tile), DTYPE)
             values = loaded if at == 0 and len(fill) == 0 else tl.where(exists, loaded, values)
+    if FUNCTION is not None:
+        values = FUNCTION(values)
 
     offsets = tile_offsets(corner, (rows, columns), 0, target, tile)
     store_tile(addresses(target, offsets), values, exist(target, offsets), tile)

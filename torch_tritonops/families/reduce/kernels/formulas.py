@@ -41,6 +41,11 @@ def quotient(totals: tl.tuple, length: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
+def with_addend(totals: tl.tuple, length: tl.tensor, addend: tl.tensor) -> tl.tuple:
+    return (totals[0] + addend,)
+
+
+@triton.jit
 def _inverse(length: tl.tensor, like: tl.tensor) -> tl.tensor:
     one = tl.full([1, 1], 1, like.dtype)
     return quotient((one,), length)[0]

@@ -1,7 +1,7 @@
 """Weighted sums, a dim at a time from the fastest. The outputs of a block share the early sums."""
 
 from ....core.device.language import tl, triton
-from .patches import Axis
+from .axes import Axis
 from .reducers import Reducer, negative_zero, whole_total, widened
 
 

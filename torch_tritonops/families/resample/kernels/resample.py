@@ -5,16 +5,10 @@ Outputs of one block share their loads, and planes share their positions and wei
 
 from ....core.device.addressing import Nest, offsets_at
 from ....core.device.language import rounds_as_written, tl, triton
+from ....core.device.patches import load_patch, store_block
 from ....core.device.tiling import last_first
 from ....core.tiles import Tile
-from .patches import (
-    Planes,
-    load_patch,
-    output_positions,
-    patch_positions,
-    plane_starts,
-    store_block,
-)
+from .axes import Planes, output_positions, patch_positions, plane_starts
 from .reducers import Reducer
 
 

@@ -1,28 +1,14 @@
 """A thread's loads and stores. It makes a *block* of outputs from a *patch* of each source.
 
 Both are nested tuples, with a level for each spatial dim, the slowest first. A value has a row for
-each of the thread's planes and a column for each thread. Positions have one row.
+each of the thread's planes and a column for each thread. Positions have one row. An *axis* is any
+record with the `block` of one dim.
 """
 
 from typing import Any, NamedTuple
 
-from ....core.device.addressing import within
-from ....core.device.language import tl, triton
-from ....core.device.vectors import elements_of, load_vectors, store_vectors, vectors_of
-
-
-class Functions(NamedTuple):
-    """A map's, from `maps.py`. Each but `weight` also takes the geometry.
-
-    One that it lacks is 0, since Triton 3.6 takes no None in a nested record.
-    """
-
-    source: Any
-    source_tag: Any
-    target_tag: Any
-    confine: Any = 0  # to the source, so that no load needs a mask
-    tally: Any = 0  # a position's terms, if most have far fewer than others
-    weight: Any = 0  # from the two tags, and the block's own weight
+from .language import tl, triton
+from .vectors import load_elements, store_vectors, vectors_of
 
 
 class Block(NamedTuple):
@@ -40,24 +26,7 @@ class Block(NamedTuple):
     loads: tuple[int, ...]  # for each place, the length of the vector that starts there, or 0
     stores: int  # the length of each vector
     loops: bool  # there are more terms than these
-
-
-class Lengths(NamedTuple):
-    source: Any
-    target: Any
-    terms: Any
-
-
-class Axis(NamedTuple):
-    functions: Functions
-    block: Block
-    geometry: Any
-    lengths: Lengths
-
-
-class Planes(NamedTuple):
-    length: Any  # of the dim along which a thread's planes run
-    is_whole: bool  # no thread has a spare one
+    is_rigid: bool = False  # each place lies at its offset, and none is moved inside the source
 
 
 class Array(NamedTuple):
@@ -70,63 +39,6 @@ class Array(NamedTuple):
 
 
 @triton.jit
-def plane_starts(
-    arrays: tl.tuple, first: tl.tensor, other: tl.tensor, planes: Planes, HEIGHT: tl.constexpr
-) -> tl.tuple:
-    """For each array a row of pointers for each vector of planes, and which of those exist.
-
-    Spare rows repeat the last.
-    """
-    starts: tl.tuple = ()
-    exist: tl.tuple = ()
-    for at in tl.static_range(len(arrays)):
-        vectors = tl.arange(0, HEIGHT // arrays[at].plane_vector)[:, None]
-        plane = first + vectors * arrays[at].plane_vector
-        exist += ((plane < planes.length) | planes.is_whole,)
-        if not planes.is_whole:
-            plane = tl.minimum(plane, planes.length - arrays[at].plane_vector)
-        offsets = plane * arrays[at].plane_strides[0] + other * arrays[at].plane_strides[1]
-        starts += (arrays[at].pointer + offsets,)
-    return starts, exist
-
-
-@triton.jit
-def output_positions(number: tl.tensor, axis: Axis) -> tl.tuple:
-    """Those of block `number`, and which exist. A spare output repeats the last."""
-    positions: tl.tuple = ()
-    exists: tl.tuple = ()
-    for at in tl.static_range(len(axis.block.uses)):
-        position = number * len(axis.block.uses) + at
-        exists += (position < axis.lengths.target,)
-        positions += (tl.minimum(position, axis.lengths.target - 1) if at > 0 else position,)
-    return positions, exists
-
-
-@triton.jit
-def patch_positions(number: tl.tensor, first_term: tl.tensor, axis: Axis) -> tl.tuple:
-    """For each place of block `number`'s patch: its position, whether it is there, and its tag."""
-    outputs, _ = output_positions(number, axis)
-    places: tl.tuple = ()
-    for at in tl.static_range(len(axis.block.offsets)):
-        if axis.block.advance:
-            position = number * axis.block.advance + axis.block.offsets[at]
-            present = tl.full(position.shape, True, tl.int1)
-        else:
-            position, present = axis.functions.source(
-                outputs[at // len(axis.block.uses[0])],
-                first_term + axis.block.offsets[at],
-                axis.geometry,
-            )
-        tag = axis.functions.source_tag(position, axis.geometry)
-        if axis.functions.confine == 0:
-            present &= within(position, axis.lengths.source)
-        else:
-            position = axis.functions.confine(position, axis.geometry)
-        places += ((position, present, tag),)
-    return places
-
-
-@triton.jit
 def _moved(starts: tl.tuple, arrays: tl.tuple, position: tl.tensor, DIM: tl.constexpr) -> tl.tuple:
     moved: tl.tuple = ()
     for at in tl.static_range(len(arrays)):
@@ -135,22 +47,26 @@ def _moved(starts: tl.tuple, arrays: tl.tuple, position: tl.tensor, DIM: tl.cons
 
 
 @triton.jit
-def _load(starts: tl.tensor, mask: tl.tensor, array: Array, COUNT: tl.constexpr) -> tl.tuple:
+def load_side_by_side(
+    starts: tl.tensor, mask: tl.tensor, array: Array, COUNT: tl.constexpr
+) -> tl.tuple:
     """The values at so many positions side by side."""
     ROWS: tl.constexpr = starts.shape[0]
-    masks = tl.ravel(tl.broadcast_to(mask, starts.shape))
     if COUNT > array.row_vector:
         later = starts + COUNT // 2 * array.strides[len(array.strides) - 1]
-        values = _load(starts, mask, array, COUNT // 2) + _load(later, mask, array, COUNT // 2)
+        values = load_side_by_side(starts, mask, array, COUNT // 2) + load_side_by_side(
+            later, mask, array, COUNT // 2
+        )
     elif array.plane_vector > 1:
-        vectors = load_vectors(tl.ravel(starts), masks, array.plane_vector, False, array.absent)
+        vectors = vectors_of(
+            load_elements(starts, mask, array.plane_vector, array.absent), 0, array.plane_vector
+        )
         vectors = tl.permute(
             tl.reshape(vectors, [ROWS, mask.shape[1], array.plane_vector]), 0, 2, 1
         )
         values = (tl.reshape(vectors, [ROWS * array.plane_vector, mask.shape[1]]),)
     else:
-        vectors = load_vectors(tl.ravel(starts), masks, COUNT, False, array.absent)
-        values = elements_of(vectors, starts)
+        values = load_elements(starts, mask, COUNT, array.absent)
     return values
 
 
@@ -169,7 +85,7 @@ def load_patch(
     patch: tl.tuple = ()
     for at in tl.static_range(len(places[DIM])):
         position, present, tag = places[DIM][at]
-        if axes[DIM].block.advance and axes[DIM].functions.confine == 0:
+        if axes[DIM].block.is_rigid:
             # In two steps, so that a constant becomes the instruction's immediate offset.
             moved = _moved(starts, sources, places[DIM][0][0], DIM)
             moved = _moved(
@@ -185,7 +101,7 @@ def load_patch(
             loaded: tl.tuple = ()
             for number in tl.static_range(len(sources)):
                 loaded += (
-                    _load(
+                    load_side_by_side(
                         moved[number], mask & present, sources[number], axes[DIM].block.loads[at]
                     ),
                 )
