@@ -16,8 +16,8 @@ KINDS = (
     *("grouped", "transposed", "dilated"),
 )
 
-PUBLISHED_SEED = 2
-"""The rules and the tiles were tuned on seed 1."""
+PUBLISHED_SEED = 4
+"""The rules and the tiles were tuned on seeds 1 to 3."""
 
 _FASTEST_DIM = {"contiguous": -1, "channels_last": 1}
 _WIDTHS = 16, 24, 32, 40, 48, 64, 72, 96, 128, 160, 192, 256, 320, 384, 512, 768, 1024
