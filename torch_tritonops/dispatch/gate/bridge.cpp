@@ -138,9 +138,9 @@ SharedAnswer plan_in_python(Gate& gate, Words key, const Op* op) try {
   py::list arguments;
   while (reader.next != key.size()) arguments.append(reader.read());
   const py::handle planner(reinterpret_cast<PyObject*>(key[kEntry]));
-  const auto reply = planner(reader.description, py::tuple(arguments), key[kCoverage],
-                             key[kForce] != 0, key[kDeterministic] != 0, key[kWarnsOnly] != 0,
-                             key[kCudnn] != 0, key[kTf32] != 0);
+  const auto reply =
+      planner(reader.description, py::tuple(arguments), key[kCoverage], key[kForce] != 0,
+              key[kDeterministic] != 0, key[kWarnsOnly] != 0, key[kCudnn] != 0, key[kTf32] != 0);
 
   Answer answer;
   Row registers;
