@@ -2,6 +2,7 @@
 
 import collections
 import gc
+import math
 import os
 import random
 import subprocess
@@ -32,6 +33,12 @@ def pytest_addoption(parser):
     parser.addoption("--exhaustive", action="store_true", help="run every case of a sampled test")
     parser.addoption("--seed", default=commit, help="chooses the sampled cases")
     parser.addoption("--most", type=int, help="run at most so many cases of any test")
+
+
+def pytest_configure():
+    from torch_tritonops.runtime import patience  # only now is TRITON_INTERPRET settled
+
+    patience.SECONDS = math.inf  # as in the interpreter, so that no outcome depends on a clock
 
 
 def pytest_report_header(config):

@@ -9,11 +9,12 @@ from typing import Any
 
 import torch
 
-import torch_tritonops as tto
 from torch_tritonops.dispatch.blocks import Scope
 from torch_tritonops.dispatch.gate.binding import AWAITING_ADMISSION
 from torch_tritonops.dispatch.report import Report
 from torch_tritonops.families import OPS
+
+from .timing import enable_waiting
 
 Inputs = tuple[torch.Tensor, ...]
 Function = Callable[..., torch.Tensor]
@@ -94,7 +95,7 @@ class Case:
         """Return the mode that takes its call. A sum by an index may be in an order of its own."""
         is_reordered = self.deterministic or self.op == "index_put"
         mode = OPS[self.op].mode if self.op in OPS else "default"
-        return tto.enable(mode="max" if is_reordered else mode, force=force)
+        return enable_waiting(mode="max" if is_reordered else mode, force=force)
 
     def check_accelerated(self, report: Report) -> None:
         if report[self.op].declined or not report[self.op].accelerated:

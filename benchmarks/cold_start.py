@@ -11,7 +11,7 @@ import time
 from typing import Literal
 
 import torch_tritonops as tto
-from torch_tritonops.dispatch.python_path import BUILDING
+from torch_tritonops.dispatch.interim import BUILDING
 from torch_tritonops.runtime.loader import COMPILING
 
 from .first_use import empty_caches, in_a_new_process

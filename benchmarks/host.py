@@ -19,7 +19,7 @@ from .families.indexed.cases import READS, indexed_case
 from .families.indexed.subscripts import image_lookups
 from .families.reduce.cases import image_reductions
 from .families.resample.cases import image_resamplings
-from .timing import Settings, interleaved, without_overrides
+from .timing import Settings, enable_waiting, interleaved, without_overrides
 
 _INDEXED: tuple[str, ...] = *READS, "scatter", "scatter_add", "index_add", "index_copy", "index_put"
 _INDEXED += "scatter_reduce", "index_reduce"
@@ -59,7 +59,7 @@ def _small_call(case: Case) -> dict[str, float]:
     call = case.call()
     case.settle(call)
     enable = functools.partial(
-        tto.enable, include=case.op, mode="max"
+        enable_waiting, include=case.op, mode="max"
     )  # each round registers it anew
     with enable() as report:
         rounds = interleaved(call, {"aten": without_overrides, "ours": enable}, _ROUNDS)
@@ -89,13 +89,13 @@ def _added_to_a_native_call(case: Case) -> dict[str, float]:
 
 
 def _registered_but_off(op: str) -> AbstractContextManager[Any]:
-    with tto.enable(include=op):
+    with enable_waiting(include=op):
         return tto.disable()
 
 
 def _block() -> float:
     def enter_and_leave() -> None:
-        with tto.enable():
+        with enable_waiting():
             pass
 
     rounds = interleaved(enter_and_leave, {"block": nullcontext}, _ROUNDS)

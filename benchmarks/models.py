@@ -20,7 +20,7 @@ from torch_tritonops.profiling.compare import Contest, compare_with
 from torch_tritonops.profiling.comparison import Comparison
 
 from .suite import build
-from .timing import profiled_milliseconds, seconds_each, without_overrides
+from .timing import enable_waiting, profiled_milliseconds, seconds_each, without_overrides
 
 COMPILED = (
     *("volo_d1_224", "convnext_tiny", "vit_base_patch16_224", "resnet50/channels_last"),
@@ -72,7 +72,7 @@ def _measure_model(mode: Mode, name: str) -> Figures:
     step = build(name)
     figures = _figures(compare_with(without_overrides, step, _STEPS, mode=mode))
     # By another reader of the profiler, as a check on `compare`.
-    sides = without_overrides(), tto.enable(mode=mode)
+    sides = without_overrides(), enable_waiting(mode=mode)
     native, enabled = (side(profiled_milliseconds)(step) for side in sides)
     return figures | {"separate_device_ms": [round(native, 4), round(enabled, 4)]}
 

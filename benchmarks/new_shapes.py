@@ -26,7 +26,7 @@ from .families.resample.cases import image_resamplings
 from .families.windows.cases import window_cases
 from .programs import PROGRAMS, Program
 from .suite.step import Step
-from .timing import Settings, profiled_milliseconds, seconds_each, without_overrides
+from .timing import Settings, enable_waiting, profiled_milliseconds, seconds_each, without_overrides
 
 _WARM_UP_STEPS, _STEPS, _PROFILED_STEPS = 10, 60, 2
 _RUNS = 5  # the host's noise moves one run's total by a percent or two
@@ -36,13 +36,13 @@ _CALLS = 200
 
 def warm_program(mode: Mode, name: str) -> None:
     """This fills Triton's cache alone: the plans end with the process."""
-    with tto.enable(mode=mode):
+    with enable_waiting(mode=mode):
         for step in _steps(PROGRAMS[name]("cuda"), _WARM_UP_STEPS + _STEPS):
             step()
 
 
 def warm_calls(op: str) -> None:
-    with tto.enable(include=op, force=True):
+    with enable_waiting(include=op, force=True):
         for call in _calls(op):
             call()
 
@@ -86,7 +86,7 @@ def _speed(times: list[tuple[float, float]]) -> float:
 def measure_call(op: str) -> dict[str, float]:
     """The host's time for shapes that it has not seen, after as many others of the op."""
     calls = _calls(op)
-    with tto.enable(include=op, force=True):
+    with enable_waiting(include=op, force=True):
         for call in calls:  # for the kernels and the allocator
             call()
         _gate().forget_plans()
@@ -124,7 +124,7 @@ def _milliseconds(step: Step) -> float:
 def _under_each_setting(
     mode: Mode, step: Step, number: int, measure: Callable[[Step], float]
 ) -> tuple[float, float]:
-    settings: Settings = {"aten": without_overrides, "ours": lambda: tto.enable(mode=mode)}
+    settings: Settings = {"aten": without_overrides, "ours": lambda: enable_waiting(mode=mode)}
     times = {}
     for name in list(settings)[:: 1 if number % 2 else -1]:
         with settings[name]():

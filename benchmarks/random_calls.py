@@ -26,7 +26,7 @@ from .families.resample.cases import ResampleCase
 from .families.resample.checking import check_results
 from .families.windows import random_geometries
 from .measure import check, check_ours, limit_for
-from .timing import device_microseconds, without_overrides
+from .timing import device_microseconds, enable_waiting, without_overrides
 
 GENERATORS: dict[str, Callable[[], Iterator[Case]]] = {
     "random": random_copies.random_cases,
@@ -84,7 +84,7 @@ def _measure(case: Case) -> dict[str, Any]:
     is_spent = case.in_place and OPS[case.op].is_elementwise
     call = case.call() if is_spent else functools.partial(function, *inputs)
     declined = case.settle(call)
-    with tto.enable(include=case.op, mode="max"):
+    with enable_waiting(include=case.op, mode="max"):
         figures |= device_microseconds({"limit": limit, "ours": call}, rounds=3)
     return figures | {"declined": True} if declined else figures
 
@@ -105,7 +105,9 @@ def _check_bits(case: Case, inputs: Inputs, expected: torch.Tensor) -> None:
         case.settle(functools.partial(function, *inputs))
     torch.full_like(expected, 99)  # poisons the block that is recycled next
     with tto.disable() as report:
-        result = case.result(tto.enable(include=case.op, force=force, mode="max")(function), inputs)
+        result = case.result(
+            enable_waiting(include=case.op, force=force, mode="max")(function), inputs
+        )
     case.check_accelerated(report)
     with without_overrides():
         if result.stride() != expected.stride() or not _bits(result).equal(_bits(expected)):

@@ -3,12 +3,10 @@
 import functools
 import statistics
 
-import torch_tritonops as tto
-
 from .case import Case
 from .measure import check_ours
 from .series import points
-from .timing import Settings, interleaved, without_overrides
+from .timing import Settings, enable_waiting, interleaved, without_overrides
 
 
 def warm_caches(series: str) -> None:
@@ -29,7 +27,7 @@ def _measure_point(case: Case) -> dict[str, float]:
         expected, tolerance = case.expected(inputs)
     check_ours(case, inputs, expected, tolerance)
     enable = functools.partial(
-        tto.enable, include=case.op, mode="max"
+        enable_waiting, include=case.op, mode="max"
     )  # each round registers it anew
     settings: Settings = {"aten": without_overrides, "ours": enable}
     if case.settle(call):

@@ -1,5 +1,6 @@
 """Clocks. Each times several functions interleaved, so that drift touches them alike."""
 
+import functools
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -8,6 +9,7 @@ from typing import Any
 
 import torch
 
+import torch_tritonops as tto
 from torch_tritonops.dispatch import routes
 
 Functions = dict[str, Callable[[], object]]
@@ -17,6 +19,9 @@ _ROUNDS = 9
 _ROUND_SECONDS = 0.005
 _SLICE_SECONDS = 0.001
 _ENOUGH_MICROSECONDS = 100_000  # calls that take this long between them need no more rounds
+
+enable_waiting = functools.partial(tto.enable, compile="wait")
+"""`enable` for a measurement of the steady state, in which no call is native for a compile."""
 
 
 @contextmanager

@@ -85,7 +85,8 @@ def trainer(model: nn.Module, inputs: Tensor) -> Callable[..., Tensor]:
 def train_both_ways(title: str, model: nn.Module, inputs: Tensor) -> None:
     native, enabled = trainer(model, inputs), trainer(model, inputs)
     expected = torch.stack([native() for _ in range(STEPS)])
-    with tto.enable(force=not GPU) as report:  # sums this small are otherwise left to PyTorch
+    # Without a GPU the sums are small, and would be left to PyTorch.
+    with tto.enable(force=not GPU, compile="wait") as report:
         losses = torch.stack([enabled() for _ in range(STEPS)])
     print(f"\n{title}")
     print("  accelerated:", ", ".join(op for op, counts in report.items() if counts.accelerated))

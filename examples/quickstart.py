@@ -61,7 +61,7 @@ def main() -> None:
     # Some of cuDNN's gradients differ from run to run, which would hide a difference of ours.
     with torch.backends.cudnn.flags(enabled=True, deterministic=True):
         native = step()
-        with tto.enable() as report:
+        with tto.enable(compile="wait") as report:  # so that this one step has every kernel
             enabled = step()
     print(report, end="\n\n")
     print(f"largest difference in the outputs:   {largest_difference(enabled[:1], native[:1]):.3g}")

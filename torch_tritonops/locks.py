@@ -18,9 +18,10 @@ def fork_safe_lock() -> "threading.RLock":
     return lock
 
 
-def lock_that_holds_off_forks() -> threading.Lock:
-    lock = threading.Lock()
-    if hasattr(os, "register_at_fork"):
-        release = lock.release
-        os.register_at_fork(before=lock.acquire, after_in_parent=release, after_in_child=release)
-    return lock
+no_fork = threading.Lock()
+"""Held while a file is open that a forked child must not keep open."""
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=no_fork.acquire, after_in_parent=no_fork.release, after_in_child=no_fork.release
+    )

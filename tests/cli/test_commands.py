@@ -1,8 +1,10 @@
 """python -m torch_tritonops"""
 
+import os
 import re
 import shutil
 import sys
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -79,12 +81,14 @@ def test_the_exit_status_is_the_programs_and_the_report_comes_anyway(run, ending
 def test_include_and_exclude(run):
     options = "--include", "im2col,col2im", "--exclude=im2col", "--report", "--compile=wait"
     _, errors = run(UNEDITED + "work()", "run", *options, "app.py")
-    assert re.fullmatch(r"torch_tritonops:\nop .*\ncol2im +1 +0 .*\n", errors)
+    assert re.fullmatch(
+        r"torch_tritonops:\nAccelerated 1 of 1 call, .*\nop .*\ncol2im +1 +0 .*\n", errors
+    )
 
 
 def test_all_can_be_excluded(run):
     _, errors = run(UNEDITED + "work()", "run", "--exclude", "all", "--report", "app.py")
-    assert errors == "torch_tritonops:\nno supported op was called while it was switched on\n"
+    assert errors == "torch_tritonops:\nNo supported op was called while it was switched on.\n"
 
 
 @pytest.mark.parametrize(
@@ -100,7 +104,8 @@ def test_all_can_be_excluded(run):
         (["run", "--verify", "--profile", __file__], "not allowed with"),
         (["warm", "missing"], "cannot read 'missing'"),
         (["warm", __file__, "--arch", "70"], "no architecture from 80 on"),
-        (["run", "--include", "unfold", __file__], "unknown op 'unfold'.*im2col, col2im"),
+        (["run", "--include", "unfold", __file__], "unknown op 'unfold'.*mean im2col, col2im"),
+        (["run", "no-such-command", "train.py"], "no such file or command"),
     ],
 )
 def test_a_bad_command_is_refused(arguments, message, monkeypatch, capsys):
@@ -110,40 +115,98 @@ def test_a_bad_command_is_refused(arguments, message, monkeypatch, capsys):
     assert re.search(message, capsys.readouterr().err)
 
 
-NEEDS_GATE = "off, because it needs the gate"
+@pytest.mark.sampled(1)
+@pytest.mark.parametrize("program", [["app.py"], ["-m", "app"]], ids=" ".join)
+@pytest.mark.parametrize(
+    "source", ["def fail():\n    1 / 0\nfail()", "def :"], ids=["raises", "bad"]
+)
+def test_a_programs_traceback_is_the_one_that_python_prints(app, program, source):
+    assert app.command(source, "run", *program, status=1) == app.python(source, *program, status=1)
+
+
+def _commands(app):
+    (script := app.folder / "train").write_text(f'#!/bin/sh\nexec {sys.executable} app.py "$@"\n')
+    script.chmod(0o755)
+    (app.folder / "python").mkdir()
+    app.variables["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    return {
+        "on the path": ["python", "app.py"],
+        "a binary": [sys.executable, "app.py"],
+        "a shell script": ["./train"],
+    }
+
+
+@pytest.mark.sampled(2)
+@pytest.mark.parametrize("kind", ["on the path", "a binary", "a shell script"])
+def test_any_command_gets_the_options_and_keeps_its_status(app, kind):
+    source = f"{UNEDITED}work(), torch.ones(9, 9, device={DEVICE!r}).sum(0)\n"
+    source += "import os, sys\nprint(sys.argv[1:], os.environ['TORCH_TRITONOPS'])\nsys.exit(7)"
+    options = "--mode", "max", "--compile=wait", "--exclude=col2im", "--report"
+    output, errors = app.command(source, "run", *options, *_commands(app)[kind], "-h", status=7)
+    assert output == "['-h'] max,report,wait\n"
+    rows = [line.split()[:2] for line in errors.splitlines()[3:]]
+    assert rows == [["im2col", "1"], ["unsqueeze_copy", "1"], ["sum", "1"]]
+
+
+@pytest.mark.sampled(1)
+@pytest.mark.parametrize(
+    ("command", "status", "said"),
+    [
+        ([sys.executable, "app.py"], 0, "with its children: verified 3 calls"),
+        (["true"], 3, "verified nothing"),
+        (["sh", "-c", "kill $$"], 143, "verified nothing"),
+    ],
+    ids=["compared", "no torch", "killed"],
+)
+def test_a_verified_command_has_one_verdict(run, command, status, said):
+    assert said in run(UNEDITED + "work()", "run", "--verify", *command, status=status)[1]
+
+
+def test_a_command_that_the_options_cannot_reach_is_refused(monkeypatch, capsys):
+    monkeypatch.setenv("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
+    monkeypatch.setattr(sys, "argv", ["torch-tritonops", "run", "true"])
+    with pytest.raises(SystemExit, match="2"):
+        main()
+    assert "the options cannot reach 'true', because" in capsys.readouterr().err
+
+
+def test_the_help_of_run_fits_a_screen_and_ops_lists_the_ops(monkeypatch, capsys):
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setattr(sys, "argv", ["torch-tritonops", "run", "--help"])
+    with pytest.raises(SystemExit, match="0"):
+        main()
+    assert len(capsys.readouterr().out.splitlines()) <= 24
+    monkeypatch.setattr(sys, "argv", ["torch-tritonops", "ops"])
+    assert main() == 0
+    rows = [line.split()[:2] for line in capsys.readouterr().out.splitlines()[1:]]
+    assert rows == [[name, op.mode] for name, op in OPS.items()]
 
 
 @pytest.mark.both_routes
 def test_doctor(run):
     output, _ = run("", "doctor", TORCH_TRITONOPS_EXCLUDE="col2im")
     lines = dict(line.split(maxsplit=1) for line in output.splitlines())
-    assert list(lines) == [
-        "torch_tritonops",
-        "Python",
-        "torch",
-        "Triton",
-        "device",
-        "autoload",
-        "gate",
-        *OPS,
-    ]
+    labels = "torch_tritonops Python torch Triton device autoload gate ops verdict"
+    assert list(lines) == labels.split()
     assert lines["autoload"] == "ok"
     assert lines["torch"] == torch.__version__
     assert ("sm_" if DEVICE == "cuda" else "interpreter") in lines["device"]
     assert lines["gate"] == routes.choose().description
-    assert lines.pop("col2im") == "off, by TORCH_TRITONOPS_EXCLUDE"
-    gated = {lines.pop(name) for name, op in OPS.items() if op.needs_gate}
-    assert gated == {"ok" if lines["gate"].startswith("on") else NEEDS_GATE}
-    for_gpus = {lines.pop(name) for name, op in OPS.items() if op.needs_gpu}
-    assert for_gpus == {"ok" if DEVICE == "cuda" else "off, because it needs a GPU"}
-    assert {lines[op] for op in OPS if op in lines} == {"ok"}
+    off = {
+        "by TORCH_TRITONOPS_EXCLUDE": 1,
+        "without the gate": sum(op.needs_gate for op in OPS.values()) * ("on," not in output),
+        "without a GPU": sum(op.needs_gpu for op in OPS.values()) * (DEVICE != "cuda"),
+    }
+    expected = {f"{count} off {why}" for why, count in off.items() if count}
+    assert set(lines["ops"].split(", ")) == {f"{len(OPS) - sum(off.values())} ok", *expected}
+    assert lines["verdict"].startswith("it works")
 
 
 def test_doctor_without_a_gpu_still_readies_the_gate(run):
     output, _ = run("", "doctor", **WITHOUT_A_GPU)
-    assert "no GPU" in output
     assert routes.choose().description in output
-    assert output.count("not checked") + output.count(NEEDS_GATE) == len(OPS)
+    assert " not checked" in output
+    assert output.endswith("every op runs natively here, because there is no GPU\n")
 
 
 @pytest.mark.parametrize("variable", ["TORCH_TRITONOPS_EXCLUDE", "TORCH_TRITONOPS_GATE"])
@@ -178,4 +241,5 @@ def test_doctor_fails_when_an_op_does(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["torch-tritonops", "doctor"])
     with lowered_by("col2im", mock.Mock(side_effect=Decline("out of sorts"))):
         assert main() == 1
-    assert re.search("col2im +FAILED: it ran natively: out of sorts", capsys.readouterr().out)
+    ending = "\ncol2im +FAILED: it ran natively: out of sorts\nverdict .*EXCLUDE=col2im\n$"
+    assert re.search(ending, capsys.readouterr().out)

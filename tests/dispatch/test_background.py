@@ -1,6 +1,7 @@
-"""compile="background". In the interpreter too, workers compile each kernel for an H100."""
+"""compile="background" and "auto". In the interpreter too, workers compile for an H100."""
 
 import functools
+import inspect
 import os
 import threading
 from unittest import mock
@@ -12,8 +13,9 @@ import torch_tritonops as tto
 from tests.support.checks import deterministic, forget_plans, run_script
 from tests.support.tensors import assert_same_bits, random_tensor
 from torch_tritonops import warn
-from torch_tritonops.dispatch import verify
-from torch_tritonops.runtime import backend, loader, workers
+from torch_tritonops.dispatch import routes, verify
+from torch_tritonops.dispatch.gate.binding import RARE
+from torch_tritonops.runtime import backend, loader, patience, workers
 from torch_tritonops.runtime.loader import COMPILING, FAILED
 
 pytestmark = pytest.mark.both_routes
@@ -28,11 +30,11 @@ def unfold(monkeypatch, gpu_tiles):
     monkeypatch.setattr(warn, "_given", set())
     forget_plans()
     image = random_tensor((1, 2, 6, 6))
-    expected = F.unfold(image, 3)
 
-    def unfold(compile="background"):
-        with tto.enable(include="im2col", compile=compile) as report:
-            assert_same_bits(F.unfold(image, 3), expected)
+    def unfold(compile="background", size=3, **options):
+        expected = F.unfold(image, size)
+        with tto.enable(include="im2col", compile=compile, **options) as report:
+            assert_same_bits(F.unfold(image, size), expected)
         return report["im2col"].accelerated, report["im2col"].declined
 
     yield unfold
@@ -58,14 +60,69 @@ def test_in_deterministic_mode_it_waits(unfold):
         assert unfold() == (1, {})
 
 
+@pytest.fixture
+def little_patience(monkeypatch):
+    """The first wait uses it up."""
+    routes.choose()
+    monkeypatch.setattr(patience, "SECONDS", 1e-9)
+    monkeypatch.setattr(patience, "_waited", 0)
+
+
+@pytest.mark.usefixtures("little_patience")
+def test_by_default_calls_wait_until_patience_is_used_up(unfold):
+    assert inspect.signature(tto.enable).parameters["compile"].default == "auto"
+    assert inspect.signature(tto.install).parameters["compile"].default == "auto"
+    assert unfold("auto") == (1, {})
+    with mock.patch.object(workers.background, "submit"), mock.patch.dict(loader._compiling):
+        assert unfold("auto", size=2) == (0, {COMPILING: 1})
+        assert "; 1 kernel is still compiling" in str(tto.report()).splitlines()[0]
+        assert unfold("auto") == (1, {})
+
+
+@pytest.mark.usefixtures("little_patience")
+@pytest.mark.parametrize("cause", ["force", "verify", "deterministic", "wait", "True"])
+def test_some_settings_wait_without_limit(unfold, cause):
+    options = {cause: True} if cause in ("force", "verify") else {}
+    compile = {"wait": "wait", "True": True}.get(cause, "auto")
+    with deterministic(cause == "deterministic"):
+        assert [unfold(compile, size, **options) for size in (3, 2)] == [(1, {})] * 2
+
+
+def test_a_kernel_is_worth_the_bytes_of_the_calls_that_missed_it(unfold):
+    with (
+        mock.patch.object(workers.background, "submit") as submit,
+        mock.patch.dict(loader._compiling),
+    ):
+        unfold(), unfold(), loader._tell_listeners(), unfold()
+    (((task,), _),) = submit.call_args_list
+    assert task.worth == 3 * 4 * (2 * 6 * 6 + 18 * 16)
+
+
+@pytest.mark.gate
+@pytest.mark.usefixtures("unfold")
+def test_one_wait_brings_the_kernels_of_calls_that_were_too_rare_to_plan():
+    tensor = random_tensor((24, 40))
+
+    def steps(count):
+        with tto.enable(compile="background") as report:
+            for _ in range(count):
+                tensor.T.contiguous(), tensor.flip(0)
+        return [report[op] for op in ("copy_", "flip")]
+
+    assert [each.declined for each in steps(1)] == [{RARE: 1}] * 2
+    tto.wait()
+    assert [(each.accelerated, each.declined) for each in steps(2)] == [(2, {})] * 2
+
+
 def test_verifying_waits(unfold, monkeypatch):
     monkeypatch.setattr(verify, "wanted", True)
     assert unfold() == (1, {})
 
 
 def test_a_worker_that_dies_is_a_decline_and_another_is_tried(unfold):
-    def die(job, callback):
-        workers.Pool.submit(workers.background, functools.partial(os._exit, 1), callback)
+    def die(task):
+        task.job = functools.partial(os._exit, 1)
+        workers.Pool.submit(workers.background, task)
 
     with (  # noqa: PT031
         pytest.warns(RuntimeWarning, match="run natively.*its worker died"),
@@ -91,7 +148,9 @@ def test_waiting_for_nothing_returns():
 
 
 def test_an_unknown_way_to_compile_is_refused():
-    with pytest.raises(ValueError, match=r'compile must be .*"background", got \'later\''):
+    with pytest.raises(
+        ValueError, match=r'compile must be .*"background" or a bool, got \'later\''
+    ):
         tto.enable(compile="later")
 
 

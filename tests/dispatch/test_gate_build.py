@@ -4,17 +4,20 @@ The suite's own gate is a real build. Here a stand-in for the compiler hands out
 """
 
 import os
+import re
 import shutil
 import signal
 import time
+from pathlib import Path
 
 import pytest
 import torch
 
-from tests.support.checks import finish, run_script, start_python, with_imports
-from torch_tritonops import files
+from tests.support.checks import finish, has_ended, run_script, start_python, with_imports
+from tests.support.jobs import UNEDITED
 from torch_tritonops.dispatch import routes
-from torch_tritonops.dispatch.gate import build, compilation
+from torch_tritonops.dispatch.gate import build, builder, compilation
+from torch_tritonops.dispatch.interim import BUILDING
 from torch_tritonops.families import all_overloads
 
 pytestmark = pytest.mark.gate
@@ -42,18 +45,22 @@ class Compiler:
         self._log.touch()
         self.path.write_text(
             f'#!/bin/sh\ncase "$*" in *-shared*) ;; *) exit;; esac\n'  # it only links
-            f"echo >> '{self._log}'\nwhile [ -e '{self.hold}' ]; do sleep 0.1; done\n"
+            f"echo $PPID >> '{self._log}'\nwhile [ -e '{self.hold}' ]; do sleep 0.1; done\n"
             f"for output; do :; done\ncp '{self.binary}' \"$output\"\n"
         )
         self.path.chmod(0o755)
 
     @property
     def builds(self):
-        return len(self._log.read_text())
+        return len(self.builders)
 
-    def wait_until_started(self, process):
+    @property
+    def builders(self):
+        return list(map(int, self._log.read_text().split()))
+
+    def wait_until_started(self, process=None):
         while not self.builds:
-            assert process.poll() is None, process.communicate()
+            assert not process or process.poll() is None, process.communicate()
             time.sleep(0.1)
 
 
@@ -63,6 +70,10 @@ def compiler(tmp_path, monkeypatch):
     monkeypatch.setenv("CXX", str(compiler.path))
     monkeypatch.setenv("TORCH_TRITONOPS_CACHE_DIR", str(tmp_path / "a cache"))
     return compiler
+
+
+def built():
+    return build.Build(in_background=False).result()
 
 
 def start(**variables):
@@ -80,22 +91,35 @@ def test_processes_on_cold_caches_share_one_build(compiler, tmp_path, count):
     assert compiler.builds == 1
 
 
-@pytest.mark.sampled(1)
 @pytest.mark.parametrize("kill", [os.killpg, os.kill], ids=["with_its_compiler", "alone"])
-def test_a_build_that_is_killed_leaves_no_lock(compiler, tmp_path, kill):
+def test_a_builder_that_is_killed_leaves_no_lock_and_another_starts(compiler, kill):
     compiler.hold.touch()
-    victim = start(TMPDIR=tmp_path)
-    compiler.wait_until_started(victim)
-    kill(victim.pid, signal.SIGKILL)
-    victim.wait()
-    quick = compiler.path.with_name("quick")
-    quick.write_text(compiler.path.read_text().replace(str(compiler.hold), "/nothing"))
-    quick.chmod(0o755)
-    try:
-        assert run_script(PROGRAM, CXX=quick) == "on\n"
-    finally:
-        compiler.hold.unlink()
-        victim.communicate()
+    building = build.Build(in_background=False)
+    compiler.wait_until_started()
+    kill(compiler.builders[0], signal.SIGKILL)
+    compiler.hold.unlink()
+    assert building.result().read_bytes() == compiler.binary.read_bytes()
+    assert compiler.builds == 2
+
+
+def test_builders_that_keep_dying_are_given_up(compiler):
+    compiler.path.write_text(compiler.path.read_text() + "kill -9 $PPID\n")
+    with pytest.raises(OSError, match="its builder was killed"):
+        built()
+    assert compiler.builds == 3
+
+
+def test_a_build_that_hangs_is_ended(compiler, monkeypatch):
+    compiler.hold.touch()
+    monkeypatch.setattr(compilation, "_LONGEST_SECONDS", 0.5)
+    with pytest.raises(OSError, match=r"its build took over 0\.5 s"):
+        built()
+
+
+def test_a_compiler_may_be_named_by_a_relative_path(compiler, monkeypatch):
+    monkeypatch.chdir(compiler.path.parent)
+    monkeypatch.setenv("CXX", "./c++")
+    assert built().read_bytes() == compiler.binary.read_bytes()
 
 
 def _flip_a_bit(path):
@@ -115,21 +139,21 @@ DAMAGE = {
 
 @pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
 def test_a_damaged_cache_is_rebuilt(compiler, damage):
-    binary = build.build_job()()
-    assert (build.build_job()(), compiler.builds) == (binary, 1)
+    binary = built()
+    assert (built(), compiler.builds) == (binary, 1)
     damage(binary)
-    assert build.build_job()().read_bytes() == compiler.binary.read_bytes()
+    assert built().read_bytes() == compiler.binary.read_bytes()
     assert (compiler.builds, len(list(binary.parent.glob("*.so")))) == (2, 1)
 
 
 def test_a_cached_gate_that_this_machine_cannot_load_is_rebuilt(compiler):
     build.cache_folder().mkdir(parents=True)
-    (build.cache_folder() / f"{files.digest(b'foreign')}.so").write_bytes(b"foreign")
+    (build.cache_folder() / builder.name_of(b"foreign")).write_bytes(b"foreign")
     assert (run_script(PROGRAM), compiler.builds) == ("on\n", 1)
 
 
 def test_a_full_cache_needs_no_compiler(compiler, tmp_path):
-    build.build_job()()
+    built()
     moved = (tmp_path / "a cache").rename(tmp_path / "elsewhere")
     assert run_script(PROGRAM, CXX=tmp_path / "missing", TORCH_TRITONOPS_CACHE_DIR=moved) == "on\n"
 
@@ -188,7 +212,7 @@ def test_the_python_path_on_request_is_silent_and_builds_nothing(compiler):
 @pytest.mark.parametrize(("is_built", "route"), [(False, "PythonPath"), (True, "Gate")])
 def test_a_function_alone_uses_a_gate_that_is_there_and_builds_none(compiler, is_built, route):
     if is_built:
-        build.build_job()()
+        built()
     output = run_script("""
         from torch_tritonops.dispatch import routes
 
@@ -216,20 +240,24 @@ def test_a_compiler_command_that_cannot_be_parsed_is_a_warning(tmp_path):
     assert "CXX is no command: No closing quotation" in output
 
 
-@pytest.mark.parametrize("cores", [2, 16])
-def test_each_source_and_overload_is_in_one_part(monkeypatch, cores):
+@pytest.mark.parametrize(
+    ("cores", "in_background", "share"), [(1, True, 1), (2, False, 2), (16, True, 8)]
+)
+def test_each_source_and_overload_is_in_one_part(monkeypatch, cores, in_background, share):
     monkeypatch.setattr(compilation, "cores", lambda: cores)
-    words = " ".join(str(word) for part in compilation._parts(all_overloads()) for word in part)
-    for source in compilation.SOURCES.glob("*.cpp"):
-        assert words.count(str(source)) == 1 or source.name == "typed.cpp"
+    order = compilation.order_for(all_overloads(), in_background)
+    words = " ".join(word for part in order.parts for word in part)
+    assert {words.count(str(source)) for source in compilation.SOURCES.glob("*.cpp")} == {1}
     assert words.count("at::_ops::") == len(all_overloads())
+    assert order.cores == share
+    assert len(order.parts) == len(compilation.order_for(["cat"], in_background).parts)
 
 
 @pytest.mark.exhaustive
 def test_the_gate_builds_in_many_parts(monkeypatch, tmp_path):
-    monkeypatch.setattr(compilation, "_CORES_FOR_PARTS", 1)
+    monkeypatch.setattr(compilation, "_CORES_FOR_A_PART_EACH", 1)
     monkeypatch.setenv("TORCH_TRITONOPS_CACHE_DIR", str(tmp_path))
-    build.build_job()()
+    built()
     assert run_script(PROGRAM, CXX=tmp_path / "missing") == "on\n"
 
 
@@ -247,9 +275,10 @@ IN_BACKGROUND = """
         unfold()
         print(report["im2col"])
         os.remove(os.environ["HOLD"])
-        for _ in range(2):  # the gate, and then the kernel
-            tto.wait()
-            unfold()
+        tto.wait()
+        unfold()
+        tto.wait()
+        unfold()
     print(routes.chosen.description.split(",")[0], len(caught), tto.is_enabled())
     counts = report["im2col"]
     print(counts.accelerated > 0, counts.accelerated + sum(counts.declined.values()))
@@ -267,26 +296,104 @@ def test_in_the_background_calls_run_natively_until_the_build_ends(compiler, fai
     ]
 
 
-def test_a_program_does_not_outlast_its_work_for_a_build(compiler):
+def test_the_build_outlives_a_short_program_and_holds_nothing_of_it(compiler, app):
+    compiler.hold.touch()
+    source = f"""{UNEDITED}
+import os
+kept = open("kept", "w")
+os.set_inheritable(kept.fileno(), True)
+work()
+try:
+    os.wait()
+except ChildProcessError:
+    print("no child")
+"""
+    for _ in range(2):
+        assert app.python(source, "app.py", TORCH_TRITONOPS=1) == ("no child\n", "")
+    compiler.wait_until_started()
+    (pid,) = compiler.builders
+    held = {os.readlink(each) for each in [*Path(f"/proc/{pid}/fd").iterdir(), f"/proc/{pid}/cwd"]}
+    files = {each for each in held if not each.startswith("pipe:")}  # those are to its compiler
+    assert files == {"/dev/null", str(build.cache_folder()), str(build.cache_folder() / "lock")}
+    assert (os.getpriority(os.PRIO_PROCESS, pid), os.getpgid(pid)) == (19, pid)
+    compiler.hold.unlink()
+    assert has_ended(pid)
+    source = f"{UNEDITED}work()\nfrom torch_tritonops.dispatch import routes\n"
+    source += "print(routes.chosen.description)"
+    assert app.python(source, "app.py", TORCH_TRITONOPS=1, CXX="missing")[0].startswith("on,")
+
+
+# As on a GPU: calls wait for so long, and then workers compile for an H100.
+WITH_PATIENCE = """
+    import os, time
+    from torch_tritonops.dispatch import interim, routes
+    from torch_tritonops.runtime import backend, interpreter, loader, patience
+
+    backend.NEEDS_BINARIES, patience.SECONDS, interim._FIRST_SECONDS = True, 3600, 3600
+    interpreter.FACTS = interpreter.FACTS._replace(tile_scale=1)
+    image = torch.randn(1, 2, 4, 4, device=DEVICE)
+
+    def show(op, call):
+        with tto.enable() as report:
+            call()
+        print(type(routes.chosen).__name__, report[op].accelerated, *report[op].declined)
+"""
+
+
+def test_with_no_gate_yet_a_first_call_runs_our_kernel_and_later_ones_ask_for_theirs(compiler):
     compiler.hold.touch()
     script = """
-        import os, time
-
-        tto.install(compile="background")
-        while not os.path.getsize(os.environ["LOG"]):
-            time.sleep(0.1)
+    show("im2col", lambda: F.unfold(image, 2))
+    patience.SECONDS = 0
+    show("im2col", lambda: F.unfold(image, 2))
+    show("im2col", lambda: F.unfold(image, 3))
+    print(str(tto.report()).split("; ")[1].startswith("the gate is being built"))
+    os.remove(os.environ["HOLD"])
+    tto.wait()
+    show("im2col", lambda: F.unfold(image, 3))
     """
-    process = start_python("-c", with_imports(script), LOG=compiler._log)
-    assert finish(process) == ("", "")
+    assert run_script(WITH_PATIENCE + script, HOLD=compiler.hold).splitlines() == [
+        *("PythonPath 1", "PythonPath 1", f"PythonPath 0 {BUILDING}"),
+        *("True", "Gate 1"),
+    ]
+
+
+def test_while_the_gate_is_built_patience_runs_out_by_the_clock_and_planning_stops(compiler):
+    compiler.hold.touch()
+    script = """
+    patience.SECONDS = 0.5
+    show("im2col", lambda: F.unfold(image, 2))
+    time.sleep(0.5)
+    interim._FIRST_SECONDS, interim._SHARE_OF_LATER_TIME = 0, 0
+    for size in 1, 3, 4:
+        show("im2col", lambda: F.unfold(image, size))
+    print(routes.chosen.cached_plans())
+    os.remove(os.environ["HOLD"])
+    """
+    output = run_script(WITH_PATIENCE + script, HOLD=compiler.hold)
+    assert output.splitlines() == ["PythonPath 1", *[f"PythonPath 0 {BUILDING}"] * 3, "2"]
+
+
+def test_a_long_wait_for_the_gate_shows_one_line_on_a_terminal(compiler):
+    compiler.hold.touch()
+    controller, terminal = os.openpty()
+    script = f"import os; os.dup2(os.open({os.ttyname(terminal)!r}, os.O_WRONLY | os.O_NOCTTY), 2)"
+    process = start_python("-c", with_imports(f"{script}\ntto.install(compile='wait')"))
+    shown = os.read(controller, 1000)
     compiler.hold.unlink()
-    assert run_script(PROGRAM) == "on\n"
+    finish(process)
+    while not shown.endswith(b"\x1b[K"):
+        shown += os.read(controller, 1000)
+    os.close(controller), os.close(terminal)
+    line = rb"\r\x1b\[Ktorch_tritonops: the gate is being built \(\d+ s\)"
+    assert re.fullmatch(rb"(%s)+\r\x1b\[K" % line, shown)
 
 
 def test_the_cache_is_private_whatever_the_umask(compiler, tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_TRITONOPS_CACHE_DIR", str(tmp_path / "new" / "cache"))
     umask = os.umask(0)
     try:
-        binary = build.build_job()()
+        binary = built()
     finally:
         os.umask(umask)
     assert [each.stat().st_mode & 0o777 for each in list(binary.parents)[:3]] == [0o700] * 3
@@ -309,13 +416,13 @@ def _open_to_a_group(path):
 @pytest.mark.parametrize("level", [0, 1], ids=["the gate's", "the root"])
 @pytest.mark.parametrize("expose", [lambda path: path.chmod(0o777), _give_away, _open_to_a_group])
 def test_no_gate_is_loaded_from_a_folder_that_another_user_can_write(compiler, level, expose):
-    expose(build.build_job()().parents[level])
-    for use in build.find_gate, build.build_job():
+    expose(built().parents[level])
+    for use in build.find_gate, built:
         with pytest.raises(PermissionError, match="another user can write"):
             use()
 
 
 def test_a_binary_that_another_user_can_write_is_built_again(compiler):
-    build.build_job()().chmod(0o666)
+    built().chmod(0o666)
     assert build.find_gate() is None
-    assert (build.build_job()().stat().st_mode & 0o022, compiler.builds) == (0, 2)
+    assert (built().stat().st_mode & 0o022, compiler.builds) == (0, 2)

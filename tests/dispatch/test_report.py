@@ -1,9 +1,13 @@
 """What the report says of bytes, ranks and reasons."""
 
 import json
+import re
+import sys
+import traceback
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 import torch_tritonops as tto
 from tests.support import DEVICE
@@ -55,7 +59,7 @@ def test_to_dict_has_the_rank_and_only_the_ops_that_were_called(monkeypatch):
             "flip": {"accelerated": 1, "declined": {}, "bytes_moved": 24, "verified": 0},
         },
     }
-    assert str(report).startswith("torch_tritonops on rank 5:\nop ")
+    assert str(report).startswith("torch_tritonops on rank 5:\nAccelerated 1 of 2 calls, which")
     assert set(report) == set(tto.supported_ops())
 
 
@@ -75,3 +79,74 @@ def test_a_large_call_that_waits_for_a_plan_is_not_called_small():
         first.contiguous(), second.contiguous()
     assert report["copy_"].accelerated == 1
     assert ["small" in why for why in report["copy_"].declined] == [False]
+
+
+def test_it_begins_with_the_totals():
+    tensor = random_tensor((250,))
+    with tto.enable(include=["flip", "roll"], force=True) as report:
+        tensor.flip(0), tensor.roll(1)
+    verdict, header, *rows = str(report).splitlines()
+    assert verdict == "Accelerated 2 of 2 calls, which moved 4.00kB."
+    assert (header.split()[0], len(rows)) == ("op", 2)
+
+
+@pytest.mark.gate
+@pytest.mark.parametrize(
+    ("options", "ending"),
+    [
+        ({}, '; mode="max" would add sum, native_layer_norm and index_put.'),
+        ({"exclude": ["sum", "index_put"]}, '; mode="max" would add native_layer_norm.'),
+        ({"include": "flip"}, "switched on."),
+        ({"mode": "max"}, "B."),
+    ],
+    ids=["default", "excluded", "one op", "max"],
+)
+def test_it_names_the_called_ops_that_max_would_add(options, ending):
+    tensor, index = random_tensor((8, 8)), ids(1, 1)
+    with tto.enable(**options) as report:
+        tensor.sum(0), tensor.sum(1), tensor.sum()
+        torch.layer_norm(tensor, [8]), torch.layer_norm(tensor, [8])
+        tensor.index_put_((index,), tensor[0].clone(), accumulate=True)
+    assert str(report).splitlines()[0].endswith(ending)
+    assert ("sum" in report.to_dict()["ops"]) == ("mode" in options)
+
+
+@pytest.mark.gate
+@pytest.mark.usefixtures("fresh_plans")
+def test_ops_with_nothing_but_rare_small_calls_share_a_row():
+    tensor = random_tensor((5, 7))
+    with tto.enable() as report:
+        tensor.T.contiguous(), tensor.T + 1, tensor.T + 2, tensor.T * 2, F.unfold(tensor[None], 2)
+    _, _, taken, folded = str(report).splitlines()
+    assert taken.startswith("im2col ")
+    assert re.fullmatch(r"3 other ops +0 +4 +the call is small, and too rare .*", folded)
+    assert list(report.to_dict()["ops"]) == ["im2col", "copy_", "add", "mul"]
+
+
+@pytest.mark.parametrize(
+    ("name", "nearest"),
+    [
+        ("unfold", "im2col, col2im or unfold_backward"),
+        ("F.layer_norm", "native_layer_norm or native_layer_norm_backward"),
+        ("aten::add.Tensor", "add"),
+        ("conv2d", "convolution"),
+        ("gathr", "gather"),
+    ],
+)
+def test_an_unknown_name_gets_the_nearest_ones(name, nearest):
+    with pytest.raises(ValueError, match=f"in exclude. Did you mean {nearest}\\?"):
+        tto.enable(exclude=name)
+    with pytest.raises(KeyError, match=f"Did you mean {nearest}\\?"):
+        tto.report()[name]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="a bare raise restores the old traceback")
+def test_a_native_error_has_none_of_our_frames():
+    @tto.enable()
+    def unfold():
+        return F.unfold(random_tensor((1, 1, 2, 2)), 3)
+
+    with pytest.raises(RuntimeError, match="sliding blocks") as caught:
+        unfold()
+    files = [frame.filename for frame in traceback.extract_tb(caught.tb)]
+    assert files == [__file__, __file__, F.__file__]

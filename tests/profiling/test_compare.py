@@ -1,5 +1,6 @@
 """`compare`, and what its result says."""
 
+import dataclasses
 import io
 import json
 import sys
@@ -108,6 +109,21 @@ def test_the_verdict(enabled_ms, verdict, monkeypatch):
     said = result_of(enabled_ms).to_dict()["verdict"]
     assert said.startswith(verdict)
     assert ("bound by the host" in said) == (enabled_ms[0] > 9.5)
+
+
+def test_it_says_how_much_of_what_remains_max_would_take():
+    rows = [Remaining(op, 1, ms, 0.5, "", "", None) for op, ms in [("sum", 3), ("cumsum", 1)]]
+    result = dataclasses.replace(result_of([8] * 6, remaining=rows), _left_to_max=["sum", "mean"])
+    sentence = 'mode="max" would also take sum and mean: 75% of the loss that remains.'
+    assert result.to_dict()["verdict"].endswith(sentence)
+
+
+@pytest.mark.gate
+@pytest.mark.parametrize("mode", ["default", "max"])
+def test_it_names_the_steps_ops_that_max_would_take(mode):
+    tensor = random_tensor((4, 4))
+    verdict = tto.compare(lambda: tensor.sum(0), steps=1, mode=mode).to_dict()["verdict"]
+    assert ('mode="max" would also take sum' in verdict) == (mode == "default")
 
 
 def test_what_is_printed(monkeypatch):

@@ -20,13 +20,13 @@ def call(op, sample, bad):
 
 
 def columns():
-    with tto.enable():
+    with tto.enable(compile="wait"):
         torch.ones(2048, 9, device="cuda")[:, torch.arange(2000, device="cuda")]
 
 
 def on_chip():
     ones = torch.ones(8192, 64, device="cuda")
-    with tto.enable():
+    with tto.enable(compile="wait"):
         ones.scatter_add(1, 64 * ones.long(), ones)
 
 

@@ -21,11 +21,11 @@ class Patches(Dataset):
 
 
 def install_in_worker(worker):
-    tto.install()
+    tto.install(compile="wait")
 
 
 def main(method):
-    tto.install()
+    tto.install(compile="wait")
     F.unfold(torch.ones(1, 1, 3, 3, device=backend.DEVICE_TYPE), 2)
     loader = DataLoader(
         Patches(),

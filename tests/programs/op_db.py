@@ -42,7 +42,7 @@ def compare(info, entry, force):
                 native, ours = (tree_map(torch.clone, sample.input) for _ in range(2))
                 with reaching:
                     expected = function(native, *sample.args, **sample.kwargs)
-                with tto.enable(include=info.name, force=force, mode="max"):
+                with tto.enable(include=info.name, force=force, mode="max", compile="wait"):
                     result = function(ours, *sample.args, **sample.kwargs)
                 # Sums are rounded after each term, in any order.
                 tolerance = {torch.float32: 1e-5, torch.float16: 0.1}.get(dtype, 0) * info.sums

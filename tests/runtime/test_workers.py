@@ -4,12 +4,10 @@ import functools
 import operator
 import os
 import signal
-import time
-from pathlib import Path
 
 import pytest
 
-from tests.support.checks import finish, start_python
+from tests.support.checks import finish, has_ended, start_python
 from torch_tritonops.runtime import workers
 
 
@@ -23,21 +21,9 @@ def pool():
 def results(pool, *jobs):
     futures = {}
     for number, job in enumerate(jobs):
-        pool.submit(job, functools.partial(futures.__setitem__, number))
+        pool.submit(workers.Task(job, functools.partial(futures.__setitem__, number)))
     pool.wait()
     return [futures[at].exception() or futures[at].result() for at in range(len(jobs))]
-
-
-def has_ended(process):
-    status = Path(f"/proc/{process}/stat")
-    for _ in range(600):
-        try:
-            if status.read_text().rpartition(")")[2].split()[0] == "Z":
-                return True
-        except (FileNotFoundError, ProcessLookupError):
-            return True
-        time.sleep(0.1)
-    return False
 
 
 def test_they_are_few_quiet_and_of_low_priority(pool, capfd):
@@ -47,7 +33,9 @@ def test_they_are_few_quiet_and_of_low_priority(pool, capfd):
     assert capfd.readouterr() == ("", "")
 
 
-@pytest.mark.parametrize(("cores", "ranks", "few"), [(1, "", 1), (64, "", 4), (32, "8", 2)])
+@pytest.mark.parametrize(
+    ("cores", "ranks", "few"), [(1, "", 1), (12, "", 6), (64, "", 8), (32, "8", 2)]
+)
 def test_ranks_share_the_cores(monkeypatch, cores, ranks, few):
     monkeypatch.setattr(workers, "cores", lambda: cores)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", ranks)
@@ -62,6 +50,21 @@ def test_a_job_that_raises_or_kills_its_worker_spares_the_next(pool):
     assert results(pool, *[functools.partial(abs, -7)] * 3) == [7] * 3
 
 
+def test_the_task_of_most_worth_goes_first():
+    pool, order = workers.Pool(1), []
+    tasks = [
+        workers.Task(functools.partial(abs, number), lambda x: order.append(x.result()), worth)
+        for number, worth in enumerate([5, 0, 9, 1])
+    ]
+    with pool._lock:
+        for task in tasks:
+            pool.submit(task)
+        tasks[3].worth += 6
+    pool.wait()
+    pool._close()
+    assert order == [2, 3, 0, 1]
+
+
 def test_an_idle_one_ends_and_another_starts(pool, monkeypatch):
     monkeypatch.setattr(workers, "_IDLE_SECONDS", 0.05)
     (first,) = results(pool, os.getpid)
@@ -71,13 +74,13 @@ def test_an_idle_one_ends_and_another_starts(pool, monkeypatch):
 
 BUSY_AT_THE_END = """
 import functools, os, time
-from torch_tritonops.runtime.workers import Pool
+from torch_tritonops.runtime.workers import Pool, Task
 
 print("main", flush=True)  # with no guard: a worker that imported this would say so again
 pool = Pool(1)
-pool.submit(os.getpid, lambda worker: print(worker.result(), flush=True))
+pool.submit(Task(os.getpid, lambda worker: print(worker.result(), flush=True)))
 pool.wait()
-pool.submit(functools.partial(time.sleep, 3600), print)
+pool.submit(Task(functools.partial(time.sleep, 3600), print))
 time.sleep(0.2)
 """
 

@@ -6,6 +6,8 @@ import signal
 import subprocess
 import sys
 import textwrap
+import time
+from pathlib import Path
 from unittest import mock
 
 import torch
@@ -165,6 +167,18 @@ def finish(process, status=0):
     return output, errors
 
 
+def has_ended(process):
+    status = Path(f"/proc/{process}/stat")
+    for _ in range(600):
+        try:
+            if status.read_text().rpartition(")")[2].split()[0] == "Z":
+                return True
+        except (FileNotFoundError, ProcessLookupError):
+            return True
+        time.sleep(0.1)
+    return False
+
+
 def python(*arguments, **options):
     return finish(start_python(*arguments, **options))[0]
 
@@ -173,6 +187,7 @@ def with_imports(script):
     header = (
         "import warnings, torch, torch.nn.functional as F, torch_tritonops as tto\n"
         f"DEVICE = {DEVICE!r}\n"
+        "tto.runtime.patience.SECONDS = float('inf')\n"
     )
     return header + textwrap.dedent(script)
 

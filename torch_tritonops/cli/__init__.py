@@ -2,25 +2,28 @@
 
 import argparse
 import dataclasses
+import functools
 import os
-import pkgutil
+import shutil
 import sys
 from pathlib import Path
 
 from .. import __version__, job
 from ..core.record import MODES
 from ..dispatch import routes
-from ..dispatch.switch import split_names, supported_ops
+from ..dispatch.switch import split_names
+from ..families import OPS
 from ..internals import MISSING
-from ..job.options import Options
+from ..job.options import Options, options_of_the_switch
 from ..job.record import read_record, recorder
 from ..runtime import gpus
 from ..runtime.cuda import OLDEST_CAPABILITY
+from ..tables import table
 from .doctor import doctor
-from .run import run
+from .run import is_for_python, run_command, run_python, why_no_autoload
 from .warm import warm
 
-_RUN_USAGE = "%(prog)s [options] (script.py | folder | app.zip | -m module) [ARGS ...]"
+_RUN_USAGE = "%(prog)s [options] (script.py | -m module | command) ..."
 
 
 def main() -> int:
@@ -29,10 +32,15 @@ def main() -> int:
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     runner = commands.add_parser(
-        "run", usage=_RUN_USAGE, allow_abbrev=False, help="run a program with its ops accelerated"
+        "run",
+        usage=_RUN_USAGE,
+        allow_abbrev=False,
+        help="run a program with its ops accelerated",
+        formatter_class=functools.partial(argparse.HelpFormatter, max_help_position=23),
     )
     _add_run_options(runner)
-    commands.add_parser("doctor", help="show versions, devices and the gate, and check each op")
+    commands.add_parser("doctor", help="check that it works on this machine")
+    commands.add_parser("ops", help="list the ops that it accelerates")
     warmer = commands.add_parser("warm", help="fill the caches from a record; needs no GPU")
     warmer.add_argument("record", metavar="FILE", type=Path, help="as run --record wrote it")
     warmer.add_argument(
@@ -43,56 +51,44 @@ def main() -> int:
     )
 
     options = parser.parse_args(_with_the_module_apart(parser, sys.argv[1:]))
-    if options.command == "doctor":
-        return doctor()
-    return _warm(warmer, options) if options.command == "warm" else _run(runner, options)
+    if options.command == "run":
+        return _run(runner, options)
+    job.leave()  # TORCH_TRITONOPS is for the user's programs
+    if options.command == "warm":
+        return _warm(warmer, options)
+    return doctor() if options.command == "doctor" else _list_ops()
 
 
 def _add_run_options(runner: argparse.ArgumentParser) -> None:
-    runner.add_argument("--report", action="store_true", help="print the counts when it ends")
-    runner.add_argument(
-        "--report-file",
-        metavar="FILE",
-        type=os.path.abspath,
-        help="write them to FILE as JSON, with one file for each rank",
-    )
-    checks = runner.add_mutually_exclusive_group()
-    checks.add_argument(
-        "--profile", action="store_true", help="print each op's device time, native and enabled"
-    )
-    checks.add_argument(
-        "--verify",
-        action="store_true",
-        help="run each accelerated call natively too, and stop at the first that differs",
-    )
-    runner.add_argument(
+    add, checks = runner.add_argument, runner.add_mutually_exclusive_group()
+    whens, path = ["background", "auto", "wait"], os.path.abspath
+    add(
         "--mode",
         choices=MODES,
-        default="default",
-        help="max also takes the ops whose last bits may differ from PyTorch's",
+        metavar="MODE",
+        help="max also takes ops whose last bits may differ",
     )
-    runner.add_argument("--force", action="store_true", help="decline no call for speed")
-    runner.add_argument(
-        "--compile",
-        choices=["background", "wait"],
-        default="background",
-        help="whether a call whose kernel is not ready runs natively (the default) or waits",
+    add("--report", action="store_true", help="print what was accelerated, at the end")
+    add("--report-file", metavar="FILE", type=path, help="write that as JSON, a file for each rank")
+    checks.add_argument("--profile", action="store_true", help="time each op, native and enabled")
+    checks.add_argument("--verify", action="store_true", help="compare each call with PyTorch's")
+    add("--compile", choices=whens, metavar="WHEN", help="background (the default), auto or wait")
+    add(
+        "--include", metavar="OPS", action="append", help="take only these; see torch-tritonops ops"
     )
-    runner.add_argument(
-        "--record",
-        metavar="FILE",
-        type=os.path.abspath,
-        help="add the kernels that it needs to FILE",
+    add(
+        "--exclude", metavar="OPS", action="append", help="leave these native; commas separate them"
     )
-    for option, verb in ("--include", "accelerate only"), ("--exclude", "leave native"):
-        runner.add_argument(
-            option,
-            metavar="OPS",
-            action="append",
-            help=f"{verb} these, separated by commas: all, {', '.join(supported_ops())}",
-        )
-    runner.add_argument("-m", dest="module", action="store_true", help="the program is a module")
-    runner.add_argument("program", nargs=argparse.REMAINDER, help="the program and its arguments")
+    add("--force", action="store_true", help="decline no call for speed")
+    add("--record", metavar="FILE", type=path, help="add the kernels that it needs to FILE")
+    add("-m", dest="module", action="store_true", help="the program is a module")
+    add("program", nargs=argparse.REMAINDER, help="the program and its arguments")
+
+
+def _list_ops() -> int:
+    rows = [[op.name, op.mode, ", ".join(op.reached_by).replace("`", "")] for op in OPS.values()]
+    print(table(["op", "mode", "reached by"], rows, "<<<"))
+    return 0
 
 
 def _with_the_module_apart(parser: argparse.ArgumentParser, words: list[str]) -> list[str]:
@@ -126,38 +122,47 @@ def _warm(warmer: argparse.ArgumentParser, options: argparse.Namespace) -> int:
     return warm(variants, list(dict.fromkeys(options.arch or here or [90])))
 
 
-def _run(runner: argparse.ArgumentParser, options: argparse.Namespace) -> int:
-    program = options.program[1:] if options.program[:1] == ["--"] else options.program
+def _run(runner: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
+    program = arguments.program[1:] if arguments.program[:1] == ["--"] else arguments.program
     if not program:
-        runner.error("name a script, or a module after -m")
-    if not options.module and not _exists(program[0]):
-        runner.error(f"cannot open {program[0]!r}: no such file")
+        runner.error("name a script, a command, or a module after -m")
+    try:
+        options = _job_options(arguments)
+        is_python = arguments.module or is_for_python(program[0])
+    except (OSError, ValueError) as error:
+        runner.error(str(error))
+    if is_python:
+        run_python(program, arguments.module, options)
+        return 0
+    if not shutil.which(program[0]) and not os.path.exists(program[0]):
+        runner.error(f"cannot open {program[0]!r}: no such file or command")
+    if cause := why_no_autoload():
+        runner.error(f"the options cannot reach {program[0]!r}, because {cause}")
+    try:
+        run_command(program, options)
+    except OSError as error:
+        runner.error(f"cannot run {program[0]!r}: {error.strerror}")
+
+
+def _job_options(arguments: argparse.Namespace) -> Options:
+    """Return the words of TORCH_TRITONOPS, overruled by the arguments. Raises `ValueError`."""
+    fields = {each.name for each in dataclasses.fields(Options)}
+    given = {name: value for name, value in vars(arguments).items() if name in fields and value}
+    options = Options(**(options_of_the_switch() or {}) | given)
+    include = options.include and split_names(",".join(options.include), options.mode)
+    exclude = options.exclude and split_names(",".join(options.exclude))
+    options = dataclasses.replace(options, include=include, exclude=exclude)
+    job.checked_setting(options)
+    if options.verify and options.profile:
+        raise ValueError("--profile is not allowed with verify, whose comparisons it would time")
     if options.report_file and not _is_writable(Path(options.report_file)):
-        runner.error(f"cannot write {options.report_file!r}")
+        raise ValueError(f"cannot write {options.report_file!r}")
     if options.record:
         try:
             recorder(Path(options.record))
         except (OSError, ValueError) as error:
-            runner.error(f"cannot add to {options.record!r}: {error}")
-    fields = {each.name for each in dataclasses.fields(Options)}
-    given = {name: value for name, value in vars(options).items() if name in fields}
-    given["include"] = options.include and split_names(",".join(options.include), options.mode)
-    given["exclude"] = options.exclude and split_names(",".join(options.exclude))
-    try:
-        summary = job.lead(Options(**given))
-    except ValueError as error:
-        runner.error(str(error))
-    try:
-        run(program, is_module=options.module)
-    except BaseException as ending:
-        summary.has_failed = not isinstance(ending, SystemExit) or bool(ending.code)
-        raise
-    return 0
-
-
-def _exists(program: str) -> bool:
-    """A folder inside a zip file does too."""
-    return os.path.exists(program) or bool(pkgutil.get_importer(os.path.abspath(program)))
+            raise ValueError(f"cannot add to {options.record!r}: {error}") from None
+    return options
 
 
 def _is_writable(path: Path) -> bool:

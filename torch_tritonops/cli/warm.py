@@ -11,12 +11,10 @@ from ..dispatch.gate import Gate
 from ..runtime import workers
 from ..runtime.compiler import Binary, binary_of
 
-_MOST_WORKERS = 8
-
 
 def warm(variants: Sequence[Variant], capabilities: Sequence[int]) -> int:
     """The status is 1 if the gate or a kernel could not be built."""
-    pool, failures = workers.Pool(min(workers.cores(), _MOST_WORKERS)), []
+    pool, failures = workers.Pool(min(workers.cores(), workers.MOST_WORKERS)), []
 
     def finish(label: str, compiled: "Future[Binary]") -> None:
         if error := compiled.exception():
@@ -26,7 +24,7 @@ def warm(variants: Sequence[Variant], capabilities: Sequence[int]) -> int:
     for capability in capabilities:
         for variant in variants:
             callback = functools.partial(finish, f"{variant.label} for sm_{capability}")
-            pool.submit(functools.partial(binary_of, variant, capability), callback)
+            pool.submit(workers.Task(functools.partial(binary_of, variant, capability), callback))
     route = routes.choose()
     print(f"gate: {route.description}", flush=True)
     pool.wait()

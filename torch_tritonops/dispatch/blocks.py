@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 from ..locks import fork_safe_lock
+from ..tracebacks import without_our_frames
 from . import routes
 from .report import Report, open_report
 from .setting import Setting
@@ -78,8 +79,12 @@ class Scope:
     def __call__(self, function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
         @functools.wraps(function)
         def scoped(*args: Any, **kwargs: Any) -> _Result:
-            with self:
-                return function(*args, **kwargs)
+            try:
+                with self:
+                    return function(*args, **kwargs)
+            except Exception as error:
+                error.__traceback__ = without_our_frames(error.__traceback__)
+                raise
 
         return scoped
 

@@ -5,7 +5,7 @@ import functools
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import torch
@@ -22,12 +22,11 @@ from ..runtime.loader import Compile
 from ..runtime.planning import Entry
 from . import trials, verify
 from .examiner import Examiner, Standing
+from .interim import Interim
 from .schema import entry_for, schema_of
 from .setting import Setting
 from .tally import Tally, Total
 from .untraced import untraced
-
-BUILDING = "the gate is being built in the background"
 
 _DISPATCH_KEY = backend.DEVICE_TYPE.upper()
 
@@ -54,21 +53,17 @@ class _Bypass:
 
 
 class PythonPath:
-    def __init__(self, why: str, keep_building: Callable[[], None] | None = None) -> None:
-        """With `keep_building` it declines for the time being, and calls that when it does."""
+    def __init__(self, why: str, interim: Interim | None = None) -> None:
+        """With `interim` it only stands in until the gate is built."""
         self.stay(why)
-        self.keep_building = keep_building
+        self.interim = interim
         self.setting = Setting()
         self._overrides: dict[str, list[_Override]] = {}
         self._tally: Counter[tuple[str, Total | str]] = Counter()
 
-    @property
-    def is_interim(self) -> bool:
-        return self.keep_building is not None
-
     def stay(self, why: str) -> None:
         self.description = f"off, so calls pass through Python: {why}"
-        self.keep_building = None
+        self.interim = None
 
     def register(self, names: frozenset[str]) -> None:
         with _lock:
@@ -78,6 +73,12 @@ class PythonPath:
                 is_safe = not op.needs_gate and all(map(_has_a_lasting_way_down, entries))
                 overrides = [_Override(self, op, *each) for each in entries.items() if is_safe]
                 self._overrides[name] = overrides
+
+    def watch(self, names: frozenset[str]) -> None:
+        """It counts none of their calls, which would each cost microseconds."""
+
+    def admit_waiting_calls(self) -> None:
+        """It puts no call off."""
 
     def serves(self, name: str) -> bool:
         return bool(self._overrides.get(name, not OPS[name].needs_gate))
@@ -131,23 +132,12 @@ class _Override:
         coverage = setting.coverage_of(op.name)
         if op.name in _thread.bypassed or not (coverage or op.delegate):
             return self._call_native(args, kwargs)
-        is_counted, interim = op.name in setting.ops, None
-        if coverage and (keep_building := path.keep_building):
-            keep_building()
-            if not torch._C._get_deterministic_algorithms():
-                coverage, interim = (
-                    Coverage.CORRECTIONS if op.reference else Coverage.NONE,
-                    BUILDING,
-                )
-        try:
-            if coverage:
+        if coverage:
+            try:
                 return self._accelerate(coverage, setting, args, kwargs)
-        except Decline as decline:
-            reason: str | None = interim or str(decline)
-        else:
-            reason = interim
-        if reason and is_counted:
-            path.count(op, reason)
+            except Decline as decline:
+                if op.name in setting.ops:
+                    path.count(op, str(decline))
         return self._pass_on(args, kwargs)
 
     def _accelerate(
@@ -156,9 +146,7 @@ class _Override:
         """Return the call's results, or raise `Decline` with every tensor as it was."""
         op = self._op
         arguments = (*args, *[kwargs.get(*each) for each in self._defaults[len(args) :]])
-        call = Call(self._entry, arguments)
-        if reason := call.prepare(coverage, setting.force, setting.compile):
-            raise Decline(reason)
+        call = self._prepared(arguments, coverage, setting)
         planned = call.planned
         plan, device = planned.plan, planned.device
         trial = trials.trial_of(op, plan, planned.arguments, device)
@@ -174,6 +162,22 @@ class _Override:
         self._path.count(op, Total.ACCELERATED)
         self._path.count(op, Total.BYTES, plan.bytes_moved)
         return self._completed(results, plan.left_to_aten, arguments)
+
+    def _prepared(self, arguments: Sequence[Any], coverage: Coverage, setting: Setting) -> Call:
+        """Return a call that is ready to run, or raise `Decline`."""
+        call, interim = Call(self._entry, arguments), self._path.interim
+        if interim:
+            interim.keep_building()
+        # Whether a result repeats, or is right at all, must not depend on how far a build has got.
+        if not interim or torch._C._get_deterministic_algorithms():
+            reason = call.prepare(coverage, setting.force, setting.compile)
+        elif (reason := interim.prepare(call, coverage, setting)) and self._op.reference:
+            call = Call(self._entry, arguments)
+            if not call.prepare(Coverage.CORRECTIONS, setting.force, Compile.WAIT):
+                return call
+        if reason:
+            raise Decline(reason)
+        return call
 
     def _completed(self, results: Any, left: Sequence[int], arguments: Sequence[Any]) -> Any:
         """Return the results, with those that the plan has left to ATen."""

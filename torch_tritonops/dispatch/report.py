@@ -2,13 +2,16 @@
 
 import functools
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from ..core.plan import REORDERED
 from ..families import OPS
-from ..tables import table
-from . import routes, verify
+from ..tables import in_words, table
+from . import machine, routes, verify
+from .gate.binding import RARE
+from .names import describe_unknown
 from .rank import rank
 from .tally import Tally, Total
 from .untraced import untraced
@@ -39,7 +42,7 @@ class Report(Mapping[str, Counts]):
 
     def __getitem__(self, op: str) -> Counts:
         if op not in OPS:
-            raise KeyError(f"unknown op {op!r}; the supported ops are {', '.join(OPS)}")
+            raise KeyError(describe_unknown(op))
         return self._called().get(op, Counts(0, {}))
 
     def __iter__(self) -> Iterator[str]:
@@ -53,48 +56,89 @@ class Report(Mapping[str, Counts]):
         return {"rank": rank(), "ops": {op: asdict(each) for op, each in self._called().items()}}
 
     def __repr__(self) -> str:
-        return self._table() if rank() is None else self._labelled_table()
+        return self._text() if rank() is None else self._labelled_text()
 
-    def _labelled_table(self) -> str:
-        return f"{label()}:\n{self._table()}"
+    def _labelled_text(self) -> str:
+        return f"{label()}:\n{self._text()}"
+
+    def _text(self) -> str:
+        called = self._called()
+        verdict = _verdict(called, self._left_to_max())
+        return f"{verdict}\n{_table(called)}" if called else verdict
+
+    def _left_to_max(self) -> list[str]:
+        """Return the ops with calls that `mode="max"` would look at, the most called first."""
+        marks = Total.LEFT_TO_MAX, REORDERED
+        return [*dict.fromkeys(op for (op, why), _ in self._tally().most_common() if why in marks)]
+
+    def _tally(self) -> Counter[tuple[str, Total | str]]:
+        return Counter(_snapshot() if self._end is None else self._end) - Counter(self._start)
 
     def _called(self) -> dict[str, Counts]:
-        return self._counts_until(_snapshot()) if self._end is None else self._final_counts
+        return _counts_in(self._tally()) if self._end is None else self._final_counts
 
     @functools.cached_property
     def _final_counts(self) -> dict[str, Counts]:
-        """Or a loop over the ops would count all of them for each."""
-        return self._counts_until(self._end or {})
+        """They are kept, or a loop over the ops would count all of them for each."""
+        return _counts_in(self._tally())
 
-    def _counts_until(self, end: Tally) -> dict[str, Counts]:
-        tally = Counter(end) - Counter(self._start)
-        declined: dict[str, dict[str, int]] = {op: {} for op, _ in tally}
-        for (op, why), calls in tally.most_common():
-            if isinstance(why, str):
-                declined[op][why] = calls
-        return {
-            op: Counts(
-                tally[op, Total.ACCELERATED],
-                declined[op],
-                tally[op, Total.BYTES],
-                tally[op, Total.VERIFIED],
-            )
-            for op in filter(declined.__contains__, OPS)
-        }
 
-    def _table(self) -> str:
-        from tqdm import tqdm
+def _counts_in(tally: Counter[tuple[str, Total | str]]) -> dict[str, Counts]:
+    declined: dict[str, dict[str, int]] = {op: {} for op, why in tally if why != Total.LEFT_TO_MAX}
+    for (op, why), calls in tally.most_common():
+        if isinstance(why, str):
+            declined[op][why] = calls
+    return {
+        op: Counts(
+            tally[op, Total.ACCELERATED],
+            declined[op],
+            tally[op, Total.BYTES],
+            tally[op, Total.VERIFIED],
+        )
+        for op in filter(declined.__contains__, OPS)
+    }
 
-        rows: list[tuple[object, ...]] = []
-        for op, counts in self._called().items():
-            moved = tqdm.format_sizeof(counts.bytes_moved, "B") if counts.bytes_moved else ""
-            name, accelerated = op, str(counts.accelerated)
-            for why, calls in counts.declined.items() or [("", 0)]:
-                rows.append((name, accelerated, calls, moved, why))
-                name = accelerated = moved = ""
-        if not rows:
-            return "no supported op was called while it was switched on"
-        return table(("op", "accelerated", "declined", "moved", "why"), rows, "<>>><")
+
+def _verdict(called: Mapping[str, Counts], left_to_max: Sequence[str]) -> str:
+    accelerated = sum(each.accelerated for each in called.values())
+    calls = accelerated + sum(sum(each.declined.values()) for each in called.values())
+    moved = sum(each.bytes_moved for each in called.values())
+    if calls:
+        totals = f"Accelerated {accelerated:,} of {calls:,} call{'s' * (calls > 1)}"
+        clauses = [totals + f", which moved {_size(moved)}" * bool(accelerated)]
+    elif obstacle := machine.obstacle():
+        clauses = [f"Nothing was accelerated, because {obstacle}"]
+    else:
+        clauses = ["No supported op was called while it was switched on"]
+    if unfinished := routes.unfinished_work():
+        clauses.append(unfinished)
+    if left_to_max:
+        clauses.append(f'mode="max" would add {in_words(left_to_max)}')
+    return "; ".join(clauses) + "."
+
+
+def _table(called: Mapping[str, Counts]) -> str:
+    rare = [
+        op for op, each in called.items() if not each.accelerated and [*each.declined] == [RARE]
+    ]
+    folded = rare if len(rare) > 1 else []
+    rows: list[tuple[object, ...]] = []
+    for op, counts in called.items():
+        name, accelerated = op, str(counts.accelerated)
+        moved = _size(counts.bytes_moved) if counts.bytes_moved else ""
+        for why, calls in [] if op in folded else counts.declined.items() or [("", 0)]:
+            rows.append((name, accelerated, calls, moved, why))
+            name = accelerated = moved = ""
+    if folded:
+        calls = sum(called[op].declined[RARE] for op in folded)
+        rows.append((f"{len(folded)} other ops", 0, calls, "", RARE))
+    return table(("op", "accelerated", "declined", "moved", "why"), rows, "<>>><")
+
+
+def _size(count: int) -> str:
+    from tqdm import tqdm
+
+    return str(tqdm.format_sizeof(count, "B"))
 
 
 def label() -> str:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Protocol
@@ -16,18 +16,20 @@ from ..families import OPS
 from ..families.copy.plan import common_variants
 from ..internals import MISSING, warn_of_missing
 from ..locks import after_fork, fork_safe_lock
-from ..runtime import INTERPRETED, backend, gpus, workers
-from ..runtime.compiler import compile_variant
+from ..runtime import INTERPRETED, backend, gpus, loader, patience, progress, workers
+from ..runtime.compiler import binary_of
 from ..runtime.planning import Entry
 from ..warn import warn_once
 from .gate import Gate, build
+from .interim import Interim
 from .python_path import PythonPath
 from .setting import Setting
 from .tally import Tally, Total
 from .untraced import untraced
 
-_BUILD_ATTEMPTS = 3  # if workers die
-_CORES_FOR_KERNELS_TOO = 4
+_CORES_FOR_KERNELS_TOO = 4  # with fewer, guessing at kernels would only delay the gate
+
+_BUILDING = "the gate is being built"
 
 
 class Route(Protocol):
@@ -37,6 +39,12 @@ class Route(Protocol):
 
     def register(self, names: frozenset[str]) -> None:
         """It is cheap to call again."""
+
+    def watch(self, names: frozenset[str]) -> None:
+        """Get ready to count the calls of ops that are off."""
+
+    def admit_waiting_calls(self) -> None:
+        """Plan the calls that have been too rare for that so far, and ask for their kernels."""
 
     def serves(self, name: str) -> bool:
         """Whether registering put it in this op's way."""
@@ -57,11 +65,12 @@ class Route(Protocol):
 
 
 chosen: Route | None = None
-"""None until an op is first enabled. It changes again only if it is `_interim`."""
+"""None until an op is first enabled. It changes again only if it is `_stand_in`."""
 
-_interim: PythonPath | None = None  # counts the calls while a worker builds the gate
+_stand_in: PythonPath | None = None  # takes the calls while the gate is built in the background
 _is_building = False
 _registered: frozenset[str] = frozenset()
+_watched: frozenset[str] = frozenset()
 _setting = Setting()
 
 _lock = fork_safe_lock()
@@ -77,14 +86,16 @@ def _execute(entry: Entry, arguments: Sequence[Any]) -> Any:
     return warn_of_missing() if MISSING else (chosen or _until_chosen()).call(entry, arguments)
 
 
-def register(names: frozenset[str], in_background: bool) -> None:
-    global _registered
+def register(names: frozenset[str], watched: frozenset[str], in_background: bool) -> None:
+    global _registered, _watched
     # An op that is off must keep its delegate off while it runs.
     names |= {op.name for op in OPS.values() if op.delegate in names}
     route = choose(in_background)
     with _lock:
         (chosen or route).register(names)
+        (chosen or route).watch(watched)
         _registered |= names
+        _watched |= watched
 
 
 def obey(setting: Setting) -> None:
@@ -97,18 +108,29 @@ def obey(setting: Setting) -> None:
 
 def tally() -> Tally:
     calls: Counter[tuple[str, Total | str]] = Counter()
-    for route in {chosen, _interim}:
+    for route in {chosen, _stand_in}:
         calls.update(route.tally() if route else {})
     return calls
 
 
 def wait() -> None:
     _keep_building()
-    workers.background.wait()
+    if chosen:
+        chosen.admit_waiting_calls()
+    with progress.showing(lambda: unfinished_work() or "compiling kernels"):
+        workers.background.wait()
+
+
+def unfinished_work() -> str | None:
+    """Return a clause that says what is going on in the background, if anything is."""
+    kernels = loader.count_compiling()
+    compiling = f"{kernels} kernel{' is' if kernels == 1 else 's are'} still compiling"
+    clauses = [_BUILDING] * _is_interim() + [compiling] * bool(kernels)
+    return " and ".join(clauses) or None
 
 
 def choose(in_background: bool = False) -> Route:
-    global chosen, _interim
+    global chosen, _stand_in
     if chosen is None or (_is_interim() and not in_background):
         with _choosing:
             if chosen is None and not is_gate_wanted():
@@ -116,9 +138,9 @@ def choose(in_background: bool = False) -> Route:
             elif chosen is None and in_background:
                 _settle(build.find_gate)
                 if chosen is None:
-                    chosen = _interim = PythonPath("it is being built", _keep_building)
+                    chosen = _stand_in = PythonPath("it is being built", Interim(_keep_building))
             elif chosen is None or _is_interim():
-                _settle(lambda: build.find_gate() or _build_beside_kernels())
+                _settle(lambda: build.find_gate() or _wait_for_a_build())
     _keep_building()
     assert chosen is not None
     return chosen
@@ -141,11 +163,11 @@ def is_gate_wanted() -> bool:
 
 
 def _is_interim() -> bool:
-    return _interim is not None and chosen is _interim and _interim.is_interim
+    return _stand_in is not None and chosen is _stand_in and _stand_in.interim is not None
 
 
 def _settle(load: Callable[[], ModuleType | None]) -> None:
-    """On the gate that `load` returns, if any, or on the Python path if it raises."""
+    """Choose the gate that `load` returns, if any, or the Python path if it raises."""
     global chosen
     try:
         module = load()
@@ -153,12 +175,15 @@ def _settle(load: Callable[[], ModuleType | None]) -> None:
         return _do_without_gate(error)
     with _lock:
         if module and (chosen is None or _is_interim()):
+            if _stand_in and _stand_in.interim:
+                _stand_in.interim.run_down_patience()
             gate = _gate_from(module)
             gate.obey(_setting)
             gate.register(_registered)
+            gate.watch(_watched)
             chosen = gate
-            if _interim:
-                _interim.obey(Setting())
+            if _stand_in:
+                _stand_in.obey(Setting())
 
 
 def _do_without_gate(error: Exception) -> None:
@@ -166,7 +191,7 @@ def _do_without_gate(error: Exception) -> None:
     with _lock:
         if chosen is not None and not _is_interim():
             return
-        chosen = path = _interim or PythonPath("")
+        chosen = path = _stand_in or PythonPath("")
         path.stay(str(error))
     warn_once(
         "gate",
@@ -177,30 +202,33 @@ def _do_without_gate(error: Exception) -> None:
     )
 
 
-def _build_beside_kernels() -> ModuleType:
-    """The program waits anyway, so this thread compiles the kernels that it is likely to need."""
-    with ThreadPoolExecutor(1) as pool:
-        building = pool.submit(build.build_job())
-        if not INTERPRETED and gpus.capabilities() and workers.cores() >= _CORES_FOR_KERNELS_TOO:
-            with contextlib.suppress(Exception):  # a call that needs the kernel will report it
-                for variant in dict.fromkeys(common_variants()):
-                    if not building.done():
-                        compile_variant(variant, gpus.capabilities()[0])
-        return build.load_built(building.result())
+def _wait_for_a_build() -> ModuleType:
+    with patience.spending(), progress.showing(lambda: _BUILDING):
+        return build.load_built(_result_of(build.Build(in_background=False)))
 
 
-def _keep_building(attempt: int = 1) -> None:
+def _keep_building() -> None:
     global _is_building
 
     def finish(built: "Future[Path]") -> None:
-        if isinstance(built.exception(), workers.WorkerDiedError) and attempt < _BUILD_ATTEMPTS:
-            _keep_building(attempt + 1)
-        else:
-            _settle(lambda: build.load_built(built.result()))
+        _settle(lambda: build.load_built(built.result()))
 
-    if _is_interim() and (attempt > 1 or not _is_building):
+    if _is_interim() and not _is_building:
         _is_building = True
-        workers.background.submit(build.build_job(), finish)
+        try:
+            job = functools.partial(_result_of, build.Build(in_background=True))
+        except (OSError, ImportError) as error:
+            return _do_without_gate(error)
+        workers.background.submit_to_a_thread(workers.Task(job, finish))
+
+
+def _result_of(building: build.Build) -> Path:
+    """Only the gate can see a program's copies, so meanwhile workers compile the common ones."""
+    if not INTERPRETED and gpus.capabilities() and workers.cores() >= _CORES_FOR_KERNELS_TOO:
+        for variant in dict.fromkeys(common_variants()):
+            job = functools.partial(binary_of, variant, gpus.capabilities()[0])
+            workers.background.submit(workers.Task(job, lambda _: None))
+    return building.result()
 
 
 @after_fork

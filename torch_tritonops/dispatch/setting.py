@@ -6,6 +6,8 @@ from ..core.plan import Coverage
 from ..families import OPS
 from ..runtime.loader import Compile
 
+_WITH_CORRECTIONS = frozenset(name for name, op in OPS.items() if op.reference)
+
 
 class Setting(NamedTuple):
     """The switch is a flag: removing an override can crash a call that is inside it."""
@@ -16,7 +18,12 @@ class Setting(NamedTuple):
     verify: bool = False
     admits_all: bool = False  # even a small call is planned the first time that it comes
     reorders: bool = False  # an op of the default mode may sum in an order of its own
-    corrected: frozenset[str] = frozenset()  # other ops, which are taken only where ATen is wrong
+    left_to_max: frozenset[str] = frozenset()  # the ops that are off only because of the mode
+
+    @property
+    def corrected(self) -> frozenset[str]:
+        """The ops that are off, and yet are taken where ATen is wrong."""
+        return self.left_to_max & _WITH_CORRECTIONS
 
     def coverage_of(self, op: str) -> Coverage:
         if op not in self.ops:

@@ -10,21 +10,21 @@ import torch
 from ..core.record import MODES, Mode
 from ..families import OPS
 from ..internals import MISSING
-from ..runtime import INTERPRETED
+from ..runtime import INTERPRETED, patience
 from ..runtime.loader import Compile
 from . import blocks, machine, routes, verdict
 from . import verify as verification
 from .blocks import Scope
+from .names import describe_unknown
 from .setting import Setting
 from .untraced import untraced
 
 Names = str | Iterable[str] | None
-When = bool | Literal["wait", "background"]
+When = bool | Literal["auto", "wait", "background"]
 
-_COMPILE = {"wait": Compile.WAIT, "background": Compile.BACKGROUND}
+_COMPILE = {"auto": Compile.AUTO, "wait": Compile.WAIT, "background": Compile.BACKGROUND}
 
 _WITHOUT_A_KERNEL = {name for name, op in OPS.items() if op.needs_gpu and INTERPRETED}
-_CORRECTED = frozenset(name for name, op in OPS.items() if op.reference)
 
 _deferred: list[Setting] = []  # what is to be installed when CUDA is first used
 
@@ -34,7 +34,7 @@ def enable(
     include: Names = None,
     exclude: Names = None,
     force: bool = False,
-    compile: When = True,
+    compile: When = "auto",
     verify: bool = False,
     mode: Mode = "default",
 ) -> Scope:
@@ -45,10 +45,13 @@ def enable(
     kernel is known to be wrong, either mode gives the right result.
 
     `include` and `exclude` take one name from `supported_ops()` or several. `force` runs our
-    kernels even where ATen's are faster. A call whose kernel is not loaded yet waits for it. With
-    `compile="background"` it runs natively while other processes compile, and with `compile=False`
-    it runs natively and nothing is compiled. The switch holds for every thread, and the block that
-    was opened last decides.
+    kernels even where ATen's are faster. The switch holds for every thread, and the block that was
+    opened last decides.
+
+    `compile` says what a call does whose kernel is not loaded yet. With `"wait"` or `True` it
+    waits. With `"background"` it runs natively while other processes compile. With `"auto"` calls
+    wait until the process has waited 3 s in all, and then go on as with `"background"`. With
+    `False` it runs natively, and nothing is compiled.
 
     `verify` runs each accelerated call natively too, however small or rare, and raises
     `RuntimeError` at one that differs. So does the end of a block in which none was compared.
@@ -71,7 +74,7 @@ def install(
     include: Names = None,
     exclude: Names = None,
     force: bool = False,
-    compile: When = True,
+    compile: When = "auto",
     verify: bool = False,
     mode: Mode = "default",
 ) -> None:
@@ -102,7 +105,7 @@ def uninstall() -> None:
 
 
 def wait() -> None:
-    """Return once all that `compile="background"` has begun is loaded, or has failed."""
+    """Return once the gate, and the kernels of the calls so far, are loaded or have failed."""
     untraced(_install_deferred)
     untraced(routes.wait)
 
@@ -119,7 +122,7 @@ def supported_ops() -> tuple[str, ...]:
     return tuple(OPS)
 
 
-def ops_of(mode: Mode) -> list[str]:
+def ops_of(mode: str) -> list[str]:
     """Those that it takes without their being named. Raises `ValueError`."""
     if mode not in MODES:
         raise ValueError(f'mode must be "default" or "max", got {mode!r}')
@@ -127,7 +130,7 @@ def ops_of(mode: Mode) -> list[str]:
     return [name for name, op in OPS.items() if op.mode in taken]
 
 
-def split_names(text: str, mode: Mode = "max") -> list[str]:
+def split_names(text: str, mode: str = "max") -> list[str]:
     """Ops as a variable or an option lists them. `all` stands for those of `mode`."""
     names = text.replace(",", " ").split()
     return [op for name in names for op in (ops_of(mode) if name == "all" else [name])]
@@ -149,29 +152,26 @@ def select(
     include: Names = None,
     exclude: Names = None,
     force: bool = False,
-    compile: When = True,
+    compile: When = "auto",
     verify: bool = False,
     mode: Mode = "default",
 ) -> Setting:
     """What the arguments of `enable` ask for. Raises `ValueError`."""
     excluded = _checked(() if exclude is None else exclude, "exclude")
     if isinstance(compile, str) and compile not in _COMPILE:
-        raise ValueError(f'compile must be True, False, "wait" or "background", got {compile!r}')
+        raise ValueError(f'compile must be "auto", "wait", "background" or a bool, got {compile!r}')
     when = _COMPILE[compile] if isinstance(compile, str) else Compile(bool(compile))
     unasked = ops_of(mode)
     included = _checked(unasked if include is None else include, "include")
-    corrected = _CORRECTED - included - excluded if included.issuperset(unasked) else frozenset()
+    others = frozenset(OPS) - included - excluded if included.issuperset(unasked) else frozenset()
     setting = Setting(included - excluded, bool(force), when, bool(verify))
-    return setting._replace(reorders=mode == "max", corrected=corrected)
+    return setting._replace(reorders=mode == "max", left_to_max=others)
 
 
 def _checked(names: Names, argument: str) -> frozenset[str]:
     chosen = frozenset(OPS if names is None else [names] if isinstance(names, str) else names)
-    if not OPS.keys() >= chosen:
-        unknown = ", ".join(sorted(map(repr, chosen - OPS.keys())))
-        raise ValueError(
-            f"unknown op {unknown} in {argument}; the supported ops are {', '.join(OPS)}"
-        )
+    if unknown := chosen - OPS.keys():
+        raise ValueError(describe_unknown(min(unknown, key=repr), f" in {argument}"))
     return chosen
 
 
@@ -180,16 +180,23 @@ def _make_ready(setting: Setting) -> Setting:
     if not setting.ops:
         return Setting()
     unavailable = _excluded_by_environment() | _WITHOUT_A_KERNEL
-    ops, corrected = setting.ops - unavailable, setting.corrected - unavailable
+    ops, left_to_max = setting.ops - unavailable, setting.left_to_max - unavailable
     if not ops or not machine.can_run(stacklevel=5):  # the caller of enable or install
         return Setting()
-    compile, verifies = setting.compile, setting.verify or verification.wanted
-    if verifies and compile == Compile.BACKGROUND:
-        compile = Compile.WAIT
-    must_repeat = torch.are_deterministic_algorithms_enabled()
-    routes.register(ops | corrected, compile == Compile.BACKGROUND and not must_repeat)
-    setting = setting._replace(ops=ops, corrected=corrected, compile=compile, verify=verifies)
+    verifies = setting.verify or verification.wanted
+    setting = setting._replace(ops=ops, left_to_max=left_to_max, verify=verifies)
+    if _waits_without_limit(setting):
+        setting = setting._replace(compile=Compile.WAIT)
+    in_background = setting.compile.in_background and not torch._C._get_deterministic_algorithms()
+    routes.register(ops | setting.corrected, left_to_max, in_background)
     return setting._replace(admits_all=verifies or setting.admits_all)
+
+
+def _waits_without_limit(setting: Setting) -> bool:
+    """Return whether a setting that could leave calls native for a while must not do so."""
+    if setting.compile == Compile.AUTO:
+        return setting.verify or setting.force or patience.is_endless()
+    return setting.compile == Compile.BACKGROUND and setting.verify
 
 
 def check_environment() -> None:

@@ -6,13 +6,18 @@ from typing import Any, TypeVar
 import torch
 
 from ..internals import MISSING
+from ..tracebacks import without_our_frames
 
 _Result = TypeVar("_Result")
 
 
 def untraced(function: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> _Result:
     """Call `function` as plain Python, also from inside a compiled region."""
-    return function(*args, **kwargs)
+    try:
+        return function(*args, **kwargs)
+    except Exception as error:
+        error.__traceback__ = without_our_frames(error.__traceback__)
+        raise  # which, unlike raising it by name, does not add this frame again
 
 
 # What `torch.compiler.disable` achieves, without the seconds that it takes to import Dynamo: the

@@ -45,6 +45,8 @@ class Summary:
     def cancel(self) -> None:
         if not self._is_cancelled and self._stretches:
             self._stretches.finish()
+        if not self._is_cancelled and self._is_leader and self._options.ledger:
+            ledger.collect(self._options.ledger)
         self._is_cancelled = True
 
     def _begin(self, is_leader: bool, stretches: Stretches | None) -> None:
@@ -122,7 +124,7 @@ class Summary:
             sys.stderr.write("".join(line + "\n" for line in lines))
 
     def _own_lines(self, own: dict[str, Any], times: dict[str, tuple[float, float]]) -> list[str]:
-        counts = self._report._labelled_table()
+        counts = self._report._labelled_text()
         lines = [counts] if self._options.report else []
         if self._options.profile:
             rows = op_times(own["ops"], times)
@@ -167,7 +169,8 @@ class Summary:
         status, lines = verdict(entries, mismatches)
         if not self._is_leader and status == COMPARED_NOTHING and not entries[0]["ops"]:
             return []
-        if self._is_leader and status and not self.has_failed:
+        has_failed = self.has_failed or hasattr(sys, "last_value")  # by an uncaught exception
+        if self._is_leader and status and not has_failed:
             exit_with(status)
         who = label() + ", with its children" * any(each["ops"] for each in entries[1:])
         return [f"{who}: {line}" for line in lines]

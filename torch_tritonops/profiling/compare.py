@@ -46,11 +46,14 @@ def compare_with(native: Context, step: Step, steps: int, **options: Any) -> Com
         contest.warm_up(lambda: scope_of(settling))
         report = open_report()
         contest.time()
-        counts = report.to_dict()["ops"]
+        report._close()
         contest.profile()
         with scope_of(setting):
             remaining = remaining_in(step) if contest.sides()[1].device_ms else []
-    return Comparison(*contest.sides(), op_times(counts, contest.op_times(), steps), remaining)
+    ops = op_times(report.to_dict()["ops"], contest.op_times(), steps)
+    slow = [row.op for row in remaining if row.op in setting.left_to_max]
+    left_to_max = list(dict.fromkeys(slow + report._left_to_max()))
+    return Comparison(*contest.sides(), ops, remaining, left_to_max)
 
 
 class Contest:

@@ -3,13 +3,14 @@
 import collections
 import math
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
 from ..dispatch import machine
 from ..runtime import INTERPRETED
-from ..tables import table
+from ..tables import in_words, table
 from .op_table import OpTimes, op_table
 from .remaining import Remaining
 
@@ -48,6 +49,7 @@ class Comparison:
     _enabled: Side
     _ops: list[OpTimes]
     _remaining: list[Remaining]
+    _left_to_max: Sequence[str] = ()  # the step's ops that only the mode kept native
 
     @property
     def speedup(self) -> float:
@@ -96,7 +98,8 @@ class Comparison:
         return [ratios[outside - 1], ratios[-outside]] if outside else None
 
     def _verdict(self) -> str:
-        return " ".join(filter(None, [self._of_wall_time(), self._of_the_host()]))
+        sentences = self._of_wall_time(), self._of_the_host(), self._of_the_mode()
+        return " ".join(filter(None, sentences))
 
     def _of_wall_time(self) -> str:
         interval, speedup = self._interval(), self.speedup
@@ -124,6 +127,14 @@ class Comparison:
             "device time does not show in full."
         )
 
+    def _of_the_mode(self) -> str | None:
+        if not self._left_to_max:
+            return None
+        lost = self._lost_by_op()
+        theirs = sum(lost.get(op, 0) for op in self._left_to_max)
+        share = f": {theirs / sum(lost.values()):.0%} of the loss that remains" if theirs else ""
+        return f'mode="max" would also take {in_words(self._left_to_max)}{share}.'
+
     def _totals(self) -> str:
         sides = self._native, self._enabled
         walls = [f"{each.wall_ms:.2f} +- {each.spread_ms:.2f}" for each in sides]
@@ -137,10 +148,15 @@ class Comparison:
         steps = f"{len(self._native.steps_ms)} steps each"
         return table([steps, "native", "enabled", "speed-up"], rows, "<>>>")
 
-    def _what_remains(self) -> str:
+    def _lost_by_op(self) -> dict[str, float]:
+        """Return the milliseconds that the remaining calls take beyond the memory limit."""
         lost: dict[str, float] = collections.defaultdict(float)
         for row in self._remaining:
             lost[row.op] += row.device_ms * (1 - row.efficiency)
+        return lost
+
+    def _what_remains(self) -> str:
+        lost = self._lost_by_op()
         most = sorted(lost, key=lost.__getitem__, reverse=True)[:3]
         rows = [
             [op, calls, f"{ms:.3f}", f"{efficiency:.2f}", largest, _shortened(source), why or ""]

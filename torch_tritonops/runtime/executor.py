@@ -1,5 +1,6 @@
 """Runs calls by their plans, on a machine without the gate. The gate does the same in C++."""
 
+import contextlib
 import functools
 import math
 import operator
@@ -92,11 +93,18 @@ class Call:
                 value = 0 if number == ZERO.number else self._scalars[number]
                 self._words += _words_of(value, repr(value), conversions)
             if found.steps is None:
-                must_wait = compile == Compile.BACKGROUND and (deterministic or plan.corrects)
+                must_wait = compile.in_background and (deterministic or plan.corrects)
                 found.steps = _load_steps(found, Compile.WAIT if must_wait else compile)
         except Decline as decline:
             return str(decline)
         return OVERLAP if plan.written and self._overlaps(plan) else None
+
+    def ask_for_the_gates_kernels(self) -> None:
+        """Have the workers compile the plan's kernels, in the form in which the gate loads them."""
+        plan, device = self._found.plan, self._found.device
+        for variant in [step.variant for step in plan.steps if isinstance(step, Launch)]:
+            with contextlib.suppress(Decline):
+                loader.load(variant, device, Compile.BACKGROUND, True, plan.bytes_moved)
 
     @property
     def planned(self) -> Planned:
@@ -192,7 +200,9 @@ def _load_steps(found: Planned, compile: Compile) -> list[_LoadedStep]:
             steps.append(step)
             continue
         try:
-            launcher = loader.load(step.variant, found.device, compile, False)
+            launcher = loader.load(
+                step.variant, found.device, compile, False, found.plan.bytes_moved
+            )
         except Decline as refusal:
             refusals.append(refusal)
         else:

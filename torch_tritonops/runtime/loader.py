@@ -15,7 +15,7 @@ from ..core.plan import Decline
 from ..core.variant import Variant
 from ..locks import after_fork, fork_safe_lock
 from ..warn import warn_once
-from . import backend, workers
+from . import backend, patience, progress, workers
 from .compiler import Binary, binary_of
 from .cuda import DriverLauncher, PythonLauncher
 
@@ -32,6 +32,11 @@ class Compile(enum.IntEnum):
     NEVER = 0
     WAIT = 1
     BACKGROUND = 2
+    AUTO = 3  # it waits while the process has patience, and is then as BACKGROUND
+
+    @property
+    def in_background(self) -> bool:
+        return self >= Compile.BACKGROUND
 
 
 class Refusal(Decline):
@@ -65,21 +70,29 @@ _lock = fork_safe_lock()
 # Never evicted: a captured CUDA graph may launch a kernel long after its plan is gone.
 _loaded: dict[_Key, Launcher] = {}
 _failures: dict[_Key, _Failure] = {}
-_compiling: dict[_Key, object] = {}
+_compiling: dict[_Key, workers.Task] = {}
 
 
-def load(variant: Variant, device: torch.device, compile: Compile, by_driver: bool) -> Launcher:
-    """Or raise `Refusal`. `by_driver` asks for a `DriverLauncher`, if possible."""
+def load(
+    variant: Variant, device: torch.device, compile: Compile, by_driver: bool, bytes_moved: int = 0
+) -> Launcher:
+    """Return a kernel's launcher, or raise `Refusal`.
+
+    `by_driver` asks for a `DriverLauncher`, if possible. `bytes_moved` is that of the calls which
+    have needed the kernel since it was last asked for. Workers take the kernel with most first.
+    """
     key = _Key(variant, device, by_driver)
     if key in _loaded:
         return _loaded[key]
     if compile == Compile.NEVER:
         raise Refusal(NOT_LOADED)
     if _seconds_until_next_attempt(key) <= 0:
-        if compile == Compile.BACKGROUND and backend.NEEDS_BINARIES:
-            _compile_in_background(key)
+        waits = compile == Compile.WAIT or (compile == Compile.AUTO and patience.remains())
+        if backend.NEEDS_BINARIES and not waits:
+            _compile_in_background(key, bytes_moved)
             raise Refusal(COMPILING)
-        with _lock:
+        activity = f"compiling kernel {len(_loaded) + 1}"
+        with _lock, patience.spending(), progress.showing(lambda: activity):
             if key not in _loaded and _seconds_until_next_attempt(key) <= 0:
                 _attempt(key, time.monotonic(), lambda: None)
     if key not in _loaded:
@@ -87,11 +100,16 @@ def load(variant: Variant, device: torch.device, compile: Compile, by_driver: bo
     return _loaded[key]
 
 
+def count_compiling() -> int:
+    """Return the number of kernels that calls have asked of the workers, and do not have yet."""
+    return len(_compiling)
+
+
 def _seconds_until_next_attempt(key: _Key) -> float:
     return _failures.get(key, _Failure()).next_attempt - time.monotonic()
 
 
-def _compile_in_background(key: _Key) -> None:
+def _compile_in_background(key: _Key, bytes_moved: int) -> None:
     start = time.monotonic()
 
     def finish(compiled: "Future[Binary]") -> None:
@@ -103,9 +121,12 @@ def _compile_in_background(key: _Key) -> None:
                 del _compiling[key]
                 _tell_listeners()
 
-    if _compiling.setdefault(key, finish) is finish:  # with no lock, which a compile may hold
-        capability = backend.describe(key.device).capability
-        workers.background.submit(functools.partial(binary_of, key.variant, capability), finish)
+    job = functools.partial(binary_of, key.variant, backend.describe(key.device).capability)
+    new = workers.Task(job, finish)
+    task = _compiling.setdefault(key, new)  # with no lock, which a compile may hold
+    task.worth += bytes_moved
+    if task is new:
+        workers.background.submit(task)
 
 
 def _attempt(key: _Key, start: float, binary: Callable[[], Binary | None]) -> None:

@@ -5,29 +5,42 @@
 
 import atexit
 import contextlib
+import functools
 import multiprocessing
 import os
-import queue
 import signal
 import subprocess
 import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..locks import after_fork, lock_that_holds_off_forks
+from ..locks import after_fork, no_fork
 
-_MOST_WORKERS = 4
-_IDLE_SECONDS = 20  # each has torch in memory
+LOWEST_PRIORITY = 19
+
+# Each has torch in memory, and a container often shows far more cores than its memory would suit.
+MOST_WORKERS = 8
+_IDLE_SECONDS = 20
 _WORKERS_VARIABLES = {"TRITON_INTERPRET": "0", "CUDA_VISIBLE_DEVICES": "", "TORCH_TRITONOPS": "0"}
 
-# A child forked while a worker starts would keep open the pipes whose closing we wait for.
-_no_fork = lock_that_holds_off_forks()
-
 Job = Callable[[], Any]
-Callback = Callable[["Future[Any]"], None]
+
+
+@dataclass(eq=False)
+class Task:
+    """A job, and what is to be done with its outcome.
+
+    The callback runs on another thread, unless the program ends first. Of the tasks that wait, the
+    one of most worth is started next, and a task's worth may grow while it waits.
+    """
+
+    job: Job
+    callback: Callable[["Future[Any]"], None]
+    worth: int = 0
 
 
 class JobError(OSError):
@@ -46,7 +59,8 @@ class _Worker:
     def __init__(self) -> None:
         variables = os.environ | _WORKERS_VARIABLES
         script = Path(__file__).with_name("worker.py")
-        with _no_fork, contextlib.ExitStack() as closing:
+        # A child that was forked now would keep open the pipes whose closing we wait for.
+        with no_fork, contextlib.ExitStack() as closing:
             self.connection, theirs = multiprocessing.Pipe()
             closing.enter_context(theirs)
             self._process = subprocess.Popen(
@@ -57,7 +71,12 @@ class _Worker:
                 pass_fds=[theirs.fileno()],
                 env=variables,
             )
-        self.connection.send(sys.path)
+
+    def get_ready(self) -> None:
+        """Wait for the worker to import this package, which takes seconds."""
+        with contextlib.suppress(ConnectionError):  # the call tells of it
+            self.connection.send(sys.path)
+        self.call(cores)
 
     @property
     def is_alive(self) -> bool:
@@ -92,48 +111,67 @@ class Pool:
         atexit.register(self._close)
 
     def _reset(self) -> None:
-        self._jobs: queue.Queue[tuple[Job, Future[Any]]] = queue.Queue()
+        self._waiting: list[Task] = []
         self._workers: set[_Worker] = set()
-        self._threads, self._is_closed = 0, False
-        self._lock, self._calling_back = threading.Lock(), threading.Lock()
+        self._threads = self._unfinished = 0
+        self._is_closed = False
+        self._lock, self._calling_back = threading.Condition(), threading.Lock()
 
-    def submit(self, job: Job, callback: Callback) -> None:
-        """`job` must pickle. `callback` runs on another thread, unless the program ends first."""
-        future: Future[Any] = Future()
-        future.add_done_callback(callback)
+    def submit(self, task: Task) -> None:
+        """Have a worker do the task, whose job must pickle."""
         with self._lock, contextlib.suppress(RuntimeError):  # Python is ending
-            if self._threads < min(self._jobs.unfinished_tasks + 1, self._size or _few()):
+            if self._threads <= self._unfinished and self._threads < (self._size or _few()):
                 threading.Thread(target=self._supervise, name=__package__, daemon=True).start()
                 self._threads += 1
-            self._jobs.put((job, future))
+            self._unfinished += 1
+            self._waiting.append(task)
+            self._lock.notify_all()
+
+    def submit_to_a_thread(self, task: Task) -> None:
+        """Do a task in this process. Its job may be cut off at any point when the program ends."""
+        with self._lock, contextlib.suppress(RuntimeError):
+            arguments = task, task.job
+            threading.Thread(target=self._do, args=arguments, name=__package__, daemon=True).start()
+            self._unfinished += 1
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether each job has ended, and its callback too."""
+        return not self._unfinished
 
     def wait(self) -> None:
-        """Until each job has ended, and its callback too."""
-        self._jobs.join()
+        with self._lock:
+            self._lock.wait_for(lambda: self.is_idle)
 
     def _supervise(self) -> None:
         worker = None
-        while taken := self._next_job():
-            job, future = taken
+        while self._has_work():
             try:
                 if worker is None or not worker.is_alive:
                     self._dismiss(worker)
                     worker = self._start_worker()
-                result = worker.call(job)
+                    worker.get_ready()
             except Exception as error:
-                self._finish(future.set_exception, error)
+                if task := self._worthiest():
+                    self._finish(task, error=error)
             else:
-                self._finish(future.set_result, result)
+                # A task is chosen only now, so that those which came meanwhile are weighed too.
+                if task := self._worthiest():
+                    self._do(task, functools.partial(worker.call, task.job))
         self._dismiss(worker)
 
-    def _next_job(self) -> "tuple[Job, Future[Any]] | None":
-        with contextlib.suppress(queue.Empty):
-            return self._jobs.get(timeout=_IDLE_SECONDS)
+    def _has_work(self) -> bool:
         with self._lock:
-            with contextlib.suppress(queue.Empty):
-                return self._jobs.get_nowait()
-            self._threads -= 1
-        return None
+            has_work = bool(self._lock.wait_for(lambda: self._waiting, _IDLE_SECONDS))
+            self._threads -= not has_work
+            return has_work
+
+    def _worthiest(self) -> Task | None:
+        with self._lock:
+            task = max(self._waiting, key=lambda each: each.worth, default=None)
+            if task:
+                self._waiting.remove(task)
+            return task
 
     def _start_worker(self) -> _Worker:
         with self._lock:
@@ -148,11 +186,23 @@ class Pool:
             worker.connection.close()
             self._workers.discard(worker)
 
-    def _finish(self, settle: Callable[[Any], None], outcome: Any) -> None:
+    def _do(self, task: Task, work: Job) -> None:
+        try:
+            result = work()
+        except Exception as error:
+            self._finish(task, error=error)
+        else:
+            self._finish(task, result)
+
+    def _finish(self, task: Task, result: Any = None, error: Exception | None = None) -> None:
+        outcome: Future[Any] = Future()
+        outcome.set_exception(error) if error else outcome.set_result(result)
         with self._calling_back:
             if not self._is_closed:
-                settle(outcome)
-        self._jobs.task_done()
+                outcome.add_done_callback(task.callback)  # which logs what the callback raises
+        with self._lock:
+            self._unfinished -= 1
+            self._lock.notify_all()
 
     def _close(self) -> None:
         # A thread that Python stops inside torch's C++ aborts the process.
@@ -163,10 +213,10 @@ class Pool:
 
 
 def _few() -> int:
-    """Half the cores are the program's, and its ranks share the rest."""
+    """Return this rank's share of half the cores. The other half is the program's."""
     ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
     share = cores() // 2 // (int(ranks) or 1 if ranks.isdecimal() else 1)
-    return min(share, _MOST_WORKERS) or 1
+    return min(share, MOST_WORKERS) or 1
 
 
 background = Pool()

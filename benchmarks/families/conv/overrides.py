@@ -5,8 +5,7 @@ from typing import Any
 
 import torch
 
-import torch_tritonops as tto
-from benchmarks.timing import both_clocks, without_overrides
+from benchmarks.timing import both_clocks, enable_waiting, without_overrides
 
 from .layers import Layer, model_layers, random_layers
 
@@ -26,7 +25,7 @@ def measure_layer(name: str) -> dict[str, Any]:
     figures: dict[str, Any] = {"errors": errors_of(layer, tensors)}
     with without_overrides():
         figures |= both_clocks({"aten": step})
-    with tto.enable(mode="max") as report:
+    with enable_waiting(mode="max") as report:
         figures |= both_clocks({"ours": step})
     return figures | {"taken": [bool(report[op].accelerated) for op in OPS]}
 
@@ -34,7 +33,7 @@ def measure_layer(name: str) -> dict[str, Any]:
 def warm_caches(name: str) -> None:
     layer = (LAYERS | RANDOM_LAYERS)[name]
     for force in False, True:
-        with tto.enable(mode="max", force=force):
+        with enable_waiting(mode="max", force=force):
             layer.step(*layer.tensors())
 
 
@@ -48,7 +47,7 @@ def errors_of(layer: Layer, tensors: list[Any]) -> list[list[float]]:
         native = layer.step(*tensors)
     for each in native:
         torch.full_like(each, torch.nan)  # poisons the block that is recycled next
-    with tto.enable(mode="max", force=True) as report:
+    with enable_waiting(mode="max", force=True) as report:
         ours = layer.step(*tensors)
     if any(report[op].declined for op in OPS):
         raise RuntimeError(f"{layer.name} did not run our kernels:\n{report}")

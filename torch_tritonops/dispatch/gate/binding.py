@@ -54,7 +54,7 @@ _REASONS = (
 )
 
 # The labels of the gate's counters that are no reasons.
-_TOTALS = {"accelerated": Total.ACCELERATED, "bytes": Total.BYTES}
+_TOTALS = {"accelerated": Total.ACCELERATED, "bytes": Total.BYTES, "left to max": Total.LEFT_TO_MAX}
 
 _LONGEST_REFUSAL_SECONDS = 3600
 
@@ -97,6 +97,12 @@ class Gate:
                 self._native.obey(*_as_the_gate_takes(self._setting))
                 self._native.enter(name)
                 self._registered.add(name)
+
+    def watch(self, names: frozenset[str]) -> None:
+        self.register(names)
+
+    def admit_waiting_calls(self) -> None:
+        self._native.admit_waiting_calls()
 
     def serves(self, name: str) -> bool:
         return True
@@ -176,10 +182,12 @@ class Gate:
         load = functools.partial(untraced, self._load, variant, device)
         return self._native.add_kernel(pointers, scalars, load), entries
 
-    def _load(self, variant: Variant, device: torch.device, compile: int) -> tuple[Any, Any]:
+    def _load(
+        self, variant: Variant, device: torch.device, compile: int, bytes_moved: int
+    ) -> tuple[Any, Any]:
         """As the gate's `load_in_python` takes it."""
         try:
-            launcher = loader.load(variant, device, loader.Compile(compile), True)
+            launcher = loader.load(variant, device, loader.Compile(compile), True, bytes_moved)
         except loader.Refusal as refusal:
             milliseconds = 1000 * min(refusal.seconds, _LONGEST_REFUSAL_SECONDS)
             return _REASONS.index(str(refusal)), int(milliseconds)
@@ -198,7 +206,8 @@ class Gate:
 @functools.lru_cache(64)
 def _as_the_gate_takes(setting: Setting) -> tuple[Any, ...]:
     coverages = {op: int(setting.coverage_of(op)) for op in setting.ops | setting.corrected}
-    return coverages, setting.force, setting.compile, setting.verify, setting.admits_all
+    flags = setting.force, setting.compile, setting.verify, setting.admits_all
+    return coverages, setting.left_to_max, *flags
 
 
 class _Description(Description):

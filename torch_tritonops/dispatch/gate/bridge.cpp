@@ -166,7 +166,8 @@ SharedAnswer plan_in_python(Gate& gate, Words key, const Op* op) try {
 }
 
 bool load_in_python(Kernel& kernel, Refusal& refusal) {
-  const auto [first, second] = fields_of<2>(py::handle(kernel.load)(int(refusal.compile)));
+  const auto reply = py::handle(kernel.load)(int(refusal.compile), kernel.missed_bytes.exchange(0));
+  const auto [first, second] = fields_of<2>(reply);
   if (py::isinstance<py::int_>(first)) {
     refusal.reason = Reason(integer(first));
     refusal.until = std::chrono::steady_clock::now() + std::chrono::milliseconds(integer(second));

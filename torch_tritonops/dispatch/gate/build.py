@@ -7,24 +7,85 @@ These functions raise `OSError` or `ImportError` where there can be no gate.
 import contextlib
 import functools
 import importlib.util
+import json
+import logging
 import os
 import platform
 import shutil
+import subprocess
+import sys
 import sysconfig
-import tempfile
-from collections.abc import Callable
+import time
 from pathlib import Path
 from types import ModuleType
+from typing import TextIO
 
 import torch
 
 from ... import files
 from ...families import all_overloads
-from . import compilation
+from ...locks import no_fork
+from . import builder, compilation
+
+_MOST_BUILDERS = 3  # in turn, if each is killed
+_SECONDS_BETWEEN_LOOKS = 0.05
+
+_log = logging.getLogger("torch_tritonops")
+
+
+class Build:
+    """The gate's build. Of the processes that come here together, one starts it and all wait."""
+
+    def __init__(self, in_background: bool) -> None:
+        self._folder, self._builders, self._start = cache_folder(), 0, time.monotonic()
+        self._order = compilation.order_for(all_overloads(), in_background)
+        self._look()  # now, since the program may be about to end
+
+    def result(self) -> Path:
+        """Wait for the build to end, and return a binary for `load_built`."""
+        while not (binary := self._look()):
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+        _log.debug("built the gate in %.1f s", time.monotonic() - self._start)
+        return binary
+
+    def _look(self) -> Path | None:
+        """Return the binary if it is there. Start a builder if neither it nor the binary is."""
+        import fcntl  # Windows has none
+
+        files.create_private(self._folder)
+        files.require_private(self._folder.parent, self._folder)
+        # The lock goes with the open file, so a builder inherits it, as a forked child would.
+        with no_fork, open(self._folder / "lock", "a+", errors="replace") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return None
+            if binary := _intact_binary(self._folder):
+                return binary
+            lock.seek(0)
+            failure = lock.read().strip() if self._builders else ""
+            if failure or self._builders == _MOST_BUILDERS:
+                raise OSError(failure or "its builder was killed")
+            self._start_builder(lock)
+        return None
+
+    def _start_builder(self, lock: TextIO) -> None:
+        """The shell ends at once, so the builder is no child that the program could wait for."""
+        self._builders += 1
+        lock.truncate(0)
+        script = compilation.SOURCES / "builder.py"
+        command = sys.executable, "-S", script, json.dumps(self._order)
+        subprocess.run(
+            ["/bin/sh", "-c", '"$@" &', "sh", *command],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=lock,
+            cwd=self._folder,
+        )
 
 
 def find_gate() -> ModuleType | None:
-    """None if it has yet to be built."""
+    """Return the gate's module, or None if it has yet to be built."""
     if cached := _intact_binary(cache_folder()):
         try:
             return _import(cached)
@@ -33,11 +94,6 @@ def find_gate() -> ModuleType | None:
                 raise
             cached.unlink(missing_ok=True)  # built on a machine with another C++ runtime
     return None
-
-
-def build_job() -> Callable[[], Path]:
-    """Any process may call it. It returns a binary for `load_built`."""
-    return functools.partial(_build_once, cache_folder(), all_overloads())
 
 
 def load_built(binary: Path) -> ModuleType:
@@ -83,28 +139,6 @@ def _intact_binary(folder: Path) -> Path | None:
         # Another process may be clearing away what it found damaged.
         with contextlib.suppress(OSError):
             files.require_private(path)
-            if files.digest(path.read_bytes()) == path.stem:
+            if builder.name_of(path.read_bytes()) == path.name:
                 return path
     return None
-
-
-def _build_once(folder: Path, overloads: list[str]) -> Path:
-    """Of the processes that come here together, one builds and the others wait for its binary."""
-    import fcntl  # Windows has none
-
-    files.create_private(folder)
-    files.require_private(folder.parent, folder)
-    with open(folder / "lock", "w") as lock:
-        fcntl.lockf(lock, fcntl.LOCK_EX)  # the kernel frees it when its holder dies
-        if binary := _intact_binary(folder):
-            return binary
-        for abandoned in folder.glob("parts-*"):
-            shutil.rmtree(abandoned, ignore_errors=True)
-        with tempfile.TemporaryDirectory(prefix="parts-", dir=folder) as scratch:
-            contents = compilation.compile_gate(overloads, Path(scratch))
-        for damaged in folder.glob("*.so"):
-            damaged.unlink()
-        binary = folder / f"{files.digest(contents)}.so"
-        binary.touch(0o644)
-        binary.write_bytes(contents)
-        return binary

@@ -23,7 +23,7 @@ using Counter = std::atomic<int64_t>;
 using PythonObject = _object*;
 
 // What a call does whose kernel is not loaded.
-enum class Compile : uint8_t { kNever, kWait, kBackground };
+enum class Compile : uint8_t { kNever, kWait, kBackground, kAuto };
 
 struct Launcher {
   PythonObject in_python;  // the interpreter or Triton's own; with none the driver launches it
@@ -44,6 +44,7 @@ struct Kernel {
   PythonObject load;
   Launcher launcher{};
   std::atomic<bool> is_loaded = false;
+  Counter missed_bytes = 0;  // of the calls that have needed it since Python was last asked
   std::optional<Refusal> refusal{};
 };
 

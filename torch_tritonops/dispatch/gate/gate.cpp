@@ -12,6 +12,8 @@ namespace {
 
 constexpr std::chrono::seconds kPatienceForAPlan{10}, kPatienceForALoad{300};
 
+constexpr size_t kMostWaitingCalls = 4096;  // more than a step has of different ones
+
 const at::Context& context = at::globalContext();
 
 }  // namespace
@@ -41,7 +43,7 @@ SharedAnswer Gate::decide(Call& call, const Op* op, Setting setting) {
   if (call.is_opaque) return decline(kOpaque);
   auto answer = cache.find(call.words);
   if (!answer) {
-    auto found = answer_new_key(call, op, setting.admits_all);
+    auto found = answer_new_key(call, op, setting);
     if (const auto* reason = std::get_if<Reason>(&found)) return decline(*reason);
     cache.put(call.words, answer = std::get<SharedAnswer>(std::move(found)));
   }
@@ -51,21 +53,22 @@ SharedAnswer Gate::decide(Call& call, const Op* op, Setting setting) {
   }
   if (answer->plan->standing == Standing::kFailed && !setting.verify) return decline(kDiffers);
   if (const auto reason = answer->prepare(call)) return decline(*reason);
-  if (const auto reason = make_ready(*answer->plan, call, setting)) return decline(*reason);
+  if (const auto reason = make_ready(*answer, call, setting)) return decline(*reason);
   return answer;
 }
 
 std::variant<SharedAnswer, Reason> Gate::answer_new_key(const Call& call, const Op* op,
-                                                        bool admits_all) {
+                                                        Setting setting) {
   const auto hash = std::hash<std::string_view>{}(bytes_of(call.words));
   auto missing = admission.recall(hash);
   const bool is_new = !missing;
   if (is_new || !classes.is_still_missing(*missing)) {
     if (auto answer = classes.find(call.words, missing.emplace())) return ++by_class, answer;
   }
-  const bool may_wait = op && !admits_all && !call.words[kForce] &&  //
+  const bool may_wait = op && !setting.admits_all && !call.words[kForce] &&  //
                         !(op->needs_same_path && call.words[kDeterministic]);
   if (may_wait && !admission.admits(hash, *missing, call.bytes, op->free_plans)) {
+    if (is_new && setting.compiles_in_background()) remember_as_waiting(call.words, op);
     return by_admission += is_new, Admission::is_small(call.bytes) ? kRare : kRareInItsClass;
   }
   ++by_python;
@@ -79,24 +82,51 @@ std::variant<SharedAnswer, Reason> Gate::answer_new_key(const Call& call, const 
   return *answer;
 }
 
-// It asks for every kernel, so that in the background they are compiled side by side.
-std::optional<Reason> Gate::make_ready(const Plan& plan, Call& call, Setting setting) {
+void Gate::remember_as_waiting(Words key, const Op* op) {
+  const std::lock_guard lock(tables_mutex);
+  if (waiting_calls_.size() == kMostWaitingCalls) waiting_calls_.pop_front();
+  waiting_calls_.emplace_back(key.vec(), op);
+}
+
+void Gate::admit_waiting_calls() {
+  decltype(waiting_calls_) calls;
+  {
+    const std::lock_guard lock(tables_mutex);
+    calls.swap(waiting_calls_);
+  }
+  const Bypass planning_copies_too;
+  for (const auto& [key, op] : calls) {
+    Branch missing;
+    auto answer = classes.find(key, missing);
+    if (!answer) answer = plan_in_python(*this, key, op);
+    if (answer && answer->plan) load_all(*answer, Compile::kBackground);
+  }
+}
+
+std::optional<Reason> Gate::make_ready(const Answer& answer, Call& call, Setting setting) {
   // Whether a result repeats, or is right at all, must not depend on how far a compile has got.
   const bool must_wait =
-      setting.compile == Compile::kBackground && (call.words[kDeterministic] || plan.corrects);
-  std::optional<Reason> refusal;
-  bool needs_python = false;
-  for (const auto& step : plan.steps) {
-    const auto* launch = std::get_if<Launch>(&step);
-    if (!launch) continue;
-    Kernel& kernel = *launch->kernel;
-    const auto reason = kernel.is_loaded  //
-                            ? std::nullopt
-                            : load(kernel, must_wait ? Compile::kWait : setting.compile);
-    if (reason) refusal = reason;
-    needs_python |= !reason && kernel.launcher.in_python;
+      setting.compiles_in_background() && (call.words[kDeterministic] || answer.plan->corrects);
+  if (const auto reason = load_all(answer, must_wait ? Compile::kWait : setting.compile)) {
+    return reason;
   }
-  if (!refusal && needs_python && !call.lease.emplace().is_granted) return kBusy;
+  const bool needs_python = std::ranges::any_of(answer.plan->steps, [](const auto& step) {
+    const auto* launch = std::get_if<Launch>(&step);
+    return launch && launch->kernel->launcher.in_python;
+  });
+  if (needs_python && !call.lease.emplace().is_granted) return kBusy;
+  return std::nullopt;
+}
+
+// It asks for every kernel, so that in the background they are compiled side by side.
+std::optional<Reason> Gate::load_all(const Answer& answer, Compile compile) {
+  std::optional<Reason> refusal;
+  for (const auto& step : answer.plan->steps) {
+    const auto* launch = std::get_if<Launch>(&step);
+    if (!launch || launch->kernel->is_loaded) continue;
+    launch->kernel->missed_bytes += answer.bytes_moved();
+    if (const auto reason = load(*launch->kernel, compile)) refusal = reason;
+  }
   return refusal;
 }
 
@@ -130,6 +160,8 @@ void Gate::forget_plans() {
   cache.clear();
   classes.clear();
   admission.clear();
+  const std::lock_guard lock(tables_mutex);
+  waiting_calls_.clear();
 }
 
 }  // namespace tritonops

@@ -17,8 +17,10 @@ struct alignas(8) Setting {
   bool force;
   Compile compile;
   bool verify, admits_all;
+  bool is_watched;  // the mode "max" would take the op, so its native calls are counted
 
   bool is_on() const { return coverage != Coverage::kNone; }
+  bool compiles_in_background() const { return compile >= Compile::kBackground; }
 };
 
 class Registration;
@@ -37,7 +39,7 @@ struct Op {
   bool needs_same_path;  // in deterministic mode, since its bits may differ from ATen's
   bool is_elementwise, follows_cudnn;
   const Op* delegate;  // which its native kernel may call to do the work
-  Counter *accelerated, *bytes_moved;
+  Counter *accelerated, *bytes_moved, *left_to_max;
   std::array<Counter*, kReasons> declined;
   std::vector<Registration*> overloads;
 
@@ -82,6 +84,10 @@ struct Gate {
   void add_overload(Op& op, const Overload& overload);
   void forget_plans();
 
+  // Plans the latest calls that admission has put off, and asks for their kernels. It needs the
+  // GIL.
+  void admit_waiting_calls();
+
   const c10::DispatchKey key;
   const PythonObject describe;
   const std::vector<std::string> reasons;  // in words
@@ -97,10 +103,13 @@ struct Gate {
 
  private:
   std::map<Label, Counter*> counters_by_label_;
+  std::deque<std::pair<Row, const Op*>> waiting_calls_;  // each has its key
 
   std::variant<SharedAnswer, Reason> answer_new_key(const Call& call, const Op* op,
-                                                    bool admits_all);
-  std::optional<Reason> make_ready(const Plan& plan, Call& call, Setting setting);
+                                                    Setting setting);
+  void remember_as_waiting(Words key, const Op* op);
+  std::optional<Reason> make_ready(const Answer& answer, Call& call, Setting setting);
+  std::optional<Reason> load_all(const Answer& answer, Compile compile);
   std::optional<Reason> load(Kernel& kernel, Compile compile);
 };
 

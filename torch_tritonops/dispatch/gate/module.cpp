@@ -36,6 +36,7 @@ void add_op(Gate& gate, py::handle record, py::handle overloads, py::handle veri
   op.delegate = delegate.is_none() ? nullptr : &gate.ops[py::str(delegate)];
   op.accelerated = gate.counter(name, "accelerated");
   op.bytes_moved = gate.counter(name, "bytes");
+  op.left_to_max = gate.counter(name, "left to max");
   for (size_t at = 0; at < kReasons; ++at) op.declined[at] = gate.counter(name, gate.reasons[at]);
   for (const auto overload : overloads) {
     const auto field = [&](int at) -> py::object { return overload[py::int_(at)]; };
@@ -59,11 +60,14 @@ void withdraw(Gate& gate) {
   for (const auto& [_, op] : gate.ops) op.leave();
 }
 
-void obey(Gate& gate, py::dict coverages, bool force, int compile, bool verify, bool admits_all) {
+void obey(Gate& gate, py::dict coverages, py::handle watched, bool force, int compile, bool verify,
+          bool admits_all) {
   for (auto& [_, op] : gate.ops) {
-    PyObject* coverage = op.name ? PyDict_GetItem(coverages.ptr(), op.name) : nullptr;
-    op.setting = {Coverage(coverage ? PyLong_AsLong(coverage) : 0), force, Compile(compile), verify,
-                  admits_all};
+    if (!op.name) continue;  // a delegate that is not registered yet
+    PyObject* number = PyDict_GetItem(coverages.ptr(), op.name);
+    const auto coverage = Coverage(number ? PyLong_AsLong(number) : 0);
+    const bool is_watched = PySet_Contains(watched.ptr(), op.name) == 1;
+    op.setting = {coverage, force, Compile(compile), verify, admits_all, is_watched};
   }
 }
 
@@ -90,6 +94,8 @@ void forget_shapes(Gate& gate) { gate.cache.clear(); }
 
 void forget_plans(Gate& gate) { gate.forget_plans(); }
 
+void admit_waiting_calls(Gate& gate) { gate.admit_waiting_calls(); }
+
 void forget_refusals(Gate& gate) { ++gate.loads; }
 
 void close(Gate&) {
@@ -115,6 +121,7 @@ PYBIND11_MODULE(tritonops_gate, module) {
       .def("forget_shapes", forget_shapes)
       .def("forget_plans", forget_plans)
       .def("forget_refusals", forget_refusals)
+      .def("admit_waiting_calls", admit_waiting_calls)
       .def("close", close);
 }
 

@@ -53,9 +53,73 @@ Override::Override(Gate& gate, Op& op, c10::OperatorHandle handle, const Overloa
       planner_(overload.planner),
       count_(handle.schema().arguments().size()),
       outs_(overload.outs),
+      prefilter_(op, overload.name),
       is_scalar_(count_) {
   for (const auto at : overload.scalars) is_scalar_[at] = true;
-  for (const auto offer : typed_entry_offers) offer(*this);
+  for (size_t at = 0; at < count_; ++at) {
+    const auto* alias = handle.schema().arguments()[at].alias_info();
+    if (alias && alias->isWrite()) written_ = at;
+  }
+  typed = typed_entry_for(*this, overload.name, overload.form);
+}
+
+TypedCall::TypedCall(Override& owner, c10::DispatchKeySet keys, TypedArguments arguments) {
+  owner.call_typed(keys, arguments, *this);
+}
+
+TypedCall::~TypedCall() = default;
+
+void Override::call_typed(c10::DispatchKeySet keys, TypedArguments arguments, TypedCall& outcome) {
+  if (written_) outcome.written = arguments[*written_].tensor();
+  const Next next = try_typed(arguments, outcome.results);
+  if (next == Next::kNowhere) return;
+  if (next != Next::kBoxed) {
+    // A native `.out` form may call the plain one. That is the same call, already declined.
+    if (next == Next::kNativeAsDeclined || (op_.delegate && !Bypass::covers(op_))) {
+      outcome.bypass.emplace(&op_);
+    }
+    outcome.native = native_unboxed();
+    if (outcome.native.function || outcome.native.function_of_integers) return;
+  }
+  c10::Stack stack;
+  stack.reserve(count_);
+  for (const auto& each : arguments) stack.push_back(each.type->box(each.value));
+  next == Next::kBoxed ? call_boxed(keys, stack) : native().callBoxed(handle, keys, &stack);
+  for (auto& each : stack) outcome.results.push_back(std::move(each).toTensor());
+}
+
+Override::Next Override::try_typed(TypedArguments arguments, Tensors& results) {
+  Setting setting = op_.setting;
+  if (!setting.is_on()) return watch(setting), Next::kNative;
+  if (Bypass::covers(op_) || prefilter_.is_internal(arguments)) return Next::kNative;
+  Recurrence recurrence(setting.compiles_in_background());
+  const auto reason = prefilter_.reason_for(arguments, recurrence);
+  if (reason && !setting.force && !(reason == kRare && setting.admits_all)) {
+    ++*op_.declined[*reason];
+    return op_.is_elementwise ? Next::kNativeAsDeclined : Next::kNative;
+  }
+  if (setting.verify) return Next::kBoxed;
+  setting.admits_all |= recurrence.has_waited();
+  Call call;
+  gate_.begin(call, planner_, setting, op_.follows_cudnn);
+  for (size_t at = 0; at < count_; ++at) {
+    call.by_kind = is_scalar_[at];
+    arguments[at].type->write(arguments[at].value, call);
+  }
+  if (const auto answer = gate_.decide(call, &op_, setting)) {
+    // A further call, to compare or to complete the results, needs the arguments on a stack.
+    const Plan& plan = *answer->plan;
+    if (plan.standing != Standing::kPassed || !plan.left_to_aten.empty()) return Next::kBoxed;
+    results = counted(*answer, answer->run(call));
+    if (!results.empty()) return Next::kNowhere;
+  }
+  watch(setting);
+  recurrence.start_again();
+  return Next::kNativeAsDeclined;
+}
+
+void Override::watch(Setting setting) const {
+  if (setting.is_watched && !Bypass::covers(op_)) ++*op_.left_to_max;
 }
 
 void Override::call_boxed(c10::DispatchKeySet keys, c10::Stack& stack) {
@@ -64,7 +128,10 @@ void Override::call_boxed(c10::DispatchKeySet keys, c10::Stack& stack) {
   if (setting.is_on() && !is_bypassed) {
     Call call;
     gate_.begin(call, planner_, setting, op_.follows_cudnn);
-    for (size_t at = 0; at < count_; ++at) add(call, at, torch::jit::peek(stack, at, count_));
+    for (size_t at = 0; at < count_; ++at) {
+      call.by_kind = is_scalar_[at];
+      call.write(torch::jit::peek(stack, at, count_));
+    }
     Tensors results;
     if (const auto answer = gate_.decide(call, &op_, setting)) {
       const bool is_examined = setting.verify || answer->plan->standing != Standing::kPassed;
@@ -78,6 +145,7 @@ void Override::call_boxed(c10::DispatchKeySet keys, c10::Stack& stack) {
       return;
     }
   }
+  watch(setting);
   std::optional<Bypass> bypass;
   if (!is_bypassed && (setting.is_on() || op_.delegate)) bypass.emplace(&op_);
   native().callBoxed(handle, keys, &stack);

@@ -15,13 +15,17 @@ constexpr int64_t kLaunchBoundElements = 1 << 17;
 // with the same place, only makes the wait longer.
 class Recurrence {
  public:
+  // With `shows_first`, the first call at a place is looked at too, so that `wait()` knows of it.
+  explicit Recurrence(bool shows_first) : shows_first_(shows_first) {}
+
+  // Returns whether this call is to be looked at.
   bool count(const Op& op, int64_t elements) {
     const uint64_t hash = (reinterpret_cast<uintptr_t>(&op) + (elements << 24)) * kOdd;
     auto& place = counts_[hash >> 52];
     const uint32_t tag = hash >> 28 << 8, seen = place.load(std::memory_order_relaxed);
     if (seen == (tag | 255)) return place_ = &place;
     place.store((seen & ~255u) == tag ? seen + 1 : tag, std::memory_order_relaxed);
-    return false;
+    return shows_first_ && !seen;
   }
 
   bool has_waited() const { return place_; }
@@ -34,6 +38,7 @@ class Recurrence {
  private:
   static constexpr uint64_t kOdd = 0x9E3779B97F4A7C15;
   static inline std::array<std::atomic<uint32_t>, 4096> counts_;  // a tag, and a byte's count
+  const bool shows_first_;
   std::atomic<uint32_t>* place_ = nullptr;
 };
 

@@ -21,10 +21,7 @@ bool is_from_python_path(const c10::impl::AnnotatedKernel& kernel) {
 }  // namespace
 
 Registration::Registration(c10::OperatorHandle handle, c10::DispatchKey key)
-    : handle(handle),
-      boxed(c10::KernelFunction::makeFromBoxedFunction<&call_owner>()),
-      older_(newest_),
-      key_(key) {
+    : handle(handle), older_(newest_), key_(key) {
   newest_ = this;
 }
 
@@ -54,7 +51,7 @@ Registration::Kernels Registration::kernels_now() const {
 void Registration::enter() {
   if (library_) return;
   beneath_ = &kept_.emplace_back(kernels_now());
-  torch::CppFunction kernel(boxed, std::nullopt, nullptr);
+  auto kernel = torch::CppFunction::makeFromBoxedFunction<&call_owner>();
   auto& entry = kernel.func_;
   (typed.takes_symint ? entry.sym_unboxed_kernel_func_ : entry.unboxed_kernel_func_) =
       typed.function;
@@ -75,6 +72,13 @@ const c10::KernelFunction& Registration::native() const {
     if (each.token_->isValid()) return each.kernel_;
   }
   TORCH_CHECK(false, handle.operator_name(), " has no kernel left beneath torch_tritonops");
+}
+
+UnboxedKernel Registration::native_unboxed() const {
+  const auto& kernel = native();
+  auto* functor = kernel.boxed_kernel_func_.getFunctor();
+  if (!typed.takes_symint) return {kernel.unboxed_kernel_func_, nullptr, functor};
+  return {kernel.sym_unboxed_kernel_func_, kernel.unboxed_kernel_func_, functor};
 }
 
 }  // namespace tritonops

@@ -5,16 +5,13 @@
 
 #include <deque>
 
+#include "typed.hpp"
+
 namespace torch {
 class Library;
 }
 
 namespace tritonops {
-
-struct TypedEntry {
-  void* function = nullptr;
-  bool takes_symint = false;
-};
 
 // It is never destroyed. `enter` and `leave` need the GIL, which is the lock for whatever is rare.
 class Registration {
@@ -28,9 +25,9 @@ class Registration {
 
   // The topmost of those beneath ours that its library has not removed since.
   const c10::KernelFunction& native() const;
+  UnboxedKernel native_unboxed() const;
 
   const c10::OperatorHandle handle;
-  const c10::KernelFunction boxed;  // leads to `call_boxed`
   TypedEntry typed;
 
  private:
