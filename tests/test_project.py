@@ -1,4 +1,4 @@
-"""The layers, the generated docs, and installing."""
+"""The layers, the generated docs, installing and releasing."""
 
 import re
 import shutil
@@ -7,6 +7,8 @@ import subprocess
 import pytest
 
 import torch_tritonops as tto
+from benchmarks import results
+from scripts.prepare_release import prepare
 from tests.support import ROOT
 from tests.support.checks import python, run_script
 
@@ -60,6 +62,66 @@ def test_it_installs_and_runs_outside_the_checkout(source, tmp_path):
     loaded = "import sys, torch; print(sys.modules['torch_tritonops'].is_enabled())"
     assert python("-c", loaded, cwd=tmp_path, PYTHONPATH=site, TORCH_TRITONOPS=1) == "True\n"
     assert (site / "torch_tritonops" / "py.typed").exists()
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    """A copy without what a build, a run or git has left."""
+    left = shutil.ignore_patterns(".[!c]*", ".ca*", "build", "dist", "*.egg-info", "__pycache__")
+    return shutil.copytree(ROOT, tmp_path / "checkout", ignore=left)
+
+
+@pytest.mark.skipif((ROOT / "PKG-INFO").exists(), reason="this is an sdist already")
+def test_a_release_has_working_links_and_an_sdist_from_which_the_tests_run(checkout, tmp_path):
+    (checkout / "CHANGELOG.md").write_text(f"# Changelog\n\n## {tto.__version__}\n")
+    repository, tag = "https://example.invalid/owner/name", f"v{tto.__version__}"
+    prepare(checkout, repository, tag)
+    build = f"from setuptools.build_meta import build_sdist; build_sdist({str(tmp_path)!r})"
+    python("-c", build, cwd=checkout)
+    (archive,) = tmp_path.glob("*.tar.gz")
+    subprocess.run(["tar", "xf", archive], cwd=tmp_path, check=True)
+    unpacked = tmp_path / archive.name.removesuffix(".tar.gz")
+
+    page = (unpacked / "PKG-INFO").read_text()
+    assert f"Project-URL: Issues, {repository}/issues\n" in page
+    links = re.findall(r"\]\(([^)#]*)", page)
+    files = [re.sub(f"^{repository}/(blob|raw)/{tag}/", "", each) for each in links]
+    assert len(links) > 10
+    assert [x for x in files if x in links or not (unpacked / x).exists()] == []
+
+    for folder in "torch_tritonops", "tests", "benchmarks", "docs", "examples", "scripts":
+        names = (path.relative_to(checkout) for path in (checkout / folder).rglob("*"))
+        assert [name for name in names if not (unpacked / name).exists()] == []
+    chosen = "tests/test_stored.py", "tests/test_project.py::test_the_generated_docs_are_current"
+    output = python("-m", "pytest", "-q", "--exhaustive", *chosen, cwd=unpacked, PYTHONPATH=None)
+    assert re.search(r"\d+ passed", output)
+
+
+@pytest.mark.parametrize(
+    ("tag", "message"), [("v99", "the tag is v99"), (f"v{tto.__version__}", "has no section")]
+)
+def test_a_release_whose_versions_disagree_is_refused(checkout, tag, message):
+    (checkout / "CHANGELOG.md").write_text("# Changelog\n\n## Unreleased\n")
+    with pytest.raises(ValueError, match=message):
+        prepare(checkout, "https://example.invalid/owner/name", tag)
+    assert (checkout / "README.md").read_text() == (ROOT / "README.md").read_text()
+
+
+def test_half_of_a_sample_is_the_same_for_every_seed():
+    def sample(seed):
+        test = "tests/families/elementwise/test_calls.py::test_every_dtype"
+        options = "--collect-only", "-q", "--most=8", f"--seed={seed}"
+        output = python("-m", "pytest", *options, test, TORCH_TRITONOPS_GATE=None)
+        return {line for line in output.splitlines() if "::" in line}
+
+    first, second = sample("a"), sample("b")
+    assert len(first) == len(second) == 8
+    assert 4 <= len(first & second) < 8
+
+
+def test_the_results_have_one_record_on_each_line():
+    lines = results.RECORDED.read_text().splitlines()
+    assert len(lines) == len(results.read(results.RECORDED)) + 2
 
 
 def test_usage_lists_the_whole_public_api():
