@@ -49,24 +49,38 @@ def pytest_report_header(config):
 def pytest_collection_modifyitems(config, items):
     if config.option.exhaustive:
         return
-    kept, dropped = collections.Counter(), set()
     most = min(config.option.most or len(items), MOST_WITHOUT_GATE if WITHOUT_GATE else len(items))
-    for item in sorted(items, key=lambda x: random.Random(config.option.seed + x.nodeid).random()):
+    eligible = [
+        item
+        for item in items
+        if not item.get_closest_marker("exhaustive")
+        and (not WITHOUT_GATE or item.get_closest_marker("both_routes"))
+    ]
+    # The core is the same at every commit, so a failure there is that commit's own.
+    core = _sample(_shuffled(eligible, "core"), most, share=0.5)
+    kept = set(
+        _sample(dict.fromkeys(core + _shuffled(eligible, config.option.seed)), most, share=1)
+    )
+    config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+    items[:] = [item for item in items if item in kept]
+
+
+def _shuffled(items, seed):
+    return sorted(items, key=lambda item: random.Random(seed + item.nodeid).random())
+
+
+def _sample(items, most, share):
+    """The first items of each test, up to a share of its marker's count and of `most`."""
+    counts, sample = collections.Counter(), []
+    for item in items:
+        limits = {item.function: most}
         if sampled := item.get_closest_marker("sampled"):
             per = sampled.kwargs.get("per")
-            group = item.function, per and id(item.callspec.params[per])
-            kept[group] += 1
-            if kept[group] > sampled.args[0]:
-                dropped.add(item)
-        is_repeat = WITHOUT_GATE and not item.get_closest_marker("both_routes")
-        if is_repeat or item.get_closest_marker("exhaustive"):
-            dropped.add(item)
-        if item not in dropped:
-            kept[item.function] += 1
-            if kept[item.function] > most:
-                dropped.add(item)
-    config.hook.pytest_deselected(items=list(dropped))
-    items[:] = [item for item in items if item not in dropped]
+            limits[item.function, per and id(item.callspec.params[per])] = sampled.args[0]
+        if all(counts[group] < limit * share for group, limit in limits.items()):
+            counts.update(limits.keys())
+            sample.append(item)
+    return sample
 
 
 def pytest_runtest_setup(item):

@@ -19,7 +19,7 @@ from torch_tritonops.core.record import Mode
 
 from . import measure, model_tables, models, new_shapes, random_calls, results, sweep, tables
 from .cases import all_cases, all_function_cases, case_named
-from .cold_start import measure_cold_start
+from .cold_start import measure_cold_start, measure_first_minute
 from .families.conv import filters, overrides
 from .families.conv import tables as filter_tables
 from .families.indexed import tables as indexed_tables
@@ -38,6 +38,7 @@ from .suite import OTHERS, SUITE
 _TABLES: dict[str, list[Callable[[results.Results], str]]] = {
     "first_use": [tables.first_use],
     "cold_start": [tables.cold_start],
+    "first_minute": [tables.first_minute],
     "host": [tables.host],
     "overheads": [tables.overheads],
     "cases": [tables.cases, tables.summary],
@@ -83,6 +84,14 @@ _BY_NAME: dict[str, tuple[Callable[[str], None], Callable[[str], Any]]] = {
     },
     "new_shapes": (new_shapes.warm_calls, new_shapes.measure_call),
     "sweep": (sweep.warm_caches, sweep.measure_series),
+}
+
+_WHOLE: dict[str, Callable[[], dict[str, Any]]] = {
+    "first_use": measure_first_use,
+    "cold_start": measure_cold_start,
+    "first_minute": measure_first_minute,
+    "host": measure_host,
+    "scan": measure_scan,
 }
 
 
@@ -196,13 +205,9 @@ def _measure(part: str, names: list[str]) -> Iterator[dict[str, Any]]:
 
 
 def _measure_whole(part: str, names: list[str]) -> dict[str, Any]:
-    if part == "cold_start":
-        return measure_cold_start()
-    if part == "scan":
-        return measure_scan()
     if part == "overheads":
         return measure_overheads(list(map(case_named, names)))
-    return measure_host() if part == "host" else measure_first_use()
+    return _WHOLE[part]()
 
 
 def _compile_in_parallel(warm_caches: Callable[[str], None], names: list[str]) -> None:

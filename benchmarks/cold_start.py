@@ -1,43 +1,112 @@
-"""A model's first steps with empty caches, for each way to compile.
+"""The first minute with empty caches: a model's steps, one line, and programs of several kinds.
 
-Run as a module, this is the process that takes them.
+Run as a module, this is the process that takes the steps.
 """
 
 import itertools
 import json
+import os
+import random
 import statistics
+import subprocess
 import sys
 import time
-from typing import Literal
+from typing import Any
+
+import torch
 
 import torch_tritonops as tto
 from torch_tritonops.dispatch.interim import BUILDING
 from torch_tritonops.runtime.loader import COMPILING
 
 from .first_use import empty_caches, in_a_new_process
+from .new_shapes import STALL_SECONDS
+from .programs import PROGRAMS
 from .suite import build
 from .timing import seconds_each
 
 MODEL = "volo_d1_224"
 
+_SETTINGS: dict[str, dict[str, Any]] = {
+    "no argument": {},
+    '`mode="max"`': {"mode": "max"},
+    '`compile="wait"`': {"compile": "wait"},
+}
 _NATIVE_STEPS, _SETTLED_STEPS, _MOST_SECONDS = 10, 40, 90
+_PROGRAM_SECONDS = 30  # which is past the gate's arrival, and that of most kernels
+
+_SHORT_PROGRAM = """
+import sys, torch
+torch.ones(64, 64, device="cuda").T.contiguous()
+print(sys.modules["torch_tritonops.dispatch.routes"].chosen.description)
+"""
 
 
 def measure_cold_start() -> dict[str, dict[str, float]]:
-    figures = {}
-    for compile in "wait", "background":
-        with empty_caches() as variables:
-            figures[compile] = in_a_new_process(__name__, variables, compile)
-    return figures
+    return {name: _with_empty_caches(_first_steps, name) for name in _SETTINGS}
 
 
-def _first_steps(compile: Literal["wait", "background"]) -> dict[str, float]:
+def measure_first_minute() -> dict[str, Any]:
+    return {
+        "one_line": _with_empty_caches(_one_line),
+        "second_run_has_the_gate": _second_run_has_the_gate(),
+        "programs": {name: _with_empty_caches(_changing_shapes, name) for name in PROGRAMS},
+    }
+
+
+def _with_empty_caches(function: Any, *arguments: str) -> Any:
+    with empty_caches() as variables:
+        return in_a_new_process(__name__, variables, function.__name__, *arguments)
+
+
+def _one_line() -> dict[str, float]:
+    image = torch.randn(32, 64, 56, 56, device="cuda")
+    start = time.perf_counter()
+    with tto.enable() as report:
+        seconds_each(lambda: torch.nn.functional.unfold(image, 3), 1)
+    seconds = round(time.perf_counter() - start, 2)
+    return {"seconds": seconds, "accelerated": report["im2col"].accelerated}
+
+
+def _second_run_has_the_gate() -> bool:
+    """It needs the package to be installed, as TORCH_TRITONOPS does."""
+    with empty_caches() as variables:
+        command = sys.executable, "-c", _SHORT_PROGRAM
+        environment = os.environ | variables | {"TORCH_TRITONOPS": "1"}
+        subprocess.check_output(command, env=environment)
+        time.sleep(60)
+        return subprocess.check_output(command, env=environment).startswith(b"on,")
+
+
+def _changing_shapes(name: str) -> dict[str, float]:
+    """Time each step with the ops on and off. The first, which may wait, is in no total."""
+    draw, chance = PROGRAMS[name]("cuda"), random.Random(0)
+    scopes = tto.disable(), tto.enable()
+    times: list[tuple[float, float]] = []
+    end = time.perf_counter() + _PROGRAM_SECONDS
+    while time.perf_counter() < end:
+        step = draw(chance)
+        step()  # cuBLAS, cuDNN and the allocator meet the shape here
+        order = (0, 1) if len(times) % 2 else (1, 0)
+        seconds = {side: scopes[side](seconds_each)(step, 1) for side in order}
+        times.append((seconds[0], seconds[1]))
+    first, *later = (ours - off for off, ours in times)
+    off, ours = map(sum, zip(*times[1:], strict=True))
+    return {
+        "first": round(first, 3),
+        "worst_later": round(max(later), 3),
+        "stalls": sum(each > STALL_SECONDS for each in later),
+        "speed": round(off / ours, 4),
+    }
+
+
+def _first_steps(setting: str) -> dict[str, float]:
     """Until no call has waited for a compile, or been declined for one, in many steps."""
     step = build(MODEL)
     seconds_each(step, 3)
     native = statistics.median(seconds_each(step, 1) for _ in range(_NATIVE_STEPS))
     ends, settled = [time.perf_counter()], 0
-    tto.install(compile=compile)
+    tto.install(**_SETTINGS[setting])
     while len(ends) <= settled + _SETTLED_STEPS and ends[-1] - ends[0] < _MOST_SECONDS:
         unready = _unready_calls()
         seconds = seconds_each(step, 1)
@@ -61,4 +130,4 @@ def _unready_calls() -> int:
 
 
 if __name__ == "__main__":
-    print(json.dumps(_first_steps("wait" if sys.argv[1] == "wait" else "background")))
+    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))

@@ -28,7 +28,7 @@ def measure_first_use() -> dict[str, dict[str, float]]:
 
 @contextmanager
 def empty_caches() -> Iterator[dict[str, str]]:
-    with tempfile.TemporaryDirectory() as empty:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as empty:  # a build may go on
         yield {"TORCH_TRITONOPS_CACHE_DIR": f"{empty}/gate", "TRITON_CACHE_DIR": f"{empty}/triton"}
 
 

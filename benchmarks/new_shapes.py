@@ -30,7 +30,7 @@ from .timing import Settings, enable_waiting, profiled_milliseconds, seconds_eac
 
 _WARM_UP_STEPS, _STEPS, _PROFILED_STEPS = 10, 60, 2
 _RUNS = 5  # the host's noise moves one run's total by a percent or two
-_STALL_SECONDS = 0.1
+STALL_SECONDS = 0.1
 _CALLS = 200
 
 
@@ -62,7 +62,7 @@ def measure_program(mode: Mode, name: str) -> dict[str, float]:
         "worst_speed": min(_speed(steps) for steps, _ in runs),
         "median_speed": round(statistics.median(aten / ours for aten, ours in wall), 4),
         "device_speed": _speed(device),
-        "stalls": sum(ours - aten > 1000 * _STALL_SECONDS for aten, ours in wall),
+        "stalls": sum(ours - aten > 1000 * STALL_SECONDS for aten, ours in wall),
         **runs[0][1]._asdict(),
     }
 

@@ -27,8 +27,9 @@ def read(path: Path) -> Records:
 
 
 def write(path: Path, records: Records) -> None:
-    """By a rename, so that a run killed here keeps its earlier records."""
-    replace_text(path, json.dumps(records, indent=1) + "\n")
+    """Write a record on each line. A run that is killed here keeps its earlier records."""
+    lines = (f"{json.dumps(key)}: {json.dumps(record)}" for key, record in records.items())
+    replace_text(path, "{\n" + ",\n".join(lines) + "\n}\n")
 
 
 def key_of(part: str, name: str) -> str:

@@ -268,7 +268,23 @@ def cold_start(results: Results) -> str:
     modes = results["cold_start"]
     rows = [[text, *(f"{x[key]:.3f}" for x in modes.values())] for key, text in labels.items()]
     title = f"VOLO with empty caches, on an {gpu_of(results, 'cold_start')}, s"
-    return markdown([title, *(f'`compile="{each}"`' for each in modes)], rows)
+    return markdown([title, *modes], rows)
+
+
+def first_minute(results: Results) -> str:
+    figures = results["first_minute"]
+    line, has_gate = figures["one_line"], figures["second_run_has_the_gate"]
+    rows = [
+        [name, f"{x['first']:.2f}", f"{x['worst_later']:.3f}", x["stalls"], f"{x['speed']:.2f}"]
+        for name, x in figures["programs"].items()
+    ]
+    title = f"new shapes with empty caches, on an {gpu_of(results, 'first_minute')}"
+    header = title, "added to the first step, s", "to a later one, s", "stalls", "speed-up"
+    return (
+        f"{markdown(header, rows)}\n\nOne `F.unfold` under `enable()` takes {line['seconds']} s, "
+        f"and runs {'our kernel' if line['accelerated'] else 'natively'}. A short program's second "
+        f"run,\na minute later, {'has' if has_gate else 'lacks'} the gate."
+    )
 
 
 def first_use(results: Results) -> str:

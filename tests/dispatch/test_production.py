@@ -162,7 +162,7 @@ def test_data_parallel_training_under_torchrun(backend, strategy):
     assert losses[0] == losses[1] == losses[2]
     assert len(losses[0]) == ranks
     for rank in range(ranks):
-        assert re.search(rf"on rank {rank}:\n.*\nim2col +6 +0 .*B\ncol2im +6 +0 ", waited)
+        assert re.search(rf"on rank {rank}:\n.*\n.*\nim2col +6 +0 .*B\ncol2im +6 +0 ", waited)
         # What is not ours yet is being compiled in the background.
         counts = re.search(rf"(?s)on rank {rank}:\n.*?\nim2col(.*?)col2im", in_background)[1]
         assert sum(map(int, re.findall(r" \d+\b(?!\.)", counts))) == 6

@@ -134,8 +134,8 @@ def test_include_and_exclude(selection, expected):
         lambda: tto.is_enabled("unfold"),
     ],
 )
-def test_an_unknown_name_lists_the_valid_ones(call):
-    with pytest.raises(ValueError, match="'unfold'.*im2col, col2im, unsqueeze_copy"):
+def test_an_unknown_name_gets_the_nearest_ones(call):
+    with pytest.raises(ValueError, match="'unfold'.*Did you mean im2col, col2im"):
         call()
 
 
@@ -227,12 +227,13 @@ def test_the_report():
     assert_expected_inline(
         str(report),
         """\
+Accelerated 3 of 6 calls, which moved 1.09kB.
 op              accelerated  declined  moved  why
 im2col                    2         2   832B  the window is larger than the padded input
                                     1         torch.int32 is not supported
 unsqueeze_copy            1         0   256B""",
     )
-    with pytest.raises(KeyError, match="supported ops"):
+    with pytest.raises(KeyError, match="Did you mean im2col"):
         report["unfold"]
 
 

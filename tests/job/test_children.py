@@ -68,7 +68,7 @@ def assert_each_rank_reported(app, errors, calls):
         report = files[f"report.rank{rank}.json"]
         assert (report["rank"], list(report["ops"])) == (rank, ["im2col"])
         assert report["ops"]["im2col"]["accelerated"] == calls
-        assert re.search(rf"on rank {rank}:\nop .*\nim2col +{calls} +0 ", errors)
+        assert re.search(rf"on rank {rank}:\nAccelerated .*\nop .*\nim2col +{calls} +0 ", errors)
 
 
 @pytest.mark.sampled(1)

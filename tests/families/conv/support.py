@@ -19,6 +19,7 @@ from torch_tritonops.families.conv.problem import DGRAD, FPROP, WGRAD
 from torch_tritonops.functional.filters.calls import CONVOLUTION, DYNAMIC_FILTER, Call
 from torch_tritonops.functional.geometry import parse_geometry
 from torch_tritonops.runtime import INTERPRETED, executor, interpreter
+from torch_tritonops.runtime.loader import Compile
 
 FLOATS = torch.float16, torch.bfloat16, torch.float32, torch.float64
 
@@ -106,7 +107,7 @@ def within_bounds():
             allocated.append(memory.as_strided(like.sizes, like.strides))
             return allocated[-1]
 
-        if call.prepare(Coverage.ALL, force=True, compile=True):
+        if call.prepare(Coverage.ALL, force=True, compile=Compile.WAIT):
             return None
         with mock.patch.object(interpreter, "allocate", poisoned), sanitized() as accesses:
             result = call.run()

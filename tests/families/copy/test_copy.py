@@ -285,4 +285,4 @@ def test_without_the_gate_it_is_off():
         TORCH_TRITONOPS_GATE=0,
     )
     assert output.startswith("False True\nCounts(accelerated=0, declined={})\n")
-    assert "\ncopy_              off, because it needs the gate\n" in output
+    assert " off without the gate" in output
