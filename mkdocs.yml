@@ -3,7 +3,16 @@ site_dir: build/site
 theme: readthedocs
 nav:
   - index.md
-  - The plugin: [usage.md, comparing.md, verifying.md, command-line.md, deployment.md, ops.md]
+  - The plugin:
+      - usage.md
+      - compile.md
+      - comparing.md
+      - verifying.md
+      - troubleshooting.md
+      - command-line.md
+      - deployment.md
+      - ops.md
+      - declines.md
   - The functions: [windows.md, inference.md, convolutions.md, shapes.md, recipes.md]
   - Speed: [performance.md, measurements.md]
   - Development: [architecture.md, adding-an-op.md, testing.md]

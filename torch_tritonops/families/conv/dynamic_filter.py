@@ -1,4 +1,7 @@
-"""The passes of a dynamic filter, as sums over taps on tiles of channels by windows."""
+"""The passes of a dynamic filter, as sums over taps on tiles of channels by windows.
+
+Each pixel is loaded from L1 once for each tap, which keeps them well short of the memory limit.
+"""
 
 from ...core.device.addressing import Nest
 from ...core.integers import ceil_div, next_power_of_two

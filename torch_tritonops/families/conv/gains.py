@@ -1,9 +1,12 @@
 """Which passes of a convolution our kernels run faster than cuDNN does.
 
-cuDNN's products are quicker than ours, but ATen takes further passes through memory around them:
-it transposes contiguous tensors, pads odd channels, and adds or sums the bias. So we take a pass if
-what we spare outweighs what our product loses. The figures were fitted on an H200 to 380 layers,
-against the quicker of cuDNN's own choice and that of `cudnn.benchmark`.
+cuDNN's products are quicker than ours, which have neither Hopper's tensor memory copies nor warps
+that only load, and which round float32 to TF32 in copies.
+
+But ATen takes further passes through memory around its products: it transposes contiguous tensors,
+pads odd channels, and adds or sums the bias. So we take a pass if what we spare outweighs what our
+product loses. The figures were fitted on an H200 to 380 layers, against the quicker of cuDNN's own
+choice and that of `cudnn.benchmark`.
 """
 
 import math

@@ -1,4 +1,9 @@
-"""Tile selection for the two kernels that rearrange narrow elements inside whole words."""
+"""Tile selection for the two kernels that rearrange narrow elements inside whole words.
+
+Single bytes and halves are bound by instructions, and a transpose in whole words only by L2. Rows
+that start inside a sector still end in partial writes. Short runs of bytes that start anywhere, as
+in patches of 7 or 14 pixels, take a load for each byte or pair and reach about 0.7 of the limit.
+"""
 
 from ...core.integers import INT32_MAX, minimum
 from ...core.loops import SOURCE, TARGET, vector_width, volume

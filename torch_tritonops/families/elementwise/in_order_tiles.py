@@ -3,6 +3,10 @@
 One loop is split in three: a share that runs along the columns, the rows, and the rest, which is
 columns again. With 7 x 1001 elements and 2 rows, a share of 4 makes rows of 4004, which both start
 on a vector although 1001 is odd. The second has 3003 elements, and then spare lanes.
+
+In odd rows of 16 bits, and of bools, each element takes a load and an address of its own, which
+fills the integer pipes. A source with a step has its sectors read whole, so with a step of 2 a
+unary op moves half as much again as the limit counts.
 """
 
 import enum

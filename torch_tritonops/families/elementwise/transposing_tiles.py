@@ -1,4 +1,8 @@
-"""Tile selection for elementwise inputs whose order is not the target's."""
+"""Tile selection for elementwise inputs whose order is not the target's.
+
+In 16 bits these stay short of the limit: a program waits for each source in turn, and its registers
+leave room for only half of a multiprocessor's threads.
+"""
 
 from collections.abc import Iterator, Sequence
 

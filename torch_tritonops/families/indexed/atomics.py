@@ -1,4 +1,10 @@
-"""Plans for sums and extrema by atomics."""
+"""Plans for sums and extrema by atomics.
+
+L2 adds about half as many bytes a second as memory moves, which bounds these sums, and with an
+index for each element every term costs a sector. Hot rows get no replicas in a small sum, under a
+batch dim, or if their width is odd, so there their adds queue up. In float32 an odd width does get
+them from 2^19 indices on.
+"""
 
 import itertools
 

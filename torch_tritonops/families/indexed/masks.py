@@ -1,4 +1,7 @@
-"""Reads and writes by a mask. They visit the masked tensor, and index the compact one by rank."""
+"""Reads and writes by a mask. They visit the masked tensor, and index the compact one by rank.
+
+So a call takes as long however few of the mask's elements are set.
+"""
 
 import math
 from typing import NamedTuple

@@ -1,4 +1,7 @@
-"""Plans for sums into rows that fit a program's shared memory."""
+"""Plans for sums into rows that fit a program's shared memory.
+
+Each add there is a retry loop, and a transposed source takes a cache line for every few elements.
+"""
 
 from typing import NamedTuple
 

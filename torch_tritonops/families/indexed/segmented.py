@@ -1,4 +1,7 @@
-"""Reductions in a fixed order, as a sorted segmented one: keys, a sort, and levels of totals."""
+"""Reductions in a fixed order, as a sorted segmented one: keys, a sort, and levels of totals.
+
+For short rows and small embeddings, the sort and the last levels are more than half of the time.
+"""
 
 from typing import NamedTuple
 

@@ -1,6 +1,10 @@
 """Tile selection for the indexed kernels, and the order in which they visit memory.
 
 A tile has a row for each vector, and all of an op's loops run down its rows.
+
+Two cases stay short of the limit. A slab of under 256 bytes costs more than it saves, so short rows
+of a table near the size of L2 are fetched more than once. And a single element at random costs a
+whole sector, for any kernel.
 """
 
 from typing import NamedTuple

@@ -1,4 +1,8 @@
-"""How a long reduction is split over programs, and the precision in which it is summed."""
+"""How a long reduction is split over programs, and the precision in which it is summed.
+
+A sum of a few tens of megabytes down columns takes microseconds more than the limit. Its first
+kernel is a few steps of latency long, and a second adds the partial sums.
+"""
 
 from typing import NamedTuple
 

@@ -1,4 +1,8 @@
-"""Tile selection for reductions and for a norm's pass."""
+"""Tile selection for reductions and for a norm's pass.
+
+A norm whose rows fit neither the registers nor L2 reads its input twice, which bounds it near 0.67
+of the limit forward and 0.60 backward. Most group and batch norms are such.
+"""
 
 from ...core.integers import ceil_div, maximum, minimum, next_power_of_two, previous_power_of_two
 from ...core.loops import volume

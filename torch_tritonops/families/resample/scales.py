@@ -1,4 +1,8 @@
-"""The maps of upsampling and their inverses, from scales that are ATen's to the bit."""
+"""The maps of upsampling and their inverses, from scales that are ATen's to the bit.
+
+With a factor other than 1, 2, 4 or 8, or with `align_corners`, each term's position and weight is
+computed at run time, which is slower.
+"""
 
 import functools
 import math

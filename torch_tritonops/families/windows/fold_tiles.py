@@ -1,4 +1,16 @@
-"""Tile selection for fold."""
+"""Tile selection for fold.
+
+These cases stay short of the limit:
+
+- With over 64 terms for an output the kernel loops. With few outputs and hundreds of terms it
+  cannot fill the GPU, because one thread makes each sum.
+- Where the windows of columns overlap in part, neighbouring terms start one element apart, so no
+  load is a vector. In 16 bits L2's rate of requests then sets the pace.
+- In patches of 16 bits with small windows, or with weights and a reflected padding, each output
+  finds its own terms, and few bytes repay those instructions.
+- Under a wide padding that repeats the image, a sum takes a second pass through float32. In a mean,
+  or a run with `out`, one thread adds all the aliases of a corner while the others wait.
+"""
 
 import math
 from typing import Any

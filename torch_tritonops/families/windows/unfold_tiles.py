@@ -1,6 +1,10 @@
 """Tile selection for unfold.
 
 Tiles follow from the geometry and the layout, and as little as can be from the sizes.
+
+Two cases in 16 bits stay short of the limit. If the number of windows is odd or twice an odd
+number, rows start in the middle of a sector. And in a volume's tiles, or in padded pixels of a few
+channels, each element needs an address of its own, through up to six loops.
 """
 
 import torch

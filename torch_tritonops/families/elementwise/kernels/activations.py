@@ -1,7 +1,8 @@
 """Activations and their gradients.
 
 Each product, sum and fused step stands where it does in the machine code of ATen's kernel. Any
-other order would change the last bit.
+other order would change the last bit. For `gelu` that takes 28 instructions or more an element,
+which in 16 bits is too many for the memory limit.
 """
 
 import math
