@@ -53,7 +53,11 @@ _TABLES: dict[str, list[Callable[[results.Results], str]]] = {
     "random_layers": [filter_tables.random_layers],
     "random": [tables.random_copies],
     "random_elementwise": [tables.random_expressions],
+    "random_functions": [tables.random_functions],
     "random_reductions": [reduce_tables.random_reductions],
+    "random_along_a_dim": [
+        functools.partial(reduce_tables.random_reductions, part="random_along_a_dim")
+    ],
     "random_resamplings": [resample_tables.random_resamplings],
     "random_windows": [window_tables.random_windows],
     "random_indexed": [indexed_tables.random_indexed],

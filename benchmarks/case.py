@@ -26,6 +26,10 @@ _FUNCTIONS: dict[str, Function] = {
     "roll": torch.roll,
     "flip": torch.flip,
     "constant_pad_nd": torch.constant_pad_nd,
+    "tril": torch.tril,
+    "triu": torch.triu,
+    "slice_backward": torch.ops.aten.slice_backward.default,
+    "select_backward": torch.ops.aten.select_backward.default,
     "unfold_backward": torch.ops.aten.unfold_backward.default,
 }
 

@@ -10,7 +10,7 @@ from .families.copy.cases import copy_case, mover_case
 from .families.indexed.cases import indexed_cases
 from .families.indexed.embeddings import embedding_case
 from .families.indexed.subscripts import mask_cases, subscript_cases
-from .families.reduce.cases import ReduceCase
+from .families.reduce.reduce_case import ReduceCase
 from .families.resample.cases import ResampleCase
 from .families.windows.cases import window_cases
 from .families.windows.functions import function_cases

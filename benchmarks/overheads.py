@@ -18,7 +18,7 @@ import torch_tritonops as tto
 
 from .case import Case
 from .cases import WORKLOADS, case_named
-from .families.reduce.cases import ReduceCase
+from .families.reduce.reduce_case import ReduceCase
 from .families.windows.cases import window_cases
 from .tables import group_of
 from .timing import device_microseconds, without_overrides

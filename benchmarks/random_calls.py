@@ -18,9 +18,9 @@ from .families.copy import random_copies
 from .families.elementwise import random_expressions
 from .families.indexed import random_indexing
 from .families.indexed.cases import IndexedCase
-from .families.reduce import random_reductions
+from .families.reduce import along_a_dim, random_reductions
 from .families.reduce.accuracy import errors_of
-from .families.reduce.cases import ReduceCase
+from .families.reduce.reduce_case import ReduceCase
 from .families.resample import random_resamplings
 from .families.resample.cases import ResampleCase
 from .families.resample.checking import check_results
@@ -31,7 +31,9 @@ from .timing import device_microseconds, enable_waiting, without_overrides
 GENERATORS: dict[str, Callable[[], Iterator[Case]]] = {
     "random": random_copies.random_cases,
     "random_elementwise": random_expressions.random_cases,
+    "random_functions": random_expressions.random_function_cases,
     "random_reductions": random_reductions.random_cases,
+    "random_along_a_dim": along_a_dim.measured_cases,
     "random_resamplings": random_resamplings.random_cases,
     "random_windows": random_geometries.random_cases,
     "random_indexed": random_indexing.random_cases,

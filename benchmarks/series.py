@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from torch_tritonops.families.conv.ops import CONVOLUTIONS
-from torch_tritonops.families.reduce.ops import REDUCTIONS
+from torch_tritonops.families.expressions.ops import REDUCTIONS
 from torch_tritonops.families.resample.ops import RESAMPLING
 
 from .case import Case
@@ -168,6 +168,7 @@ def _convolution_case(op: str, name: str, dtype: str, elements: int) -> Case:
 
 
 _FLOATS = "float32", "bfloat16"
+_ON_IMAGES = *MOVERS, "slice_backward", "select_backward", "tril", "triu"
 _EXPRESSIONS = "add", "silu", "masked_fill"
 
 SERIES: dict[str, Series] = {
@@ -179,7 +180,7 @@ SERIES: dict[str, Series] = {
         ("copy_", _copy_case, list(_COPIES)[4:], (*_FLOATS, "uint8")),
         ("copy_", _cast_case, ["dense, to float32", "permuted, to float32"], ("bfloat16", "uint8")),
         ("copy_", _cast_case, ["dense, to bfloat16"], ("float32",)),
-        *((op, _image_case, ["images", "channels last"], _FLOATS) for op in MOVERS),
+        *((op, _image_case, ["images", "channels last"], _FLOATS) for op in _ON_IMAGES),
         *((op, _image_case, ["images", "channels last"], ("bfloat16",)) for op in _EXPRESSIONS),
         *((op.name, _image_case, ["images", "channels last"], ("float16",)) for op in REDUCTIONS),
         *((op.name, _resampling_case, ["images"], ("bfloat16",)) for op in RESAMPLING),

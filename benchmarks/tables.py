@@ -5,7 +5,7 @@ import re
 import statistics
 from collections.abc import Iterable, Sequence
 
-from torch_tritonops.families.elementwise.ops import ELEMENTWISE
+from torch_tritonops.families.expressions.ops import ELEMENTWISE
 
 from .layouts import KINDS
 from .results import Results, chosen
@@ -141,6 +141,10 @@ def random_copies(results: Results) -> str:
 def random_expressions(results: Results) -> str:
     dtypes = "float32", "bfloat16", "float16", "int", "bool"
     return _random(results, "random_elementwise", "elementwise calls", *dtypes)
+
+
+def random_functions(results: Results) -> str:
+    return _random(results, "random_functions", "calls", "float32", "bfloat16", "float16", "int")
 
 
 def random_by_kind(results: Results, part: str, kinds: dict[str, str]) -> str:

@@ -10,4 +10,6 @@ class UnsupportedError(RuntimeError):
 
 
 class OutOfBoundsError(IndexError, RuntimeError):
-    """A bad index off the GPU. There some of PyTorch's ops raise one type, and some the other."""
+    """An index is out of bounds off the GPU. There some of PyTorch's ops raise one type, and some
+    the other.
+    """

@@ -42,7 +42,10 @@ def require_private(*paths: Path) -> None:
 
 
 def _is_own_group(number: int) -> bool:
-    """Many systems give each user a group of one, and a umask that lets that group write."""
+    """Return whether a group has only this user.
+
+    Many systems give each user a group of one, and a umask that lets that group write.
+    """
     import grp  # Windows has neither
     import pwd
 

@@ -22,7 +22,7 @@ _LARGEST_TILE = 2**20  # Triton's limit
 
 
 class Im2colLayout:
-    """The virtual (m, k) matrix over a channels-last image.
+    """This is the virtual (m, k) matrix over a channels-last image.
 
     m counts (batch, window) and k counts (tap, channel), the last of each fastest. The descriptor's
     `layout` and `reduce` play no part.
@@ -38,7 +38,7 @@ class Im2colLayout:
 
     @property
     def output_dims(self) -> tuple[int, ...]:
-        """The windows along each spatial dim."""
+        """Return the windows along each spatial dim."""
         return self._problem.counts
 
     @property
@@ -47,7 +47,7 @@ class Im2colLayout:
         return math.prod(batch + counts), window.taps * channels
 
     def source_position(self, m: SupportsIndex, k: SupportsIndex) -> tuple[tuple[int, ...], bool]:
-        """An element's (batch, *spatial, channel), and whether that lies in the image.
+        """Return an element's (batch, *spatial, channel), and whether that lies in the image.
 
         Padding is out of bounds in every mode, and so is all beyond the matrix.
         """
@@ -62,7 +62,7 @@ class Im2colLayout:
         return (row, *spatial, channel), not taps and all(0 <= at < end for at, end in pairs)
 
     def tiles(self, input: torch.Tensor, block_m: SupportsIndex, block_k: SupportsIndex) -> Matrix:
-        """The kernel argument from which `load_im2col` reads tiles of this shape.
+        """Return the kernel argument from which `load_im2col` reads tiles of this shape.
 
         `input` is (batch, channels, *size). It may have any strides, but loads in vectors only if
         it is channels last.

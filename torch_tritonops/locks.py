@@ -12,7 +12,7 @@ def after_fork(reset: Callable[[], None]) -> None:
 
 
 def fork_safe_lock() -> "threading.RLock":
-    """A child finds it free, though the thread that held it in the parent is gone."""
+    """Return a lock that a child finds free, though the parent's thread that held it is gone."""
     lock = threading.RLock()
     after_fork(lambda: lock._at_fork_reinit())  # type: ignore[attr-defined]
     return lock

@@ -36,7 +36,9 @@ _Model = TypeVar("_Model", bound=torch.nn.Module)
 
 
 class _Windowed(torch.nn.Module):
-    """Like torch's own modules, it keeps its arguments as attributes that a caller may change."""
+    """Like torch's own modules, a window module keeps its arguments as attributes that a caller may
+    change.
+    """
 
     _rank: int
     _shown = "kernel_size", "dilation", "padding", "stride", "padding_mode", "layout"
@@ -115,37 +117,37 @@ class _Fold(_Windowed):
 
 
 class Unfold1d(_Unfold):
-    """`functional.unfold1d` as a module."""
+    """This module applies `functional.unfold1d`."""
 
     _rank = 1
 
 
 class Unfold2d(_Unfold):
-    """`functional.unfold2d` as a module."""
+    """This module applies `functional.unfold2d`."""
 
     _rank = 2
 
 
 class Unfold3d(_Unfold):
-    """`functional.unfold3d` as a module."""
+    """This module applies `functional.unfold3d`."""
 
     _rank = 3
 
 
 class Fold1d(_Fold):
-    """`functional.fold1d` as a module."""
+    """This module applies `functional.fold1d`."""
 
     _rank = 1
 
 
 class Fold2d(_Fold):
-    """`functional.fold2d` as a module."""
+    """This module applies `functional.fold2d`."""
 
     _rank = 2
 
 
 class Fold3d(_Fold):
-    """`functional.fold3d` as a module."""
+    """This module applies `functional.fold3d`."""
 
     _rank = 3
 
@@ -159,19 +161,19 @@ class _Convolution:
 
 
 class Conv1d(_Convolution, torch.nn.Conv1d):
-    """`torch.nn.Conv1d`, with its arguments and `state_dict`, on `functional.conv1d`."""
+    """This is `torch.nn.Conv1d`, with its arguments and `state_dict`, on `functional.conv1d`."""
 
     _function = staticmethod(functional.conv1d)
 
 
 class Conv2d(_Convolution, torch.nn.Conv2d):
-    """`torch.nn.Conv2d`, with its arguments and `state_dict`, on `functional.conv2d`."""
+    """This is `torch.nn.Conv2d`, with its arguments and `state_dict`, on `functional.conv2d`."""
 
     _function = staticmethod(functional.conv2d)
 
 
 class Conv3d(_Convolution, torch.nn.Conv3d):
-    """`torch.nn.Conv3d`, with its arguments and `state_dict`, on `functional.conv3d`."""
+    """This is `torch.nn.Conv3d`, with its arguments and `state_dict`, on `functional.conv3d`."""
 
     _function = staticmethod(functional.conv3d)
 

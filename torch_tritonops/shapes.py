@@ -46,7 +46,7 @@ __all__ = [
 
 
 def broadcast_shapes(shapes: Iterable[Sequence[int]]) -> tuple[int, ...]:
-    """The shape to which all of `shapes` broadcast."""
+    """Return the shape to which all of `shapes` broadcast."""
     listed = [_shape(shape) for shape in _entries("shapes", shapes)]
     try:
         return tuple(torch.broadcast_shapes(*listed))
@@ -55,40 +55,40 @@ def broadcast_shapes(shapes: Iterable[Sequence[int]]) -> tuple[int, ...]:
 
 
 def broadcast(a: Sequence[int], b: Sequence[int]) -> tuple[int, ...]:
-    """The shape to which both broadcast."""
+    """Return the shape to which both broadcast."""
     return broadcast_shapes((a, b))
 
 
 def broadcastable(a: Sequence[int], b: Sequence[int]) -> bool:
-    """Whether there is a shape to which both broadcast."""
+    """Return whether there is a shape to which both broadcast."""
     pairs = zip(_shape(a)[::-1], _shape(b)[::-1], strict=False)
     return all(x == y or 1 in (x, y) for x, y in pairs)
 
 
 def broadcastable_to(a: Sequence[int], b: Sequence[int]) -> bool:
-    """Whether a tensor of shape `a` expands to shape `b`."""
+    """Return whether a tensor of shape `a` expands to shape `b`."""
     return _strides.broadcastable_to(_shape(a), _shape(b))
 
 
 def broadcasted_stride(
     shape: Sequence[int], stride: Sequence[int], new_shape: Sequence[int]
 ) -> tuple[int, ...]:
-    """The strides after expanding to `new_shape`: 0 for each dim that is new or has grown."""
+    """Return the strides after expanding to `new_shape`: 0 for a dim that is new or has grown."""
     return _strides.broadcasted_stride(_shape(shape), _per_dim("stride", stride), _shape(new_shape))
 
 
 def volume(shape: Iterable[int]) -> int:
-    """The number of elements."""
+    """Return the number of elements."""
     return math.prod(_shape(shape))
 
 
 def is_valid_perm(perm: Sequence[int]) -> bool:
-    """Whether it holds each of 0 to `len(perm) - 1` once."""
+    """Return whether it holds each of 0 to `len(perm) - 1` once."""
     return _strides.is_valid_perm([_integer("perm", each) for each in _entries("perm", perm)])
 
 
 def unravel_index(offset: int, shape: Sequence[int]) -> tuple[int, ...]:
-    """The position of the element that comes `offset` after the first, in C order."""
+    """Return the position of the element that comes `offset` after the first, in C order."""
     offset, shape = _integer("offset", offset), _shape(shape)
     if not 0 <= offset < volume(shape):
         raise ValueError(f"offset {offset} is out of bounds for shape {shape}")
@@ -97,27 +97,27 @@ def unravel_index(offset: int, shape: Sequence[int]) -> tuple[int, ...]:
 
 
 def c_contiguous_stride(shape: Sequence[int]) -> tuple[int, ...]:
-    """The strides that `torch.empty(shape)` has: the last dim is the fastest."""
+    """Return the strides that `torch.empty(shape)` has: the last dim is the fastest."""
     return _strides.c_contiguous_stride(_shape(shape))
 
 
 def f_contiguous_stride(shape: Sequence[int]) -> tuple[int, ...]:
-    """The strides of a dense tensor whose first dim is the fastest."""
+    """Return the strides of a dense tensor whose first dim is the fastest."""
     return c_contiguous_stride(_shape(shape)[::-1])[::-1]
 
 
 def ordered_stride(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
-    """The strides of a dense tensor whose dims lie in memory in `order`, the fastest first."""
+    """Return the strides of a dense tensor whose dims lie in `order`, the fastest first."""
     return _strides.ordered_stride(_shape(shape), _per_dim("order", order))
 
 
 def stride_order(strides: Sequence[int]) -> tuple[int, ...]:
-    """The dims from the shortest stride to the longest. Of two equals, the later is first."""
+    """Return the dims from the shortest stride to the longest. Of equals, the later is first."""
     return _strides.stride_order(_per_dim("strides", strides))
 
 
 def tile_sizes(max_tile: int, *sizes: int) -> tuple[int, ...]:
-    """A power of two for each size, with a product of at most `max_tile`.
+    """Return a power of two for each size, with a product of at most `max_tile`.
 
     From the last size to the first, each takes what covers it, or else all that is left.
     """
@@ -128,7 +128,7 @@ def tile_sizes(max_tile: int, *sizes: int) -> tuple[int, ...]:
 
 
 class FastDivmod:
-    """Division by multiplying and shifting, as the kernels do it.
+    """This divides by multiplying and shifting, as the kernels do.
 
     The quotient is `2 * n * multiplier >> 32 + shift`. It is exact for a divisor from 1 and an `n`
     from 0, both up to 2**31 - 1. `2 * n` and `multiplier` fit 32 unsigned bits.
@@ -141,7 +141,7 @@ class FastDivmod:
         self.multiplier, self.shift = reciprocal(self.divisor)
 
     def divmod(self, n: int) -> tuple[int, int]:
-        """The quotient and the remainder."""
+        """Return the quotient and the remainder."""
         n = _integer("n", n)
         if not 0 <= n <= INT32_MAX:
             raise ValueError(f"n must be from 0 to 2**31 - 1, got {n}")
@@ -150,32 +150,32 @@ class FastDivmod:
 
 
 def all_the_same_shape(tensors: Iterable[torch.Tensor]) -> bool:
-    """Whether no two differ in shape."""
+    """Return whether no two differ in shape."""
     return len({tensor.shape for tensor in tensors}) <= 1
 
 
 def all_the_same_stride(tensors: Iterable[torch.Tensor]) -> bool:
-    """Whether no two differ in strides."""
+    """Return whether no two differ in strides."""
     return len({tensor.stride() for tensor in tensors}) <= 1
 
 
 def all_c_contiguous(tensors: Iterable[torch.Tensor]) -> bool:
-    """Whether each is contiguous."""
+    """Return whether each is contiguous."""
     return all(tensor.is_contiguous() for tensor in tensors)
 
 
 def size_in_bytes(tensor: torch.Tensor) -> int:
-    """The bytes that its elements would take if it were dense."""
+    """Return the bytes that its elements would take if it were dense."""
     return tensor.nbytes
 
 
 def can_use_int32_index(tensor: torch.Tensor) -> bool:
-    """Whether every element lies at most 2**31 - 1 elements after the first."""
+    """Return whether every element lies at most 2**31 - 1 elements after the first."""
     return Operand(tensor.shape, tensor.stride(), torch.uint8).span - 1 <= INT32_MAX
 
 
 class MemOverlap(enum.Enum):
-    """Whether two elements of a tensor share memory."""
+    """This says whether two elements of a tensor share memory."""
 
     NO = 0
     YES = 1
@@ -183,7 +183,7 @@ class MemOverlap(enum.Enum):
 
 
 def has_internal_overlapping(tensor: torch.Tensor) -> MemOverlap:
-    """PyTorch's own verdict: `NO` if dense, `YES` if expanded, and otherwise `TOO_HARD`."""
+    """Return PyTorch's own verdict: `NO` if dense, `YES` if expanded, and otherwise `TOO_HARD`."""
     return MemOverlap(torch._debug_has_internal_overlap(tensor))
 
 
@@ -194,7 +194,7 @@ def restride_dim(
     step: int = 0,
     storage_offset: int | None = None,
 ) -> torch.Tensor:
-    """A view with `shape` and the tensor's strides, but that of `dim` multiplied by `step`."""
+    """Return a view with `shape` and the tensor's strides, but `step` times that of `dim`."""
     shape, strides = _shape(shape), list(tensor.stride())
     strides[_wrapped(dim, tensor.ndim)] *= _integer("step", step)
     if storage_offset is not None:
@@ -206,7 +206,9 @@ def restride_dim(
 
 
 def dim_compress(tensor: torch.Tensor, dims: int | Iterable[int]) -> torch.Tensor:
-    """The tensor, contiguous, with `dims` moved last and among them the longest stride first."""
+    """Return the tensor, contiguous, with `dims` moved last and among them the longest stride
+    first.
+    """
     moved = [_wrapped(dim, tensor.ndim) for dim in (dims if isinstance(dims, Iterable) else [dims])]
     if len(set(moved)) != len(moved):
         raise ValueError(f"dims {moved} name a dim twice")
@@ -222,7 +224,7 @@ def _wrapped(dim: int, rank: int) -> int:
 
 
 def _integer(name: str, given: Any) -> int:
-    """Python's own, since NumPy's would overflow. A symbolic one stays so."""
+    """Return an integer as Python's own, since NumPy's would overflow. A symbolic one stays so."""
     try:
         return given if isinstance(given, torch.SymInt) else operator.index(given)  # type: ignore[return-value]
     except TypeError:

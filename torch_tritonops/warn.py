@@ -6,7 +6,7 @@ _given: set[str] = set()
 
 
 def warn_once(topic: str, message: str, stacklevel: int = 1) -> None:
-    """`stacklevel` counts from the caller."""
+    """Warn at most once of each topic. `stacklevel` counts from the caller."""
     if topic not in _given:
         _given.add(topic)
         warnings.warn(message, RuntimeWarning, stacklevel=stacklevel + 1)

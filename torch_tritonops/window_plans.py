@@ -37,7 +37,10 @@ _Self = TypeVar("_Self", bound="_WindowPlan")
 
 @dataclass(frozen=True)
 class Im2ColDescriptor:
-    """An image batch and its windows. `size` has 1 to 3 entries; `reduce` matters to a fold."""
+    """This describes an image batch and its windows.
+
+    `size` has 1 to 3 entries; `reduce` matters to a fold.
+    """
 
     batch: int
     channels: int
@@ -95,7 +98,7 @@ class PrecisionGuarantee(NamedTuple):
 
 
 class Sku(NamedTuple):
-    """What runs for a contiguous input on the default device."""
+    """This is what runs for a contiguous input on the default device."""
 
     op: str
     dtype: torch.dtype
@@ -129,7 +132,7 @@ class _WindowPlan:
 
     @property
     def output_dims(self) -> tuple[int, ...]:
-        """The windows along each spatial dim."""
+        """Return the windows along each spatial dim."""
         return self._problem.counts
 
     @property
@@ -138,7 +141,7 @@ class _WindowPlan:
 
     @property
     def workspace_size(self) -> int:
-        """The bytes that a run with `out` needs besides its input and its output."""
+        """Return the bytes that a run with `out` needs besides its input and its output."""
         return 0
 
     @property
@@ -159,7 +162,7 @@ class _WindowPlan:
         *,
         stream: torch.cuda.Stream | None = None,
     ) -> torch.Tensor:
-        """`input` may have any strides. Without `out`, the result is differentiable."""
+        """Run the plan on an input of any strides. Without `out`, the result is differentiable."""
         check_matches("input", input, self._shapes[0], self._descriptor.dtype)
         if stream is not None and getattr(stream, "device", None) != input.device:
             raise InvalidProblemError(f"stream must be one of {input.device}, got {stream!r}")
@@ -200,13 +203,13 @@ class _WindowPlan:
 
 
 class Im2ColPlan(_WindowPlan):
-    """An unfold of the descriptor's images."""
+    """This plan unfolds the descriptor's images."""
 
     _op, _into_out = "im2col", Entry(UNFOLD_ENTRY.function, outs=1)
 
 
 class Col2ImPlan(_WindowPlan):
-    """A fold back to the descriptor's images."""
+    """This plan folds windows back to the descriptor's images."""
 
     _op, _into_out = "col2im", Entry(FOLD_ENTRY.function, outs=1)
 

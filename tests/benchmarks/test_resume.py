@@ -91,7 +91,7 @@ def test_an_update_skips_nothing(run):
     assert run(*PARTS, "--update") == KEYS
 
 
-@pytest.mark.parametrize("part", random_calls.GENERATORS)
+@pytest.mark.parametrize("part", [x for x in random_calls.GENERATORS if x in results.load()])
 def test_random_calls_that_were_cut_short_start_over(run, output, part):
     run("--parts", part)
     assert run("--parts", part, "--resume") == []

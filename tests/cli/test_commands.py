@@ -139,7 +139,7 @@ def _commands(app):
 @pytest.mark.sampled(2)
 @pytest.mark.parametrize("kind", ["on the path", "a binary", "a shell script"])
 def test_any_command_gets_the_options_and_keeps_its_status(app, kind):
-    source = f"{UNEDITED}work(), torch.ones(9, 9, device={DEVICE!r}).sum(0)\n"
+    source = f"{UNEDITED}work(), torch.randn(9, 9, device={DEVICE!r}).sum(0)\n"
     source += "import os, sys\nprint(sys.argv[1:], os.environ['TORCH_TRITONOPS'])\nsys.exit(7)"
     options = "--mode", "max", "--compile=wait", "--exclude=col2im", "--report"
     output, errors = app.command(source, "run", *options, *_commands(app)[kind], "-h", status=7)

@@ -9,18 +9,18 @@ from tests.support.checks import run_script
 from tests.support.planning import meta, plan_for
 from torch_tritonops.core.device.reducers import MEAN, SUM
 from torch_tritonops.core.variant import Variant, passed
-from torch_tritonops.families.copy.kernels.copy import copy
+from torch_tritonops.families.expressions.kernels.tiled import tiled
 
 
 def test_constants_that_python_calls_equal_make_different_variants():
     constants = 0, 0.0, -0.0, False, 1, 1.0, True, None, "1", (1,), SUM, MEAN, passed("i32", 1)
-    variants = [Variant(copy, 4, 0, (each,)) for each in constants]
+    variants = [Variant(tiled, 4, 0, (each,)) for each in constants]
     assert len(set(variants)) == len({each.name for each in variants}) == len(constants)
     assert pickle.loads(pickle.dumps(variants)) == variants
 
 
 def test_a_nan_equals_itself():
-    first, second = (Variant(copy, 4, 0, (float("nan"),)) for _ in range(2))
+    first, second = (Variant(tiled, 4, 0, (float("nan"),)) for _ in range(2))
     assert first == second == Variant.from_name(first.name)
 
 

@@ -22,7 +22,7 @@ OVERRIDE = """
         from torch_tritonops.dispatch import routes
         from torch_tritonops.families import OPS
         from torch_tritonops.core.record import Op
-        from torch_tritonops.families.copy.plan import plan_contiguous
+        from torch_tritonops.families.expressions.plan import plan_contiguous
         from torch_tritonops.core.plan import Decline
 
         def override(name, overloads, lower):

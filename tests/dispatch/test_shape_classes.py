@@ -15,11 +15,13 @@ import torch_tritonops as tto
 from benchmarks.aten_case import AtenCase
 from benchmarks.case import Case
 from benchmarks.cases import WORKLOADS
+from benchmarks.families.conv.cases import image_convolutions
 from benchmarks.families.copy.cases import image_cases
 from benchmarks.families.elementwise.cases import image_expressions
 from benchmarks.families.indexed.cases import indexed_case
 from benchmarks.families.indexed.subscripts import image_lookups
-from benchmarks.families.reduce.cases import ReduceCase, image_reductions
+from benchmarks.families.reduce.cases import image_reductions
+from benchmarks.families.reduce.reduce_case import ReduceCase
 from benchmarks.families.resample.cases import ResampleCase, image_resamplings
 from benchmarks.families.windows.cases import window_cases
 from benchmarks.host import SMALL
@@ -81,6 +83,7 @@ def random_case(op, kind, chance):
         *image_cases("", dtype, shape, last),
         *image_expressions("", dtype, shape, last),
         *image_reductions("", dtype, shape, last),
+        *image_convolutions("dense" if last else "depthwise", dtype, [shape[0], 64, *shape[2:]]),
         Case("unsqueeze_copy", "", dtype, tuple(shape), (0,), lambda x: x.permute(order)[1:]),
         *image_lookups("", dtype, [1, *shape[1:]]),
         indexed_case(op, "", dtype, [100 * shape[2], shape[1]], int(last), shape[1]),

@@ -49,14 +49,34 @@ def test_supported_ops():
         *(f"{each}{rank}d" for each in others for rank in (1, 2, 3)),
         *("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"),
     )
-    assert tto.supported_ops()[:17] == (
+    assert tto.supported_ops()[:16] == (
         *("im2col", "col2im", "unsqueeze_copy", "gather", "index_select", "index"),
         *("scatter", "scatter_add", "index_add", "index_copy", "index_put"),
-        *("copy_", "cat", "roll", "flip", "constant_pad_nd", "unfold_backward"),
+        *("copy_", "cat", "roll", "flip", "constant_pad_nd"),
     )
-    assert set(tto.supported_ops()[17:]) == {
+    assert set(tto.supported_ops()[16:]) == {
         *("masked_select", "scatter_reduce", "index_reduce", "embedding_dense_backward"),
         *("convolution", "convolution_backward"),
+        *("unfold_backward", "slice_backward", "select_backward", "tril", "triu", "fill_"),
+        *("rsub", "addcdiv", "lerp", "pow", "sqrt", "rsqrt", "reciprocal", "exp", "log", "log1p"),
+        *("sin", "cos", "erf", "floor", "sign", "remainder", "fmod"),
+        *(f"bitwise_{each}" for each in ("and", "or", "xor", "not", "left_shift", "right_shift")),
+        *(
+            name + end
+            for name in (
+                "leaky_relu",
+                "hardtanh",
+                "hardswish",
+                "hardsigmoid",
+                "softplus",
+                "_prelu_kernel",
+            )
+            for end in ("", "_backward")
+        ),
+        *("amax", "amin", "max", "min", "argmax", "argmin", "any", "all", "adaptive_max_pool2d"),
+        *("var", "std", "var_mean", "std_mean", "linalg_vector_norm", "logsumexp", "_safe_softmax"),
+        *("_softmax", "_log_softmax", "_softmax_backward_data", "_log_softmax_backward_data"),
+        *("nll_loss_forward", "nll_loss_backward", "nll_loss2d_forward", "nll_loss2d_backward"),
         *("add", "sub", "mul", "div", "neg", "abs", "addcmul", "where", "masked_fill"),
         *("clamp", "clamp_min", "clamp_max", "maximum", "minimum"),
         *("eq", "ne", "lt", "le", "gt", "ge", "logical_and", "logical_or", "logical_not"),

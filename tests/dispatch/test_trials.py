@@ -20,7 +20,7 @@ import logging, pathlib, sys
 from torch_tritonops import files
 from torch_tritonops.dispatch import routes, trials
 from torch_tritonops.families import OPS
-from torch_tritonops.families.copy.plan import plan_copy
+from torch_tritonops.families.expressions.plan import plan_copy
 
 routes.choose()
 files.cache_root = lambda: pathlib.Path({cache!r})

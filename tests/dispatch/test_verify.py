@@ -156,7 +156,7 @@ def test_verify_sees_an_out_that_was_not_written(info):
     out = torch.zeros_like(info.op(*inputs))
     with (
         lowered_by(info.name, idle),
-        accelerated(),
+        tto.enable(include=info.name, force=True),
         pytest.raises(verify.MismatchError, match=info.name),
     ):
         info.op(*inputs, out=out)

@@ -4,7 +4,17 @@ import pytest
 
 from torch_tritonops.families import OPS
 
-from .copy.opinfos import CAT, COPY, FLIP, PAD, ROLL, UNSQUEEZE_COPY
+from .copy.opinfos import (
+    CAT,
+    COPY,
+    FLIP,
+    PAD,
+    ROLL,
+    SELECT_BACKWARD,
+    SLICE_BACKWARD,
+    TRIANGLES,
+    UNSQUEEZE_COPY,
+)
 from .indexed.opinfos import INDEXED, REDUCING
 from .windows.opinfos import COL2IM, IM2COL, UNFOLD_BACKWARD
 
@@ -12,7 +22,7 @@ OPINFOS = {
     info.name: info
     for info in (
         *(IM2COL, COL2IM, UNSQUEEZE_COPY, *INDEXED.values(), *REDUCING.values()),
-        *(COPY, CAT, ROLL, FLIP, PAD, UNFOLD_BACKWARD),
+        *(COPY, CAT, ROLL, FLIP, PAD, UNFOLD_BACKWARD, SLICE_BACKWARD, SELECT_BACKWARD, *TRIANGLES),
     )
 }
 

@@ -16,7 +16,7 @@ from tests.support.tensors import assert_same_bits, random_tensor, whole_numbers
 from torch_tritonops.core.plan import Fill
 from torch_tritonops.dispatch import verify
 from torch_tritonops.families import OPS
-from torch_tritonops.families.reduce import layer_norm
+from torch_tritonops.families.expressions.ops import layer_norm
 from torch_tritonops.families.resample import pooling
 
 aten = torch.ops.aten

@@ -25,6 +25,9 @@ DECLINED = {
     "scatter_reduce": {"the reduction is not supported"},
     "index_reduce": {"the reduction is not supported"},
     "cat": {"every input is an empty vector"},
+    **dict.fromkeys(
+        ("tril", "triu"), {"the tensor is empty or no matrix, or the diagonal is too far"}
+    ),
     "constant_pad_nd": {"a padded dim is empty"},
 }
 

@@ -52,6 +52,7 @@ def warnings_of(call):
 def test_every_op_has_samples_for_all_its_dtypes():
     others = {*(call.op for call in CALLS.values()), *SAMPLED, *RESAMPLED}
     others |= {"masked_select", "embedding_dense_backward", "convolution", "convolution_backward"}
+    others.add("fill_")
     assert {*OPINFOS, *others} == set(tto.supported_ops())
     for name, info in OPINFOS.items():
         assert info.samples

@@ -28,7 +28,7 @@ from torch_tritonops.core.operand import Operand
 from torch_tritonops.core.plan import Decline, PlanBuilder, Policy
 from torch_tritonops.core.variant import Variant
 from torch_tritonops.families import OPS
-from torch_tritonops.families.copy.plan import plan_contiguous
+from torch_tritonops.families.expressions.plan import plan_contiguous
 from torch_tritonops.families.indexed.ops import INDEXED, INDEXED_REDUCTIONS, MASKED_SELECT
 
 

@@ -10,11 +10,11 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import torch_tritonops as tto
 from tests.support import DEVICE
+from tests.support.checks import without_kernels
 from tests.support.tensors import random_tensor
 from torch_tritonops.core.window import ORDERS, PADDING_MODES
 from torch_tritonops.functional import (
     conv2d,
-    decompositions,
     dynamic_filter2d,
     fold,
     map_windows,
@@ -22,7 +22,6 @@ from torch_tritonops.functional import (
     unfold,
     unfold1d,
 )
-from torch_tritonops.functional.geometry import parse_geometry
 
 pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 
@@ -80,15 +79,20 @@ def test_onnxruntime_gives_our_results_for_any_batch(model, dynamo, tmp_path):
 @pytest.mark.parametrize("layout", ORDERS)
 @pytest.mark.parametrize("mode", PADDING_MODES)
 @pytest.mark.parametrize(("rank", "batch"), [(1, ()), (2, (2,)), (3, (1,))])
-def test_the_decompositions_give_the_functions_results(rank, batch, mode, layout):
+def test_what_is_exported_gives_the_functions_results(rank, batch, mode, layout, monkeypatch):
     size, kernel = (5, 4, 6)[:rank], (3, 2, 2)[:rank]
     window, options = (kernel, 2, [(1, 2)] * rank, 2), {"padding_mode": mode, "layout": layout}
-    geometry, image = parse_geometry(rank, *window, mode, layout), random_tensor((*batch, 2, *size))
-    matrix, weight = unfold(image, *window, **options), torch.rand(kernel, device=DEVICE)
-    assert decompositions.unfold(image, geometry).equal(matrix)
-    for terms, each, reduce in (matrix, weight, "mean"), ((9 * matrix).int(), None, "sum"):
-        expected = fold(terms, size, *window, **options, reduce=reduce, weight=each)
-        assert_close(decompositions.fold(terms, each, size, reduce, geometry), expected)
+    image, weight = random_tensor((*batch, 2, *size)), torch.rand(kernel, device=DEVICE)
+
+    def results():
+        matrix = unfold(image, *window, **options)
+        mean = fold(matrix, size, *window, **options, reduce="mean", weight=weight)
+        return matrix, mean, fold((9 * matrix).int(), size, *window, **options)
+
+    expected = results()
+    monkeypatch.setattr(torch.onnx, "is_in_onnx_export", lambda: True)
+    with without_kernels():
+        assert_close(results(), expected)
 
 
 def test_fx_keeps_each_function_as_a_node(model):

@@ -60,7 +60,7 @@ def test_any_other_word_is_refused(text, monkeypatch):
 
 
 def test_max_and_report_need_no_wrapper(app):
-    source = f"{UNEDITED}torch.ones(9, 9, device={DEVICE!r}).sum(0)"
+    source = f"{UNEDITED}torch.randn(9, 9, device={DEVICE!r}).sum(0)"
     variables = {"TORCH_TRITONOPS": "max,report,wait", "TMPDIR": app.folder}
     output, errors = app.python(source, "app.py", **variables)
     assert output == ""

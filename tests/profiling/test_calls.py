@@ -74,7 +74,7 @@ def test_a_call_inside_another_does_not_decide_its_fate(op, call, is_accelerated
 def test_each_call_is_marked_in_a_profile():
     tensor = random_tensor((4, 8))
     with traced() as trace, CallRecorder() as recorder:
-        tensor.roll(1, 0).sin()
+        tensor.roll(1, 0).tan()
     marks = [mark.name() for mark, _ in trace.outermost(lambda name: name.startswith(MARK))]
     assert (marks, len(recorder.calls)) == ([f"{MARK}0", f"{MARK}1"], 2)
     assert [op for op, *_ in trace.supported_calls()] == ["roll"]
@@ -117,8 +117,8 @@ def test_a_kernel_counts_for_the_outermost_op_on_its_thread():
         event("aten::cat", 2, (2, 8)),
         event("cudaLaunchKernel", 4, (3, 4), launched_by=2),
         event("cudaDeviceSynchronize", 3, (5, 6)),
-        event("aten::sin", 3, (4, 6), thread=2),
-        event("aten::cos", 4, (11, 12)),
+        event("aten::tan", 3, (4, 6), thread=2),
+        event("aten::atan", 4, (11, 12)),
         *(event("kernel", 9, (0, n * 10**6), launched_by=n, device="CUDA") for n in (1, 2, 3, 4)),
         event("forward", 9, (0, 10**9), launched_by=1, device="CUDA", is_mark=True),
     ]

@@ -19,6 +19,11 @@ from tests.support.checks import ELEMENTWISE
 DTYPES = torch.float32, torch.bfloat16, torch.int32, torch.bool
 
 
+def op_of(entry):
+    name = entry.name.removeprefix("nn.functional.")
+    return {"prelu": "_prelu_kernel", "fill": "fill_", "square": "pow"}.get(name, name)
+
+
 def samples_of(entry, dtype):
     """On a GPU also the reference inputs, which are larger, strided and extreme."""
     return (entry.reference_inputs if DEVICE == "cuda" else entry.sample_inputs)(DEVICE, dtype)
@@ -42,7 +47,7 @@ def outcome(scope, function, sample):
     with scope:
         try:
             return function(given, *sample.args, **sample.kwargs)
-        except (RuntimeError, TypeError) as error:
+        except (RuntimeError, TypeError, ValueError) as error:
             return error
 
 
@@ -52,8 +57,7 @@ if __name__ == "__main__":
     entries = [
         each
         for each in op_db
-        if each.name.removeprefix("nn.functional.") in ELEMENTWISE
-        and each.variant_test_name in ("", "no_rounding_mode")
+        if op_of(each) in ELEMENTWISE and each.variant_test_name in ("", "no_rounding_mode")
     ][shard::shards]
     for entry in entries:
         for dtype in filter(entry.supported_dtypes(DEVICE).__contains__, DTYPES):
@@ -61,5 +65,6 @@ if __name__ == "__main__":
         # PyTorch itself does not raise for some of these.
         bad_inputs = entry.error_inputs(DEVICE) if entry.error_inputs_func else ()
         compare(entry, (each.sample_input for each in bad_inputs))
-    names = [each.name.removeprefix("nn.functional.") for each in entries]
+    # The exponents in the samples of `pow` are tensors, and those of `square` stand for ours.
+    names = [op_of(each) for each in entries if each.name != "pow"]
     print(json.dumps({name: tto.report()[name].accelerated for name in names}))

@@ -54,7 +54,7 @@ def test_a_damaged_kernel_in_the_disk_cache_is_compiled_again(tmp_path):
 
         variant = plan_for("unsqueeze_copy", meta((8, 8)), 0).launches[0].variant
         whole, cache = binary_of(variant, 90), pathlib.Path(os.environ["TRITON_CACHE_DIR"])
-        damages = ("*.cubin", 0), ("*.cubin", 1000), ("*.ptx", 0), ("c*.json", 9), ("*.*", 0)
+        damages = ("*.cubin", 0), ("*.cubin", 1000), ("*.ptx", 0), ("t*.json", 9), ("*.*", 0)
         for pattern, length in damages:
             assert [os.truncate(each, length) for each in cache.glob(f"*/{pattern}")]
             assert binary_of(variant, 90) == whole

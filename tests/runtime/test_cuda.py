@@ -15,7 +15,7 @@ from tests.support.tensors import assert_same_bits, random_tensor
 from torch_tritonops import warn
 from torch_tritonops.core.plan import Decline, Device
 from torch_tritonops.core.variant import Variant, passed
-from torch_tritonops.families.copy.kernels.copy import copy
+from torch_tritonops.families.expressions.kernels.tiled import tiled
 from torch_tritonops.functional import unfold2d
 from torch_tritonops.runtime import backend, cuda, loader, planning
 from torch_tritonops.runtime.compiler import Binary
@@ -120,7 +120,7 @@ def test_a_kernel_that_fails_is_tried_ever_more_rarely_and_spares_the_others(mon
 
     def load_at(second, warps):
         clock.monotonic.return_value = second
-        return loader.load(Variant(copy, warps, 0, (passed("i32", 0),)), 0, Compile.WAIT, False)
+        return loader.load(Variant(tiled, warps, 0, (passed("i32", 0),)), 0, Compile.WAIT, False)
 
     monkeypatch.setattr(loader, "_loaded", {})
     monkeypatch.setattr(loader, "_failures", {})
@@ -169,7 +169,7 @@ def test_the_driver_is_given_no_kernel_that_the_gpu_cannot_run(threads, shared_b
 def test_a_kernel_that_the_gate_has_loaded_is_loaded_again_for_python(monkeypatch):
     monkeypatch.setattr(loader, "_loaded", {})
     monkeypatch.setattr(backend, "load", lambda variant, device, by_driver, binary: by_driver)
-    variant = Variant(copy, 1, 0, (passed("i32", 0),))
+    variant = Variant(tiled, 1, 0, (passed("i32", 0),))
     for by_driver in True, False, True:
         assert loader.load(variant, 0, Compile.WAIT, by_driver) is by_driver
 

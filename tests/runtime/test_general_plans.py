@@ -25,8 +25,8 @@ from torch_tritonops.core.tiles import Tile
 from torch_tritonops.core.window import Window
 from torch_tritonops.dispatch import routes, verify
 from torch_tritonops.families import OPS
-from torch_tritonops.families.copy.plan import plan_contiguous, plan_copy
-from torch_tritonops.families.windows.plan import plan_fold
+from torch_tritonops.families.expressions.plan import plan_contiguous, plan_copy
+from torch_tritonops.families.windows.plan import Folding, plan_fold
 from torch_tritonops.runtime.planning import Entry
 
 pytestmark = pytest.mark.both_routes
@@ -72,6 +72,14 @@ def test_the_op_in_the_docs_gives_both_of_atens_results(frexp):
             results = tensor.frexp()
         options = {"rtol": 0, "atol": 0, "equal_nan": True, "check_stride": True}
         torch.testing.assert_close(tuple(results), tuple(tensor.frexp()), **options)
+
+
+@pytest.mark.gate
+def test_the_pointwise_op_in_the_docs(example):
+    x = random_tensor((5, 9), torch.bfloat16).T[::2]
+    with listed(runpy.run_path(str(example))["CEIL"]), accelerated("ceil"):
+        result = x.ceil()
+    assert_same_bits(result, x.ceil())
 
 
 def test_two_outs_are_written_and_each_is_checked(frexp):
@@ -220,7 +228,7 @@ def test_a_fold_takes_any_reducer(mode):
             Window.of(*[(n, n) for n in (3, 1, 1, 2)]).slides,
         )
         maximum = Reducer(lowest, larger, SUM.finish, absent=-torch.inf)
-        plan_fold(plan, image, matrix, Window(slides, mode), reducer=maximum)
+        plan_fold(plan, image, matrix, Folding(Window(slides, mode), reducer=maximum))
         return image
 
     routes.choose()

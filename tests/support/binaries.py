@@ -53,7 +53,7 @@ def planned_bytes(launch):
     """Of a load and of a store."""
     tile = tile_of(launch)
     first, last, *_ = (int(re.sub(r"\D", "", each)) // 8 for _, each in pointers_of(launch))
-    if launch.variant.kernel.__name__ == "copy":
+    if launch.variant.kernel.__name__ == "tiled":
         first, last = last, first  # it takes its target first
     return [tile.load_vector * first, tile.store_vector * last]
 

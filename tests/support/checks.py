@@ -17,6 +17,7 @@ import torch_tritonops as tto
 from torch_tritonops.dispatch import routes
 from torch_tritonops.dispatch.switch import ops_of
 from torch_tritonops.families import OPS
+from torch_tritonops.families.expressions.ops import REDUCTIONS
 from torch_tritonops.runtime import loader
 
 from . import DEVICE, ROOT
@@ -24,6 +25,7 @@ from .sanitizer import sanitized
 from .tensors import assert_same_bits, poison_free_memory
 
 ELEMENTWISE = {name for name, op in OPS.items() if op.is_elementwise}
+_IN_TESTS = ELEMENTWISE | {op.name for op in REDUCTIONS} | {"slice_backward", "select_backward"}
 
 _PYTHONPATH = list(filter(None, [os.environ.get("PYTHONPATH")]))
 
@@ -32,10 +34,10 @@ _PYTHONPATH = list(filter(None, [os.environ.get("PYTHONPATH")]))
 def accelerated(*ops, force=True):
     """Each of `ops` must run our kernel, and nothing may be declined.
 
-    PyTorch itself copies what we do not, such as integers to floats, so `copy_` is exempt. A
+    PyTorch itself copies what we do not, such as dense tensors, so `copy_` is exempt. A
     test's own arithmetic stays native.
     """
-    with tto.enable(force=force, include={*ops_of("default")} - ELEMENTWISE | {*ops}) as report:
+    with tto.enable(force=force, include={*ops_of("default")} - _IN_TESTS | {*ops}) as report:
         yield report
     assert all(report[op].accelerated for op in ops), report
     assert not any(report[op].declined for op in report if op != "copy_"), report

@@ -41,6 +41,33 @@ def unsqueeze_copy(tensor, dim):
     return tensor.cpu().unsqueeze(dim)
 
 
+def _placed(gradient, sizes, dim, subscript):
+    result = gradient.new_zeros(sizes, device="cpu")
+    result[(*[slice(None)] * (dim % len(sizes)), subscript)] = gradient.cpu()
+    return result
+
+
+def slice_backward(gradient, sizes, dim, start, end, step):
+    return _placed(gradient, sizes, dim, slice(start, end, step))
+
+
+def select_backward(gradient, sizes, dim, index):
+    return _placed(gradient, sizes, dim, index)
+
+
+def _diagonals(tensor):
+    rows, columns = map(torch.arange, tensor.shape[-2:])
+    return columns - rows[:, None]
+
+
+def tril(tensor, diagonal):
+    return tensor.cpu().masked_fill(_diagonals(tensor) > diagonal, 0)
+
+
+def triu(tensor, diagonal):
+    return tensor.cpu().masked_fill(_diagonals(tensor) < diagonal, 0)
+
+
 def _positions(tensor):
     return np.arange(tensor.numel()).reshape(tensor.shape or (1,))
 

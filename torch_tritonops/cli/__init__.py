@@ -92,7 +92,7 @@ def _list_ops() -> int:
 
 
 def _with_the_module_apart(parser: argparse.ArgumentParser, words: list[str]) -> list[str]:
-    """`-mpkg` becomes `-m pkg`, unless it is an argument of the program."""
+    """Return the words with `-mpkg` split into `-m pkg`, unless that is the program's own."""
     at = next((at for at, word in enumerate(words) if word.startswith("-m")), None)
     if words[:1] != ["run"] or at is None or words[at] == "-m":
         return words

@@ -13,7 +13,10 @@ from ..runtime.compiler import Binary, binary_of
 
 
 def warm(variants: Sequence[Variant], capabilities: Sequence[int]) -> int:
-    """The status is 1 if the gate or a kernel could not be built."""
+    """Build the gate and compile the variants.
+
+    The status is 1 if the gate or a kernel could not be built.
+    """
     pool, failures = workers.Pool(min(workers.cores(), workers.MOST_WORKERS)), []
 
     def finish(label: str, compiled: "Future[Binary]") -> None:

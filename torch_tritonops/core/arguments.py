@@ -6,7 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from .device.addressing import Bits, Divisor, Nest
+from .device.addressing import Array, Bits, Divisor, Nest
 from .device.padding import Bound
 from .dtypes import TRITON_NAMES
 from .integers import INT32_MAX, maximum, reciprocal
@@ -24,7 +24,7 @@ _Form = tuple[int | None, ...]
 
 
 def integer_bits(largest_index: int, largest_offset: int) -> Bits:
-    """The narrowest indices and offsets. Offsets pass 2**31 long before any index does."""
+    """Return the narrowest indices and offsets. Offsets pass 2**31 long before any index does."""
     largest_offset = maximum(largest_offset, largest_index)
     if largest_offset > LARGEST_OFFSET:
         raise Decline(TOO_LARGE)
@@ -32,7 +32,7 @@ def integer_bits(largest_index: int, largest_offset: int) -> Bits:
 
 
 class Arguments:
-    """Builds one launch. Each run-time value is set aside, and a `Passed` takes its place."""
+    """This builds one launch. Each run-time value is set aside, and a `Passed` takes its place."""
 
     def __init__(self, bits: Bits, programs: int, tile: Tile) -> None:
         if programs > INT32_MAX:
@@ -46,8 +46,11 @@ class Arguments:
         return Launch(variant, self._programs, tuple(self.values))
 
     def pointer(self, operand: Operand) -> Passed:
-        """To its slot. The kernel adds any origin."""
+        """Pass a pointer to the operand's slot. The kernel adds any origin."""
         return self._pass(operand.slot, "*" + TRITON_NAMES[operand.dtype])
+
+    def array(self, operand: Operand, access: Any, number: int) -> Array:
+        return Array(self.pointer(operand), access, number, self.offset(operand.origin))
 
     def index(self, value: int) -> Passed:
         return self._pass(value, self._index)
@@ -59,23 +62,28 @@ class Arguments:
         return self._pass(value, "i64")
 
     def divisor(self, size: int) -> Divisor:
-        """For indices of 32 bits."""
+        """Pass a size with its reciprocal, by which indices of 32 bits are divided."""
         multiplier, shift = reciprocal(size)
         return Divisor(
             self.index(size), False, self._pass(multiplier, "u32"), self._pass(shift, "u32")
         )
 
     def scalar(self, word: int) -> Passed:
-        """An int64 with the bits of a scalar that `PlanBuilder.read` has numbered."""
+        """Pass an int64 with the bits of a scalar that `PlanBuilder.read` has numbered."""
         return self._pass(word, "$i64")
 
     def nest(self, loops: Sequence[Loop], strides: int, rank: int = 1) -> Nest:
-        """Only the number of loops is compiled in. Idle ones make it at least `rank`."""
+        """Pass loops as a nest.
+
+        Only the number of loops is compiled in. Idle ones make it at least `rank`.
+        """
         padded = [*loops, *[Loop(1, (0,) * strides)] * (max(rank, 1) - len(loops))]
         return _nest(self.bits, self._set_aside(padded), *[(None,) * (1 + strides)] * len(padded))
 
     def nest_of_quotients(self, loops: Sequence[Loop], strides: int, rank: int) -> Nest:
-        """The same offsets with no remainders, in half the instructions. Indices have 32 bits.
+        """Pass loops as a nest whose offsets need no remainders, which halves the instructions.
+
+        Its indices have 32 bits.
 
         Each loop has taken `index // the volume inside it` steps in all, and a step adds its
         stride less what the loop inside it has just gained. With rows of 3 that are 5 apart, the
@@ -95,7 +103,7 @@ class Arguments:
     def specialised_nest(
         self, loops: Sequence[Loop], coordinates: int, unit_target: bool = False
     ) -> Nest:
-        """For loops with one source, whose geometry and layout are compiled in.
+        """Pass loops that have one source as a nest whose geometry and layout are compiled in.
 
         That is fixed sizes, the coordinates' strides, any stride of 0, and a 1 in the fastest loop:
         in the target only with `unit_target`. Other 1s come and go with the sizes.
@@ -119,7 +127,10 @@ class Arguments:
         return passed(type, len(self.values) - 1)
 
     def _set_aside(self, loops: Sequence[Loop], length: int | None = None) -> int:
-        """Each loop's reciprocal, size and strides, and then their volume. Returns the start."""
+        """Set aside each loop's reciprocal, size and strides, and then their volume.
+
+        Return where they start.
+        """
         values, start = self.values, len(self.values)
         for size, strides, _, _ in loops:
             # None is needed for a 64-bit size, or for an empty loop.
@@ -133,7 +144,10 @@ class Arguments:
 
 @functools.lru_cache(4096)
 def _nest(bits: Bits, start: int, *forms: _Form) -> Nest:
-    """Few values decide what is compiled in, so the record itself is nearly always cached."""
+    """Return the nest whose values begin at `start`.
+
+    Few values decide what is compiled in, so the record itself is nearly always cached.
+    """
     index, offset = f"i{bits.indices}", f"i{bits.offsets}"
     divisors, strides = [], []
     for size, *known in forms:

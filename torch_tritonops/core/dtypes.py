@@ -26,7 +26,7 @@ TRITON_NAMES = {
 
 
 def accumulator_of(dtype: torch.dtype) -> torch.dtype:
-    """The dtype in which its elements are summed."""
+    """Return the dtype in which its elements are summed."""
     if dtype in INTEGERS:
         return torch.int64
     return dtype if dtype is torch.float64 or dtype in COMPLEX else torch.float32

@@ -29,7 +29,7 @@ maximum: Callable[..., int] = _traceable(max, "traced_max")
 
 
 def ceil_div(dividend: int, divisor: int) -> int:
-    """For a positive divisor."""
+    """Divide by a positive divisor, and round up."""
     return (dividend + (divisor - 1)) // divisor
 
 
@@ -38,7 +38,7 @@ def next_power_of_two(value: int) -> int:
 
 
 def previous_power_of_two(value: int) -> int:
-    """The largest power of two up to `value`, and at least 1."""
+    """Return the largest power of two up to `value`, and at least 1."""
     return 1 << maximum(value.bit_length() - 1, 0)
 
 
@@ -47,7 +47,9 @@ def power_of_two_factor(value: int) -> int:
 
 
 def reciprocal(divisor: int) -> tuple[int, int]:
-    """The multiplier and the shift by which `2 * n * multiplier >> 32 + shift` is a quotient."""
+    """Return the multiplier and the shift by which `2 * n * multiplier >> 32 + shift` is a
+    quotient.
+    """
     # Rounding up adds less than n / 2**(31 + shift) < 1 / divisor, too little to reach the next
     # integer. Doubling n makes a divisor of 1 no special case, though a GPU drops the low half.
     shift = (divisor - 1).bit_length()

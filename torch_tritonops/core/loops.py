@@ -19,8 +19,11 @@ ValidRanges = tuple[tuple[int, int], ...]
 
 
 class Loop(NamedTuple):
-    """`strides` has one entry for each operand, and then one for each coordinate that a kernel
-    tracks, such as the row of a padded image."""
+    """A loop has a size, and a stride for each operand.
+
+    After those come the strides of any coordinates that a kernel tracks, such as the row of a
+    padded image.
+    """
 
     size: int
     strides: tuple[int, ...]
@@ -37,11 +40,14 @@ class Loop(NamedTuple):
 
     @property
     def positions(self) -> tuple[int, ...]:
-        """The coordinates' strides, in a loop with one source."""
+        """Return the coordinates' strides, in a loop with one source."""
         return self.strides[2:]
 
     def split(self, inner: int) -> tuple["Loop", "Loop"]:
-        """An inner and an outer loop. Unless `inner` divides the size, they run past its end."""
+        """Return an inner and an outer loop.
+
+        Unless `inner` divides the size, they run past its end.
+        """
         outer = Loop(ceil_div(self.size, inner), _scaled(self.strides, inner))
         return Loop(inner, self.strides, self.fixed), outer
 
@@ -62,14 +68,14 @@ def loops_over(
     strides: Iterable[Sequence[int]],
     valid: Mapping[int, ValidRanges] | None = None,
 ) -> Loops:
-    """A loop for each dim, from each operand's strides, in the order of the target's memory."""
+    """Return a loop for each dim, with each operand's stride, in the target's order of memory."""
     ranges = [valid.get(dim, ()) for dim in range(len(sizes))] if valid else itertools.repeat(())
     loops = map(Loop, sizes, zip(*strides, strict=True), itertools.repeat(False), ranges)
     return tuple(sorted(loops, key=lambda loop: (loop.strides[TARGET], loop.size)))
 
 
 def coalesce(loops: Iterable[Loop]) -> Loops:
-    """The fewest loops that visit the same addresses in the same order."""
+    """Return the fewest loops that visit the same addresses in the same order."""
     merged: list[Loop] = []
     for loop in loops:
         if loop.size == 1 and not loop.valid:
@@ -85,7 +91,8 @@ def coalesce(loops: Iterable[Loop]) -> Loops:
 
 
 def vector_width(operand: Operand, number: int, fast: Loops, slow: Loops = ()) -> int:
-    """How many elements of operand `number` one aligned access can take, running along `fast`.
+    """Return how many elements of operand `number` one aligned access can take, running along
+    `fast`.
 
     Rows of 12 floats that are 14 apart allow 2. No end of a valid range falls inside a vector.
     """
@@ -102,7 +109,7 @@ def vector_width(operand: Operand, number: int, fast: Loops, slow: Loops = ()) -
 
 
 def vector_along(operand: Operand, dim: int) -> int:
-    """The same for a whole tensor, along one of its dims."""
+    """Return how many of a tensor's elements one aligned access can take along one of its dims."""
     if operand.strides[dim] != 1:
         return 1
     loops = list(map(Loop, operand.sizes, zip(operand.steps)))
@@ -111,7 +118,7 @@ def vector_along(operand: Operand, dim: int) -> int:
 
 
 def max_offset(loops: Iterable[Loop], number: int) -> int:
-    """From the lowest offset of operand or coordinate `number` to its highest."""
+    """Return how far the highest offset of operand or coordinate `number` is from its lowest."""
     offset = 0
     for size, strides, _, valid in loops:
         iterations = valid[number - 1][1] if valid and number != TARGET else size
@@ -120,7 +127,7 @@ def max_offset(loops: Iterable[Loop], number: int) -> int:
 
 
 def in_halves(loops: Iterable[Loop], operands: int = 2, coordinates: int = 0) -> Loops:
-    """The same accesses by half elements: a loop over the halves, and then these loops."""
+    """Return the same accesses by half elements: a loop over the halves, and then these loops."""
     halves = Loop(2, (1,) * operands + (0,) * coordinates, fixed=True)
     return halves, *[
         Loop(size, _scaled(strides[:operands], 2) + strides[operands:], fixed, valid)
@@ -129,7 +136,7 @@ def in_halves(loops: Iterable[Loop], operands: int = 2, coordinates: int = 0) ->
 
 
 def in_groups(loops: Loops, operands: int, width: int) -> Loops:
-    """The same accesses by elements `width` times as wide, which `vector_width` must allow."""
+    """Return the same accesses by elements `width` times as wide, as `vector_width` allows."""
     (size, ones, _, valid), *rest = loops
     valid = tuple([(start // width, length // width) for start, length in valid])
     wider = [

@@ -20,7 +20,7 @@ WIDEST_ELEMENT = 8
 
 
 class Operand(NamedTuple):
-    """A tensor without its data. Strides count elements."""
+    """An operand is a tensor without its data. Strides count elements."""
 
     sizes: tuple[int, ...]
     strides: tuple[int, ...]
@@ -35,7 +35,7 @@ class Operand(NamedTuple):
 
     @property
     def steps(self) -> tuple[int, ...]:
-        """The strides, but 0 for a dim of size 1, whose stride may be anything."""
+        """Return the strides, but 0 for a dim of size 1, whose stride may be anything."""
         if 1 not in self.sizes:
             return self.strides
         pairs = zip(self.sizes, self.strides, strict=True)
@@ -43,7 +43,7 @@ class Operand(NamedTuple):
 
     @property
     def span(self) -> int:
-        """The bytes from the start of the first element to the end of the last."""
+        """Return the bytes from the start of the first element to the end of the last."""
         if 0 in self.sizes:
             return 0
         last = sum(map(operator.mul, self.sizes, self.strides)) - sum(self.strides)
@@ -51,7 +51,7 @@ class Operand(NamedTuple):
 
     @property
     def distinct_bytes(self) -> int:
-        """Those of its elements, less what a broadcast or an overlap repeats."""
+        """Return the bytes of its elements, less what a broadcast or an overlap repeats."""
         if 0 in self.sizes:
             return 0
         sizes = [size for size, stride in zip(self.sizes, self.strides, strict=True) if stride]
@@ -68,7 +68,7 @@ class Operand(NamedTuple):
 
     @property
     def is_injective(self) -> bool:
-        """Whether each dim steps over all the faster ones, so that no two elements coincide."""
+        """Return whether each dim steps over all the faster ones, so that no elements coincide."""
         reach = 0
         for stride, size in sorted(zip(self.strides, self.sizes, strict=True)):
             if size > 1 and stride <= reach:
@@ -78,23 +78,23 @@ class Operand(NamedTuple):
 
     @property
     def is_dense(self) -> bool:
-        """Whether it is contiguous in some order of its dims."""
+        """Return whether it is contiguous in some order of its dims."""
         return self.span == math.prod(self.sizes) * self.itemsize and self.is_injective
 
     @property
     def contiguous_bytes(self) -> int:
-        """Those that lie side by side before the first gap, in any order of its dims."""
+        """Return the bytes that lie side by side before the first gap, in any order of its dims."""
         elements = 1
         for stride, size in sorted(zip(self.strides, self.sizes, strict=True)):
             elements *= size if stride == elements else 1
         return elements * self.itemsize
 
     def view(self, sizes: tuple[int, ...], strides: tuple[int, ...], shift: int = 0) -> "Operand":
-        """As `as_strided`, starting `shift` elements on."""
+        """Return a view as `as_strided` does, which starts `shift` elements on."""
         return Operand(sizes, strides, self.dtype, self.slot, self.alignment, self.origin + shift)
 
     def dense_view(self, sizes: tuple[int, ...]) -> "Operand":
-        """As `Tensor.view` of a contiguous tensor."""
+        """Return a view as `Tensor.view` does of a contiguous tensor."""
         return self.view(sizes, c_contiguous_stride(sizes))
 
     def expanded(self, sizes: tuple[int, ...]) -> "Operand":
@@ -105,6 +105,9 @@ class Operand(NamedTuple):
         return self.view((*sizes[:dim], 1, *sizes[dim:]), (*strides[:dim], 0, *strides[dim:]))
 
     def pointer_to(self, dtype: torch.dtype) -> "Operand":
-        """Its address alone, in elements of another type: for use once loops hold its strides."""
+        """Return its address alone, in elements of another type.
+
+        This is for use once loops hold its strides.
+        """
         origin = self.origin * self.dtype.itemsize // dtype.itemsize
         return Operand((), (), dtype, self.slot, self.alignment, origin)

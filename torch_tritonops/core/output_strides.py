@@ -9,14 +9,17 @@ Strides = Sequence[int]
 
 
 def preserved_strides(tensor: Operand) -> tuple[int, ...]:
-    """Those of `empty_like`."""
+    """Return the strides that `empty_like` gives."""
     if 0 in tensor.sizes or tensor.is_dense:
         return tensor.strides
     return ordered_stride(tensor.sizes, fastest_first(tensor.sizes, [tensor.strides]))
 
 
 def iterated_strides(sizes: tuple[int, ...], inputs: Sequence[Operand]) -> tuple[int, ...]:
-    """Those that TensorIterator gives a result that is not empty. A number has no dims."""
+    """Return the strides that TensorIterator gives a result that is not empty.
+
+    A number has no dims.
+    """
     if all(each.sizes == sizes for each in inputs):
         if all(each.is_contiguous for each in inputs):
             return c_contiguous_stride(sizes)
@@ -29,14 +32,14 @@ def iterated_strides(sizes: tuple[int, ...], inputs: Sequence[Operand]) -> tuple
 
 
 def suggested_strides(sizes: Sequence[int], like: Sequence[Operand]) -> tuple[int, ...]:
-    """Channels last if all of `like` look so, and otherwise contiguous."""
+    """Return strides that are channels last if all of `like` look so, and otherwise contiguous."""
     if all(map(looks_channels_last, like)):
         return ordered_stride(sizes, _channels_last_order(len(sizes)))
     return c_contiguous_stride(sizes)
 
 
 def is_channels_last(tensor: Operand) -> bool:
-    """Dense, in that memory format."""
+    """Return whether the tensor is dense, with its channels last."""
     sizes = tensor.sizes
     if len(sizes) not in (4, 5):
         return False
@@ -49,7 +52,10 @@ def _channels_last_order(rank: int) -> tuple[int, ...]:
 
 
 def looks_channels_last(tensor: Operand) -> bool:
-    """Gaps are allowed. Where dims of size 1 leave it in doubt, ATen says no."""
+    """Return whether ATen takes the tensor's strides for channels last.
+
+    Gaps are allowed. Where dims of size 1 leave it in doubt, ATen says no.
+    """
     sizes, strides = tensor.sizes, tensor.strides
     if len(sizes) not in (4, 5) or 0 in sizes or strides[1] == 0:
         return False
@@ -62,7 +68,7 @@ def looks_channels_last(tensor: Operand) -> bool:
 
 
 def fastest_first(sizes: Sequence[int], operands: Sequence[Strides]) -> list[int]:
-    """TensorIterator's order of dims. No sort key gives it, as dims move past a stride of 0."""
+    """Return TensorIterator's order of dims, which move past a stride of 0 unlike in a sort."""
     order = list(reversed(range(len(sizes))))
     for start in range(1, len(order)):
         moving = start
@@ -77,7 +83,7 @@ def fastest_first(sizes: Sequence[int], operands: Sequence[Strides]) -> list[int
 
 
 def _is_slower(a: int, b: int, sizes: Sequence[int], operands: Sequence[Strides]) -> bool | None:
-    """The first operand that can tell decides."""
+    """Return whether dim `a` is slower than dim `b`. The first operand that can tell decides."""
     for strides in operands:
         if strides[a] and strides[b] and (strides[a] != strides[b] or sizes[a] > sizes[b]):
             return strides[a] >= strides[b]

@@ -7,7 +7,9 @@ from .device.patches import Block
 
 
 class Period(NamedTuple):
-    """The terms of a map's first outputs, after which it repeats, `advance` further on.
+    """A period has the terms of a map's first outputs.
+
+    After those the map repeats, `advance` further on.
 
     Bilinear doubling has an advance of 1 and the terms ((-1, 0), (0, 1)), with the weights
     ((0.25, 0.75), (0.75, 0.25)).
@@ -20,7 +22,10 @@ class Period(NamedTuple):
 
 @functools.lru_cache(1024)
 def periodic_block(period: Period, outputs: int, vector: int = 1) -> Block:
-    """Of whole periods. Loads take up to `vector` positions, where the patch has an aligned run."""
+    """Return a block of whole periods.
+
+    Loads take up to `vector` positions, where the patch has an aligned run.
+    """
     repeats = outputs // len(period.terms)
     terms = [
         [position + number * period.advance for position in each]

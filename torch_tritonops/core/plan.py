@@ -29,7 +29,7 @@ class Decline(Exception):
 
 
 class Device(NamedTuple):
-    """What a planner may know of where its plan will run. The defaults are an H100's."""
+    """This is what a planner may know of where its plan will run. The defaults are an H100's."""
 
     type: str = "cuda"
     capability: int = 90
@@ -47,12 +47,12 @@ class Device(NamedTuple):
 
     @property
     def has_fast_float64(self) -> bool:
-        """GPUs for graphics run it at a 64th of float32's rate."""
+        """Return whether float64 is quick. GPUs for graphics run it at a 64th of float32's rate."""
         return self.capability in (80, 90, 100)
 
 
 class Coverage(enum.IntEnum):
-    """Which calls of an op our kernels may take. The gate has the same numbers."""
+    """This says which calls of an op our kernels may take. The gate has the same numbers."""
 
     NONE = 0
     CORRECTIONS = 1  # only those for which ATen's kernel gives a wrong result
@@ -61,7 +61,7 @@ class Coverage(enum.IntEnum):
 
 
 class Policy(NamedTuple):
-    """What the switch and PyTorch's flags ask of a plan. It is part of each call's key."""
+    """This is what the switch and PyTorch's flags ask of a plan. It is part of each call's key."""
 
     coverage: Coverage = Coverage.SAME_BITS
     force: bool = False  # make no decline for speed
@@ -72,7 +72,7 @@ class Policy(NamedTuple):
 
 
 class Scalar(NamedTuple):
-    """A number that is read from each call, so that a plan knows only its kind."""
+    """This is a number that is read from each call, so that a plan knows only its kind."""
 
     number: int  # among the call's scalars
     kind: type
@@ -84,7 +84,7 @@ ZERO = Scalar(-1, int)
 
 
 class Adjustment(enum.IntEnum):
-    """What a run may do to a scalar besides convert it. The gate has the same numbers."""
+    """This is what a run may do to a scalar besides convert it. The gate has the same numbers."""
 
     NEGATE = -1
     INVERT = -2  # in float64
@@ -96,7 +96,7 @@ Conversions = tuple[torch.dtype | Adjustment, ...]
 
 
 class Launch(NamedTuple):
-    """A kernel on a one-dimensional grid."""
+    """A launch runs a kernel on a one-dimensional grid."""
 
     variant: Variant
     programs: int
@@ -105,7 +105,10 @@ class Launch(NamedTuple):
 
 
 class Sort(NamedTuple):
-    """A stable sort by torch. Each field is a slot; `order` gets the int64 place of each key."""
+    """This is a stable sort by torch.
+
+    Each field is a slot; `order` gets the int64 place of each key.
+    """
 
     keys: int
     sorted_keys: int
@@ -118,7 +121,7 @@ class Fill(NamedTuple):
 
 
 class Upload(NamedTuple):
-    """A copy from a tensor on the host. Each field is a slot."""
+    """This is a copy from a tensor on the host. Each field is a slot."""
 
     source: int
     target: int
@@ -162,7 +165,7 @@ class Plan(NamedTuple):
 
 
 class PlanBuilder:
-    """Collects a plan for one kind of call, and holds the facts that it may depend on."""
+    """This collects the plan for one kind of call, and holds the facts that it may depend on."""
 
     def __init__(
         self,
@@ -214,7 +217,9 @@ class PlanBuilder:
     def output(
         self, sizes: tuple[int, ...], dtype: torch.dtype, strides: tuple[int, ...] | None = None
     ) -> Operand:
-        """A new tensor, contiguous unless it has `strides`; or the call's next `out` if it fits."""
+        """Return a new tensor, contiguous unless it has `strides`; or the call's next `out` if it
+        fits.
+        """
         if not self._outs:
             return self.allocate(sizes, dtype, strides)
         out = self._next_out(sizes, dtype)
@@ -224,13 +229,13 @@ class PlanBuilder:
         return out.dense_view(sizes)
 
     def strided_out(self, sizes: tuple[int, ...], dtype: torch.dtype) -> Operand | None:
-        """The call's next `out`, if it has one, for a kernel that can write any strides."""
+        """Return the call's next `out`, if it has one, for a kernel that can write any strides."""
         return self.update(self._next_out(sizes, dtype), "out") if self._outs else None
 
     def allocate(
         self, sizes: tuple[int, ...], dtype: torch.dtype, strides: tuple[int, ...] | None = None
     ) -> Operand:
-        """Workspace, which lasts for one run unless the op returns it."""
+        """Return workspace, which lasts for one run unless the op returns it."""
         strides = c_contiguous_stride(sizes) if strides is None else strides
         # ATen refuses this at once, where a plan for it might take millions of launches.
         if math.prod(sizes) * dtype.itemsize > self.device.memory_bytes:
@@ -242,7 +247,7 @@ class PlanBuilder:
         return self._allocations[-1]
 
     def on_device(self, tensor: Operand) -> Operand:
-        """One of the call's tensors, or a copy of it if it is on the host."""
+        """Return one of the call's tensors, or a copy of it if it is on the host."""
         if tensor.slot not in self.on_host:
             return tensor
         copy = self.allocate(tensor.sizes, tensor.dtype, preserved_strides(tensor))
@@ -274,6 +279,10 @@ class PlanBuilder:
         """
         self._scalars.append((scalar.number, conversions))
         return 2 * len(self._scalars) - 2
+
+    def is_given(self, tensor: Operand) -> bool:
+        """Return whether it is one of the call's tensors, which the plan did not allocate."""
+        return tensor.slot < len(self._operands)
 
     @property
     def has_out(self) -> bool:

@@ -33,7 +33,7 @@ class Function:
 
 @dataclass(frozen=True, eq=False)
 class Op(Function):
-    """An ATen op. `lower` gets every argument but `out`, with defaults for those left out."""
+    """This is an ATen op. `lower` gets every argument but `out`, with any defaults filled in."""
 
     overloads: tuple[str, ...]
     dtypes: tuple[torch.dtype, ...]  # of the first tensor, or in which an elementwise op computes

@@ -12,14 +12,14 @@ def check_rank(name: str, rank: int) -> None:
 
 
 def broadcastable_to(a: Sequence[int], b: Sequence[int]) -> bool:
-    """Whether a tensor of shape `a` expands to shape `b`."""
+    """Return whether a tensor of shape `a` expands to shape `b`."""
     return len(a) <= len(b) and all(x in (1, y) for x, y in zip(a[::-1], b[::-1], strict=False))
 
 
 def broadcasted_stride(
     shape: Sequence[int], stride: Sequence[int], new_shape: Sequence[int]
 ) -> tuple[int, ...]:
-    """The strides after expanding to `new_shape`: 0 for each dim that is new or has grown."""
+    """Return the strides after expanding to `new_shape`: 0 for a dim that is new or has grown."""
     if len(stride) != len(shape):
         raise ValueError(f"shape {tuple(shape)} and stride {tuple(stride)} differ in length")
     if not broadcastable_to(shape, new_shape):
@@ -30,12 +30,12 @@ def broadcasted_stride(
 
 
 def is_valid_perm(perm: Sequence[int]) -> bool:
-    """Whether it holds each of 0 to `len(perm) - 1` once."""
+    """Return whether it holds each of 0 to `len(perm) - 1` once."""
     return sorted(perm) == list(range(len(perm)))
 
 
 def ordered_stride(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
-    """The strides of a dense tensor whose dims lie in memory in `order`, the fastest first."""
+    """Return the strides of a dense tensor whose dims lie in `order`, the fastest first."""
     if len(order) != len(shape) or not is_valid_perm(order):
         raise ValueError(f"order {tuple(order)} is no permutation of {len(shape)} dims")
     strides = c_contiguous_stride([shape[dim] for dim in reversed(order)])
@@ -43,7 +43,7 @@ def ordered_stride(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...
 
 
 def c_contiguous_stride(shape: Sequence[int]) -> tuple[int, ...]:
-    """The strides that `torch.empty(shape)` has: the last dim is the fastest."""
+    """Return the strides that `torch.empty(shape)` has: the last dim is the fastest."""
     strides: tuple[int, ...] = ()
     stride = 1
     for size in shape[::-1]:
@@ -53,12 +53,12 @@ def c_contiguous_stride(shape: Sequence[int]) -> tuple[int, ...]:
 
 
 def stride_order(strides: Sequence[int]) -> tuple[int, ...]:
-    """The dims from the shortest stride to the longest. Of two equals, the later is first."""
+    """Return the dims from the shortest stride to the longest. Of equals, the later is first."""
     return tuple(sorted(range(len(strides)), key=lambda dim: (abs(strides[dim]), -dim)))
 
 
 def strides_along(sizes: tuple[int, ...], fastest: int) -> tuple[int, ...]:
-    """Those of a dense tensor with one dim moved to the end: dim 1 for channels last."""
+    """Return the strides of a dense tensor with one dim moved last: dim 1 for channels last."""
     fastest %= len(sizes)
     *others, _ = c_contiguous_stride((*sizes[:fastest], *sizes[fastest + 1 :], sizes[fastest]))
     return *others[:fastest], 1, *others[fastest:]

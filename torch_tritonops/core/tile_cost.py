@@ -11,9 +11,19 @@ from .loops import TARGET, Loops, vector_width, volume
 from .operand import LINE_BYTES, SECTOR_BYTES, Operand
 from .tiles import WARP, Tiling
 
+# Each term's weight. The loads pay for the cache lines of a warp, the sectors of a tile, and what
+# it fetches in all. The stores pay for the ends of rows and runs, most where those are in a sector.
+_FOR_LINES, _FOR_SECTORS, _FOR_BYTES = 0.12, 0.23, 0.1
+_FOR_ROWS, _FOR_SKEWED_ROWS, _FOR_SKEWED_RUNS = 0.4, 1.2, 1.6
+_FOR_LOADS, _FOR_STORES, _FOR_LANES = 0.3, 0.2, 0.1
+_OF_SKEW_WITHIN_A_TILE = 0.25  # a sector that one tile completes is soon whole
+
 
 def cost_of(operands: Sequence[Operand], loops: Loops, tiling: Tiling, source: int) -> float:
-    """`source` is the operand whose loads count."""
+    """Return the modelled cost of a tiling's loads and stores.
+
+    `source` is the operand whose loads count.
+    """
     (height, width, _, transposed, load, store, *_), columns, rows, *_ = tiling
     target = operands[TARGET]
     stored, loaded = target.itemsize, operands[source].itemsize
@@ -29,7 +39,7 @@ def cost_of(operands: Sequence[Operand], loops: Loops, tiling: Tiling, source: i
     skewed = 1 - gcd(stored * gcd(*starts), SECTOR_BYTES) / SECTOR_BYTES
     row_ends, run_ends = (SECTOR_BYTES / (each * stored) for each in (minimum(run, width), run))
     if transposed and shares_sectors(columns, rows, stored):
-        skewed *= 0.25
+        skewed *= _OF_SKEW_WITHIN_A_TILE
 
     across, down = _first_lanes(columns, width, source), _first_lanes(rows, height, source)
     pieces, piece_bytes = _footprint(across + down, loaded, SECTOR_BYTES)
@@ -39,31 +49,33 @@ def cost_of(operands: Sequence[Operand], loops: Loops, tiling: Tiling, source: i
     lines = lines_touched(*fast, source, loaded)
 
     return (
-        0.12 * lines * SECTOR_BYTES / (together * loaded)
-        + 0.23 * pieces * SECTOR_BYTES / tile_bytes
-        + 0.1 * maximum(pieces * piece_bytes / tile_bytes, 1)
-        + 0.4 * row_ends
-        + skewed * (1.2 * row_ends + 1.6 * run_ends)
-        + lanes_each * (0.3 / (load * loaded) + 0.2 / (store * stored) + 0.1)
+        _FOR_LINES * lines * SECTOR_BYTES / (together * loaded)
+        + _FOR_SECTORS * pieces * SECTOR_BYTES / tile_bytes
+        + _FOR_BYTES * maximum(pieces * piece_bytes / tile_bytes, 1)
+        + _FOR_ROWS * row_ends
+        + skewed * (_FOR_SKEWED_ROWS * row_ends + _FOR_SKEWED_RUNS * run_ends)
+        + lanes_each * (_FOR_LOADS / (load * loaded) + _FOR_STORES / (store * stored) + _FOR_LANES)
         + 0.03 * transposed
         + 0.05 * bool(rows)
     )
 
 
 def lines_touched(loops: Loops, lanes: int, operand: int, itemsize: int) -> float:
-    """The cache lines that so many neighbouring iterations reach, on average."""
+    """Return the cache lines that so many neighbouring iterations reach, on average."""
     stretches, length = _footprint(_first_lanes(loops, lanes, operand), itemsize, LINE_BYTES // 2)
     return stretches * (1 + (length - itemsize) / LINE_BYTES)
 
 
 def shares_sectors(columns: Loops, rows: Loops, itemsize: int) -> bool:
-    """Whether each row ends inside a sector of the target, which the tile's next row completes."""
+    """Return whether each row ends inside a sector of the target, which the tile's next row
+    completes.
+    """
     length = volume(columns)
     return bool(rows) and rows[0].target == length and length * itemsize % SECTOR_BYTES != 0
 
 
 def _first_lanes(loops: Loops, count: int, operand: int) -> list[tuple[int, int]]:
-    """The stride of each loop, and how many of its iterations the first `count` lanes have."""
+    """Return each loop's stride, and how many of its iterations the first `count` lanes have."""
     visits = []
     for size, strides, _, _ in loops:
         if count > 1:
@@ -73,7 +85,9 @@ def _first_lanes(loops: Loops, count: int, operand: int) -> list[tuple[int, int]
 
 
 def _footprint(visits: list[tuple[int, int]], itemsize: int, gap: int) -> tuple[int, int]:
-    """The stretches of memory that they reach, at least `gap` bytes apart, and each one's bytes."""
+    """Return the stretches of memory that they reach, at least `gap` bytes apart, and each one's
+    bytes.
+    """
     stretches, length = 1, itemsize
     for stride, count in sorted(visits):
         if stride * itemsize < length + gap:

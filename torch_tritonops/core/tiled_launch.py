@@ -1,10 +1,11 @@
 """Operands and their tiling, as the arguments that `device/tiling.py` takes."""
 
+import itertools
 from collections.abc import Sequence
 
 from .arguments import Arguments, integer_bits
-from .device.addressing import Nest
-from .device.tiling import Array, Part, ValidRange
+from .device.addressing import Array, Nest
+from .device.tiling import Bounds, Part, ValidRange
 from .integers import ceil_div, maximum
 from .loops import TARGET, Loop, Loops, max_offset, volume
 from .operand import Operand
@@ -12,12 +13,15 @@ from .tiles import Tiling
 
 
 def ends_of(operands: Sequence[Operand], loops: Loops) -> list[int]:
-    """The offset after each operand's last element."""
+    """Return the offset after each operand's last element."""
     return [each.origin + max_offset(loops, number) + 1 for number, each in enumerate(operands)]
 
 
 class TiledArguments(Arguments):
-    """`loops` are those from which the tiling was made, before any was split."""
+    """These are the arguments of a tiled kernel.
+
+    `loops` are those from which the tiling was made, before any was split.
+    """
 
     def __init__(self, operands: Sequence[Operand], loops: Loops, tiling: Tiling) -> None:
         self._operands, self._ends, self._tiling = operands, ends_of(operands, loops), tiling
@@ -31,19 +35,18 @@ class TiledArguments(Arguments):
         super().__init__(bits, down.size * across.size, tile)
 
     def arrays(self, wraps: bool = False) -> list[Array]:
-        return [
-            Array(
-                self.pointer(operand),
-                self.offset(self._ends[number]),
-                self._part(self._tiling.rows, number, 0),
-                self._part(self._tiling.columns, number, operand.origin),
-                wraps,
-            )
-            for number, operand in enumerate(self._operands)
-        ]
+        """Return each operand as an array, whose origin is in its part along the columns."""
+
+        def array(number: int, operand: Operand) -> Array:
+            pointer, end = self.pointer(operand), self.offset(self._ends[number])
+            down = self._part(self._tiling.rows, number, 0)
+            across = self._part(self._tiling.columns, number, operand.origin)
+            return Array(pointer, Bounds(end, down, across, wraps), number)
+
+        return list(itertools.starmap(array, enumerate(self._operands)))
 
     def nests(self, is_padded: bool = True) -> tuple[Nest, Nest, Nest]:
-        """The grid, the rows and the columns."""
+        """Return the grid, the rows and the columns."""
         _, columns, rows, *_, multiple = self._tiling
         rank = ceil_div(max(len(rows), len(columns)), multiple) * multiple * is_padded
         return (

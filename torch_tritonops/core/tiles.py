@@ -17,9 +17,13 @@ LAUNCH_BOUND_ITERATIONS = 2**17
 LARGEST_TILE = 2**17
 """In elements, however it is scaled."""
 
+_MOSTLY = 0.88  # of a tiling's lanes. It is just over 7/8, so an eighth of spare lanes is too many.
+
 
 class Tile(NamedTuple):
-    """`height` rows by `width` columns. Neighbouring threads store neighbouring columns.
+    """A tile has `height` rows and `width` columns.
+
+    Neighbouring threads store neighbouring columns.
 
     It is a kernel argument too, and is compiled in.
     """
@@ -36,7 +40,9 @@ class Tile(NamedTuple):
     stages: int = 1  # of that loop's software pipeline
 
     def scaled(self, scale: int, rows: int, columns: int) -> "Tile":
-        """Up to `scale` times the area, as far as so many rows and columns can use it."""
+        """Return a tile of up to `scale` times the area, as far as so many rows and columns can use
+        it.
+        """
         if scale == 1:
             return self
         scale = min(scale, LARGEST_TILE // (self.height * self.width) or 1)
@@ -45,7 +51,7 @@ class Tile(NamedTuple):
 
 
 class Tiling(NamedTuple):
-    """A tile, and the loops that each of its axes runs through.
+    """A tiling is a tile, and the loops that each of its axes runs through.
 
     Programs run through `inner`, then the tiles, then `outer`, so a loop that comes back to the
     same memory belongs in `inner`, while that memory is still in L2.
@@ -66,7 +72,7 @@ class Tiling(NamedTuple):
 
     @property
     def lanes(self) -> int:
-        """Of all the tiles over its rows and columns, spare ones included."""
+        """Return the lanes of all the tiles over its rows and columns, spare ones included."""
         height, width, *_ = self.tile
         across, down = ceil_div(volume(self.columns), width), ceil_div(volume(self.rows), height)
         return across * width * down * height
@@ -79,12 +85,12 @@ class Tiling(NamedTuple):
 
 
 def mostly_fills(iterations: int, side: int) -> bool:
-    """Whether tiles of this side cover so many iterations with few lanes to spare."""
-    return iterations >= 0.88 * ceil_div(iterations, side) * side
+    """Return whether tiles of this side cover so many iterations with few lanes to spare."""
+    return iterations >= _MOSTLY * ceil_div(iterations, side) * side
 
 
 def tile_sizes(max_tile: int, *sizes: int) -> tuple[int, ...]:
-    """A power of two for each size, with a product of at most `max_tile`.
+    """Return a power of two for each size, with a product of at most `max_tile`.
 
     From the last size to the first, each takes what covers it, or else all that is left.
     """

@@ -11,7 +11,8 @@ _PACKAGE = __name__.partition(".")[0]
 
 
 class Passed(str):
-    """An argument that a kernel takes at run time, written as Triton's type and a launch's entry.
+    """This is an argument that a kernel takes at run time, written as Triton's type and a launch's
+    entry.
 
     `i32@4` is the launch's value 4, and `*fp16@0` the tensor in the slot that value 0 names.
     `$i64@2` is the word of the call's scalars that value 2 names.
@@ -34,7 +35,7 @@ def passed(type: str, entry: int) -> Passed:
 
 
 class Signature(NamedTuple):
-    """How a binary takes a launch's values."""
+    """This says how a binary takes a launch's values."""
 
     entries: tuple[int, ...]  # which ones, in its order
     pointers: tuple[int, ...]  # where in that order the slots are
@@ -43,7 +44,7 @@ class Signature(NamedTuple):
 
 
 class Variant:
-    """The unit of compilation: launches with equal variants share a binary.
+    """A variant is the unit of compilation: launches with equal variants share a binary.
 
     `parameters` may nest tuples and records. What is not `Passed` among them is compiled in, and
     may be a number, a string, None or a device function.
@@ -59,7 +60,7 @@ class Variant:
 
     @functools.cached_property
     def parameters(self) -> Any:
-        """Without the traced numbers that a planner may have left among them."""
+        """Return the parameters, with plain numbers for any traced ones that a planner left."""
         return map_leaves(_untraced, self._parameters)
 
     def __eq__(self, other: object) -> bool:
@@ -73,7 +74,9 @@ class Variant:
 
     @property
     def name(self) -> str:
-        """One line of JSON, the same in every process, from which any of them can compile it."""
+        """Return one line of JSON, the same in every process, from which any of them can compile
+        it.
+        """
         return json.dumps(_described((self.kernel, self.warps, self.registers, self.parameters)))
 
     @classmethod
@@ -82,12 +85,12 @@ class Variant:
 
     @property
     def label(self) -> str:
-        """The kernel's name and a digest, for people to read."""
+        """Return the kernel's name and a digest, for people to read."""
         return f"{self.kernel.__name__}_{zlib.crc32(self.name.encode()):08x}"
 
     @property
     def passed(self) -> list[Passed]:
-        """In the order in which the binary takes them."""
+        """Return the run-time arguments, in the order in which the binary takes them."""
         return [leaf for _, leaf in leaves(self.parameters) if isinstance(leaf, Passed)]
 
     @property
@@ -114,7 +117,7 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
 
 
 def leaves(tree: Any, path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Any]]:
-    """Each leaf of nested tuples, after the indices that lead to it."""
+    """Yield each leaf of nested tuples, after the indices that lead to it."""
     if isinstance(tree, tuple):
         for index, branch in enumerate(tree):
             yield from leaves(branch, (*path, index))
@@ -123,13 +126,16 @@ def leaves(tree: Any, path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, .
 
 
 def _path(defined: Any) -> str:
-    """Of a record's class, or of a Triton function."""
+    """Return the import path of a record's class, or of a Triton function."""
     defined = defined if isinstance(defined, type) else defined.fn
     return f"{defined.__module__}:{defined.__qualname__}"
 
 
 def _untraced(leaf: Any) -> Any:
-    """What is compiled in cannot vary within a class of shapes, and converting it guards that."""
+    """Return a traced number as a plain one.
+
+    What is compiled in cannot vary within a class of shapes, and converting it guards that.
+    """
     return leaf if type(leaf) is leaf.__class__ else leaf.__class__(leaf)
 
 

@@ -18,7 +18,7 @@ _Size = TypeVar("_Size")
 
 
 class TermPattern(NamedTuple):
-    """How the (window, tap) pairs that fall on one position follow each other.
+    """This says how the (window, tap) pairs that fall on one position follow each other.
 
     Under stride 2 and dilation 3, padded position 6 is tap 2 of window 0 and tap 0 of window 3:
     the window rises by 3 as the tap falls by 2.
@@ -32,7 +32,7 @@ class TermPattern(NamedTuple):
 
 
 class Slide(NamedTuple):
-    """How a window slides along one spatial dim."""
+    """A slide says how a window slides along one spatial dim."""
 
     kernel: int
     dilation: int = 1
@@ -53,18 +53,20 @@ class Slide(NamedTuple):
         return self.padding + max(self.surplus, 0)
 
     def is_trivial(self, size: int) -> bool:
-        """The dim exists only to give a signal the rank of an image."""
+        """Return whether the dim exists only to give a signal the rank of an image."""
         return size == 1 and self.kernel == 1 and not self.widest_padding
 
     def padded(self, size: int) -> int:
         return size + 2 * self.padding + self.surplus
 
     def windows(self, size: int) -> int:
-        """How many fit `size` positions and their padding: zero or less when none does."""
+        """Return how many windows fit `size` positions and their padding: zero or less when none
+        does.
+        """
         return (self.padded(size) - self.span) // self.stride + 1
 
     def mostly_skips_padding(self, size: int) -> bool:
-        """Whether the padding is far longer than the dim and all its windows' taps together."""
+        """Return whether the padding is far longer than the dim and its windows' taps together."""
         return self.widest_padding > 4 * (size + self.windows(size) * self.kernel)
 
     def pattern(self) -> TermPattern:
@@ -75,7 +77,9 @@ class Slide(NamedTuple):
 
 @dataclass(frozen=True)
 class Window:
-    """A sliding window over one to three spatial dims, outermost first as in a tensor's shape."""
+    """This is a sliding window over one to three spatial dims, outermost first as in a tensor's
+    shape.
+    """
 
     slides: tuple[Slide, ...]
     mode: str = "zeros"  # what the padding holds
@@ -104,12 +108,12 @@ class Window:
 
 
 def in_order(order: str, rows: _Size, windows: _Size) -> tuple[_Size, _Size]:
-    """A matrix's last two sizes or strides. It is its own inverse."""
+    """Return a matrix's last two sizes or strides as `order` has them. This is its own inverse."""
     return (rows, windows) if order == "columns" else (windows, rows)
 
 
 def unpacked(matrix: Operand, taps: int, order: str) -> Operand:
-    """A batch of matrices in `order`, seen as (batch, channels, taps, windows)."""
+    """Return a batch of matrices in `order`, seen as (batch, channels, taps, windows)."""
     rows, windows = in_order(order, *matrix.sizes[1:])
     batch_step, *steps = matrix.steps
     row_step, window_step = in_order(order, *steps)

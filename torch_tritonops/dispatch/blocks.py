@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 from ..locks import fork_safe_lock
 from ..tracebacks import without_our_frames
 from . import routes
+from . import setting as settings
 from .report import Report, open_report
 from .setting import Setting
 from .untraced import untraced
@@ -28,7 +29,7 @@ class _ThreadState(threading.local):
     upcoming: _Block | None = None
 
 
-current = _installed = Setting()
+_installed = Setting()
 
 _lock = fork_safe_lock()  # re-entrant, since the collector may close a generator's block
 _open: dict[_Block, Setting] = {}  # in the order that they were opened
@@ -36,7 +37,8 @@ _thread = _ThreadState()
 
 
 class _Exit:
-    """An `__exit__` that closes its block even if a `KeyboardInterrupt` keeps it from running.
+    """This is an `__exit__` that closes its block even if a `KeyboardInterrupt` keeps it from
+    running.
 
     One may land between any two of Python's instructions, so no `try` covers a block's ends. But
     a `with` statement fetches `__exit__` before it enters, and drops it however it leaves.
@@ -49,7 +51,7 @@ class _Exit:
 
 
 class Scope:
-    """A context manager and decorator. It can be used again, and inside itself."""
+    """This is a context manager and decorator. It can be used again, and inside itself."""
 
     def __init__(
         self, make_ready: Callable[[], Setting], check: Callable[[Report], None] | None = None
@@ -116,7 +118,7 @@ def _exit(block: _Block, *exception: object) -> None:
 
 
 def _close(block: _Block, *_: object) -> None:
-    """It may be interrupted anywhere, and called again."""
+    """Close a block. It may be interrupted anywhere, and called again."""
     if block.report is not None:
         with _lock:
             _open.pop(block, None)
@@ -126,6 +128,5 @@ def _close(block: _Block, *_: object) -> None:
 
 
 def _publish() -> None:
-    global current
-    current = next(reversed(_open.values()), _installed)
-    routes.obey(current)
+    settings.current = next(reversed(_open.values()), _installed)
+    routes.obey()

@@ -81,7 +81,10 @@ def _expected_of(op: Op, inputs: Values, native: Tensor, exact: Tensor | None) -
 
 
 def _wrong_elements(ours: Tensor, expected: Expected, native: Tensor | None = None) -> str | None:
-    """An element that has the bits of `native` is right, whatever is expected."""
+    """Return a phrase that counts the wrong elements, if there are any.
+
+    An element that has the bits of `native` is right, whatever is expected.
+    """
     if ours.shape != expected.values.shape:
         return f"the result is {_describe(ours)}, not {_describe(expected.values)}"
     operands = [ours, expected.values, expected.values if native is None else native]
@@ -117,7 +120,10 @@ def _has_bits(ours: Tensor, others: Tensor) -> Tensor:
 
 
 def _is_within(ours: Tensor, values: Tensor, tolerance: Tensor) -> Tensor:
-    """An infinite tolerance allows anything, and a NaN allows another."""
+    """Return which elements are within their tolerance.
+
+    An infinite tolerance allows anything, and a NaN allows another.
+    """
     is_right = tolerance == math.inf
     if ours.is_floating_point() or ours.is_complex():
         wide = torch.complex128 if ours.is_complex() else torch.float64

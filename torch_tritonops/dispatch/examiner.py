@@ -12,7 +12,7 @@ Values = Sequence[Any]
 
 
 class Standing(enum.IntEnum):
-    """Whether a call's plan has been found right. The gate has the same numbers."""
+    """This says whether a call's plan has been found right. The gate has the same numbers."""
 
     DUE = 0  # this call is to be compared
     POSTPONED = 1  # a later one is, since this one cannot be

@@ -18,7 +18,10 @@ _NO_GPU = (
 
 
 def can_run(stacklevel: int) -> bool:
-    """`stacklevel` is the warning's, counted from the caller."""
+    """Return whether our kernels can run here, and warn if a GPU is unfit.
+
+    `stacklevel` is the warning's, counted from the caller.
+    """
     if MISSING:
         warn_of_missing(stacklevel + 1)
         return False
@@ -32,14 +35,14 @@ def can_run(stacklevel: int) -> bool:
 
 
 def obstacle() -> str | None:
-    """Why every op runs natively, if it does."""
+    """Return why every op runs natively, if it does."""
     if unusable := ", ".join(MISSING) or unsupported_gpu():
         return f"it cannot use {unusable}"
     return None if INTERPRETED or gpus.has_gpu() else "there is no GPU"
 
 
 def unsupported_gpu() -> str | None:
-    """What is wrong with this machine's GPUs, if it is wrong with all."""
+    """Return what is wrong with this machine's GPUs, if it is wrong with all."""
     if INTERPRETED:
         return None
     if torch.version.hip:

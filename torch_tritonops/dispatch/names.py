@@ -17,7 +17,10 @@ def describe_unknown(name: object, place: str = "") -> str:
 
 
 def _nearest(name: str) -> list[str]:
-    """Users often know an op by the function that reaches it, as `im2col` by `F.unfold`."""
+    """Return the ops that a user may have meant.
+
+    Users often know an op by the function that reaches it, as `im2col` by `F.unfold`.
+    """
     word = re.sub(r"^(aten::|(torch|f|nn|functional|ops|aten)\.)+", "", name).partition(".")[0]
     reaching = [
         op for op in OPS if word in re.findall(r"\w+", " ".join(OPS[op].reached_by).lower())

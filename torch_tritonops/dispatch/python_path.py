@@ -20,6 +20,7 @@ from ..runtime import backend
 from ..runtime.executor import Call, look_up
 from ..runtime.loader import Compile
 from ..runtime.planning import Entry
+from . import setting as settings
 from . import trials, verify
 from .examiner import Examiner, Standing
 from .interim import Interim
@@ -29,6 +30,8 @@ from .tally import Tally, Total
 from .untraced import untraced
 
 _DISPATCH_KEY = backend.DEVICE_TYPE.upper()
+
+_OFF = Setting()
 
 
 class _ThreadState(threading.local):
@@ -40,7 +43,7 @@ _lock = fork_safe_lock()
 
 
 class _Bypass:
-    """Runs `ops` natively on this thread alone."""
+    """Inside this context `ops` run natively, on this thread alone."""
 
     def __init__(self, ops: Container[str | None]) -> None:
         self._ops = ops
@@ -57,7 +60,7 @@ class PythonPath:
         """With `interim` it only stands in until the gate is built."""
         self.stay(why)
         self.interim = interim
-        self.setting = Setting()
+        self.is_retired = False  # the gate has taken over, and may still pass calls down to it
         self._overrides: dict[str, list[_Override]] = {}
         self._tally: Counter[tuple[str, Total | str]] = Counter()
 
@@ -75,10 +78,10 @@ class PythonPath:
                 self._overrides[name] = overrides
 
     def watch(self, names: frozenset[str]) -> None:
-        """It counts none of their calls, which would each cost microseconds."""
+        """Do nothing: to count the calls of ops that are off would cost microseconds each."""
 
     def admit_waiting_calls(self) -> None:
-        """It puts no call off."""
+        """Do nothing, since this route puts no call off."""
 
     def serves(self, name: str) -> bool:
         return bool(self._overrides.get(name, not OPS[name].needs_gate))
@@ -89,8 +92,8 @@ class PythonPath:
                 for override in self._overrides.popitem()[1]:
                     override.library._destroy()
 
-    def obey(self, setting: Setting) -> None:
-        self.setting = setting
+    def obey(self) -> None:
+        """Do nothing, since this route reads the setting at each call."""
 
     def call(self, entry: Entry, arguments: Sequence[Any]) -> Any:
         call = Call(entry, arguments)
@@ -128,7 +131,8 @@ class _Override:
             self.library.impl(overload, kernel, _DISPATCH_KEY, allow_override=True)
 
     def _call(self, *args: Any, **kwargs: Any) -> Any:
-        op, path, setting = self._op, self._path, self._path.setting
+        op, path = self._op, self._path
+        setting = _OFF if path.is_retired else settings.current
         coverage = setting.coverage_of(op.name)
         if op.name in _thread.bypassed or not (coverage or op.delegate):
             return self._call_native(args, kwargs)
@@ -221,7 +225,10 @@ class _Override:
         return self._call_native(tuple(arguments[: self._positional]), named)
 
     def _pass_on(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """A native kernel may call its op's plain form, or its delegate. That is the same call."""
+        """Run the call natively.
+
+        A native kernel may call its op's plain form, or its delegate. That is the same call.
+        """
         with _Bypass((self._op.name, self._op.delegate)):
             return self._call_native(args, kwargs)
 
@@ -259,7 +266,10 @@ def _is_atens(kernel: Any) -> bool:
 
 
 def _has_a_lasting_way_down(overload: str) -> bool:
-    """Python sees only the topmost kernel. Another library's may go, and leave us with none."""
+    """Return whether an override can always reach the native kernel.
+
+    Python sees only the topmost kernel. Another library's may go, and leave us with none.
+    """
     return overload in _ATENS_KERNELS or _is_atens(_topmost_kernel(overload))
 
 

@@ -9,7 +9,9 @@ _last_seen: int | None = None
 
 
 def rank() -> int | None:
-    """In the default process group, even once that is destroyed; or else as its launcher says."""
+    """Return the rank in the default process group, even once that is destroyed, or else as the
+    launcher says.
+    """
     global _last_seen
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         _last_seen = getattr(torch.distributed.group.WORLD, "rank", lambda: _last_seen)()
@@ -18,7 +20,7 @@ def rank() -> int | None:
 
 
 def index_in_spawn() -> int | None:
-    """The index that `torch.multiprocessing.spawn` gave this process, if that started it."""
+    """Return the index that `torch.multiprocessing.spawn` gave this process, if that started it."""
     process = vars(multiprocessing.current_process())
     is_spawned = getattr(process.get("_target"), "__module__", "") == "torch.multiprocessing.spawn"
     return process["_args"][1] if is_spawned else None

@@ -30,7 +30,7 @@ class Counts:
 
 
 class Report(Mapping[str, Counts]):
-    """The calls of each supported op, on any thread, between two moments."""
+    """A report counts the calls of each supported op, on any thread, between two moments."""
 
     def __init__(self, start: Tally) -> None:
         self._start = start
@@ -52,7 +52,7 @@ class Report(Mapping[str, Counts]):
         return len(OPS)
 
     def to_dict(self) -> dict[str, Any]:
-        """The rank and the ops that were called, in types that JSON holds."""
+        """Return the rank and the ops that were called, in types that JSON holds."""
         return {"rank": rank(), "ops": {op: asdict(each) for op, each in self._called().items()}}
 
     def __repr__(self) -> str:
@@ -79,7 +79,10 @@ class Report(Mapping[str, Counts]):
 
     @functools.cached_property
     def _final_counts(self) -> dict[str, Counts]:
-        """They are kept, or a loop over the ops would count all of them for each."""
+        """Return the counts of a closed report.
+
+        They are kept, or a loop over the ops would count all of them for each.
+        """
         return _counts_in(self._tally())
 
 
@@ -146,12 +149,12 @@ def label() -> str:
 
 
 def open_report() -> Report:
-    """A report that counts from now until it is closed."""
+    """Return a report that counts from now until it is closed."""
     return Report(_snapshot())
 
 
 def report() -> Report:
-    """The counts from the start of the process until now."""
+    """Return the counts from the start of the process until now."""
     totals = Report({})
     totals._close()
     return totals

@@ -13,7 +13,7 @@ import torch
 
 from ..environment import flag
 from ..families import OPS
-from ..families.copy.plan import common_variants
+from ..families.expressions.plan import common_variants
 from ..internals import MISSING, warn_of_missing
 from ..locks import after_fork, fork_safe_lock
 from ..runtime import INTERPRETED, backend, gpus, loader, patience, progress, workers
@@ -23,7 +23,6 @@ from ..warn import warn_once
 from .gate import Gate, build
 from .interim import Interim
 from .python_path import PythonPath
-from .setting import Setting
 from .tally import Tally, Total
 from .untraced import untraced
 
@@ -33,12 +32,12 @@ _BUILDING = "the gate is being built"
 
 
 class Route(Protocol):
-    """An executor with its plan cache, and what stands in the dispatcher to feed it."""
+    """This is an executor with its plan cache, and what stands in the dispatcher to feed it."""
 
     description: str
 
     def register(self, names: frozenset[str]) -> None:
-        """It is cheap to call again."""
+        """Put this route in the way of these ops. It is cheap to call again."""
 
     def watch(self, names: frozenset[str]) -> None:
         """Get ready to count the calls of ops that are off."""
@@ -47,15 +46,19 @@ class Route(Protocol):
         """Plan the calls that have been too rare for that so far, and ask for their kernels."""
 
     def serves(self, name: str) -> bool:
-        """Whether registering put it in this op's way."""
+        """Return whether registering put it in this op's way."""
 
     def unregister_all(self) -> None:
         """Give benchmarks PyTorch as it was. It is not safe while another thread runs ops."""
 
-    def obey(self, setting: Setting) -> None: ...
+    def obey(self) -> None:
+        """Follow the current setting, which has changed."""
 
     def call(self, entry: Entry, arguments: Sequence[Any]) -> Any:
-        """The results, or None for a decline. It waits for any compile, and counts nothing."""
+        """Run a function, and return its results or None for a decline.
+
+        It waits for any compile, and counts nothing.
+        """
 
     def tally(self) -> Tally: ...
 
@@ -71,7 +74,6 @@ _stand_in: PythonPath | None = None  # takes the calls while the gate is built i
 _is_building = False
 _registered: frozenset[str] = frozenset()
 _watched: frozenset[str] = frozenset()
-_setting = Setting()
 
 _lock = fork_safe_lock()
 _choosing = fork_safe_lock()  # held for as long as a build is waited for
@@ -98,12 +100,10 @@ def register(names: frozenset[str], watched: frozenset[str], in_background: bool
         _watched |= watched
 
 
-def obey(setting: Setting) -> None:
-    global _setting
+def obey() -> None:
     with _lock:
-        _setting = setting
         if chosen:
-            chosen.obey(setting)
+            chosen.obey()
 
 
 def tally() -> Tally:
@@ -148,7 +148,10 @@ def choose(in_background: bool = False) -> Route:
 
 @functools.cache
 def _until_chosen() -> Route:
-    """A function alone does not make its caller wait for the gate to be built."""
+    """Return a route for functions while no op has been enabled.
+
+    A function alone does not make its caller wait for the gate to be built.
+    """
     with _lock, contextlib.suppress(OSError, ImportError):
         if is_gate_wanted() and (module := build.find_gate()):
             return _gate_from(module)
@@ -178,12 +181,12 @@ def _settle(load: Callable[[], ModuleType | None]) -> None:
             if _stand_in and _stand_in.interim:
                 _stand_in.interim.run_down_patience()
             gate = _gate_from(module)
-            gate.obey(_setting)
+            gate.obey()
             gate.register(_registered)
             gate.watch(_watched)
             chosen = gate
             if _stand_in:
-                _stand_in.obey(Setting())
+                _stand_in.is_retired = True
 
 
 def _do_without_gate(error: Exception) -> None:
@@ -223,7 +226,10 @@ def _keep_building() -> None:
 
 
 def _result_of(building: build.Build) -> Path:
-    """Only the gate can see a program's copies, so meanwhile workers compile the common ones."""
+    """Wait for the gate's build.
+
+    Only the gate can see a program's copies, so meanwhile workers compile the common ones.
+    """
     if not INTERPRETED and gpus.capabilities() and workers.cores() >= _CORES_FOR_KERNELS_TOO:
         for variant in dict.fromkeys(common_variants()):
             job = functools.partial(binary_of, variant, gpus.capabilities()[0])

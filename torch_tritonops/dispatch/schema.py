@@ -18,7 +18,10 @@ def schema_of(overload: str) -> "torch.FunctionSchema":
 
 
 def entry_for(op: Op, overload: str) -> Entry:
-    """Raises `TypeError` for a schema that no plan can describe."""
+    """Return the entry by which an overload reaches its planner.
+
+    Raise `TypeError` for a schema that no plan can describe.
+    """
     schema = schema_of(overload)
     arguments, aliases = schema.arguments, [each.alias_info for each in schema.returns]
     types = {each.name: str(each.real_type) for each in arguments}

@@ -10,7 +10,10 @@ _WITH_CORRECTIONS = frozenset(name for name, op in OPS.items() if op.reference)
 
 
 class Setting(NamedTuple):
-    """The switch is a flag: removing an override can crash a call that is inside it."""
+    """A setting says which ops are on, and how.
+
+    The switch is a flag: removing an override can crash a call that is inside it.
+    """
 
     ops: frozenset[str] = frozenset()
     force: bool = False
@@ -22,10 +25,14 @@ class Setting(NamedTuple):
 
     @property
     def corrected(self) -> frozenset[str]:
-        """The ops that are off, and yet are taken where ATen is wrong."""
+        """Return the ops that are off, and yet are taken where ATen is wrong."""
         return self.left_to_max & _WITH_CORRECTIONS
 
     def coverage_of(self, op: str) -> Coverage:
         if op not in self.ops:
             return Coverage.CORRECTIONS if op in self.corrected else Coverage.NONE
         return Coverage.ALL if self.reorders or OPS[op].mode == "max" else Coverage.SAME_BITS
+
+
+current = Setting()
+"""What the open blocks and `install()` ask for now. The gate alone keeps a copy."""

@@ -13,6 +13,7 @@ from ..internals import MISSING
 from ..runtime import INTERPRETED, patience
 from ..runtime.loader import Compile
 from . import blocks, machine, routes, verdict
+from . import setting as settings
 from . import verify as verification
 from .blocks import Scope
 from .names import describe_unknown
@@ -87,7 +88,9 @@ def install(
 
 
 def install_when_cuda_starts(setting: Setting) -> None:
-    """So that a process which never uses the GPU builds nothing, and warns of nothing."""
+    """Install once CUDA is first used, so that a process which never uses the GPU builds nothing
+    and warns of nothing.
+    """
     _deferred[:] = [setting]
     if INTERPRETED:
         _install_deferred()
@@ -111,19 +114,22 @@ def wait() -> None:
 
 
 def is_enabled(op: str | None = None) -> bool:
-    """Whether any op, or this one, is being accelerated now."""
+    """Return whether any op, or this one, is being accelerated now."""
     untraced(_install_deferred)
-    ops = blocks.current.ops & _checked(op, "op")
+    ops = settings.current.ops & _checked(op, "op")
     return routes.chosen is not None and any(map(routes.chosen.serves, ops))
 
 
 def supported_ops() -> tuple[str, ...]:
-    """The names that `include`, `exclude` and the report use."""
+    """Return the names that `include`, `exclude` and the report use."""
     return tuple(OPS)
 
 
 def ops_of(mode: str) -> list[str]:
-    """Those that it takes without their being named. Raises `ValueError`."""
+    """Return the ops that a mode takes without their being named.
+
+    Raise `ValueError` for an unknown mode.
+    """
     if mode not in MODES:
         raise ValueError(f'mode must be "default" or "max", got {mode!r}')
     taken = MODES[: MODES.index(mode) + 1]
@@ -131,7 +137,7 @@ def ops_of(mode: str) -> list[str]:
 
 
 def split_names(text: str, mode: str = "max") -> list[str]:
-    """Ops as a variable or an option lists them. `all` stands for those of `mode`."""
+    """Return the ops that a variable or an option lists. `all` stands for those of `mode`."""
     names = text.replace(",", " ").split()
     return [op for name in names for op in (ops_of(mode) if name == "all" else [name])]
 
@@ -156,7 +162,7 @@ def select(
     verify: bool = False,
     mode: Mode = "default",
 ) -> Setting:
-    """What the arguments of `enable` ask for. Raises `ValueError`."""
+    """Return what the arguments of `enable` ask for. Raises `ValueError`."""
     excluded = _checked(() if exclude is None else exclude, "exclude")
     if isinstance(compile, str) and compile not in _COMPILE:
         raise ValueError(f'compile must be "auto", "wait", "background" or a bool, got {compile!r}')

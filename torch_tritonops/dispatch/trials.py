@@ -30,8 +30,11 @@ UNTRIED = (
     "the kernel is yet to be compared with ATen's, by a call that has the memory and is in no graph"
 )
 
-TESTED = {("2.11.0", "13.0", "3.6.0", 90)}
-"""Each is a torch, its CUDA, a Triton and an architecture on which the exhaustive suite has run."""
+TESTED: set[tuple[str, str, str, int]] = set()
+"""Each is a torch, its CUDA, a Triton and an architecture, such as ("2.11.0", "13.0", "3.6.0", 90).
+
+The exhaustive suite has run on each, with the kernels as they now are.
+"""
 
 # A trial holds the native results beside ours, and two copies of what the call writes. It leaves as
 # much again to the program, and some for the comparison's own pieces.
@@ -50,7 +53,10 @@ def trial_of(op: Op, plan: Plan, arguments: Sequence[Any], device: torch.device)
 
 @functools.cache
 def is_tested(device: torch.device) -> bool:
-    """The interpreter needs no trials: it follows ATen's kernels for a GPU, which are not there."""
+    """Return whether this setup needs no trials.
+
+    The interpreter needs no trials: it follows ATen's kernels for a GPU, which are not there.
+    """
     return INTERPRETED or _setup_of(device) in TESTED
 
 
@@ -60,7 +66,10 @@ def _setup_of(device: torch.device) -> tuple[Any, ...]:
 
 
 def _kind_of(argument: Any) -> Any:
-    """One variant may choose its dtype and its function as it runs, and each choice has a trial."""
+    """Return what a trial depends on of an argument.
+
+    One variant may choose its dtype and its function as it runs, and each choice has a trial.
+    """
     if isinstance(argument, Operand):
         return argument.dtype
     if isinstance(argument, Scalar):
@@ -69,7 +78,7 @@ def _kind_of(argument: Any) -> Any:
 
 
 class Trial:
-    """The `Examiner` of an op's calls with one kind of arguments and the same kernels."""
+    """This is the `Examiner` of an op's calls with one kind of arguments and the same kernels."""
 
     def __init__(
         self, op: Op, kinds: tuple[Any, ...], variants: tuple[Variant, ...], device: torch.device
@@ -125,7 +134,10 @@ class Trial:
         return verdict
 
     def _read(self) -> Standing | None:
-        """A file that is damaged, or that another user could have written, is no verdict."""
+        """Return the stored verdict, if there is one.
+
+        A file that is damaged, or that another user could have written, is no verdict.
+        """
         try:
             files.require_private(*list(self._path.parents)[:2])
             verdict = Standing[self._path.read_text()]
@@ -139,7 +151,10 @@ _trial = functools.cache(Trial)
 
 @functools.cache
 def _folder_of(root: Path, device: torch.device) -> Path:
-    """Its name holds all that a verdict depends on besides the kernels' variants."""
+    """Return the folder of verdicts.
+
+    Its name holds all that a verdict depends on besides the kernels' variants.
+    """
     sources = [path.read_bytes() for path in sorted(Path(files.__file__).parent.rglob("*.py"))]
     setup = _setup_of(device), torch.version.git_version, files.digest(b"".join(sources))
     return root / f"trials-torch{torch.__version__}-{files.digest(repr(setup).encode())}"

@@ -24,7 +24,9 @@ class Verdict(NamedTuple):
 
 
 def verdict(reports: Iterable[Mapping[str, Any]], mismatches: Sequence[str] = ()) -> Verdict:
-    """On the calls of one process or of several, each as `Report.to_dict` gives them."""
+    """Return the verdict on the calls of one process or of several, each as `Report.to_dict` gives
+    them.
+    """
     if mismatches:
         return Verdict(DIFFERED, [mismatches[0]])
     ops = [each for report in reports for each in report["ops"].items()]
@@ -53,7 +55,10 @@ def _why_not(ops: Sequence[Mapping[str, Any]]) -> str:
 
 
 def exit_with(status: int) -> None:
-    """For an exit handler, which cannot raise it. Python first ends as usual, closing its files."""
+    """Set the process's status from an exit handler, which cannot raise it.
+
+    Python first ends as usual, closing its files.
+    """
     libc = ctypes.CDLL(None)
     libc["__cxa_atexit"](libc._exit, ctypes.c_void_p(status), None)
     libc["__cxa_atexit"](libc.fflush, None, None)  # these run newest first

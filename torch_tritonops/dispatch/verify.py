@@ -35,7 +35,7 @@ def tally() -> Tally:
 
 
 class Verifier(NamedTuple):
-    """The `Examiner` of one op's calls in a verified run. It raises at one that differs."""
+    """This is the `Examiner` of one op's calls in a verified run. It raises at one that differs."""
 
     op: Op
 

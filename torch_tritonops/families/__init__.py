@@ -1,11 +1,9 @@
 """The ops, by family. Each reads from `ops` (the records) to `plan` to `kernels`."""
 
 from .conv.ops import CONVOLUTIONS
-from .copy.cat import CAT
-from .copy.ops import CONSTANT_PAD_ND, COPY, FLIP, ROLL, UNSQUEEZE_COPY
-from .elementwise.ops import ELEMENTWISE
+from .expressions.ops import CAT, COPIES, ELEMENTWISE, REDUCTIONS
+from .expressions.ops.copies import COPY, UNSQUEEZE_COPY
 from .indexed.ops import INDEXED, INDEXED_REDUCTIONS, MASKED_SELECT
-from .reduce.ops import REDUCTIONS
 from .resample.ops import RESAMPLING
 from .windows.ops import COL2IM, IM2COL, UNFOLD_BACKWARD
 
@@ -14,7 +12,7 @@ OPS = {
     for op in (
         *(IM2COL, COL2IM, UNSQUEEZE_COPY),
         *INDEXED,
-        *(COPY, CAT, ROLL, FLIP, CONSTANT_PAD_ND, UNFOLD_BACKWARD),
+        *(COPY, CAT, *COPIES, UNFOLD_BACKWARD),
         *(MASKED_SELECT, *INDEXED_REDUCTIONS),
         *ELEMENTWISE,
         *REDUCTIONS,

@@ -34,7 +34,7 @@ class Geometry(NamedTuple):
 
     @classmethod
     def of(cls, fields: Sequence[Any]) -> "Geometry":
-        """From an op's arguments, whose lists do not hash."""
+        """Return the geometry in an op's arguments, whose lists do not hash."""
         return cls._make([*map(tuple, fields[:5]), *fields[5:]])
 
 
@@ -68,7 +68,7 @@ def parse_geometry(
 
 
 def rank_of(*given: object, default: int | None = None) -> int:
-    """The spatial dims of the first argument that has an entry for each."""
+    """Return the spatial dims of the first argument that has an entry for each."""
     lengths = [len(each) for each in given if _is_sequence(each)]  # type: ignore[arg-type]
     rank = lengths[0] if lengths else default
     if rank not in (1, 2, 3):
@@ -80,12 +80,12 @@ def rank_of(*given: object, default: int | None = None) -> int:
 
 
 def parse_size(name: str, size: PerDim, rank: int) -> tuple[int, ...]:
-    """Its entries may be symbolic, and stay so."""
+    """Return a size with an entry for each dim. The entries may be symbolic, and stay so."""
     return tuple([parse_integer(name, size, each, 1) for each in per_dim(name, size, rank)])
 
 
 def parse_integer(name: str, given: object, entry: Any, least: int) -> int:
-    """`entry` is all or part of the argument `given`."""
+    """Return a checked integer. `entry` is all or part of the argument `given`."""
     try:
         value: Any = entry if isinstance(entry, (int, torch.SymInt)) else operator.index(entry)
     except TypeError:
@@ -103,7 +103,7 @@ def parse_integer(name: str, given: object, entry: Any, least: int) -> int:
 
 
 def plain(given: Any) -> Any:
-    """An argument in tuples and Python's own integers, which hash and which Dynamo can read."""
+    """Return an argument in tuples and Python's own integers, which hash and which Dynamo reads."""
     if _is_sequence(given):
         return tuple(map(plain, given))
     return given.item() if hasattr(given, "item") else given
@@ -131,7 +131,7 @@ def _padding_pairs(padding: Any, rank: int) -> list[list[int]]:
 
 
 def parse_constant(name: str, given: object, entry: Any, least: int) -> int:
-    """An integer that kernels compile in, so that it may not stay symbolic."""
+    """Return an integer that kernels compile in, so that it may not stay symbolic."""
     if type(entry) is int and least <= entry <= INT32_MAX:
         return entry
     value = operator.index(parse_integer(name, given, entry, least))
@@ -150,7 +150,7 @@ def per_dim(name: str, given: Any, rank: int) -> Sequence[Any]:
 
 
 def _is_sequence(given: object) -> bool:
-    """A NumPy array of one dim or more is one too."""
+    """Return whether an argument is a sequence, as a NumPy array of one dim or more is too."""
     if isinstance(given, (tuple, list, int)):
         return not isinstance(given, int)
     return getattr(given, "ndim", 0) > 0

@@ -18,7 +18,9 @@ Overload: TypeAlias = "torch._ops.OpOverload[..., torch.Tensor]"
 
 
 def define(schema: str, launch: Callable[..., Any], portable: Kernel, fake: Kernel) -> Overload:
-    """`portable` is plain PyTorch, for the calls to which `launch` returns None.
+    """Define a custom op.
+
+    `portable` is plain PyTorch, for the calls to which `launch` returns None.
 
     `torch.library.custom_op` would import Dynamo, for seconds.
     """
@@ -35,7 +37,8 @@ def define(schema: str, launch: Callable[..., Any], portable: Kernel, fake: Kern
 
 
 def is_unobserved(*tensors: Any) -> bool:
-    """Whether nothing but autograd would see an op, so that the slow dispatcher may be skipped.
+    """Return whether nothing but autograd would see an op, so that the slow dispatcher may be
+    skipped.
 
     The executor itself declines a tensor that is more than its memory.
     """
@@ -55,7 +58,9 @@ def is_recorded(*tensors: Any) -> bool:
 
 
 def is_transformed(*tensors: torch.Tensor) -> bool:
-    """A custom op's own formula fails under `torch.func.grad`, and drops forward mode's tangents.
+    """Return whether a call needs our `autograd.Function`.
+
+    A custom op's own formula fails under `torch.func.grad`, and drops forward mode's tangents.
 
     Dynamo would drop them too, so such calls stay out of its graphs. Those under vmap may enter.
     """

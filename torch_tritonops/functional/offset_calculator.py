@@ -28,7 +28,7 @@ def offsets(
     skip_dim: int | None = None,
     order: str = "C",
 ) -> torch.Tensor:
-    """The int64 offset of each linear `index` in an array of `shape` and `strides`.
+    """Return the int64 offset of each linear `index` in an array of `shape` and `strides`.
 
     `order` says how indices count the elements: "C" if the last dim is the fastest, "F" if the
     first is. `skip_dim` leaves that dim's term out, which gives the fixed part of a gather's or a
@@ -81,7 +81,7 @@ def _portable(index: torch.Tensor, sizes: list[int], steps: list[int]) -> torch.
 def _unravelled(
     index: torch.Tensor, sizes: list[int], steps: list[int]
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """The offsets, and what is left of each index. The first dim is the fastest."""
+    """Return the offsets, and what is left of each index. The first dim is the fastest."""
     left, result = index.long(), torch.zeros_like(index, dtype=torch.int64)
     for size, step in zip(sizes, steps, strict=True):
         result, left = result + left % size * step, left // size

@@ -21,7 +21,7 @@ FOLDED = *FLOATS, *COMPLEX, *INTEGERS
 
 
 class Problem(NamedTuple):
-    """An unfold from `image_shape` to `matrix_shape`, or the fold back."""
+    """This is an unfold from `image_shape` to `matrix_shape`, or the fold back."""
 
     batch: tuple[int, ...]  # empty if there is no such dim
     channels: int
@@ -41,7 +41,10 @@ class Problem(NamedTuple):
 
 
 def unfold_problem(shape: Sequence[int], geometry: Geometry, name: str = "input") -> Problem:
-    """`shape` is the image's, and `name` the argument that it came from."""
+    """Check an unfold's arguments.
+
+    `shape` is the image's, and `name` the argument that it came from.
+    """
     rank = len(geometry.kernel_size)
     _check_shape(shape, rank + 1, "(channels" + ", size" * rank + ")")
     *batch, channels = shape[:-rank]
@@ -49,7 +52,7 @@ def unfold_problem(shape: Sequence[int], geometry: Geometry, name: str = "input"
 
 
 def fold_problem(shape: Sequence[int], size: Sequence[int], geometry: Geometry) -> Problem:
-    """`shape` is the matrix's."""
+    """Check a fold's arguments. `shape` is the matrix's."""
     layout, taps = geometry.layout, math.prod(geometry.kernel_size)
     _check_shape(shape, 2, "({}, {})".format(*in_order(layout, "channels * taps", "windows")))
     rows, windows = in_order(layout, *shape[-2:])
@@ -150,7 +153,7 @@ def _problem(
 
 
 def _fit(geometry: Geometry, dim: int, size: int) -> tuple[Slide, int]:
-    """The slide along a dim, with its padding worked out, and how many windows it has."""
+    """Return the slide along a dim, with its padding worked out, and how many windows it has."""
     kernel, dilation, before, after, stride = [values[dim] for values in geometry[:5]]
     slide = Slide(kernel, dilation, before, stride, after - before)
     if geometry.rule == "valid":
@@ -166,5 +169,5 @@ def _fit(geometry: Geometry, dim: int, size: int) -> tuple[Slide, int]:
 
 
 def surely(condition: Any) -> bool:
-    """False for a symbolic condition, which asking would turn into a guard."""
+    """Return whether a condition is plainly true. Asking of a symbolic one would make a guard."""
     return condition is True

@@ -12,7 +12,10 @@ _Result = TypeVar("_Result")
 
 
 def one_fx_node(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """`torch.fx.wrap` would hold only for calls from the module that calls it."""
+    """Make a function a single node of an FX graph.
+
+    `torch.fx.wrap` would hold only for calls from the module that calls it.
+    """
 
     @functools.wraps(function)
     def traceable(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Any:
@@ -25,7 +28,10 @@ def one_fx_node(function: Callable[_Arguments, _Result]) -> Callable[_Arguments,
 
 
 def is_exporting_onnx() -> bool:
-    """Importing `torch.onnx` only to ask would take a while."""
+    """Return whether an ONNX export is running.
+
+    Importing `torch.onnx` only to ask would take a while.
+    """
     return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
 
 
@@ -34,12 +40,16 @@ def is_tracing() -> bool:
 
 
 def shape_of(tensor: torch.Tensor) -> tuple[int, ...]:
-    """Under `torch.jit.trace` sizes are tensors, which no rule could compare."""
+    """Return the shape in integers.
+
+    Under `torch.jit.trace` sizes are tensors, which no rule could compare.
+    """
     return tuple(map(int, tensor.shape)) if is_tracing() else tuple(tensor.shape)
 
 
 def held_to_its_shape(tensor: torch.Tensor) -> torch.Tensor:
-    """The same, but a trace of this raises for another shape, for which its loops would be wrong.
+    """Return the tensor, so that a trace raises for another shape, for which its loops would be
+    wrong.
 
     `expand` refuses any other size but 1, and the view refuses that.
     """

@@ -9,7 +9,7 @@ from ..core.variant import Variant
 
 
 def read_record(path: Path) -> list[Variant]:
-    """Raises `OSError` or `ValueError`."""
+    """Return the variants that a file records. Raise `OSError` or `ValueError` for a bad one."""
     variants = []
     for number, line in enumerate(path.read_text(encoding="utf-8-sig").splitlines(), start=1):
         try:

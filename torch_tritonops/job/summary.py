@@ -60,7 +60,10 @@ class Summary:
         threading.Thread(target=self._keep_saving, name=__package__, daemon=True).start()
 
     def _begin_in_a_child(self) -> None:
-        """`multiprocessing` has dropped the finalizer, in a spawned child too."""
+        """Begin again in a child.
+
+        `multiprocessing` has dropped the finalizer, in a spawned child too.
+        """
         self._arrange() if self._pid == os.getpid() else self._begin(False, None)
 
     def _arrange(self) -> None:
@@ -68,11 +71,14 @@ class Summary:
 
     @property
     def _is_over(self) -> bool:
-        """A child of a bare `os.fork` has its parent's summary, which is not its own to give."""
+        """Return whether the summary is no longer to be given.
+
+        A child of a bare `os.fork` has its parent's summary, which is not its own to give.
+        """
         return self._is_given or self._is_cancelled or self._pid != os.getpid()
 
     def _keep_saving(self) -> None:
-        """It also notes the rank, whose process group may be gone by the end."""
+        """Save now and then, and note the rank, whose process group may be gone by the end."""
         while not self._is_over:
             time.sleep(_SECONDS_BETWEEN_SAVES)
             self._save()
@@ -154,7 +160,10 @@ class Summary:
         self._written = path
 
     def _own_file(self, rank: int | None) -> Path:
-        """A rank's helpers inherit its variables, and must not take its file."""
+        """Return this process's report file.
+
+        A rank's helpers inherit its variables, and must not take its file.
+        """
         path = Path(self._options.report_file or "")
         is_in_a_group = torch.distributed.is_available() and torch.distributed.is_initialized()
         is_helper = multiprocessing.parent_process() and index_in_spawn() is None
@@ -163,7 +172,7 @@ class Summary:
         return path if self._is_leader else path.with_stem(f"{path.stem}.pid{os.getpid()}")
 
     def _verdict_lines(self, entries: list[ledger.Entry]) -> list[str]:
-        """The leader's is for the whole job."""
+        """Return the verdict's lines. The leader's verdict is for the whole job."""
         mismatches = verify.mismatches[self._earlier_mismatches :]
         mismatches += [each["mismatch"] for each in entries if "mismatch" in each]
         status, lines = verdict(entries, mismatches)

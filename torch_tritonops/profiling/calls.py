@@ -54,7 +54,7 @@ class CallRecorder(TorchDispatchMode):
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
-        """Or else compiled code would run eagerly."""
+        """Return True, or else compiled code would run eagerly."""
         return True
 
     def __torch_dispatch__(
@@ -83,7 +83,10 @@ class CallRecorder(TorchDispatchMode):
         return results
 
     def _source(self) -> str:
-        """A call of the backward pass has the line of its forward."""
+        """Return the user's line that made a call.
+
+        A call of the backward pass has the line of its forward.
+        """
         if node := torch._C._current_autograd_node():
             return self._source_of_node.get(node._sequence_nr(), node.name())
         frame: FrameType | None = sys._getframe()
@@ -97,7 +100,10 @@ class CallRecorder(TorchDispatchMode):
 
 
 def _does_the_work(ours: str, op: str) -> bool:
-    """Many ops copy an argument or scale a result, and that call's fate says nothing of theirs."""
+    """Return whether one of our ops is all that a call does.
+
+    Many ops copy an argument or scale a result, and that call's fate says nothing of theirs.
+    """
     if OPS[ours].is_elementwise:
         return op.removesuffix("_") in (ours, f"r{ours}")
     return ours != "copy_" or bool(_IS_A_COPY.search(op))
@@ -113,7 +119,7 @@ def _describe(tensor: torch.Tensor) -> str:
 
 
 def _least_bytes(op: str, inputs: list[torch.Tensor], outputs: list[torch.Tensor]) -> int:
-    """To read each input and write each output once."""
+    """Return the bytes that it takes to read each input and write each output once."""
     tensors = inputs + outputs
     is_plain = all(each.layout == torch.strided and not each.is_nested for each in tensors)
     is_transfer = len({each.device for each in tensors if each.dim()}) > 1

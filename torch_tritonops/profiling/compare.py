@@ -57,7 +57,9 @@ def compare_with(native: Context, step: Step, steps: int, **options: Any) -> Com
 
 
 class Contest:
-    """A step under two contexts, in an order that alternates, so that drift touches both alike."""
+    """This is a step under two contexts, in an order that alternates, so that drift touches both
+    alike.
+    """
 
     def __init__(self, step: Step, first: Context, second: Context, steps: int) -> None:
         from tqdm import tqdm
@@ -84,7 +86,7 @@ class Contest:
         self._gpus = gpus_in_use()
 
     def time(self) -> None:
-        """Before any profile, which may leave launches slower."""
+        """Time the steps. This comes before any profile, which may leave launches slower."""
         for side in self._turns(self._steps):
             with self._contexts[side]():
                 for gpu in self._gpus:
@@ -125,6 +127,8 @@ class Contest:
 
 
 def _peak_bytes(gpu: int) -> int:
-    """Those that were asked for, which unlike the allocator's blocks do not depend on history."""
+    """Return the peak of the bytes that were asked for, which unlike the allocator's blocks do not
+    depend on history.
+    """
     peaks = torch.cuda.memory_stats(gpu)
     return int(peaks["requested_bytes.all.peak"] or peaks["allocated_bytes.all.peak"])

@@ -21,7 +21,7 @@ _REMAINING_SHOWN = 10
 
 @dataclass(frozen=True)
 class Side:
-    """The steps that ran natively, or those that ran enabled."""
+    """These are the steps that ran natively, or those that ran enabled."""
 
     steps_ms: list[float]
     device_ms: float | None = None
@@ -33,7 +33,7 @@ class Side:
 
     @property
     def spread_ms(self) -> float:
-        """Half the distance between the quartiles."""
+        """Return half the distance between the quartiles."""
         first, _, third = statistics.quantiles(2 * self.steps_ms)
         return (third - first) / 2
 
@@ -53,17 +53,19 @@ class Comparison:
 
     @property
     def speedup(self) -> float:
-        """Native over enabled wall time: the median over pairs of steps that ran side by side."""
+        """Return native over enabled wall time: the median over pairs of steps that ran side by
+        side.
+        """
         return statistics.median(self._ratios())
 
     @property
     def device_speedup(self) -> float | None:
-        """The same for the time that the GPU worked. None if it did not."""
+        """Return the speed-up in the time that the GPU worked, or None if it did not."""
         native, enabled = self._native.device_ms, self._enabled.device_ms
         return native / enabled if native and enabled else None
 
     def to_dict(self) -> dict[str, Any]:
-        """Every figure, in types that JSON holds."""
+        """Return every figure, in types that JSON holds."""
         return {
             "speedup": self.speedup,
             "speedup_interval": self._interval(),
@@ -88,7 +90,9 @@ class Comparison:
         return sorted(native / enabled for native, enabled in pairs)
 
     def _interval(self) -> list[float] | None:
-        """It holds the true median 95 times in 100, whatever the noise is like."""
+        """Return an interval that holds the true median 95 times in 100, whatever the noise is
+        like.
+        """
         ratios = self._ratios()
         count = len(ratios)
         outside, ways = 0, 1  # in which so few of the ratios may fall below the median

@@ -21,7 +21,10 @@ class OpTimes(NamedTuple):
 def op_times(
     counts: Mapping[str, Any], times: Mapping[str, tuple[float, float]], steps: int = 1
 ) -> list[OpTimes]:
-    """The largest saving first. `counts` has the ops of `Report.to_dict`, over so many steps."""
+    """Return each op's times, the largest saving first.
+
+    `counts` has the ops of `Report.to_dict`, over so many steps.
+    """
     rows = [
         OpTimes(
             op,

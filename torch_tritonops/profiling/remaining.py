@@ -17,7 +17,7 @@ _PROBE_BYTES = 2**28  # several times any L2
 
 
 class Limit(NamedTuple):
-    """The time of a plain kernel on this GPU."""
+    """This is the time of a plain kernel on this GPU."""
 
     launch_ms: float
     bytes_per_ms: float
@@ -27,7 +27,7 @@ class Limit(NamedTuple):
 
 
 class Remaining(NamedTuple):
-    """The calls of one op from one line."""
+    """These are the calls of one op from one line."""
 
     op: str
     calls: int

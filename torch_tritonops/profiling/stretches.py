@@ -50,7 +50,7 @@ class Stretches:
         self._take_a_turn()
 
     def finish(self) -> dict[str, tuple[float, float]]:
-        """For each op, the device time of the calls that were sampled: native, and enabled."""
+        """Return for each op the device time of the calls that were sampled, native and enabled."""
         self._waits.put(None)
         if threading.current_thread() is threading.main_thread() and not self._is_over:
             self._is_over = True
@@ -110,7 +110,10 @@ Sample = tuple[str, Hashable, bool | None, float]
 
 
 def paired_times(samples: Iterable[Sample]) -> dict[str, tuple[float, float]]:
-    """Stretches hold different calls, so only kinds that were seen both ways are compared."""
+    """Return each op's native and enabled time.
+
+    Stretches hold different calls, so only kinds that were seen both ways are compared.
+    """
     kinds: dict[Any, tuple[list[float], list[float]]] = collections.defaultdict(lambda: ([], []))
     for op, kind, is_on, ms in samples:
         if is_on is not None and ms:
@@ -133,6 +136,6 @@ def _until_a_call() -> Generator[float, None, None]:
 
 
 def _kind_of(event: Event) -> Hashable:
-    """Dtypes, ranks, and sizes to within a fifth, so that shapes need not repeat."""
+    """Return a call's dtypes, ranks and sizes to within a fifth, so that shapes need not repeat."""
     sizes = [(len(each), round(4 * math.log2(math.prod(each) or 1))) for each in event.shapes()]
     return *event.dtypes(), *sizes

@@ -51,11 +51,13 @@ class Trace:
 
     @property
     def device_ms(self) -> float:
-        """The sum over every kernel and transfer."""
+        """Return the sum over every kernel and transfer."""
         return self._device_ns.total() / 1e6
 
     def outermost(self, is_wanted: Callable[[str], bool]) -> list[tuple[Event, float]]:
-        """Each wanted event that is inside no other, and the milliseconds of what it launched."""
+        """Return each wanted event that is inside no other, and the milliseconds of what it
+        launched.
+        """
 
         def start(event: Event) -> tuple[int, int]:
             return event.start_thread_id(), event.start_ns()
@@ -76,7 +78,10 @@ class Trace:
         return list(zip(owners, times, strict=True))
 
     def supported_calls(self) -> list[tuple[str, Event, float]]:
-        """What ATen's `roll` spends in `cat` counts for `roll`."""
+        """Return each call of a supported op, with its device time.
+
+        What ATen's `roll` spends in `cat` counts for `roll`.
+        """
         calls = self.outermost(OP_BY_EVENT.__contains__)
         return [(OP_BY_EVENT[event.name()], event, ms) for event, ms in calls]
 
@@ -88,7 +93,7 @@ def new_profiler(record_shapes: bool = False) -> profile:
 
 @contextmanager
 def traced() -> Iterator[Trace]:
-    """The trace is filled in when the block ends."""
+    """Profile a block. The trace is filled in when the block ends."""
     gpus, trace = gpus_in_use(), Trace()
     synchronize(gpus)
     with (profiler := new_profiler()):

@@ -29,7 +29,10 @@ _hashed: set[Any] = set()
 
 
 class Binary(NamedTuple):
-    """What the driver needs of a compiled kernel. Unlike Triton's record of one, it pickles."""
+    """This is what the driver needs of a compiled kernel.
+
+    Unlike Triton's record of one, it pickles.
+    """
 
     name: str
     cubin: bytes
@@ -45,7 +48,7 @@ def binary_of(variant: Variant, capability: int) -> Binary:
 
 
 def compile_variant(variant: Variant, capability: int) -> Any:
-    """`capability` is 90 for sm_90."""
+    """Compile a variant. `capability` is 90 for sm_90."""
     types = map_leaves(
         lambda leaf: leaf.type if isinstance(leaf, Passed) else "constexpr", variant.parameters
     )
@@ -92,7 +95,9 @@ def _forget_cached(source: Any, target: Any, options: dict[str, Any]) -> None:
 
 
 def _hash_callees_first(function: Any) -> None:
-    """In Triton 3.6 a function's hash depends on which of its callees have been hashed before.
+    """Hash a function after its callees.
+
+    In Triton 3.6 a function's hash depends on which of its callees have been hashed before.
 
     So a process that met its kernels in another order would miss them in the cache on disk.
     """
@@ -106,7 +111,8 @@ def _hash_callees_first(function: Any) -> None:
 
 
 def is_launched_plainly(kernel: Any, variant: Variant) -> bool:
-    """Whether a bare `cuLaunchKernel` runs it, given our arguments and then two null pointers.
+    """Return whether a bare `cuLaunchKernel` runs it, given our arguments and then two null
+    pointers.
 
     This reads the binary's own declaration, so it holds for versions of Triton yet to come.
     """

@@ -26,7 +26,7 @@ PythonLauncher = Callable[[int, Sequence[int]], None]
 
 
 class DriverLauncher(NamedTuple):
-    """What `cuLaunchKernel` needs to know of a kernel."""
+    """This is what `cuLaunchKernel` needs to know of a kernel."""
 
     function: int
     threads: int
@@ -54,7 +54,10 @@ def describe(device: torch.device) -> Device:
 def load(
     variant: Variant, device: torch.device, by_driver: bool, binary: Binary | None
 ) -> PythonLauncher | DriverLauncher:
-    """With a worker's `binary`, this process need not even start Triton's compiler."""
+    """Load a variant's kernel.
+
+    With a worker's `binary`, this process need not even start Triton's compiler.
+    """
     capability = _facts(device.index).capability
     with torch.cuda.device(device):
         if by_driver and (binary := binary or binary_of(variant, capability)).is_plain:
@@ -86,7 +89,9 @@ def _facts(index: int) -> Device:
 
 
 def _driver_launcher(binary: Binary, index: int) -> DriverLauncher:
-    """This spares the launcher that Triton 3.6 would build with the C compiler for each kernel.
+    """Load a binary by the driver.
+
+    This spares the launcher that Triton 3.6 would build with the C compiler for each kernel.
 
     It makes that launcher's checks, since a launch that fails may follow others of its plan.
     """

@@ -42,6 +42,8 @@ _ASSEMBLY: dict[str, Callable[..., tl.tensor | None]] = {
     "ld.shared": lambda addresses: _shared.load(addresses),
     "st.shared": lambda addresses, _: _shared.clear(addresses),
 }
+_LIBRARY = {name: getattr(np, name) for name in ("exp", "log", "log1p", "sin", "cos", "fmod")}
+_LIBRARY["rsqrt"] = lambda x: 1 / np.sqrt(x)
 
 _LOAD = re.compile(r"ld\.global(?:\.v(\d))?\.b(\d+)")
 
@@ -50,7 +52,10 @@ _lock = fork_safe_lock()
 
 
 class _SharedSums:
-    """A program's. They start as NaNs, and NumPy checks each address."""
+    """These are a program's sums in shared memory.
+
+    They start as NaNs, and NumPy checks each address.
+    """
 
     def allocate(self, count: tl.tensor) -> tl.tensor:
         self._sums = np.full(count.handle.data.item(), np.nan, np.float32)
@@ -103,7 +108,11 @@ def interpret(variant: Variant, programs: int, arguments: Sequence[int]) -> None
 
 @functools.cache
 def patches() -> list[tuple[Any, str, Any]]:
-    """Triton's own are made once: it would make them again for every call inside a kernel."""
+    """Return what to patch in the interpreter.
+
+    Triton's own patches are made once here, where it would make them for every call inside a
+    kernel.
+    """
     with _lock:
         scope = interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
         language = [(owner, name, vars(owner)[name]) for owner, name, _ in scope._changes]
@@ -120,7 +129,8 @@ def patches() -> list[tuple[Any, str, Any]]:
         (builder, "create_fma", _fused),
         (builder, "create_maxnumf", functools.partial(_extremum, np.fmax, np.bitwise_and)),
         (builder, "create_minnumf", functools.partial(_extremum, np.fmin, np.bitwise_or)),
-        (libdevice, "exp", functools.partial(_in_float64, np.exp)),
+        *[(libdevice, name, functools.partial(_in_float64, x)) for name, x in _LIBRARY.items()],
+        (tl, "reduce", _reduce),
         (tl, "inline_asm_elementwise", _instruction),
     ]
 
@@ -131,7 +141,10 @@ def _assert(condition: TensorHandle, message: str) -> None:
 
 
 def _cast(source: TensorHandle, to: tl.dtype) -> TensorHandle:
-    """The interpreter keeps a bfloat16 as its bits and rounds it wrongly. A GPU also saturates."""
+    """Cast as a GPU does.
+
+    The interpreter keeps a bfloat16 as its bits and rounds it wrongly. A GPU also saturates.
+    """
     if (source.dtype.scalar, to.scalar) == (tl.float32, tl.int32):
         return TensorHandle(
             source.data.astype(np.float64).clip(-(2**31), 2**31 - 1).astype(np.int32), tl.int32
@@ -147,21 +160,30 @@ def _cast(source: TensorHandle, to: tl.dtype) -> TensorHandle:
 
 
 def _fused(a: TensorHandle, b: TensorHandle, c: TensorHandle) -> TensorHandle:
-    """It rounds the product, which in float64 is exact."""
+    """Multiply and add with one rounding.
+
+    The interpreter rounds the product, which in float64 is exact.
+    """
     return TensorHandle((a.data.astype(np.float64) * b.data + c.data).astype(c.data.dtype), c.dtype)
 
 
 def _extremum(choose: Any, signs: Any, a: TensorHandle, b: TensorHandle) -> TensorHandle:
-    """A GPU has -0 below +0."""
+    """Return the extremum as a GPU does, which has -0 below +0."""
     tied = np.copysign(a.data, np.where(signs(np.signbit(a.data), np.signbit(b.data)), -1, 1))
     chosen = np.where(a.data == b.data, tied, choose(a.data, b.data))
     return TensorHandle(chosen.astype(a.data.dtype), a.dtype)
 
 
-def _in_float64(function: Callable[[Any], Any], x: tl.tensor) -> tl.tensor:
-    """For CUDA's library, which it lacks. The last bit may differ."""
-    data = function(x.handle.data.astype(np.float64)).astype(x.handle.data.dtype)
+def _in_float64(function: Callable[..., Any], x: tl.tensor, *others: tl.tensor) -> tl.tensor:
+    """Stand in for a function of CUDA's library, which it lacks. The last bit may differ."""
+    arguments = (each.handle.data.astype(np.float64) for each in (x, *others))
+    data = function(*arguments).astype(x.handle.data.dtype)
     return tl.tensor(TensorHandle(data, x.handle.dtype), x.type)
+
+
+def _reduce(values: tl.tensor, axis: int, combine: Any) -> Any:
+    """Combine along an axis of two, as our kernels do. It would call Python for each element."""
+    return combine(*(_block(values.handle.data.take(at, axis), values.dtype) for at in (0, 1)))
 
 
 def _bit_counts(words: Any) -> Any:
@@ -200,7 +222,10 @@ def _dot(left: TensorHandle, right: TensorHandle, total: TensorHandle, *rest: An
 def _atomic(
     op: Any, pointers: TensorHandle, terms: TensorHandle, mask: TensorHandle, *rest: Any
 ) -> TensorHandle:
-    """It misreads what is broadcast or strided, and cannot add bfloat16."""
+    """Apply an atomic.
+
+    The interpreter misreads what is broadcast or strided, and cannot add bfloat16.
+    """
     waiting, terms = mask.data.copy(), TensorHandle(terms.data.copy(), terms.dtype)
     if terms.dtype.scalar != tl.bfloat16:
         whole = TensorHandle(waiting, tl.int1)

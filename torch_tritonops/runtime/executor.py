@@ -59,7 +59,7 @@ _LoadedStep = _LoadedLaunch | Step
 
 @dataclass
 class Planned:
-    """A plan, with the arguments that its planner saw and the steps that have been loaded."""
+    """This is a plan, with the arguments that its planner saw and the steps that are loaded."""
 
     plan: Plan
     arguments: Sequence[Any]
@@ -68,7 +68,7 @@ class Planned:
 
 
 class Call:
-    """`prepare` finds its plan, and then `run` runs it."""
+    """This is one call in Python: `prepare` finds its plan, and then `run` runs it."""
 
     def __init__(self, entry: Entry, arguments: Sequence[Any]) -> None:
         self._entry, self._arguments = entry, arguments
@@ -115,7 +115,7 @@ class Call:
         return [self._tensors[slot] for slot in self._found.plan.written]
 
     def run(self) -> Any:
-        """The result, or a tuple of several. An `Expect` may still raise `Decline`."""
+        """Return the result, or a tuple of several. An `Expect` may still raise `Decline`."""
         found, tensors, addresses = self._found, self._tensors, self._addresses
         for like in found.plan.allocations:
             tensors.append(backend.allocate(like, found.device))
@@ -151,7 +151,10 @@ class Call:
                 raise Decline(MISCOUNTED)
 
     def _key(self, argument: Any, by_kind: bool = False) -> Any:
-        """An int, a string or None is its own key. Any other starts with its kind."""
+        """Return an argument's part of the key.
+
+        An int, a string or None is its own key. Any other starts with its kind.
+        """
         kind = type(argument)
         if by_kind and kind in (bool, int, float, complex):
             self._scalars.append(argument)
@@ -192,7 +195,10 @@ def _cudnn_flags(function: Function) -> tuple[bool, ...]:
 
 
 def _load_steps(found: Planned, compile: Compile) -> list[_LoadedStep]:
-    """All of them or a `Decline`, so that no plan runs in part. It asks for every kernel."""
+    """Load all of a plan's steps or raise `Decline`, so that no plan runs in part.
+
+    It asks for every kernel.
+    """
     steps: list[_LoadedStep] = []
     refusals = []
     for step in found.plan.steps:
@@ -216,7 +222,7 @@ def _load_steps(found: Planned, compile: Compile) -> list[_LoadedStep]:
 
 @functools.cache
 def _plain_keys() -> int:
-    """Those of a tensor that is just its strides and its memory."""
+    """Return the dispatch keys of a tensor that is just its strides and its memory."""
     keys = [
         torch.DispatchKeySet(getattr(torch.DispatchKey, key.format(device)))
         for key in ("{}", "Autograd{}", "Autocast{}", "ADInplaceOrView")
@@ -226,7 +232,10 @@ def _plain_keys() -> int:
 
 
 def address_of(tensor: torch.Tensor) -> int:
-    """0 if it has no memory. Unlike `data_ptr`, this does not make a copy-on-write tensor copy."""
+    """Return a tensor's address, or 0 if it has no memory.
+
+    Unlike `data_ptr`, this does not make a copy-on-write tensor copy.
+    """
     if MISSING:
         return tensor.data_ptr()
     base: int = torch._C._data_address(tensor)  # type: ignore[attr-defined]
@@ -235,7 +244,10 @@ def address_of(tensor: torch.Tensor) -> int:
 
 @functools.lru_cache(PLAN_CACHE_SIZE)
 def look_up(entry: Entry, policy: tuple[Any, ...], *keys: Any) -> Planned | str:
-    """The planner is shown the key and not the call, so it cannot depend on what that omits."""
+    """Return a key's plan, or the reason for its decline.
+
+    The planner is shown the key and not the call, so it cannot depend on what that omits.
+    """
     call = Description()
 
     def read(key: Any) -> Any:
@@ -255,7 +267,10 @@ def look_up(entry: Entry, policy: tuple[Any, ...], *keys: Any) -> Planned | str:
 
 @functools.lru_cache(256)
 def _words_of(value: Any, spelling: str, conversions: Conversions) -> tuple[int, int]:
-    """`spelling` keeps 0.0 and -0.0 apart in the cache."""
+    """Return the two words that hold a converted scalar.
+
+    `spelling` keeps 0.0 and -0.0 apart in the cache.
+    """
     for step in conversions:
         if step is Adjustment.DECLINE_NAN and value != value:
             raise Decline(UNFIT_SCALAR)

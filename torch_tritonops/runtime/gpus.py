@@ -14,7 +14,10 @@ def has_gpu() -> bool:
 
 @functools.cache
 def capabilities() -> list[int]:
-    """90 for sm_90, and the newest first. It may include GPUs that this process cannot see."""
+    """Return the GPUs' capabilities, 90 for sm_90, the newest first.
+
+    It may include GPUs that this process cannot see.
+    """
     found = []
     if has_gpu() and not torch.version.hip:
         if not torch.cuda.is_initialized():

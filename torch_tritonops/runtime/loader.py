@@ -27,7 +27,7 @@ Launcher = PythonLauncher | DriverLauncher
 
 
 class Compile(enum.IntEnum):
-    """What a call does whose kernel is not loaded. The gate has the same numbers."""
+    """This says what a call does whose kernel is not loaded. The gate has the same numbers."""
 
     NEVER = 0
     WAIT = 1
@@ -40,7 +40,7 @@ class Compile(enum.IntEnum):
 
 
 class Refusal(Decline):
-    """It stands for so many seconds, or until `listeners` are told."""
+    """A refusal stands for so many seconds, or until `listeners` are told."""
 
     def __init__(self, reason: str, seconds: float = math.inf) -> None:
         super().__init__(reason)

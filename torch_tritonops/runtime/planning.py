@@ -40,7 +40,9 @@ _log = logging.getLogger("torch_tritonops")
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    """One way to reach a planner: an overload of an op, or a function that is called by name."""
+    """This is one way to reach a planner: an overload of an op, or a function that is called by
+    name.
+    """
 
     function: Function
     outs: int = 0  # so many of the last arguments are to hold the results
@@ -50,7 +52,7 @@ class Entry:
 
 
 class Description:
-    """A call's tensors and scalars, which an executor declares in order as it reads a key."""
+    """These are a call's tensors and scalars, which an executor declares as it reads a key."""
 
     def __init__(self) -> None:
         self.operands: list[Operand] = []
@@ -111,7 +113,7 @@ def plan_call(
 
 
 def _check_tensors(entry: Entry, call: Description) -> list[int]:
-    """Returns the slots that are on the host, where the first is not."""
+    """Check a call's tensors, and return the slots that are on the host where the first is not."""
     if not call.operands:
         raise Decline("there is no tensor")
     dtype, device = call.operands[0].dtype, call.devices[0]

@@ -12,7 +12,10 @@ from multiprocessing.connection import Connection
 
 
 def _end_with(parent: int) -> None:
-    """The parent's forked children may keep the connection open, so its end is no sign."""
+    """End this worker when its parent does.
+
+    The parent's forked children may keep the connection open, so its end is no sign.
+    """
     while os.getppid() == parent:
         time.sleep(0.2)
     os.killpg(0, signal.SIGKILL)

@@ -32,7 +32,7 @@ Job = Callable[[], Any]
 
 @dataclass(eq=False)
 class Task:
-    """A job, and what is to be done with its outcome.
+    """This is a job, and what is to be done with its outcome.
 
     The callback runs on another thread, unless the program ends first. Of the tasks that wait, the
     one of most worth is started next, and a task's worth may grow while it waits.
@@ -136,7 +136,7 @@ class Pool:
 
     @property
     def is_idle(self) -> bool:
-        """Whether each job has ended, and its callback too."""
+        """Return whether each job has ended, and its callback too."""
         return not self._unfinished
 
     def wait(self) -> None:

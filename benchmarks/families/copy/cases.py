@@ -80,6 +80,18 @@ def image_cases(
     yield Case("roll", name, dtype, stored, ((1, -3), (2, 3)), view)
     yield Case("flip", name, dtype, stored, ((3,),), view)
     yield PadCase("constant_pad_nd", name, dtype, stored, ((1, 1, 0, 1), 0), view)
+    yield Case(
+        "slice_backward",
+        name,
+        dtype,
+        stored,
+        ((batch, channels, height + 1, width), 2, 1, height + 1, 1),
+        view,
+    )
+    yield Case(
+        "select_backward", name, dtype, stored, ((batch, 2, channels, height, width), 1, 0), view
+    )
+    yield from (Case(op, name, dtype, stored, (0,), view) for op in ("tril", "triu"))
     sizes, dim = (batch, height, width, channels) if channels_last else tuple(shape), 2
     windows = _meta(list(sizes)).unfold(dim, 3, 2)
     yield Case("unfold_backward", name, dtype, tuple(windows.shape), (sizes, dim, 3, 2))

@@ -2,7 +2,7 @@
 
 import itertools
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -12,18 +12,35 @@ from benchmarks.case import Case
 from benchmarks.layouts import KINDS, SMALLEST_BYTES, random_sizes, random_tensor
 from torch_tritonops.core.record import Op
 from torch_tritonops.dispatch.schema import schema_of
-from torch_tritonops.families.elementwise.ops import ELEMENTWISE
+from torch_tritonops.families import OPS
 
 _FLOATS = torch.float32, torch.bfloat16, torch.float16
 _INTEGERS = torch.int32, torch.int64, torch.uint8
 
+_COMMON = (
+    *("add", "sub", "mul", "div", "neg", "abs", "addcmul", "where", "masked_fill"),
+    *("clamp", "clamp_min", "clamp_max", "maximum", "minimum", "eq", "ne", "lt", "le", "gt", "ge"),
+    *("logical_and", "logical_or", "logical_not", "relu", "threshold_backward"),
+    *(op + end for op in ("silu", "gelu", "sigmoid", "tanh") for end in ("", "_backward")),
+)
+_NOT_ONE_NEW_TENSOR = "fill_", "_prelu_kernel", "_prelu_kernel_backward"
 
-def random_cases(count: int = 300, seed: int = 0) -> Iterator[Case]:
+# The numbers that may not be any from 1 to 5, by their parameters' names.
+_NUMBERS = {"exponent": 2, "min_val": -1, "self_is_result": False}
+
+
+def random_function_cases() -> Iterator[Case]:
+    """Yield calls of the less common ops."""
+    others = [name for name, op in OPS.items() if op.is_elementwise and name not in _COMMON]
+    return random_cases(150, ops=[name for name in others if name not in _NOT_ONE_NEW_TENSOR])
+
+
+def random_cases(count: int = 300, seed: int = 0, ops: Sequence[str] = _COMMON) -> Iterator[Case]:
     """The ops take turns. One tensor of a call is permuted, sliced or broadcast, and each other
     is so or else is contiguous. One in five has another dtype, and one call in six is in place."""
     chance = random.Random(seed)
     for number in range(count):
-        op = ELEMENTWISE[number % len(ELEMENTWISE)]
+        op = OPS[ops[number % len(ops)]]
         cases = (_random_case(chance, op, number) for _ in itertools.count())
         yield next(case for case in cases if _bytes_moved(case) >= SMALLEST_BYTES)
 
@@ -42,9 +59,10 @@ def _random_case(chance: random.Random, op: Op, number: int) -> Case:
     kind = chance.choice(KINDS if places[1:] else KINDS[1:])  # alone, a permuted one is dense
     kinds = [kind, *chance.choices((*KINDS, "dense"), (1, 1, 1, 3), k=len(places) - 1)]
     chance.shuffle(kinds)
-    arguments: list[Any] = [chance.randint(1, 5) for _ in parameters]
+    arguments: list[Any] = [_NUMBERS.get(x.name, chance.randint(1, 5)) for x in parameters]
     for at, each in zip(places, kinds, strict=True):
         is_mixed = dtype in _FLOATS and at != places[0] and chance.random() < 0.2
+        is_mixed = is_mixed and op.name != "lerp"  # which refuses that
         own = chance.choice([x for x in _FLOATS if x != dtype]) if is_mixed else dtype
         is_mask = parameters[at].name in ("mask", "condition")
         arguments[at] = random_tensor(chance, each, sizes, torch.bool if is_mask else own)
@@ -63,7 +81,7 @@ def _dtype(chance: random.Random, op: str, supported: tuple[torch.dtype, ...]) -
     if op.startswith("logical") and chance.random() < 0.7:
         return torch.bool
     is_integer = torch.int32 in supported and chance.random() < 0.1
-    return chance.choice(_INTEGERS if is_integer else _FLOATS)
+    return chance.choice(_FLOATS if torch.float32 in supported and not is_integer else _INTEGERS)
 
 
 def _is_tensor(chance: random.Random, parameter: Any, scalars: tuple[str, ...]) -> bool:

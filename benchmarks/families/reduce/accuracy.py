@@ -1,16 +1,20 @@
 """How far a result is from the exact one."""
 
+import math
+
 import torch
 from torch import Tensor
 
 import torch_tritonops as tto
 from benchmarks.case import Inputs
 
-from .cases import ReduceCase
+from .reduce_case import ReduceCase
 
 
 def error_of(result: Tensor, exact: Tensor) -> float:
     """The root mean square of its errors, over that of the units in its last places."""
+    if not result.is_floating_point():
+        return 0 if result.equal(exact) else math.inf
     facts = torch.finfo(result.dtype)
     units = facts.eps * exact.abs().clamp(min=facts.tiny).log2().floor().exp2()
     return float((result.double() - exact).norm() / units.norm())

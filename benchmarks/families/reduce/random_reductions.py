@@ -4,13 +4,15 @@ import itertools
 import math
 import random
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 
 from benchmarks.case import Case
 from benchmarks.layouts import KINDS, random_sizes, random_tensor
 
-from .cases import batch_norm_cases, group_norm_cases, layer_norm_cases, reduce_case
+from .cases import batch_norm_cases, group_norm_cases, layer_norm_cases
+from .reduce_case import reduce_case
 
 _DTYPES = torch.float32, torch.bfloat16, torch.float16
 _NORMS = "native_layer_norm", "_fused_rms_norm", "native_group_norm", "native_batch_norm"
@@ -42,7 +44,7 @@ def random_cases(
 
 def _sums(chance: random.Random, name: str, x: torch.Tensor, op: str) -> Iterator[Case]:
     dims = tuple(chance.sample(range(x.ndim), chance.randint(1, x.ndim)))
-    options = {"dtype": torch.float32} if chance.random() < 0.2 else {}
+    options: dict[str, Any] = {"dtype": torch.float32} if chance.random() < 0.2 else {}
     yield reduce_case(op, name, x, dims, chance.random() < 0.5, **options)
 
 

@@ -1,10 +1,12 @@
-"""Sums and norms in float64, from their definitions. Each takes the arguments of ATen's op."""
+"""Reductions in float64: from their definitions, or by ATen. Each takes the arguments of its op."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from torch_tritonops.families import OPS
 
 Results = Sequence[Tensor | None]
 
@@ -14,7 +16,16 @@ def exact(op: str, *arguments: Any) -> Results:
     if op in ("sum", "mean"):
         x, dims, keepdim, dtype = arguments
         return [getattr(x.to(dtype or x.dtype).double(), op)(dims, keepdim)]
-    return _NORMS[op](*(each.double() if torch.is_tensor(each) else each for each in arguments))
+    doubled = [x.double() if torch.is_tensor(x) and x.is_floating_point() else x for x in arguments]
+    results = _FORMULAS[op](*doubled) if op in _FORMULAS else _by_aten(op, *doubled)
+    return [results] if torch.is_tensor(results) else list(results)
+
+
+def _by_aten(op: str, *arguments: Any) -> Any:
+    name, _, form = OPS[op].overloads[0].partition(".")
+    overload = getattr(getattr(torch.ops.aten, name), form or "default")
+    names = [each.name for each in overload._schema.arguments]
+    return overload(**dict(zip(names, arguments, strict=True)))
 
 
 def _statistics(x: Tensor, dims: list[int], eps: float) -> tuple[Tensor, Tensor, Tensor]:
@@ -124,7 +135,13 @@ def _cudnn_backward(x: Tensor, dy: Tensor, *arguments: Any) -> Results:
     return _batch_backward(dy, x, *vectors, True, eps, [True] * 3)
 
 
-_NORMS: dict[str, Callable[..., Results]] = {
+_FORMULAS: dict[str, Callable[..., Any]] = {
+    "_softmax": lambda x, dim, _: x.softmax(dim),
+    "_log_softmax": lambda x, dim, _: x.log_softmax(dim),
+    "_safe_softmax": lambda x, dim, _: x.softmax(dim).where(~x.isneginf().all(dim, True), 0),
+    "_softmax_backward_data": lambda dy, y, dim, _: y * (dy - (dy * y).sum(dim, True)),
+    "_log_softmax_backward_data": lambda dy, y, dim, _: dy - y.exp() * dy.sum(dim, True),
+    "linalg_vector_norm": lambda x, *rest: torch.linalg.vector_norm(x, *rest[:3]),
     "native_layer_norm": _layer,
     "native_layer_norm_backward": _layer_backward,
     "_fused_rms_norm": _rms,

@@ -1,16 +1,16 @@
-"""The random sums and norms as a Markdown table."""
+"""Random calls of ops that reduce, as a Markdown table."""
 
 import statistics
 
 from benchmarks.results import Results
 from benchmarks.tables import gpu_of, markdown
-from torch_tritonops.families.reduce.ops import REDUCTIONS
+from torch_tritonops.families.expressions.ops import REDUCTIONS
 
 from .accuracy import is_as_accurate
 
 
-def random_reductions(results: Results) -> str:
-    figures = results["random_reductions"]
+def random_reductions(results: Results, part: str = "random_reductions") -> str:
+    figures = results[part]
 
     def row(label: str, prefix: str) -> list[object]:
         cases = [each for name, each in figures["cases"].items() if name.startswith(prefix)]
@@ -19,7 +19,9 @@ def random_reductions(results: Results) -> str:
         accurate = sum(all(is_as_accurate(*pair) for pair in x["errors"]) for x in cases)
         return [label, len(cases), *(f"{each:.2f}" for each in speeds), accurate]
 
-    title = f"op, on an {gpu_of(results, 'random_reductions')}"
+    title = f"op, on an {gpu_of(results, part)}"
     header = title, "count", "ATen, median", "ours, median", "least speed-up", "as accurate"
-    rows = [row("all", ""), *(row(f"`{op.name}`", f"{op.name}/") for op in REDUCTIONS)]
+    measured = {name.split("/")[0] for name in figures["cases"]}
+    ops = [op.name for op in REDUCTIONS if op.name in measured]
+    rows = [row("all", ""), *(row(f"`{op}`", f"{op}/") for op in ops)]
     return f"{markdown(header, rows)}\n\nThey need {figures['compiles']} compiles between them."

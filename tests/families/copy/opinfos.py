@@ -4,6 +4,7 @@ import torch
 
 from tests.support import references
 from tests.support.samples import FLOAT8, MOVED, OpInfo, Sample, Values
+from torch_tritonops.families.expressions.ops.copies import PLAIN_DTYPES
 
 SHAPE = 2, 16, 5, 8
 
@@ -171,3 +172,58 @@ PAD = OpInfo(
     },
     op_db_name="constant_pad_nd",
 )
+
+SLICE_BACKWARD = OpInfo(
+    name="slice_backward",
+    reference=references.slice_backward,
+    dtypes=MOVED,
+    samples={
+        "typical": Sample(SHAPE, ((2, 19, 5, 8), 1, 2, 18, 1)),
+        "last_dim": Sample((3, 16), ((3, 32), -1, 16, 2**63 - 1, 1)),
+        "from_the_end": Sample((2, 4), ((5, 4), 0, -3, -1, 1)),
+        "with_a_step": Sample((3, 3), ((3, 12), 1, 4, 11, 3)),
+        "whole": Sample((3, 4), ((3, 4), 1, -9, 9, 1)),
+    },
+    errors={
+        "other_size": Sample((2, 3), ((2, 8), 1, 0, 4, 1)),
+        "dim_too_large": Sample((2, 3), ((2, 8), 2, 0, 3, 1)),
+        "no_step": Sample((2, 3), ((2, 8), 1, 0, 3, 0)),
+    },
+    op_db_name=None,
+)
+
+SELECT_BACKWARD = OpInfo(
+    name="select_backward",
+    reference=references.select_backward,
+    dtypes=MOVED,
+    samples={
+        "typical": Sample(SHAPE, ((2, 3, 16, 5, 8), 1, 1)),
+        "last": Sample((3, 16), ((3, 16, 2), -1, -1)),
+        "of_a_vector": Sample((), ((5,), 0, 3)),
+    },
+    errors={
+        "other_size": Sample((2, 3), ((2, 4, 4), 1, 0)),
+        "index_too_large": Sample((2, 3), ((2, 4, 3), 1, 4)),
+        "dim_too_large": Sample((2, 3), ((2, 4, 3), 3, 0)),
+    },
+    op_db_name=None,
+)
+
+TRIANGLES = [
+    OpInfo(
+        name=name,
+        reference=getattr(references, name),
+        dtypes=PLAIN_DTYPES,
+        samples={
+            "typical": Sample(SHAPE, (0,)),
+            "above": Sample((9, 16), (3,)),
+            "below": Sample((33, 7), (-2,)),
+            "beyond": Sample((4, 5), (2**40,)),
+            "one_row": Sample((1, 6), (2,)),
+            "one_column": Sample((2, 6, 1), (-2,)),
+        },
+        errors={"a_vector": Sample((5,), (0,))},
+        op_db_name=name,
+    )
+    for name in ("tril", "triu")
+]

@@ -14,6 +14,7 @@ from tests.support.samples import FLOATING
 from tests.support.tensors import assert_same_bits, bytes_of, laid_out, random_bits, random_tensor
 from torch_tritonops.core.plan import Decline
 from torch_tritonops.dispatch import routes
+from torch_tritonops.families.expressions.ops.copies import PLAIN_DTYPES
 
 pytestmark = pytest.mark.gate
 
@@ -93,13 +94,26 @@ def test_casts_round_as_atens(source, target):
     assert bytes_of(result)[~exempt].equal(bytes_of(expected)[~exempt])
 
 
+@pytest.mark.parametrize("source", PLAIN_DTYPES, ids=str)
+def test_casts_to_and_from_integers_and_bools(source):
+    """A float that an integer cannot hold has no one result, so only a GPU tries those."""
+    values = random_bits((4096,), source)
+    if source is torch.bool:
+        values = random_tensor((4096,), source)
+    elif source.is_floating_point and DEVICE == "cpu":
+        values = (50 * random_tensor((4096,), source)).clamp(0, 127)
+    values = laid_out(values, step=2)
+    for target in PLAIN_DTYPES:
+        if target is not source and not (source.is_floating_point and target.is_floating_point):
+            expected = values.to(target)
+            with accelerated("copy_") as report:
+                assert_same_bits(values.to(target), expected)
+            assert set(report["copy_"].declined) <= {DENSE}
+
+
 @pytest.mark.parametrize(
     ("source", "target"),
     [
-        (torch.float32, torch.int32),
-        (torch.float32, torch.uint8),
-        (torch.int64, torch.float32),
-        (torch.bool, torch.float16),
         (torch.float32, torch.complex64),
         (torch.float32, torch.float8_e5m2),
     ],
@@ -108,7 +122,7 @@ def test_casts_round_as_atens(source, target):
 def test_other_casts_are_left_to_aten(source, target):
     tensor = random_tensor((5, 4), source).T
     tensor = tensor.abs() if tensor.is_floating_point() else tensor
-    with declined("copy_", "the cast is not among floats, or from uint8 to one", force=True):
+    with declined("copy_", "the cast is not among floats, integers and bools", force=True):
         result = tensor.to(target)
     assert_same_bits(result, tensor.to(target))
 

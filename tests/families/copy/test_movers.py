@@ -115,7 +115,7 @@ def test_cat_promotes_as_it_moves(dtypes):
     ("dtypes", "reason"),
     [
         ((torch.float16, torch.bfloat16), "no input has the promoted dtype"),
-        ((torch.float32, torch.int64), "the cast is not among floats, or from uint8 to one"),
+        ((torch.float32, torch.complex64), "the cast is not among floats, integers and bools"),
     ],
     ids=str,
 )

@@ -15,10 +15,11 @@ from tests.support.sanitizer import sanitized
 from tests.support.tensors import assert_same_bits, laid_out, random_bits, random_tensor
 from torch_tritonops.core.loops import Loop
 from torch_tritonops.core.operand import Operand
-from torch_tritonops.families.copy import plan, tiles
-from torch_tritonops.families.copy.problem import Copy
-from torch_tritonops.families.copy.tile_configs import tile_configs
-from torch_tritonops.families.copy.tiles import TileSelector
+from torch_tritonops.families.expressions import plan
+from torch_tritonops.families.expressions.schedule import copy_tiles, pointwise
+from torch_tritonops.families.expressions.schedule.copy_problem import Copy
+from torch_tritonops.families.expressions.schedule.copy_tiles import TileSelector
+from torch_tritonops.families.expressions.schedule.tile_configs import tile_configs
 
 WIDTHS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
 SIZES = 1, 2, 3, 4, 5, 7, 8, 12, 16, 24, 33, 48, 64, 70, 128, 131, 272, 1001
@@ -118,7 +119,7 @@ def test_any_tiling_into_any_destination_with_any_cast(seed, choose_by):
 )
 def test_each_tile_config(itemsize, tile, choose_by, monkeypatch):
     height, width, _, transposed, load, store, *_ = tile
-    monkeypatch.setattr(plan, "select_word_transpose", lambda *_: None)
+    monkeypatch.setattr(pointwise, "select_word_transpose", lambda *_: None)
     choose_by(lambda options: next(each for each in options if each.tile == tile))
     # Each side ends in a partial tile, and is an odd multiple of its vector.
     rows, columns = 2 * height - load, 2 * width - store
@@ -201,7 +202,6 @@ def test_a_few_interleaved_planes_are_read_by_one_tile(planes, itemsize):
 def test_a_tile_of_short_odd_rows_writes_one_block_of_the_target():
     """Giving iterations of the source's fastest loop to the columns would split sectors."""
     problem = Copy(
-        "copy",
         (Loop(85, (1, 200_000)), Loop(200_000, (85, 1))),
         (Operand((), (), torch.uint16, 1), Operand((), (), torch.uint16, 0)),
     )
@@ -231,7 +231,7 @@ def test_a_line_past_2_31_keeps_its_indices_in_32_bits(dtype):
 
 @pytest.mark.parametrize("shape", [(70_001,), (3, 2**14 + 8, 8)], ids=str)
 def test_a_line_that_is_broken_into_rows(shape, monkeypatch, fresh_plans):
-    monkeypatch.setattr(tiles, "_LONGEST_LINE", 2**16)
+    monkeypatch.setattr(copy_tiles, "_LONGEST_LINE", 2**16)
     tensor = laid_out(random_tensor(shape), gap=4)
     check_against_reference(UNSQUEEZE_COPY, tensor, 0)
 

@@ -22,7 +22,7 @@ COMPARISONS = "eq", "ne", "lt", "le", "gt", "ge"
 
 
 class Call(NamedTuple):
-    """A parameter that is named `mask` takes bools."""
+    """A parameter that is named `mask` takes bools, and one named `divisor` no integer 0."""
 
     op: str
     function: Callable
@@ -38,19 +38,38 @@ class Call(NamedTuple):
         return FLOATS if self.floats_only else OPS[self.op].dtypes
 
     def inputs(self, make, dtype):
-        return [make(torch.bool if each == "mask" else dtype) for each in self.parameters]
+        made = {each: make(torch.bool if each == "mask" else dtype) for each in self.parameters}
+        if "divisor" in made and not dtype.is_floating_point:
+            made["divisor"].masked_fill_(made["divisor"] == 0, 3)
+        return list(made.values())
 
 
 def _calls():
-    for op in "neg", "abs", "relu", "silu", "gelu", "sigmoid", "tanh", "logical_not":
+    for op in (
+        *("neg", "abs", "relu", "silu", "gelu", "sigmoid", "tanh", "logical_not", "bitwise_not"),
+        *("sqrt", "rsqrt", "reciprocal", "exp", "log", "log1p", "sin", "cos", "erf", "floor"),
+        *("sign", "leaky_relu", "hardtanh", "hardswish", "hardsigmoid", "softplus"),
+    ):
         yield op, Call(op, lambda x, op=op: getattr(aten, op)(x))
     for op in (
         *("add", "sub", "mul", "div", "maximum", "minimum", "clamp_min", "clamp_max"),
-        *("logical_and", "logical_or", *COMPARISONS),
+        *("logical_and", "logical_or", *COMPARISONS, "rsub", "_prelu_kernel"),
+        *(f"bitwise_{each}" for each in ("and", "or", "xor", "left_shift", "right_shift")),
         *(f"{each}_backward" for each in ("silu", "gelu", "sigmoid", "tanh")),
+        *("hardswish_backward", "hardsigmoid_backward"),
     ):
         yield op, Call(op, lambda x, y, op=op: getattr(aten, op)(x, y))
-    for op in "add", "sub", "mul", "div", "clamp_min", "clamp_max", *COMPARISONS:
+    for op in "remainder", "fmod":
+        yield op, Call(op, lambda x, divisor, op=op: getattr(aten, op)(x, divisor))
+    for exponent in 2, 3, 0.5, -0.5, -1, -2:
+        yield f"pow {exponent}", Call("pow", lambda x, exponent=exponent: x.pow(exponent))
+    for at, name in enumerate(("_prelu_kernel_backward", "_prelu_kernel_backward weight")):
+        yield (
+            name,
+            Call(name.split()[0], lambda x, y, z, at=at: aten._prelu_kernel_backward(x, y, z)[at]),
+        )
+    with_a_number = "add", "sub", "mul", "div", "remainder", "fmod", "clamp_min", "clamp_max"
+    for op in *with_a_number, *COMPARISONS:
         yield f"{op} 3", Call(op, lambda x, op=op: getattr(torch, op)(x, 3))
         yield f"{op} 0.1", Call(op, lambda x, op=op: getattr(torch, op)(x, 0.1), True)
     yield from {
@@ -58,11 +77,29 @@ def _calls():
         "add number alpha": Call("add", lambda x: x.add(0.7, alpha=0.3), True),
         "sub alpha": Call("sub", lambda x, y: x.sub(y, alpha=3)),
         "sub zero alpha": Call("sub", lambda x, y: x.sub(y, alpha=0)),
-        "sub from a number": Call("sub", lambda x: 0.1 - x, True),
+        "sub from a number": Call("rsub", lambda x: 0.1 - x, True),
         "div by zero": Call("div", lambda x: x / -0.0),
         "div of a number": Call("div", lambda x: torch.div(0.1, x)),
         "addcmul": Call("addcmul", lambda x, y, z: x.addcmul(y, z)),
         "addcmul value": Call("addcmul", lambda x, y, z: x.addcmul(y, z, value=0.3), True),
+        "addcdiv": Call("addcdiv", lambda x, y, z: x.addcdiv(y, z)),
+        "addcdiv value": Call("addcdiv", lambda x, y, z: x.addcdiv(y, z, value=0.3)),
+        "lerp": Call("lerp", lambda x, y, z: x.lerp(y, z)),
+        "lerp 0.1": Call("lerp", lambda x, y: x.lerp(y, 0.1)),
+        "lerp 0.999": Call("lerp", lambda x, y: x.lerp(y, 0.999)),
+        "bitwise_and 1": Call("bitwise_and", lambda x: x & True),
+        "leaky_relu 0.2": Call("leaky_relu", lambda x: F.leaky_relu(x, 0.2)),
+        "leaky_relu_backward": Call(
+            "leaky_relu_backward", lambda x, y: aten.leaky_relu_backward(x, y, 0.2, False)
+        ),
+        "hardtanh 0 6": Call("hardtanh", lambda x: F.hardtanh(x, 0, 6)),
+        "hardtanh_backward": Call(
+            "hardtanh_backward", lambda x, y: aten.hardtanh_backward(x, y, -0.1, 3)
+        ),
+        "softplus 0.3": Call("softplus", lambda x: F.softplus(x, 0.3, 0.5)),
+        "softplus_backward": Call(
+            "softplus_backward", lambda x, y: aten.softplus_backward(x, y, 0.3, 0.5)
+        ),
         "where": Call("where", lambda mask, x, y: torch.where(mask, x, y)),
         "where number": Call("where", lambda mask, x: torch.where(mask, x, 0.1), True),
         "masked_fill": Call("masked_fill", lambda x, mask: x.masked_fill(mask, 1)),
@@ -89,6 +126,8 @@ def _calls():
 
 
 CALLS = dict(_calls())
+
+OF_FLOATS = {name: call for name, call in CALLS.items() if torch.float32 in call.dtypes}
 
 each_call = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 

@@ -5,7 +5,7 @@ import itertools
 import pytest
 import torch
 
-from tests.families.elementwise.support import CALLS, FLOATS, check
+from tests.families.elementwise.support import CALLS, FLOATS, OF_FLOATS, check
 from tests.support.tensors import laid_out, random_bits
 
 pytestmark = [pytest.mark.gpu, pytest.mark.gate]
@@ -16,7 +16,7 @@ each_case = pytest.mark.parametrize(
     ("call", "dtype"),
     [
         pytest.param(call, dtype, id=f"{name}-{dtype}")
-        for name, call in CALLS.items()
+        for name, call in OF_FLOATS.items()
         for dtype in FLOATS
     ],
 )
@@ -57,7 +57,13 @@ def test_against_each_of_atens_kernels(call, dtype):
         check(call.op, call.function, first.T, *others)
 
 
-@pytest.mark.parametrize("name", [name for name, x in CALLS.items() if len(x.parameters) > 1])
+_OF_ONE_DTYPE = "lerp", "_prelu_kernel", "_prelu_kernel_backward"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [name for name, x in OF_FLOATS.items() if x.parameters[1:] and x.op not in _OF_ONE_DTYPE],
+)
 def test_mixed_dtypes(name):
     call = CALLS[name]
     for pair in itertools.combinations(FLOATS, 2):
@@ -66,7 +72,7 @@ def test_mixed_dtypes(name):
         check(call.op, call.function, *map(matrix, dtypes))
 
 
-@pytest.mark.parametrize("name", [name for name, x in CALLS.items() if x.parameters == ["x"]])
+@pytest.mark.parametrize("name", [name for name, x in OF_FLOATS.items() if x.parameters == ["x"]])
 def test_a_sweep_through_float32(name):
     """Of an op with one operand, so each exponent and sign comes with many mantissas."""
     sweep = torch.arange(2**24, dtype=torch.int32, device="cuda") * 257

@@ -22,7 +22,7 @@ from tests.support.tensors import assert_same_bits, laid_out
 from torch_tritonops.core.plan import Decline, Scalar
 from torch_tritonops.dispatch.schema import schema_of
 from torch_tritonops.families import OPS
-from torch_tritonops.families.elementwise.formula import CLAMP_KEEPS_TIES
+from torch_tritonops.families.expressions.kernels.arithmetic import CLAMP_KEEPS_TIES
 
 pytestmark = pytest.mark.gate
 
@@ -42,15 +42,19 @@ def test_every_dtype(call):
         check(call.op, call.function, *operands(call, dtype))
 
 
+def dtype_for(overload):
+    return torch.int32 if overload.startswith("bitwise") else torch.float32
+
+
 def arguments_for(overload):
     def made(parameter):
         is_number = overload.startswith("masked_fill") and parameter.name == "value"
         if "Tensor" not in str(parameter.type):
-            return 0.5
+            return False if str(parameter.type) == "bool" else 0.5
         if is_number:
             return torch.tensor(0.5)
         return values(
-            SHAPE, torch.bool if parameter.name in ("mask", "condition") else torch.float32
+            SHAPE, torch.bool if parameter.name in ("mask", "condition") else dtype_for(overload)
         )
 
     return [made(each) for each in schema_of(overload).arguments if not each.kwarg_only]
@@ -68,7 +72,7 @@ def test_every_overload_writes_its_result_and_no_further(op, overload):
         arguments_for(overload),
     )
     outs = [each.name for each in schema_of(overload).arguments if each.is_out]
-    dtype = torch.bool if outs and op in PREDICATES else torch.float32
+    dtype = torch.bool if outs and op in PREDICATES else dtype_for(overload)
 
     def run(scope):
         torch.manual_seed(1)
@@ -78,6 +82,7 @@ def test_every_overload_writes_its_result_and_no_further(op, overload):
         version = written._version
         with scope:
             result = function(*given, **dict.fromkeys(outs, written))
+        result = result[-1] if isinstance(result, tuple) else result
         assert (
             (result is written) == (written._version > version) == bool(outs or given[0] is written)
         )
@@ -98,6 +103,17 @@ def test_the_result_may_replace_an_input(call, side):
     with accelerated("mul"):
         call(x, y)
     assert_same_bits(x, expected)
+
+
+@pytest.mark.parametrize("dtype", OPS["fill_"].dtypes, ids=str)
+@pytest.mark.parametrize("value", [True, 7, 2.7, -0.0])
+def test_a_fill_writes_its_view_and_no_further(dtype, value):
+    memory = values((5, 9, 40), dtype)
+    expected = memory.clone()
+    expected[1:, ::2, 8:].mT.fill_(value)
+    with accelerated("fill_"):
+        memory[1:, ::2, 8:].mT.fill_(value)
+    assert_same_bits(memory, expected)
 
 
 @pytest.mark.parametrize("wide", [torch.float32, torch.float16], ids=str)
@@ -169,6 +185,8 @@ def test_a_tensor_on_the_cpu_with_no_dims_is_a_number(dtype):
         ("div", "torch.int64 is not supported", lambda x: x.long() / 2),
         ("add", "the scalar does not fit the dtype", lambda x: x.byte() + 300),
         ("clamp", "the scalar does not fit the dtype", lambda x: x.clamp(torch.nan, 1)),
+        ("pow", "ATen has no formula for this exponent", lambda x: x**1.7),
+        ("sqrt", "torch.int64 is not supported", lambda x: x.long().sqrt()),
         ("neg", "ATen is as fast for an empty result", lambda x: -x[:0]),
         ("add", "out overlaps an input", lambda x: x[:, :2].add_(x[:, 2:4])),
     ],
@@ -205,6 +223,10 @@ ERRORS = {
     "float condition": lambda x: torch.where(x, x, x),
     "fill too large": lambda x: x.half().masked_fill(x > 0, 1e9),
     "approximation": lambda x: torch.nn.functional.gelu(x, approximate="other"),
+    "bitwise floats": lambda x: x & x,
+    "lerp to another dtype": lambda x: x.lerp(x.half(), 0.5),
+    "addcdiv of integers": lambda x: x.addcdiv(x.long(), x.long()),
+    "fill too large for bytes": lambda x: x.view(torch.uint8)[:, 1:].fill_(256),
     "silu of integers": lambda x: torch.nn.functional.silu(x.long()),
 }
 

@@ -8,13 +8,14 @@ import torch
 
 from tests.families.elementwise.support import CALLS, check, check_accesses, values
 from tests.support.checks import variants_loaded
-from tests.support.planning import meta, plan_for
+from tests.support.planning import meta, plan_for, records_in
 from tests.support.tensors import laid_out
 from torch_tritonops.core.operand import Operand
 from torch_tritonops.core.plan import Decline, Scalar
+from torch_tritonops.core.tiles import Tile
 from torch_tritonops.families import OPS
-from torch_tritonops.families.elementwise.in_order_tiles import Access
-from torch_tritonops.families.elementwise.promotion import common_dtype
+from torch_tritonops.families.expressions.ops.promotion import common_dtype
+from torch_tritonops.families.expressions.schedule.in_order_tiles import Access
 
 pytestmark = pytest.mark.gate
 
@@ -107,9 +108,8 @@ def test_each_kind_of_tile(make, shape, serves, gpu_tiles):
     with variants_loaded() as variants:
         check_accesses("mul", torch.mul, *make())
     (variant,) = variants
-    tile, last = variant.parameters[-2:]
-    assert tile[:2] == shape
-    assert (None if isinstance(last, tuple) else last) == serves
+    assert next(records_in(variant.parameters, Tile))[:2] == shape
+    assert (None if variant.kernel.__name__ == "tiled" else variant.parameters[-1]) == serves
 
 
 @pytest.mark.sampled(3)
@@ -140,7 +140,9 @@ def test_more_than_two_billion_elements_take_several_launches():
 
 @pytest.mark.parametrize("shape", [(300, 7), (3, 700), (2101,)], ids=str)
 def test_those_launches_cover_the_call(shape, monkeypatch, fresh_plans):
-    monkeypatch.setattr("torch_tritonops.families.elementwise.launch._MOST_ELEMENTS", 500)
+    monkeypatch.setattr(
+        "torch_tritonops.families.expressions.schedule.pointwise_launch._MOST_ELEMENTS", 500
+    )
     check_accesses("add", torch.add, values(shape, torch.half), values(shape[-1:]))
 
 

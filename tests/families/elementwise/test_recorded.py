@@ -9,18 +9,20 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.families.elementwise.support import CALLS, FLOATS
+from tests.families.elementwise.support import FLOATS, OF_FLOATS
 from tests.support import DEVICE
 from tests.support.checks import accelerated
 from tests.support.tensors import assert_same_bits, random_bits
-from torch_tritonops.families.elementwise.formula import CLAMP_KEEPS_TIES
+from torch_tritonops.families.expressions.kernels.arithmetic import CLAMP_KEEPS_TIES
 
 RECORD = Path(__file__).with_name("recorded.pt")
 LENGTH = 256
 
 # These end in the GPU's approximate instructions, whose last bit the interpreter does not have.
 _TRANSCENDENTAL = "silu", "gelu", "sigmoid", "tanh", "silu_backward", "gelu_backward"
-ARITHMETIC = {name: call for name, call in CALLS.items() if call.op not in _TRANSCENDENTAL}
+_TRANSCENDENTAL += "rsqrt", "pow", "exp", "log", "log1p", "sin", "cos", "erf"
+_TRANSCENDENTAL += "softplus", "softplus_backward"
+ARITHMETIC = {name: call for name, call in OF_FLOATS.items() if call.op not in _TRANSCENDENTAL}
 
 pytestmark = [pytest.mark.gate, pytest.mark.skipif(not RECORD.exists(), reason="nothing recorded")]
 

@@ -14,7 +14,7 @@ from torch_tritonops.core.plan import Decline
 from torch_tritonops.core.tiles import LAUNCH_BOUND_ITERATIONS
 from torch_tritonops.dispatch import routes
 from torch_tritonops.dispatch.gate.binding import RARE
-from torch_tritonops.families.elementwise.plan import DENSE_OPERANDS
+from torch_tritonops.families.expressions.ops.pointwise_results import DENSE_OPERANDS
 
 pytestmark = [pytest.mark.gate, pytest.mark.usefixtures("fresh_plans")]
 

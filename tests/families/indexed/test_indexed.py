@@ -31,7 +31,7 @@ each_write = pytest.mark.parametrize("info", WRITES.values(), ids=WRITES)
 
 
 def is_in_slabs(variant):
-    return variant.parameters[-2] is not None
+    return variant.parameters[variant.kernel.arg_names.index("moves")].width is not None
 
 
 def index_of(arguments):

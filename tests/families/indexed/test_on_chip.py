@@ -71,7 +71,7 @@ def test_a_warp_with_one_index_adds_once(run):
 def test_few_rows_with_many_entries_are_shared_among_programs(shape):
     table, source = whole_numbers(shape), whole_numbers((*shape[:-1], 9001))
     inputs = table, len(shape) - 1, torch.randint(6, source.shape, device=DEVICE), source
-    assert kernels_of("scatter_add", *inputs) == ["copy", "sum_on_chip"]
+    assert kernels_of("scatter_add", *inputs) == ["tiled", "sum_on_chip"]
     with accelerated("scatter_add"), sanitized():
         result = torch.scatter_add(*inputs)
     assert_same_bits(result, references.scatter_add(*inputs))
@@ -92,9 +92,9 @@ def test_a_bad_index_raises_before_any_write(at):
     ("table", "entries", "kernels"),
     [
         ((9000, 512), 512, ["sum_on_chip"]),
-        ((9, 512), 512, ["copy", "scatter_add"]),
-        ((9000, 512), 4, ["copy", "scatter_add"]),
-        ((9000, 9000), 9000, ["copy", "scatter_add"]),
+        ((9, 512), 512, ["tiled", "scatter_add"]),
+        ((9000, 512), 4, ["tiled", "scatter_add"]),
+        ((9000, 9000), 9000, ["tiled", "scatter_add"]),
     ],
 )
 def test_it_needs_many_short_rows_with_many_entries_and_then_saves_the_copy(

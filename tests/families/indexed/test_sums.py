@@ -265,7 +265,9 @@ def test_a_transposed_table_is_added_to_a_slab_at_a_time(in_steps, dtype, monkey
     table = whole_numbers((77, 9), dtype).T
     inputs = table, 0, skewed(9, 19), whole_numbers((19, 77), dtype)
     (launch,) = plan_for("index_add", *inputs, 1, in_place=True).launches
-    assert launch.variant.parameters[launch.variant.kernel.arg_names.index("width")] is not None
+    assert (
+        launch.variant.parameters[launch.variant.kernel.arg_names.index("moves")].width is not None
+    )
     expected = references.index_add(*inputs)
     with accelerated("index_add"):
         assert_same_bits(torch.Tensor.index_add_(*inputs), expected)
@@ -278,7 +280,7 @@ def test_hot_rows_are_summed_through_replicas(width, monkeypatch):
     ids = torch.randperm(3000, device=DEVICE)[skewed(3000, 4100)].int()[::2]
     inputs = whole_numbers((3000, width)), 0, ids, whole_numbers((2050, width)), 2
     kernels = kernels_of("index_add", *inputs)
-    assert kernels == ["copy", "find_hot_rows", "scatter_add", "merge_replicas"]
+    assert kernels == ["tiled", "find_hot_rows", "scatter_add", "merge_replicas"]
     check_against_reference(INDEXED["index_add"], *inputs)
 
 

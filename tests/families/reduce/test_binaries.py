@@ -16,8 +16,9 @@ def test_nothing_is_atomic_and_only_a_kernel_that_waits_starts_early(name, capab
     for number, launch in enumerate(launches):
         binary = compiled(launch, capability)
         assert not binary.has_atomics
-        assert binary.has(r"griddepcontrol\.wait") == (capability >= 90)
-        assert launch.overlaps == (capability >= 90 and number > 0)
+        is_of_rows = launch.variant.kernel.__name__ != "in_order"
+        assert binary.has(r"griddepcontrol\.wait") == (capability >= 90 and is_of_rows)
+        assert launch.overlaps == (capability >= 90 and is_of_rows and number > 0)
 
 
 @pytest.mark.sampled(2)

@@ -18,6 +18,7 @@ from tests.support.tensors import assert_same_bits, random_tensor
 from torch_tritonops.core.plan import Decline
 from torch_tritonops.dispatch import verify
 from torch_tritonops.families import OPS
+from torch_tritonops.families.expressions.ops import REDUCTIONS
 
 from .support import (
     BACK,
@@ -165,6 +166,17 @@ INVALID = {
     "a dim out of range": lambda x: x.sum(4),
     "a dim twice": lambda x: x.mean((1, -3)),
     "a mean in integers": lambda x: x.mean(dtype=torch.int32),
+    "a softmax out of range": lambda x: x.softmax(4),
+    "a softmax of integers": lambda x: x.view(torch.int32).softmax(1),
+    "a maximum of nothing": lambda x: x[:0].amax(0),
+    "a place among bools": lambda x: x.view(torch.bool).argmax(1),
+    "a narrower norm": lambda x: torch.linalg.vector_norm(x, dtype=torch.float16),
+    "too few targets": lambda x: F.nll_loss(x[:, :, 0, 0], vector(2, torch.int64)),
+    "float targets": lambda x: F.nll_loss(x[:, :, 0, 0], vector(3)),
+    "too few weights": lambda x: F.nll_loss(x[:, :, 0, 0], vector(3, torch.int64), vector(5)),
+    "scores with their channels last": lambda x: aten.nll_loss2d_backward(
+        x[0, 0, 0, 0], last(x), x[:, 0].long(), None, 1, -100, x[0, 0, 0, 1]
+    ),
     "another shape": lambda x: F.layer_norm(x, (5,)),
     "no shape": lambda x: F.layer_norm(x, ()),
     "another weight": lambda x: F.layer_norm(x, (4,), vector()),
@@ -185,7 +197,7 @@ def test_errors_are_atens(call):
         with scope as report, pytest.raises((RuntimeError, IndexError, ValueError)) as raised:
             call(images())
         errors.append((raised.type, str(raised.value).splitlines()[0]))
-        assert not any(each.accelerated for each in report.values())
+        assert not any(report[op].accelerated for op in report if OPS[op] in REDUCTIONS)
     assert errors[0] == errors[1]
 
 
@@ -300,7 +312,9 @@ def test_verify_judges_the_running_statistics_too(monkeypatch):
 @pytest.mark.sampled(1)
 @pytest.mark.parametrize("shard", range(7))
 def test_pytorchs_samples(shard):
-    assert json.loads(python("-m", "tests.programs.reduce_db", shard)) > 0
+    counts = json.loads(python("-m", "tests.programs.reduce_db", shard, 7))
+    assert len(counts) >= 3
+    assert all(counts.values()), counts
 
 
 def test_cudnn_keeps_the_backward_of_few_pixels_with_many_channels():

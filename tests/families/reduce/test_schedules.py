@@ -1,18 +1,21 @@
 """Each way to sum and to normalize, on any sizes and strides."""
 
 import random
+import re
 
 import pytest
 import torch
 
 from benchmarks.aten_case import AtenCase
+from benchmarks.families.reduce import along_a_dim
 from benchmarks.families.reduce.cases import image_reductions
 from benchmarks.families.reduce.random_reductions import random_cases
 from tests.support import DEVICE
 from tests.support.planning import bits_of, launch_of, meta, plan_of, tile_of
 from tests.support.tensors import assert_same_bits
 from torch_tritonops.core.plan import Decline
-from torch_tritonops.families.reduce import problem
+from torch_tritonops.families import OPS
+from torch_tritonops.families.expressions.schedule import rows_problem
 from torch_tritonops.runtime import INTERPRETED, interpreter
 
 from .support import (
@@ -20,6 +23,7 @@ from .support import (
     BATCH,
     BRAIN,
     LAYER,
+    SAMPLED,
     SCHEDULES,
     batch,
     check,
@@ -31,7 +35,11 @@ from .support import (
 )
 
 each_schedule = pytest.mark.parametrize(
-    "case", [case for case, _ in SCHEDULES.values()], ids=SCHEDULES
+    "case",
+    [
+        pytest.param(case, id=name, marks=[pytest.mark.gate] * OPS[case.op].needs_gate)
+        for name, (case, _) in SCHEDULES.items()
+    ],
 )
 
 
@@ -67,6 +75,13 @@ def test_values_and_strides(case):
     check(case)
 
 
+@pytest.mark.parametrize(
+    "op", [pytest.param(op, marks=[pytest.mark.gate] * OPS[op].needs_gate) for op in SAMPLED]
+)
+def test_each_op(op):
+    check(SAMPLED[op])
+
+
 @pytest.mark.sampled(2)
 @pytest.mark.interpreter
 @each_schedule
@@ -93,14 +108,24 @@ def test_results_repeat_on_a_busy_gpu_and_in_a_graph(case):
 def tiny_gpu(monkeypatch, gpu_tiles):
     """Small calls take the schedules of large ones."""
     monkeypatch.setattr(interpreter, "FACTS", interpreter.FACTS._replace(processors=2))
-    monkeypatch.setattr(problem, "_SMALL_INNER", 0)
-    monkeypatch.setattr(problem, "_SMALL_OUTER", 0)
+    monkeypatch.setattr(rows_problem, "_SMALL_ALONG_ROWS", 0)
+    monkeypatch.setattr(rows_problem, "_SMALL_DOWN_COLUMNS", 0)
 
 
 @pytest.mark.sampled(1)
 @pytest.mark.parametrize("seed", range(6))
 def test_random_calls(seed, tiny_gpu):
     for case in random_cases(16, seed, bits=(9, 15)):
+        check(case, units=4)
+        if INTERPRETED and seed % 2:
+            check_accesses(case)
+
+
+@pytest.mark.gate
+@pytest.mark.sampled(1)
+@pytest.mark.parametrize("seed", range(6))
+def test_random_calls_along_a_dim(seed, tiny_gpu):
+    for case in along_a_dim.random_cases(26, seed, bits=(9, 15)):
         check(case, units=4)
         if INTERPRETED and seed % 2:
             check_accesses(case)
@@ -120,7 +145,7 @@ def test_no_planner_raises_whatever_the_sizes_and_strides():
             try:
                 launches = plan_of(type(case)(**vars(case) | {"arguments": arguments})).launches
             except Decline as reason:
-                assert "cuDNN" in str(reason) or "contiguous" in str(reason)  # noqa: PT017
+                assert re.search("cuDNN|contiguous|freedom|evenly|permuted", str(reason))  # noqa: PT017
             else:
                 assert all(each.programs > 0 for each in launches)
 

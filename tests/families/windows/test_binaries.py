@@ -47,7 +47,7 @@ SAMPLES = [
 
 def kernel_of(launch, op):
     """Windows that do not overlap are a plain copy."""
-    return "copy" if launch.variant.kernel.__name__ == "copy" else KERNELS[op]
+    return "copy" if launch.variant.kernel.__name__ == "tiled" else KERNELS[op]
 
 
 def check_function(launch, capability):

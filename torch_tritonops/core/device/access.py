@@ -17,7 +17,10 @@ def load_tile(
     tile: Tile,
     APART: tl.constexpr = False,
 ) -> tl.tensor:
-    """Single elements that are loaded APART keep their order of threads beside loads of vectors."""
+    """Load a tile.
+
+    Single elements that are loaded APART keep their order of threads beside loads of vectors.
+    """
     LENGTH: tl.constexpr = tile.height * tile.width
     BYTES: tl.constexpr = tile.load_vector * pointers.dtype.element_ty.primitive_bitwidth // 8
     # Accesses of one shape share their layout, so each load that needs its own has another shape.
@@ -39,7 +42,7 @@ def load_tile(
 
 @triton.jit
 def store_tile(pointers: tl.tensor, values: tl.tensor, mask: tl.tensor, tile: Tile) -> None:
-    """`values` has the shape that `load_tile` gave."""
+    """Store a tile. `values` has the shape that `load_tile` gave."""
     LENGTH: tl.constexpr = tile.height * tile.width
     BYTES: tl.constexpr = tile.store_vector * pointers.dtype.element_ty.primitive_bitwidth // 8
     if tile.transposed:

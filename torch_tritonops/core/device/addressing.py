@@ -19,7 +19,7 @@ _UNSIGNED_ADD, _SIGNED_ADD = (tl.constexpr(_MULTIPLY_ADD.format(kind)) for kind 
 
 
 class Divisor(NamedTuple):
-    """A size and its reciprocal. A constant needs none, nor does the rare 64-bit index."""
+    """This is a size and its reciprocal. A constant needs none, nor does the rare 64-bit index."""
 
     size: Any
     constant: bool
@@ -33,12 +33,21 @@ class Bits(NamedTuple):
 
 
 class Nest(NamedTuple):
-    """`Loop`s as a kernel takes them, under one linear index. The slowest needs no divisor."""
+    """A nest is `Loop`s under one linear index, for a kernel. The slowest needs no divisor."""
 
     length: Any
     divisors: tuple[Divisor, ...]
     strides: tuple[tuple[Any, ...], ...]  # for each operand and coordinate, one for each loop
     bits: Bits
+
+
+class Array(NamedTuple):
+    """An array is a tensor as a kernel takes it."""
+
+    pointer: Any
+    access: Any  # a record of how that kernel's threads reach its elements
+    number: int = 0  # of its strides in each of the kernel's nests
+    origin: Any = 0  # the offset from which those strides count
 
 
 @triton.jit
@@ -53,7 +62,10 @@ def unsigned(value: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def within(position: tl.tensor, size: tl.tensor) -> tl.tensor:
-    """0 <= position < size in one comparison: read as unsigned, a negative position is huge."""
+    """Return whether 0 <= position < size.
+
+    Read as unsigned, a negative position is huge, so one comparison will do.
+    """
     return unsigned(position) < size
 
 
@@ -64,7 +76,10 @@ def advanced(
     step_bytes: tl.tensor = None,
     SIGNED: tl.constexpr = False,
 ) -> tl.tensor:
-    """By so many steps, of one element unless told. Only SIGNED steps may be negative."""
+    """Return the pointers moved by so many steps, of one element unless told.
+
+    Only SIGNED steps may be negative.
+    """
     if step_bytes is None:
         ITEMSIZE: tl.constexpr = pointers.dtype.element_ty.primitive_bitwidth // 8
         # Grids have one axis. By a 1 that it knows of, the assembler would multiply in two steps.
@@ -92,7 +107,7 @@ def divided(index: tl.tensor, divisor: Divisor) -> tl.tensor:
 
 @triton.jit
 def unravel(index: tl.tensor, divisors: tl.tuple) -> tl.tuple:
-    """The counter of each loop at a linear index: (2, 1) for 5, if the fastest has size 3."""
+    """Return each loop's counter at a linear index: (2, 1) for 5, if the fastest has size 3."""
     counters: tl.tuple = ()
     for loop in tl.static_range(len(divisors)):
         quotient = divided(index, divisors[loop])
@@ -111,7 +126,7 @@ def dot(counters: tl.tuple, strides: tl.tuple, BITS: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def offsets_at(index: tl.tensor, nest: Nest) -> tl.tuple:
-    """The offset in each operand at a linear index."""
+    """Return the offset in each operand at a linear index."""
     counters = unravel(integer(index, nest.bits.indices), nest.divisors)
     offsets: tl.tuple = ()
     for operand in tl.static_range(len(nest.strides)):
@@ -121,7 +136,7 @@ def offsets_at(index: tl.tensor, nest: Nest) -> tl.tuple:
 
 @triton.jit
 def offsets_by_quotients(index: tl.tensor, nest: Nest, NUMBER: tl.constexpr) -> tl.tensor:
-    """The offset in one operand of a nest from `Arguments.nest_of_quotients`."""
+    """Return the offset in one operand of a nest from `Arguments.nest_of_quotients`."""
     steps: tl.tuple = (index,)
     for loop in tl.static_range(len(nest.divisors)):
         steps += (divided(index, nest.divisors[loop]),)
@@ -130,7 +145,10 @@ def offsets_by_quotients(index: tl.tensor, nest: Nest, NUMBER: tl.constexpr) -> 
 
 @triton.jit
 def lanes(nest: Nest, COUNT: tl.constexpr, program: tl.tensor = None) -> tl.tuple:
-    """A program's linear indices, and which of them exist. It is this one unless told."""
+    """Return a program's linear indices, and which of them exist.
+
+    The program is this one unless told.
+    """
     if program is None:
         program = tl.program_id(0)
     index = integer(program, nest.bits.indices) * COUNT + tl.arange(0, COUNT)

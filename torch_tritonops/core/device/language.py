@@ -15,12 +15,12 @@ __all__ = ["keeps_subnormals", "libdevice", "rounds_as_written", "tl", "triton"]
 
 
 def keeps_subnormals(kernel: Any) -> Any:
-    """The compiler's library would flush them."""
+    """Mark a kernel as keeping subnormals, which the compiler's library would flush."""
     kernel.fn.compiler_options = {"enable_reflect_ftz": False}
     return kernel
 
 
 def rounds_as_written(kernel: Any) -> Any:
-    """It keeps subnormals, and the compiler fuses no product with a sum."""
+    """Mark a kernel as keeping subnormals, and as fusing no product with a sum."""
     keeps_subnormals(kernel).fn.compiler_options["enable_fp_fusion"] = False
     return kernel

@@ -9,7 +9,7 @@ _REORDERS_CHAINS = tl.constexpr(not str(triton.__version__).startswith(("3.6.", 
 
 @triton.jit
 def to_accumulator(values: tl.tensor, PAIRED: tl.constexpr = False) -> tl.tensor:
-    """Narrow types become float32.
+    """Return the values in the type in which they are summed. Narrow types become float32.
 
     PAIRED ones were loaded two to a word. A mask widens the upper, where a conversion takes two
     instructions.
@@ -26,7 +26,7 @@ def to_accumulator(values: tl.tensor, PAIRED: tl.constexpr = False) -> tl.tensor
 
 @triton.jit
 def from_word(word: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
-    """A number from the low end of an int64."""
+    """Return a number from the low end of an int64."""
     return word.to(tl.core.get_int_dtype(DTYPE.primitive_bitwidth, True)).to(DTYPE, bitcast=True)
 
 
@@ -38,7 +38,7 @@ def from_accumulator(total: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def converted(values: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
-    """As ATen casts: by way of float32, so a float64 is rounded twice on its way to 16 bits."""
+    """Cast as ATen does, by way of float32. So a float64 is rounded twice on its way to 16 bits."""
     if values.dtype != DTYPE:
         single = to_accumulator(values).to(tl.float32)
         if values.dtype == tl.float16 and DTYPE == tl.float64:
@@ -51,7 +51,7 @@ def converted(values: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def rounded(values: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
-    """Floats that DTYPE can hold."""
+    """Round floats to those that DTYPE can hold, and keep them in their own type."""
     if DTYPE == tl.bfloat16:
         # The upper half of a pair is a float already. A lone conversion has an eighth of the speed.
         pair: tl.constexpr = "cvt.rn.bf16x2.f32 $0, $1, 0f00000000;"
@@ -77,13 +77,13 @@ def added_in_order(total: tl.tensor, term: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def approximate_reciprocal(x: tl.tensor) -> tl.tensor:
-    """One instruction, within a unit in the last place. It flushes subnormals."""
+    """Return 1 / x by one instruction, within a unit in the last place. It flushes subnormals."""
     return tl.inline_asm_elementwise("rcp.approx.ftz.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
 
 
 @triton.jit
 def divided_by_count(total: tl.tensor, count: tl.tensor, ELEMENT: tl.constexpr) -> tl.tensor:
-    """The IEEE quotient of a sum of elements and an integer from 1 to 2**16, with no branch.
+    """Return the IEEE quotient of a sum of elements and an integer from 1 to 2**16, with no branch.
 
     A product with the reciprocal, which rows may share, is corrected once. No such quotient is near
     a tie unless it is subnormal, and then only a float32 element shows which way that is broken.

@@ -16,7 +16,7 @@ class Bound(NamedTuple):
 
 @triton.jit
 def original(position: tl.tensor, size: tl.tensor, MODE: tl.constexpr) -> tl.tensor:
-    """The position in the image. The padding is no wider than `F.pad` allows."""
+    """Return the position in the image. The padding is no wider than `F.pad` allows."""
     last = size - 1
     if MODE == "reflect":
         inside = last - tl.abs(last - tl.abs(position))
@@ -36,7 +36,7 @@ def confined(
     MODE: tl.constexpr,
     BITS: tl.constexpr,
 ) -> tl.tuple:
-    """Pointers or offsets and their mask, with those in the padding masked or moved inside."""
+    """Return pointers or offsets and their mask. Any in the padding are masked or moved inside."""
     if MODE == "zeros":
         mask &= within(position, bound.size)
     else:
@@ -48,7 +48,7 @@ def confined(
 def alias(
     position: tl.tensor, size: tl.tensor, number: tl.tensor, depth: tl.tensor, MODE: tl.constexpr
 ) -> tl.tuple:
-    """A place outside the image that repeats `position`, and whether there is such a one.
+    """Return a place outside the image that repeats `position`, and whether there is such a one.
 
     The first `depth` aliases come from the nearer edge, and the next `depth` from the other. Only a
     replicated edge has more than one.

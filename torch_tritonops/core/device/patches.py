@@ -7,12 +7,13 @@ record with the `block` of one dim.
 
 from typing import Any, NamedTuple
 
+from .addressing import Array
 from .language import tl, triton
 from .vectors import load_elements, store_vectors, vectors_of
 
 
 class Block(NamedTuple):
-    """One dim of a block and its patch.
+    """This is one dim of a block and its patch.
 
     Windows of 3 with a stride of 2 and a padding of 1, in blocks of two, have an `advance` of 4,
     `offsets` (-1, 0, 1, 2, 3) and `uses` ((0, 1, 2), (2, 3, 4)). A map that is not periodic has an
@@ -29,8 +30,9 @@ class Block(NamedTuple):
     is_rigid: bool = False  # each place lies at its offset, and none is moved inside the source
 
 
-class Array(NamedTuple):
-    pointer: Any
+class Pixels(NamedTuple):
+    """This is the access of an `Array` that is read or written a patch at a time."""
+
     plane_strides: tuple[Any, Any]  # a thread's planes run along the first
     strides: tuple[Any, ...]
     plane_vector: int
@@ -42,7 +44,7 @@ class Array(NamedTuple):
 def _moved(starts: tl.tuple, arrays: tl.tuple, position: tl.tensor, DIM: tl.constexpr) -> tl.tuple:
     moved: tl.tuple = ()
     for at in tl.static_range(len(arrays)):
-        moved += (starts[at] + position * arrays[at].strides[DIM],)
+        moved += (starts[at] + position * arrays[at].access.strides[DIM],)
     return moved
 
 
@@ -50,23 +52,25 @@ def _moved(starts: tl.tuple, arrays: tl.tuple, position: tl.tensor, DIM: tl.cons
 def load_side_by_side(
     starts: tl.tensor, mask: tl.tensor, array: Array, COUNT: tl.constexpr
 ) -> tl.tuple:
-    """The values at so many positions side by side."""
+    """Return the values at so many positions side by side."""
     ROWS: tl.constexpr = starts.shape[0]
-    if COUNT > array.row_vector:
-        later = starts + COUNT // 2 * array.strides[len(array.strides) - 1]
+    if COUNT > array.access.row_vector:
+        later = starts + COUNT // 2 * array.access.strides[len(array.access.strides) - 1]
         values = load_side_by_side(starts, mask, array, COUNT // 2) + load_side_by_side(
             later, mask, array, COUNT // 2
         )
-    elif array.plane_vector > 1:
+    elif array.access.plane_vector > 1:
         vectors = vectors_of(
-            load_elements(starts, mask, array.plane_vector, array.absent), 0, array.plane_vector
+            load_elements(starts, mask, array.access.plane_vector, array.access.absent),
+            0,
+            array.access.plane_vector,
         )
         vectors = tl.permute(
-            tl.reshape(vectors, [ROWS, mask.shape[1], array.plane_vector]), 0, 2, 1
+            tl.reshape(vectors, [ROWS, mask.shape[1], array.access.plane_vector]), 0, 2, 1
         )
-        values = (tl.reshape(vectors, [ROWS * array.plane_vector, mask.shape[1]]),)
+        values = (tl.reshape(vectors, [ROWS * array.access.plane_vector, mask.shape[1]]),)
     else:
-        values = load_elements(starts, mask, COUNT, array.absent)
+        values = load_elements(starts, mask, COUNT, array.access.absent)
     return values
 
 
@@ -80,7 +84,10 @@ def load_patch(
     axes: tl.tuple,
     TERM: tl.constexpr,
 ) -> tl.tuple:
-    """A term is TERM of the sources' values and the tags. `tags` has those of the slower dims."""
+    """Load a patch of terms.
+
+    A term is TERM of the sources' values and the tags. `tags` has those of the slower dims.
+    """
     DIM: tl.constexpr = len(tags)
     patch: tl.tuple = ()
     for at in tl.static_range(len(places[DIM])):
@@ -122,16 +129,18 @@ def _store(
     FIRST: tl.constexpr,
     COUNT: tl.constexpr,
 ) -> None:
-    """Some of the values of a row. `mask` has a row for each plane."""
+    """Store some of the values of a row. `mask` has a row for each plane."""
     ROWS: tl.constexpr = starts.shape[0]
-    if COUNT > array.row_vector:
-        later = starts + COUNT // 2 * array.strides[len(array.strides) - 1]
+    if COUNT > array.access.row_vector:
+        later = starts + COUNT // 2 * array.access.strides[len(array.access.strides) - 1]
         _store(starts, values, mask, array, FIRST, COUNT // 2)
         _store(later, values, mask, array, FIRST + COUNT // 2, COUNT // 2)
     else:
-        if array.plane_vector > 1:
-            vectors = tl.reshape(values[FIRST], [ROWS, array.plane_vector, starts.shape[1]])
-            vectors = tl.reshape(tl.permute(vectors, 0, 2, 1), [starts.numel, array.plane_vector])
+        if array.access.plane_vector > 1:
+            vectors = tl.reshape(values[FIRST], [ROWS, array.access.plane_vector, starts.shape[1]])
+            vectors = tl.reshape(
+                tl.permute(vectors, 0, 2, 1), [starts.numel, array.access.plane_vector]
+            )
         else:
             vectors = vectors_of(values, FIRST, COUNT)
         store_vectors(tl.ravel(starts), vectors, tl.ravel(tl.broadcast_to(mask, starts.shape)))
@@ -148,7 +157,10 @@ def store_block(
     axes: tl.tuple,
     DIM: tl.constexpr,
 ) -> None:
-    """Each output has a value for each target. `outputs` has each dim's starts and masks."""
+    """Store a block of outputs.
+
+    Each output has a value for each target. `outputs` has each dim's starts and masks.
+    """
     first, exists = outputs[DIM]
     for at in tl.static_range(0, len(block), axes[DIM].block.stores):
         moved = _moved(_moved(starts, targets, first, DIM), targets, at, DIM)

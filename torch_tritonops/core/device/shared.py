@@ -32,14 +32,14 @@ def _declaration(count: int) -> str:
 
 @triton.jit
 def shared_sums(COUNT: tl.constexpr) -> tl.tensor:
-    """The address of so many floats."""
+    """Return the address of so many floats."""
     count = tl.full((), COUNT, tl.int32)
     return tl.inline_asm_elementwise(_declaration(COUNT), "=r,r", [count], tl.int32, False, 1)
 
 
 @triton.jit
 def clear_shared(sums: tl.tensor, COUNT: tl.constexpr, THREADS: tl.constexpr) -> None:
-    """To -0, from which a sum starts. The count is a multiple of 4."""
+    """Set sums in shared memory to -0, from which a sum starts. Their count is a multiple of 4."""
     for done in tl.static_range(0, COUNT, 4 * THREADS):
         first = done + 4 * tl.arange(0, THREADS)
         operands = [tl.where(first < COUNT, sums + 4 * first, -1), tl.full((), -(2**31), tl.int32)]
@@ -48,7 +48,10 @@ def clear_shared(sums: tl.tensor, COUNT: tl.constexpr, THREADS: tl.constexpr) ->
 
 @triton.jit
 def add_to_shared(addresses: tl.tensor, terms: tl.tensor, BY_WARP: tl.constexpr = False) -> None:
-    """Atomically, by a retry loop. `BY_WARP`, a warp that has one address adds only its sum."""
+    """Add to shared memory atomically, by a retry loop.
+
+    With `BY_WARP`, a warp that has one address adds only its sum.
+    """
     tl.inline_asm_elementwise(
         _ADD_BY_WARP if BY_WARP else _ADD, "=r,r,f", [addresses, terms], tl.int32, False, 1
     )
@@ -56,7 +59,7 @@ def add_to_shared(addresses: tl.tensor, terms: tl.tensor, BY_WARP: tl.constexpr 
 
 @triton.jit
 def load_shared(addresses: tl.tensor) -> tl.tensor:
-    """None is skipped."""
+    """Load floats from shared memory. No lane is masked."""
     return tl.inline_asm_elementwise(
         "ld.shared.f32 $0, [$1];", "=f,r", [addresses], tl.float32, False, 1
     )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ..tiles import Tile
 from .access import load_tile
-from .addressing import Nest, advanced, dot, integer, offsets_at, unravel, within
+from .addressing import Array, Nest, advanced, dot, integer, offsets_at, unravel, within
 from .language import tl, triton
 
 # An axis up to this long has at most a lane for each thread.
@@ -25,14 +25,15 @@ class ValidRange(NamedTuple):
 
 
 class Part(NamedTuple):
-    """How an operand lies along one axis, apart from its strides."""
+    """This says how an operand lies along one axis, apart from its strides."""
 
     origin: Any
     valid: tuple[ValidRange, ...]
 
 
-class Array(NamedTuple):
-    pointer: Any
+class Bounds(NamedTuple):
+    """This is the access of an `Array` that is read or written a tile at a time."""
+
     end: Any  # the offset after its last element
     down: Part
     across: Part
@@ -40,17 +41,18 @@ class Array(NamedTuple):
 
 
 class Offsets(NamedTuple):
-    """The two parts, which broadcast to the tile. A thread has few `kept` and many `visited`."""
+    """A tile's offsets are in two parts, which broadcast to it.
+
+    A thread has few `kept` and many `visited`.
+    """
 
     kept: Any
     visited: Any
 
 
 @triton.jit
-def _part(
-    index: tl.tensor, nest: Nest, NUMBER: tl.constexpr, array: Array, part: Part
-) -> tl.tensor:
-    """One axis's part of the offsets in the nest's operand `NUMBER`."""
+def _part(index: tl.tensor, nest: Nest, array: Array, part: Part) -> tl.tensor:
+    """Return one axis's part of the offsets in an array."""
     exists = index < nest.length
     positions: tl.tuple = ()
     counters = unravel(index, nest.divisors)
@@ -59,18 +61,19 @@ def _part(
         for at in tl.static_range(len(part.valid)):
             if part.valid[at].loop == loop:
                 position -= part.valid[at].start
-                if array.wraps:
+                if array.access.wraps:
                     position = tl.where(position < 0, position + part.valid[at].size, position)
                 else:
                     exists &= within(position, part.valid[at].size)
         positions += (position,)
-    offsets = dot(positions, nest.strides[NUMBER], nest.bits.offsets) + part.origin
-    return tl.where(exists, offsets, array.end)
+    offsets = dot(positions, nest.strides[array.number], nest.bits.offsets) + part.origin
+    return tl.where(exists, offsets, array.access.end)
 
 
 @triton.jit
 def table_lanes(COUNT: tl.constexpr, VECTOR: tl.constexpr, tile: Tile) -> tl.tuple:
-    """For a table over the slower axis: each entry's lane of that axis, and each lane's entry.
+    """Return, for a table over the slower axis, each entry's lane of that axis and each lane's
+    entry.
 
     One thread works out an entry, and the others look it up by `tl.gather`. A thread visits every
     `STEP`th lane. If those are many their entries lie side by side, to be read in fours.
@@ -92,41 +95,43 @@ def table_lanes(COUNT: tl.constexpr, VECTOR: tl.constexpr, tile: Tile) -> tl.tup
 def _tabled(
     start: tl.tensor,
     nest: Nest,
-    NUMBER: tl.constexpr,
     array: Array,
     part: Part,
     COUNT: tl.constexpr,
     tile: Tile,
 ) -> tl.tensor:
-    """The parts along the slower axis."""
+    """Return the parts of the offsets along the tile's slower axis."""
     if COUNT > _LONGEST_TABLE:
-        offsets = _part(start + tl.arange(0, COUNT), nest, NUMBER, array, part)
+        offsets = _part(start + tl.arange(0, COUNT), nest, array, part)
     else:
-        lanes, entries = table_lanes(COUNT, tile.load_vector if NUMBER else tile.store_vector, tile)
-        offsets = tl.gather(_part(start + lanes, nest, NUMBER, array, part), entries, 0)
+        lanes, entries = table_lanes(
+            COUNT, tile.load_vector if array.number else tile.store_vector, tile
+        )
+        offsets = tl.gather(_part(start + lanes, nest, array, part), entries, 0)
     return offsets[:, None]
 
 
 @triton.jit
-def tile_offsets(
-    corner: tl.tuple, nests: tl.tuple, NUMBER: tl.constexpr, array: Array, tile: Tile
-) -> Offsets:
-    """A thread keeps its place on the faster axis, and visits many on the other."""
+def tile_offsets(corner: tl.tuple, nests: tl.tuple, array: Array, tile: Tile) -> Offsets:
+    """Return a tile's offsets in an array.
+
+    A thread keeps its place on the faster axis, and visits many on the other.
+    """
     top, left = corner
     if tile.height == 1:
         # Nothing shares the work. Unless it is done just once for each vector, Triton passes the
         # results between threads to save some.
-        VECTOR: tl.constexpr = tile.load_vector if NUMBER else tile.store_vector
-        kept = _part(top + tl.arange(0, 1), nests[0], NUMBER, array, array.down)
+        VECTOR: tl.constexpr = tile.load_vector if array.number else tile.store_vector
+        kept = _part(top + tl.arange(0, 1), nests[0], array, array.access.down)
         starts = left + VECTOR * tl.arange(0, tile.width // VECTOR)
-        starts = _part(starts, nests[1], NUMBER, array, array.across)
+        starts = _part(starts, nests[1], array, array.access.across)
         visited = tl.ravel(starts[:, None] + tl.arange(0, VECTOR)[None, :])[None, :]
-    elif NUMBER > 0 and tile.transposed:
-        kept = _part(top + tl.arange(0, tile.height), nests[0], NUMBER, array, array.down)
-        visited = _tabled(left, nests[1], NUMBER, array, array.across, tile.width, tile)
+    elif array.number > 0 and tile.transposed:
+        kept = _part(top + tl.arange(0, tile.height), nests[0], array, array.access.down)
+        visited = _tabled(left, nests[1], array, array.access.across, tile.width, tile)
     else:
-        kept = _part(left + tl.arange(0, tile.width), nests[1], NUMBER, array, array.across)
-        visited = _tabled(top, nests[0], NUMBER, array, array.down, tile.height, tile)
+        kept = _part(left + tl.arange(0, tile.width), nests[1], array, array.access.across)
+        visited = _tabled(top, nests[0], array, array.access.down, tile.height, tile)
     return Offsets(kept[None, :], visited)
 
 
@@ -137,18 +142,21 @@ def addresses(array: Array, offsets: Offsets) -> tl.tensor:
 
 @triton.jit
 def exist(array: Array, offsets: Offsets) -> tl.tensor:
-    return offsets.visited < array.end - offsets.kept
+    return offsets.visited < array.access.end - offsets.kept
 
 
 @triton.jit
 def last_first() -> tl.tensor:
-    """This program's tile. The op before left its input's end in L2; the next wants the start."""
+    """Return this program's tile.
+
+    The op before left its input's end in L2; the next wants the start.
+    """
     return tl.num_programs(0) - 1 - tl.program_id(0)
 
 
 @triton.jit
 def corner_of(grid: Nest) -> tl.tuple:
-    """The first row and column of this program's tile."""
+    """Return the first row and column of this program's tile."""
     top, left = offsets_at(last_first(), grid)
     return integer(top, grid.bits.indices), integer(left, grid.bits.indices)
 
@@ -157,11 +165,11 @@ def corner_of(grid: Nest) -> tl.tuple:
 def load_whole(
     source: Array, offsets: Offsets, tile: Tile, APART: tl.constexpr = False
 ) -> tl.tensor:
-    """From a source that has an element for every one that the tile stores."""
+    """Load a tile from a source that has an element for every one that the tile stores."""
     exists = exist(source, offsets)
     if tile.load_vector == 1:
         # Reading the last element again is cheaper than giving each load a predicate.
-        kept = tl.minimum(offsets.kept, source.end - 1)
-        offsets = Offsets(kept, tl.minimum(offsets.visited, source.end - 1 - kept))
+        kept = tl.minimum(offsets.kept, source.access.end - 1)
+        offsets = Offsets(kept, tl.minimum(offsets.visited, source.access.end - 1 - kept))
         exists = tl.full(exists.shape, True, tl.int1)
     return load_tile(addresses(source, offsets), exists, None, tile, APART)

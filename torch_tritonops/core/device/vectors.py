@@ -105,7 +105,10 @@ def add_vectors(starts: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
 
 @triton.jit
 def elements_of(vectors: tl.tensor, like: tl.tensor) -> tl.tuple:
-    """A value for each element of the vectors, in the shape of `like`. It stays in its register."""
+    """Return a value for each element of the vectors, in the shape of `like`.
+
+    It stays in its register.
+    """
     if vectors.shape[1] == 1:
         values = (tl.reshape(vectors, like.shape),)
     else:
@@ -117,7 +120,7 @@ def elements_of(vectors: tl.tensor, like: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def vectors_of(values: tl.tuple, FIRST: tl.constexpr, COUNT: tl.constexpr) -> tl.tensor:
-    """The inverse, for some of the values."""
+    """Join `COUNT` of the values, from `FIRST` on, into vectors. This undoes `elements_of`."""
     if COUNT == 1:
         vectors = tl.reshape(values[FIRST], [values[FIRST].numel, 1])
     else:

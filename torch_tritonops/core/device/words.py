@@ -11,14 +11,17 @@ from .vectors import load_vectors
 
 @triton.constexpr_function
 def word_for(element: tl.dtype, vector: int) -> tl.dtype:
-    """The widest unsigned integer that a register holds and a vector fills."""
+    """Return the widest unsigned integer that a register holds and a vector fills."""
     bits = element.primitive_bitwidth
     return tl.core.get_int_dtype(max(bits, min(32, bits * vector)), False)
 
 
 @triton.jit
 def opaque(words: tl.tensor) -> tl.tensor:
-    """The same, at no cost. The compiler cannot see through this, so they stay whole registers."""
+    """Return the words unchanged, at no cost.
+
+    The compiler cannot see through this, so they stay whole registers.
+    """
     if words.dtype == tl.uint32:
         words = tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [words], tl.uint32, True, 1)
     return words
@@ -28,7 +31,7 @@ def opaque(words: tl.tensor) -> tl.tensor:
 def load_words(
     starts: tl.tensor, mask: tl.tensor, VECTOR: tl.constexpr, STREAMS: tl.constexpr
 ) -> tl.tensor:
-    """A row of full words for each vector, and 0 where it is masked."""
+    """Return a row of full words for each vector, and 0 where it is masked."""
     ELEMENT: tl.constexpr = starts.dtype.element_ty
     WORD: tl.constexpr = word_for(ELEMENT, VECTOR)
     COUNT: tl.constexpr = VECTOR * ELEMENT.primitive_bitwidth // WORD.primitive_bitwidth
@@ -38,7 +41,7 @@ def load_words(
 
 @triton.jit
 def spread(words: tl.tensor, VECTOR: tl.constexpr) -> tl.tensor:
-    """From full words to one for each element."""
+    """Spread full words so that each element has a word to itself."""
     for _ in tl.static_range(VECTOR // words.shape[1] // 2):
         words = tl.interleave(words, tl.zeros_like(words))
     return words
@@ -46,7 +49,7 @@ def spread(words: tl.tensor, VECTOR: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def widened(values: tl.tensor, VECTOR: tl.constexpr) -> tl.tensor:
-    """From single elements to a word for each."""
+    """Put each single element in a word of its own."""
     bits = values.to(word_for(values.dtype, 1), bitcast=True)
     return opaque(bits.to(word_for(values.dtype, VECTOR)))
 
@@ -62,7 +65,7 @@ def packed(words: tl.tensor, ELEMENT: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def unpacked(words: tl.tensor, ELEMENT: tl.constexpr) -> tl.tensor:
-    """From full words to their elements."""
+    """Return the elements that full words hold."""
     BITS: tl.constexpr = words.dtype.primitive_bitwidth
     words = opaque(words)
     for step in tl.static_range(BITS // ELEMENT.primitive_bitwidth // 2):

@@ -13,9 +13,9 @@ from ...core.plan import BULK_ROWS, Adjustment, Coverage, Launch, Plan, Policy, 
 from ...core.record import Op
 from ...core.variant import Variant
 from ...families import OPS
-from ...families.copy.cat import LAID_OUT_ALIKE, MANY
-from ...families.copy.ops import DENSE
-from ...families.elementwise.plan import DENSE_OPERANDS
+from ...families.expressions.ops.cat import LAID_OUT_ALIKE, MANY
+from ...families.expressions.ops.copies import DENSE
+from ...families.expressions.ops.pointwise_results import DENSE_OPERANDS
 from ...locks import fork_safe_lock
 from ...runtime import INTERPRETED, loader
 from ...runtime.cuda import DriverLauncher
@@ -32,6 +32,7 @@ from ...runtime.planning import (
     plan_call,
 )
 from ...warn import warn_once
+from .. import setting as settings
 from .. import trials, verify
 from ..schema import entry_for
 from ..setting import Setting
@@ -62,7 +63,7 @@ _lock = fork_safe_lock()
 
 
 class NewShapes(NamedTuple):
-    """The calls whose key was not cached, by what answered them."""
+    """This counts the calls whose key was not cached, by what answered them."""
 
     by_class: int
     by_admission: int
@@ -77,7 +78,6 @@ class Gate:
         self._dtypes = {number: dtype for dtype, number in self._dtype_numbers.items()}
         describe = functools.partial(_Description, self._dtypes)
         self._native = module.Gate(not INTERPRETED, PLAN_CACHE_SIZE, describe, _REASONS)
-        self._setting = Setting()
         self._registered: set[str] = set()
         self._kernel = functools.cache(self._hand_over)
         self._function = functools.cache(lambda entry: self._native.function(self._asks(entry)))
@@ -94,7 +94,7 @@ class Gate:
                     for overload, entry in entries.items()
                 ]
                 self._native.add_op(op, overloads, verify.Verifier(op))
-                self._native.obey(*_as_the_gate_takes(self._setting))
+                self.obey()
                 self._native.enter(name)
                 self._registered.add(name)
 
@@ -112,10 +112,9 @@ class Gate:
             self._native.withdraw()
             self._registered.clear()
 
-    def obey(self, setting: Setting) -> None:
+    def obey(self) -> None:
         with _lock:
-            self._setting = setting
-            self._native.obey(*_as_the_gate_takes(setting))
+            self._native.obey(*_as_the_gate_takes(settings.current))
 
     def call(self, entry: Entry, arguments: Sequence[Any]) -> Any:
         return self._function(entry)(arguments)
@@ -130,7 +129,7 @@ class Gate:
         return NewShapes(*self._native.statistics()[1:])
 
     def forget_shapes(self) -> None:
-        """But not their classes."""
+        """Forget the cached shapes, but not their classes."""
         self._native.forget_shapes()
 
     def forget_plans(self) -> None:
@@ -156,7 +155,7 @@ class Gate:
         return *self._form_of(plan, device), trial
 
     def _form_of(self, plan: Plan, device: torch.device) -> tuple[Any, list[int]]:
-        """As the gate's `read_plan` and `Answer` take them."""
+        """Return a plan in the form that the gate's `read_plan` and `Answer` take."""
         numbers, number_of = [plan.bytes_moved, *plan.spans], self._dtype_numbers.__getitem__
         steps: list[tuple[str, tuple[Any, ...]]] = []
         for each in plan.allocations:
@@ -177,7 +176,7 @@ class Gate:
         return (allocations, scalars, steps, *slots, plan.corrects), numbers
 
     def _hand_over(self, variant: Variant, device: torch.device) -> tuple[int, tuple[int, ...]]:
-        """The gate's number for a kernel, and which of a launch's values it takes."""
+        """Return the gate's number for a kernel, and which of a launch's values it takes."""
         entries, pointers, scalars, _ = variant.signature
         load = functools.partial(untraced, self._load, variant, device)
         return self._native.add_kernel(pointers, scalars, load), entries
@@ -185,7 +184,7 @@ class Gate:
     def _load(
         self, variant: Variant, device: torch.device, compile: int, bytes_moved: int
     ) -> tuple[Any, Any]:
-        """As the gate's `load_in_python` takes it."""
+        """Load a kernel, and return it in the form that the gate's `load_in_python` takes."""
         try:
             launcher = loader.load(variant, device, loader.Compile(compile), True, bytes_moved)
         except loader.Refusal as refusal:
@@ -226,5 +225,8 @@ class _Description(Description):
 
 @functools.cache
 def _device(type: int, index: int) -> torch.device:
-    """No plan runs on a third kind, so one stands for them all."""
+    """Return the device that the gate means.
+
+    No plan runs on a third kind, so one stands for them all.
+    """
     return torch.device(f"cuda:{index}" if type == 1 else "cpu" if type == 0 else "meta")

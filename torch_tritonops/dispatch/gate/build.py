@@ -34,7 +34,10 @@ _log = logging.getLogger("torch_tritonops")
 
 
 class Build:
-    """The gate's build. Of the processes that come here together, one starts it and all wait."""
+    """This is the gate's build.
+
+    Of the processes that come here together, one starts it and all wait.
+    """
 
     def __init__(self, in_background: bool) -> None:
         self._folder, self._builders, self._start = cache_folder(), 0, time.monotonic()
@@ -70,7 +73,10 @@ class Build:
         return None
 
     def _start_builder(self, lock: TextIO) -> None:
-        """The shell ends at once, so the builder is no child that the program could wait for."""
+        """Start the builder through a shell.
+
+        The shell ends at once, so the builder is no child that the program could wait for.
+        """
         self._builders += 1
         lock.truncate(0)
         script = compilation.SOURCES / "builder.py"
@@ -125,7 +131,9 @@ def _import(binary: Path) -> ModuleType:
 
 
 def _mark_of(binary: Path, error: ImportError) -> Path:
-    """It records that this compiler's own work fails in this way, so a new build would too."""
+    """Return the file which records that this compiler's own work fails in this way, so that a new
+    build would too.
+    """
     command = compilation.compiler()
     program = shutil.which(command[0])
     cause = command, program and os.stat(program).st_mtime_ns, str(error)
@@ -133,7 +141,10 @@ def _mark_of(binary: Path, error: ImportError) -> Path:
 
 
 def _intact_binary(folder: Path) -> Path | None:
-    """A digest shows damage but not forgery, so no other user may be able to write here."""
+    """Return the folder's binary, if it is undamaged.
+
+    A digest shows damage but not forgery, so no other user may be able to write here.
+    """
     files.require_private(*filter(Path.exists, [folder.parent, folder]))
     for path in folder.glob("*.so"):
         # Another process may be clearing away what it found damaged.

@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 
 class Order(NamedTuple):
-    """What to build in the current folder, in types that JSON holds."""
+    """This says what to build in the current folder, in types that JSON holds."""
 
     compiler: list[str]
     parts: list[list[str]]  # the compiler's arguments for each object

@@ -9,11 +9,20 @@ from pathlib import Path
 
 import torch
 
+from ...core.tiles import LAUNCH_BOUND_ITERATIONS
+from ...families.expressions.ops.cat import MOST_INPUTS
+from ...families.expressions.schedule.concatenation import MOST_DIMS_IN_ONE_KERNEL
 from ...runtime.workers import LOWEST_PRIORITY, cores
 from .builder import Order
 
 SOURCES = Path(__file__).absolute().parent
+FLAGS: tuple[str, ...]
 FLAGS = "-std=c++20", "-O2", "-DNDEBUG", "-fno-access-control", "-fPIC", "-fvisibility=hidden"
+FLAGS += (
+    f"-DLAUNCH_BOUND_ITERATIONS={LAUNCH_BOUND_ITERATIONS}",
+    f"-DMOST_CAT_INPUTS={MOST_INPUTS}",
+    f"-DMOST_DIMS_IN_ONE_KERNEL={MOST_DIMS_IN_ONE_KERNEL}",
+)
 LINKER_FLAGS = "-shared", "-s", "-lc10", "-ltorch_cpu", "-ltorch_python", "-ldl", "-pthread"
 
 _TORCH = Path(torch.__file__).absolute().parent

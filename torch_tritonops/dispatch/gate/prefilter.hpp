@@ -16,7 +16,8 @@ inline bool are_dense_alike(const c10::TensorImpl& a, const c10::TensorImpl& b) 
           (a.strides() == b.strides() && a.is_non_overlapping_and_dense()));
 }
 
-// It has the reasons to decline that show without a key. The op's record has the whole rule.
+// It has the reasons to decline that show without a key. The op's record has the whole rule, and
+// `compilation.py` passes on its limits.
 class Prefilter {
  public:
   // `name` is the overload's, such as "aten::copy_".
@@ -38,7 +39,7 @@ class Prefilter {
       return for_a_cat(arguments[0].as<at::ITensorListRef>(), arguments[1].as<int64_t>());
     const auto elements = op_.is_elementwise ? dense_elements(arguments) : std::nullopt;
     if (!elements) return std::nullopt;
-    if (*elements > kLaunchBoundElements) return kDenseOperands;
+    if (*elements > LAUNCH_BOUND_ITERATIONS) return kDenseOperands;
     return recurrence.count(op_, *elements) ? std::nullopt : std::optional(kRare);
   }
 
@@ -70,14 +71,15 @@ class Prefilter {
   }
 
   static std::optional<Reason> for_a_cat(const at::ITensorListRef& tensors, int64_t dim) {
-    if (tensors.size() > 128) return kMany;
+    if (tensors.size() > MOST_CAT_INPUTS) return kMany;
     // A cache that grows by `cat` has a new shape at every step.
     for (const auto& each : tensors) {
       const auto& tensor = *each.unsafeGetTensorImpl();
       if (!is_plain(tensor) || !tensor.is_contiguous()) return std::nullopt;
       const auto rank = tensor.dim();
       if (rank != tensors.front().dim()) return std::nullopt;  // beside an empty vector
-      if (rank > 4 || dim < -rank || dim >= rank || each.dtype() != tensors.front().dtype()) {
+      if (rank > MOST_DIMS_IN_ONE_KERNEL) return std::nullopt;
+      if (dim < -rank || dim >= rank || each.dtype() != tensors.front().dtype()) {
         return std::nullopt;
       }
       const auto slice = c10::multiply_integers(tensor.sizes().slice((dim + rank) % rank));

@@ -8,9 +8,6 @@
 
 namespace tritonops {
 
-// As `LAUNCH_BOUND_ITERATIONS` in Python.
-constexpr int64_t kLaunchBoundElements = 1 << 17;
-
 // One call's place among the counts. A count that is lost to another thread, or to another size
 // with the same place, only makes the wait longer.
 class Recurrence {

@@ -7,8 +7,8 @@ in the layout of the pass's largest result or operand, and any other is copied t
 import math
 
 from ...core.arguments import Arguments, integer_bits
-from ...core.device.addressing import Divisor, Nest
-from ...core.device.patches import Array
+from ...core.device.addressing import Array, Divisor, Nest
+from ...core.device.patches import Pixels
 from ...core.dtypes import accumulator_of
 from ...core.integers import INT32_MAX, ceil_div, gcd, maximum
 from ...core.loops import Loop, vector_along, volume
@@ -17,7 +17,7 @@ from ...core.plan import TOO_LARGE, Decline, PlanBuilder
 from ...core.strides import c_contiguous_stride
 from ...core.tiles import WARP, Tile
 from ...core.window import PADDING_MODES, Slide
-from ..reduce.plan import plan_sum
+from ..expressions.plan import plan_sum
 from . import depthwise_tiles
 from .depthwise_tiles import Blocking, Planes
 from .iteration_space import (
@@ -39,7 +39,7 @@ _LARGEST_INDEX = INT32_MAX - 2**10  # a block may pass the end of a dim
 
 
 class Depthwise:
-    """Plans one pass whose operands have a dim for each coordinate.
+    """This plans one depthwise pass, whose operands have a dim for each coordinate.
 
     Threads divide one tensor into blocks, which is their *own*, and read patches of the *source*.
     """
@@ -117,7 +117,10 @@ class Depthwise:
         self._plan.add(launch)
 
     def _add_weight_gradient(self, blocking: Blocking) -> None:
-        """Each program leaves its sums in workspace, and a further launch adds those in order."""
+        """Add the launches of the weight's gradient.
+
+        Each program leaves its sums in workspace, and a further launch adds those in order.
+        """
         plan, (_, _, weight, _, bias), channels = self._plan, self._work, self._channels
         loops, vectors = self._loops(blocking), channels // blocking.channels
         vector_bytes = blocking.channels * weight.itemsize
@@ -202,7 +205,8 @@ class Depthwise:
     def _own_array(self, arguments: Arguments, blocking: Blocking) -> Array:
         rows, columns, _ = self._stencil
         array = self._array(arguments, self._own, (rows.stride, columns.stride), blocking)
-        return array._replace(row_vector=self._row_vector(self._own, 0, blocking.width))
+        row_vector = self._row_vector(self._own, 0, blocking.width)
+        return _with_access(array, row_vector=row_vector)
 
     def _array(
         self, arguments: Arguments, operand: Operand, strides: tuple[int, int], blocking: Blocking
@@ -211,7 +215,7 @@ class Depthwise:
         by_channel = operand.strides[GROUP] if is_by_group else _channel_stride(operand) or 0
         vector = int(gcd(self._channel_vector(operand), blocking.channels))
         steps = offset(strides[0]), 1 if strides[1] == 1 else offset(strides[1])
-        return Array(arguments.pointer(operand), (offset(by_channel), 0), steps, vector, 1)
+        return Array(arguments.pointer(operand), Pixels((offset(by_channel), 0), steps, vector, 1))
 
     def _row_vector(self, operand: Operand, side: int, most: int) -> int:
         if self._is_last or self._mode or self._stencil.columns.size == 1:
@@ -224,10 +228,10 @@ class Depthwise:
         is_shared = self._multiplier > 1 and self._work.direction != DGRAD
         strides = rows.source_stride, columns.source_stride
         source = self._array(arguments, self._source, strides, blocking)
-        source = source._replace(plane_vector=1) if is_shared else source
+        source = _with_access(source, plane_vector=1) if is_shared else source
         walks, own = self._stencil.walks, self._row_vector(self._own, 0, blocking.width)
         return kernels.Stencil(
-            source._replace(row_vector=vector),
+            _with_access(source, row_vector=vector),
             arguments.divisor(self._multiplier) if is_shared else Divisor(1, True),
             self._strip(arguments, rows, blocking.height, 1, 1),
             self._strip(arguments, columns, blocking.width, vector, own),
@@ -238,7 +242,10 @@ class Depthwise:
     def _strip(
         self, arguments: Arguments, dim: Dim, outputs: int, loaded: int, own: int
     ) -> kernels.Strip:
-        """`loaded` and `own` are the longest vectors in the source and in the block's tensor."""
+        """Return an unrolled dim as the kernel takes it.
+
+        `loaded` and `own` are the longest vectors in the source and in the block's tensor.
+        """
         block, taps = patch_of(dim.slide._replace(surplus=0), dim.is_inverse, outputs, loaded)
         mode = self._mode * bool(dim.slide.widest_padding)
         return kernels.Strip(
@@ -278,3 +285,7 @@ def _channel_stride(operand: Operand) -> int | None:
         return operand.strides[GROUP] or operand.strides[FILTER]
     is_one = operand.strides[GROUP] == operand.sizes[FILTER] * operand.strides[FILTER]
     return operand.strides[FILTER] if is_one else None
+
+
+def _with_access(array: Array, **fields: int) -> Array:
+    return array._replace(access=array.access._replace(**fields))

@@ -32,9 +32,13 @@ _FEW_ELEMENTS, _REGISTERS_FOR_FEW = 2**13, 48
 # leaves so many programs for each processor.
 _WORTHWHILE_STEPS, _FEWEST_PROGRAMS = 4, 4
 
+# The threads on each processor that a weight's gradient aims for. A program ends by adding up its
+# threads, which with more than so many taps outweighs having a full GPU.
+_THREADS, _THREADS_FOR_MANY_TAPS, _MANY_TAPS = 2048, 512, 9
+
 
 class Planes(NamedTuple):
-    """The tensor that the blocks divide."""
+    """This describes the tensor that the blocks divide."""
 
     elements: int
     itemsize: int
@@ -107,9 +111,9 @@ def select_channel_lanes(vectors: int, vector_bytes: int) -> int:
 def select_steps(stencil: Stencil, rounds: int, sums: int, threads: int, device: Device) -> int:
     """Return how many blocks a thread takes in a weight's gradient.
 
-    There are so many `sums`, each of so many `rounds` of a program's `threads`. A program ends by
-    adding up its threads, which for over 9 taps outweighs having a full GPU.
+    There are so many `sums`, each of so many `rounds` of a program's `threads`.
     """
-    wanted = device.processors * (512 if stencil.unrolled_taps > 9 else 2048) // (threads * sums)
+    resident = _THREADS_FOR_MANY_TAPS if stencil.unrolled_taps > _MANY_TAPS else _THREADS
+    wanted = device.processors * resident // (threads * sums)
     worthwhile = minimum(_WORTHWHILE_STEPS, rounds * sums // (_FEWEST_PROGRAMS * device.processors))
     return minimum(maximum(ceil_div(rounds, maximum(wanted, 1)), worthwhile), rounds)

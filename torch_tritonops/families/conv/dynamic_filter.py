@@ -10,7 +10,7 @@ from ...core.operand import Operand
 from ...core.plan import Launch, PlanBuilder
 from ...core.strides import c_contiguous_stride, strides_along
 from ...core.tiles import REGISTERS_FOR_GATHERS, Tile
-from ..copy.plan import plan_copy
+from ..expressions.plan import plan_copy
 from .iteration_space import (
     BATCH,
     CHANNEL,

@@ -98,7 +98,7 @@ def _is_a_plain_product(layer: Layer, work: Pass) -> bool:
 
 
 def _is_channels_last(image: Operand) -> bool:
-    """ATen makes a signal contiguous first."""
+    """Return whether ATen treats the image as channels last, which a signal never is."""
     return image.strides[1] == 1 and len(image.sizes) > 3
 
 
@@ -111,7 +111,10 @@ def _overlaps(layer: Layer) -> bool:
 
 
 def _further_launches(layer: Layer, work: Pass) -> int:
-    """Under a stride, the phases of the input's gradient that meet other taps each take one."""
+    """Return the launches that a pass needs besides its first.
+
+    Under a stride, the phases of the input's gradient that meet other taps each take one.
+    """
     if work.direction != DGRAD:
         return 0
     kinds = [minimum(x.stride, 2) for x in layer.window.slides if x.kernel > x.stride]

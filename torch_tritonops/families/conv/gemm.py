@@ -13,8 +13,7 @@ from ...core.operand import Operand
 from ...core.plan import Launch, PlanBuilder
 from ...core.strides import c_contiguous_stride
 from ...core.tiles import Tile
-from ..copy.plan import plan_copy
-from ..reduce.plan import plan_sum
+from ..expressions.plan import plan_copy, plan_sum
 from .gemm_tiles import GemmShape, select_gemm_tile
 from .iteration_space import IterationSpace
 from .kernels.gemm import Depth, Pipeline, gemm
@@ -29,7 +28,7 @@ _ELEMENTS_FOR_A_TRANSPOSE = 2**18
 
 
 class Gemm(NamedTuple):
-    """result = left @ right + bias, for each iteration of the `outer` loops.
+    """A GEMM computes `result = left @ right + bias`, for each iteration of the `outer` loops.
 
     The loops step along the coordinates of `space`, and each operand has a dim for each of those.
     A loop may run past the result's end, where it stands for channels of zeros in the others.
@@ -84,7 +83,7 @@ def plan_gemm(plan: PlanBuilder, problem: Gemm, tf32: bool, is_rounded: bool) ->
 
 
 class _Partials:
-    """Workspace with one dense matrix for each split of the depth and each outer iteration."""
+    """This workspace has a dense matrix for each split of the depth and each outer iteration."""
 
     def __init__(
         self, plan: PlanBuilder, problem: Gemm, rows: Loops, columns: Loops, splits: int
@@ -126,7 +125,10 @@ class _Partials:
 
 
 class _Views(NamedTuple):
-    """Where the depth is split, the last outer loop of each result runs through the splits."""
+    """These are a GEMM's operands as matrices.
+
+    Where the depth is split, the last outer loop of each result runs through the splits.
+    """
 
     result: View
     left: View
@@ -136,7 +138,10 @@ class _Views(NamedTuple):
 
 
 class _Arguments(MatrixArguments):
-    """Nothing of the window is compiled in, and of the sizes only what spares work at each step."""
+    """These are the GEMM kernel's arguments.
+
+    Nothing of the window is compiled in, and of the sizes only what spares work at each step.
+    """
 
     def operand(self, view: View, height: int, width: int, depth_dim: int) -> Matrix:
         """Return a matrix that is loaded at each step. Only its depth may need a mask.

@@ -25,9 +25,12 @@ _LONG_SIDE = 2**16  # its tiles fill the GPU several times, so a part of a round
 _SMALLEST_SIDE = 16  # that `tl.dot` takes
 _HARMLESS_WORKSPACE_BYTES = 2**22
 
+_SHORT_SIDE = 64  # of the smallest tiles. A matrix must be larger to gain from the widest.
+_FULL_ENOUGH = 0.75  # of the widest tiles, for them to beat two of half their width
+
 
 class GemmShape(NamedTuple):
-    """A batch of (height, depth) by (depth, width)."""
+    """This is the shape of a batch of (height, depth) by (depth, width)."""
 
     height: int
     width: int
@@ -79,13 +82,13 @@ def _configs(shape: GemmShape) -> list[tuple[int, int, int, int, int]]:
     )
     # Short vectors come by way of L1, which has the room that shallow steps leave. Without tensor
     # cores a step is unrolled into scalar instructions. A half-empty tile needs more neighbours.
-    is_shallow = (is_short and shape.load_bytes < VECTOR_BYTES) or shape.height <= 32
+    is_shallow = (is_short and shape.load_bytes < VECTOR_BYTES) or 2 * shape.height <= _SHORT_SIDE
     step = depth // 2 if is_shallow or (shape.itemsize == 4 and not shape.tf32) else depth
     configs = [(128, 64, step, 4, 3), (64, 128, step, 4, 3), (64, 64, step, 4, 4)]
     if has_tensor_cores:
         # A short loop is mostly its start and end, which a third resident program helps to hide.
         configs.append((128, 128, depth // 2, 4, 4) if is_short else (128, 128, depth, 4, 3))
-    if shape.itemsize == 2 and min(shape.height, shape.width) > 64:
+    if shape.itemsize == 2 and min(shape.height, shape.width) > _SHORT_SIDE:
         # Only one such program fits, and so it waits at each step. Short vectors repay that.
         is_long = shape.depth >= _STEPS_FOR_A_WIDE_TILE * depth
         if is_long and shape.load_bytes < VECTOR_BYTES and _suits_256(shape.width):
@@ -96,7 +99,7 @@ def _configs(shape: GemmShape) -> list[tuple[int, int, int, int, int]]:
 
 
 def _suits_256(length: int) -> bool:
-    return length >= 0.75 * 256 * ceil_div(length, 256)
+    return length >= _FULL_ENOUGH * 256 * ceil_div(length, 256)
 
 
 def _fitted(shape: GemmShape, *config: int) -> Tile:

@@ -13,7 +13,7 @@ from ...core.loops import Loops, volume
 from ...core.operand import SECTOR_BYTES, VECTOR_BYTES, Operand
 from ...core.plan import Fill, PlanBuilder
 from ...core.window import Window
-from ..reduce.plan import plan_sum
+from ..expressions.plan import plan_sum
 from .gemm import Gemm, plan_gemm
 from .iteration_space import (
     BATCH,
@@ -52,7 +52,7 @@ _FIRST_SPATIAL = {CHANNEL: POSITION, FILTER: WINDOW}  # of the image, and of the
 
 
 class ImplicitGemms:
-    """Plans one pass whose operands have a dim for each coordinate."""
+    """This plans one pass as matrix products. Its operands have a dim for each coordinate."""
 
     def __init__(self, plan: PlanBuilder, layer: Layer, repacker: Repacker, work: Pass) -> None:
         self._plan, self._layer, self._repacker, self._work = plan, layer, repacker, work
@@ -93,7 +93,10 @@ class ImplicitGemms:
         return self._multiply(Gemm(space, *sides, weight, output, image, None, bias, True))
 
     def _add_dgrad(self) -> None:
-        """The phases of a space share their windows, so they are further columns of one product."""
+        """Add the launches of the input's gradient.
+
+        The phases of a space share their windows, so they are further columns of one product.
+        """
         _, image, _, output, bias = self._work
         every = list(over_positions(self._layer.window, image.sizes[POSITION:][: self._rank]))
         spaces = [each for each in every if bias or volume(each.terms)]
@@ -191,7 +194,10 @@ def _load_bytes(operand: Operand, matrices: Sequence[tuple[IterationSpace, Loops
 
 
 def _without_skipped(image: Operand, window: Window) -> tuple[Operand, Window]:
-    """Where a window of one tap has a stride, a copy need only take the positions that are read."""
+    """Return the image and the window without the positions that no tap reads.
+
+    Where a window of one tap has a stride, a copy need only take the positions that are read.
+    """
     sizes, strides, slides = list(image.sizes), list(image.strides), list(window.slides)
     for dim, slide in enumerate(window.slides):
         if slide.kernel == 1 and not slide.padding and not slide.surplus:

@@ -22,12 +22,15 @@ _COORDINATES = range(13)
 
 
 def along(size: int, steps: Mapping[int, int], fixed: bool = False) -> Loops:
-    """One loop, with its step along each coordinate that moves."""
+    """Return one loop, with its step along each coordinate that moves."""
     return (Loop(size, tuple([steps.get(each, 0) for each in _COORDINATES]), fixed),)
 
 
 def by_coordinate(operand: Operand, coordinates: Sequence[int]) -> Operand:
-    """With a dim for every coordinate, of size 0 where it has none. `coordinates` name its own."""
+    """Return the operand with a dim for every coordinate, of size 0 where it has none.
+
+    `coordinates` name its own dims.
+    """
     sizes, strides = [0] * len(_COORDINATES), [0] * len(_COORDINATES)
     for coordinate, size, step in zip(coordinates, operand.sizes, operand.steps, strict=True):
         sizes[coordinate], strides[coordinate] = size, step
@@ -35,7 +38,10 @@ def by_coordinate(operand: Operand, coordinates: Sequence[int]) -> Operand:
 
 
 def in_groups_of(operand: Operand, coordinate: int, each: int) -> Operand:
-    """Each group has so many of the coordinate, which then counts within a group."""
+    """Return the operand with so many of the coordinate in each group.
+
+    The coordinate then counts within a group.
+    """
     sizes, strides = list(operand.sizes), list(operand.strides)
     sizes[GROUP], sizes[coordinate] = sizes[coordinate] // each, each
     strides[GROUP] = each * strides[coordinate] if sizes[GROUP] > 1 else 0
@@ -65,7 +71,7 @@ class IterationSpace(NamedTuple):
 
 
 def over_windows(window: Window, size: Sequence[int]) -> IterationSpace:
-    """For each window, its taps."""
+    """Return the space in which each window sums over its taps."""
     places: Loops = ()
     terms: Loops = ()
     start, limits = {}, {}
@@ -80,7 +86,9 @@ def over_windows(window: Window, size: Sequence[int]) -> IterationSpace:
 
 
 def over_positions(window: Window, size: Sequence[int]) -> Iterator[IterationSpace]:
-    """For each position, the taps that fall on it. The padding must be zeros.
+    """Yield the spaces in which each position sums over the taps that fall on it.
+
+    The padding must be zeros.
 
     Under a stride, positions of different phases meet different taps. Each kind has its own space,
     so that no work goes on the taps that it cannot meet.
@@ -101,7 +109,7 @@ def _nested(inner: IterationSpace, outer: IterationSpace) -> IterationSpace:
 
 
 class _Phase(NamedTuple):
-    """What neighbouring phases have in common if one space serves them all."""
+    """This is what neighbouring phases have in common if one space serves them all."""
 
     periods: int
     terms: int

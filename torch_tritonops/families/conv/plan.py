@@ -4,7 +4,7 @@ from ...core.operand import Operand
 from ...core.plan import PlanBuilder
 from ...core.tiles import Tile
 from ...core.window import Window
-from ..reduce.plan import plan_sum
+from ..expressions.plan import plan_sum
 from .depthwise import Depthwise
 from .implicit import ImplicitGemms
 from .iteration_space import (
@@ -65,7 +65,7 @@ def _by_coordinates(work: Pass, groups: int) -> Pass:
 def im2col_matrix(
     image: Operand, window: Window, height: int, width: int
 ) -> tuple[Matrix, list[int]]:
-    """For a user's kernel, which reads it in such tiles. Returns its run-time values too."""
+    """Return the matrix for a user's kernel that reads it in such tiles, and its passed values."""
     batch, channels, *size = image.sizes
     space, spatial = over_windows(window, size), range(POSITION, POSITION + len(size))
     rows = space.places + along(batch, {BATCH: 1})

@@ -17,7 +17,7 @@ DGRAD, WGRAD, FPROP = IMAGE, WEIGHT, OUTPUT
 
 
 class Layer(NamedTuple):
-    """All that describes a filter but its tensors."""
+    """A layer is all that describes a filter but its tensors."""
 
     window: Window
     groups: int
@@ -33,7 +33,9 @@ class Layer(NamedTuple):
 
 
 class Pass(NamedTuple):
-    """One result of a filter. It is the operand that `direction` names, and the others are read.
+    """A pass computes one result of a filter.
+
+    It is the operand that `direction` names, and the others are read.
 
     In the gradient of the weight, `bias` is a further result. Otherwise it is added to the result's
     channels, which for a transposed convolution are the image's.

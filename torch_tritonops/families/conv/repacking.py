@@ -4,10 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...core.loops import Loop
 from ...core.operand import Operand
 from ...core.plan import PlanBuilder
-from ..copy.plan import plan_padded_copy
+from ..expressions.plan import plan_padded_copy
 from .kernels.gemm import to_tf32
 
 
@@ -27,7 +26,7 @@ def packed(
 
 
 class Repacker:
-    """Makes each copy once for all the passes of a plan."""
+    """This makes each copy once for all the passes of a plan."""
 
     def __init__(self, plan: PlanBuilder) -> None:
         self._plan = plan
@@ -60,12 +59,6 @@ class Repacker:
 
 
 def plan_move(plan: PlanBuilder, target: Operand, source: Operand, function: Any = None) -> None:
-    """Copy between operands that have a dim for each coordinate. The target may be longer."""
-    dims = zip(target.sizes, source.sizes, target.strides, source.strides, strict=True)
-    loops = [
-        Loop(size, (to, step), valid=((0, given),) if given < size else ())
-        for size, given, to, step in dims
-        if size > 1
-    ]
-    loops.sort(key=lambda loop: loop.target)
-    plan_padded_copy(plan, target, source, tuple(loops), function)
+    """Copy between operands that have a size of 0 where they lack a coordinate."""
+    target, source = (x.view(tuple([n or 1 for n in x.sizes]), x.strides) for x in (target, source))
+    plan_padded_copy(plan, target, source, function)

@@ -40,7 +40,7 @@ def _as_cudnn_takes(input: Operand, weight: Operand) -> tuple[Operand, Operand, 
 
 
 def _as_images(tensor: Operand) -> Operand:
-    """A signal becomes an image of one row."""
+    """Return a signal as an image of one row."""
     sizes, strides = tensor.sizes, tensor.strides
     if len(sizes) > 3:
         return tensor
@@ -48,7 +48,9 @@ def _as_images(tensor: Operand) -> Operand:
 
 
 def _dense(tensor: Operand, is_last: bool) -> Operand:
-    """As `Tensor.contiguous`, which keeps the strides of a tensor that is dense in that format."""
+    """Return the layout of `Tensor.contiguous`, which keeps the strides of a tensor that is dense
+    in that format.
+    """
     if is_channels_last(tensor) if is_last else tensor.is_contiguous:
         return tensor
     return tensor.view(tensor.sizes, strides_along(tensor.sizes, 1 if is_last else -1))

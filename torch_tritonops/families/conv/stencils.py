@@ -18,7 +18,8 @@ _LONGEST_STRIDE = 4
 
 
 class Dim(NamedTuple):
-    """One dim of the *block's* tensor and of the *source*, in which each position finds its terms.
+    """This is one dim of the *block's* tensor and of the *source*, in which each position finds its
+    terms.
 
     In the gradient of the input, which `is_inverse`, a block is a part of the image. Otherwise it
     is a part of the output or of its gradient.
@@ -67,7 +68,7 @@ def plain_dim(own: Operand, source: Operand, coordinate: int) -> Dim:
 
 
 class Stencil(NamedTuple):
-    """The dims of a plane: two that are unrolled, and the others from the fastest."""
+    """These are the dims of a plane: two that are unrolled, and the others from the fastest."""
 
     rows: Dim
     columns: Dim
@@ -75,7 +76,10 @@ class Stencil(NamedTuple):
 
     @classmethod
     def of(cls, dims: list[Dim]) -> "Stencil":
-        """The dims come from the fastest. One whose window is too large is looped over instead."""
+        """Return the stencil of these dims, the fastest first.
+
+        One whose window is too large is looped over instead.
+        """
         columns, rows, *others = dims
         if not _can_unroll(columns, _LONGEST_ROW):
             return cls(NO_DIM, NO_DIM, tuple(dims))

@@ -18,7 +18,8 @@ from .kernels.matrix import Matrix, Padding, Partition, Side
 
 
 class View(NamedTuple):
-    """A matrix for each iteration of the `outer` loops, which its kernel runs through itself.
+    """This is a matrix for each iteration of the `outer` loops, which its kernel runs through
+    itself.
 
     The operand is the loops' source, whether it is read or written. They have no target.
     """
@@ -34,7 +35,10 @@ class View(NamedTuple):
     def of(
         cls, operand: Operand, space: IterationSpace, rows: Loops, columns: Loops, outer: Loops = ()
     ) -> "View":
-        """The operand has a dim for each coordinate, and the loops step along those."""
+        """Return an operand as a view.
+
+        The operand has a dim for each coordinate, and the loops step along those.
+        """
         strides = operand.strides
         limits = {each: size for each, size in space.limits.items() if operand.sizes[each]}
 
@@ -61,7 +65,7 @@ class View(NamedTuple):
         return self._replace(rows=self.columns, columns=self.rows)
 
     def vector(self) -> int:
-        """How many neighbours in a row are contiguous, aligned and masked alike."""
+        """Return how many neighbours in a row are contiguous, aligned and masked alike."""
         fast, slow = self.columns[:1], self.columns[1:] + self.rows + self.outer
         if not fast or any(fast[0].positions):
             return 1
@@ -73,7 +77,7 @@ class View(NamedTuple):
         return max(self.vector(), self.transposed().vector())
 
     def reach(self, spare: int) -> tuple[int, int]:
-        """The largest index or position, and offset. Tiles pass a side by up to `spare`."""
+        """Return the largest index or position, and offset. Tiles pass a side by up to `spare`."""
         loops, index = self.rows + self.columns + self.outer, max(self.shape) + spare
         offset = abs(self.operand.origin) + max_offset(loops, SOURCE)
         for number, (start, size, stride) in enumerate(self.bounds, start=2):
@@ -83,7 +87,9 @@ class View(NamedTuple):
 
 
 class MatrixArguments(Arguments):
-    """For a kernel on `views`, whose tiles pass the end of a side by less than `spare`."""
+    """These are the arguments of a kernel on `views`, whose tiles pass the end of a side by less
+    than `spare`.
+    """
 
     def __init__(self, views: Sequence[View], programs: int, tile: Tile, spare: int = 0) -> None:
         spare = max(tile.height, tile.width, spare)
@@ -91,7 +97,10 @@ class MatrixArguments(Arguments):
         super().__init__(integer_bits(max(indices), max(offsets)), programs, tile)
 
     def matrix(self, view: View, height: int, width: int, vectors: bool = True) -> Matrix:
-        """Without `vectors`, each thread has single elements of one column."""
+        """Pass a view as a matrix.
+
+        Without `vectors`, each thread has single elements of one column.
+        """
         down = vectors and _step(view.rows) < _step(view.columns)
         vector = (view.transposed() if down else view).vector() if vectors else 1
         return Matrix(
@@ -110,12 +119,15 @@ class MatrixArguments(Arguments):
         return Side(self.specialised_nest(loops, coordinates), specialised(partition, loops))
 
     def broadcast(self, view: View, tile: Tile) -> Matrix:
-        """A side without loops has tiles of one, which stand for any."""
+        """Pass a view as a matrix that broadcasts to the tile.
+
+        A side without loops has tiles of one, which stand for any.
+        """
         sides = tile.height if view.rows else 1, tile.width if view.columns else 1
         return self.matrix(view, *sides, vectors=False)
 
     def grid(self, counts: Sequence[int], views: Sequence[View]) -> Nest:
-        """A program's counter in each of `counts`, and then its offset in each of `views`.
+        """Return a program's counter in each of `counts`, and then its offset in each of `views`.
 
         The views' outer loops run next after the first count, as they often share its memory.
         """
@@ -131,7 +143,7 @@ class MatrixArguments(Arguments):
 
 
 def _partition(loops: Loops, extent: int, vector: int) -> Partition:
-    """`vector` is 0 unless neighbouring threads lie along this side."""
+    """Return how a side is divided. `vector` is 0 unless neighbouring threads lie along it."""
     leads = vector > 0 and extent > 1 and _step(loops) < math.inf
     vector = min(vector or 1, extent)
     return Partition(extent, extent > 1, vector, vector, leads)
@@ -147,10 +159,13 @@ def specialised(partition: Partition, loops: Loops) -> Partition:
 
 
 def _step(side: Loops) -> float:
-    """How far apart in memory neighbours lie."""
+    """Return how far apart in memory neighbours lie."""
     return abs(side[0].source) if side and side[0].source else math.inf
 
 
 def fewest_loops(loops: Loops) -> Loops:
-    """An empty side is one loop, so that nothing divides by zero."""
+    """Return a side in the fewest loops.
+
+    An empty side is one loop, so that nothing divides by zero.
+    """
     return coalesce(loops) if volume(loops) else (Loop(0, loops[0].strides, True),)

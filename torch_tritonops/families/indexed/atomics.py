@@ -20,6 +20,8 @@ from ...core.tiles import LAUNCH_BOUND_ITERATIONS, WARP, Tile, Tiling
 from .kernels import atomics as kernels
 from .kernels import hot_rows
 from .kernels.atomics import Entries, OddRows
+from .kernels.gather_scatter import Moves
+from .kernels.lookup import Addends
 from .launch import bits_for, factor, launch_move, lookups
 from .on_chip import CROWDED
 from .problem import INDEX, Indexing, is_indexed
@@ -48,7 +50,10 @@ SERIAL_ENTRIES = 16
 def plan_atomic_sum(
     plan: PlanBuilder, problem: Indexing, table: Operand, alpha: int | None, in_order: bool = False
 ) -> None:
-    """With `in_order`, one thread adds all of an element's terms, of which there must be few."""
+    """Plan a sum by atomics.
+
+    With `in_order`, one thread adds all of an element's terms, of which there must be few.
+    """
     dtype = problem.target.dtype
     # A longer vector would be added element by element, each at the cost of a whole sector.
     has_vector_atomics = plan.device.capability >= 90 and dtype.is_floating_point
@@ -85,17 +90,17 @@ def plan_atomic_sum(
     offset, strides = arguments.offset, len(tiling.rows[0].strides) if tiling.rows else None
     add = arguments.launch(
         kernels.scatter_add,
-        arguments.pointer(problem.source),
-        factor(arguments, problem, alpha),
+        Addends(arguments.pointer(problem.source), factor(arguments, problem, alpha)),
         entries and _entries(arguments, entries, merges=not in_order),
         odd_row and OddRows(covers_rows, *map(offset, (odd_row.size, odd_row.source, elements))),
         private and private.hot_rows(arguments),
         arguments.pointer(problem.target),
-        lookups(arguments, problem),
-        arguments.nest(tiling.rows, strides or INDEX + len(problem.indices)),
-        offset(width) if has_columns else None,
-        arguments.divisor(stripes),
-        arguments.index(programs // stripes),
+        Moves(
+            lookups(arguments, problem),
+            arguments.nest(tiling.rows, strides or INDEX + len(problem.indices)),
+            offset(width) if has_columns else None,
+        ),
+        kernels.Stripes(arguments.divisor(stripes), arguments.index(programs // stripes)),
         tiling.tile,
     )
     plan.add(*(private.launch_find(), add, private.launch_merge()) if private else [add])
@@ -110,7 +115,10 @@ def plan_atomic_extremum(plan: PlanBuilder, problem: Indexing, is_maximum: bool)
 
 
 def _cover_odd_rows(problem: Indexing, longest: int, device: Device) -> tuple[Loop, Tiling]:
-    """Where no loop runs along the table's memory under one index, an element is a row."""
+    """Return a row and the tiling that covers it with aligned vectors.
+
+    Where no loop runs along the table's memory under one index, an element is a row.
+    """
     loops, idle = problem.loops, (0,) * (INDEX + len(problem.indices))
     if not loops or loops[0].target != 1 or is_indexed(loops[0]):
         tiling = select_tiling(problem, 1, device)
@@ -123,8 +131,10 @@ def _cover_odd_rows(problem: Indexing, longest: int, device: Device) -> tuple[Lo
 
 
 def _in_steps(problem: Indexing, tiling: Tiling) -> tuple[Loop | None, Tiling]:
-    """Each thread takes a few entries of one row or element. Returns their loop's size, with the
-    strides from one of them to the next."""
+    """Give each thread a few entries of one row or element.
+
+    Return their loop's size, with the strides from one of them to the next, and the tiling.
+    """
     loops, gap = tiling.rows, 1
     own = next((at for at, loop in enumerate(loops[:2]) if loop.strides[INDEX]), None)
     if own is None or loops[own].target or len(problem.indices) > 1:
@@ -165,8 +175,11 @@ def _entries(arguments: Arguments, loop: Loop, merges: bool) -> Entries:
 
 
 def _count_stripes(problem: Indexing, tiling: Tiling, device: Device) -> int:
-    """Programs that run together would all add to the same few lines, where each part of the table
-    has its own entries. So they take turns among as many parts as fill half of L2."""
+    """Return the number of stripes.
+
+    Programs that run together would all add to the same few lines, where each part of the table has
+    its own entries. So they take turns among as many parts as fill half of L2.
+    """
     inner = list(itertools.takewhile(lambda loop: loop.target < problem.stride, problem.loops))
     if volume(inner) < 2 * tiling.tile.height * tiling.tile.depth * tiling.tile.width:
         return 1
@@ -178,7 +191,10 @@ def _count_stripes(problem: Indexing, tiling: Tiling, device: Device) -> int:
 
 
 def _decline_large_striped_sums(problem: Indexing, table: Operand, device: Device) -> None:
-    """With stripes uniform indices are slower than in ATen, and without them skewed ones are."""
+    """Decline a large sum in which each element has its own index.
+
+    With stripes uniform indices are slower than in ATen, and without them skewed ones are.
+    """
     is_large = table.span > device.cached_bytes
     if table.itemsize > 2 and all(map(is_indexed, problem.loops)) and is_large:
         raise Decline("ATen is as fast for single elements added along long rows of a large tensor")
@@ -199,7 +215,9 @@ def _may_have_hot_rows(problem: Indexing) -> bool:
 
 
 class _Replicas:
-    """Workspace for the hot rows of a problem with two loops, and the launches around its sum."""
+    """This is workspace for the hot rows of a problem with two loops, and the launches around its
+    sum.
+    """
 
     def __init__(self, plan: PlanBuilder, problem: Indexing, elements: int, bits: Bits) -> None:
         self._problem, self._bits = problem, bits

@@ -23,7 +23,7 @@ _BITS_OF_ONE = {torch.float64: 0x3FF << 52, torch.int32: 1, torch.int64: 1}
 
 
 class Value(NamedTuple):
-    """An element's bits, repeated over an int64; or else the number of a scalar word."""
+    """This is an element's bits, repeated over an int64; or else the number of a scalar word."""
 
     word: int
     is_scalar: bool = False
@@ -43,21 +43,26 @@ def lookups(arguments: Arguments, problem: Indexing) -> tuple[Lookup, ...]:
 
 
 def factor(arguments: Arguments, problem: Indexing, alpha: int | None) -> Passed:
-    """What scales a sum's source, in the accumulator's type: the scalar word `alpha`, or else 1."""
+    """Pass what scales a sum's source, in the accumulator's type: the scalar word `alpha`, or else
+    1.
+    """
     if alpha is None:
         return arguments.word(_BITS_OF_ONE.get(problem.source.dtype, 0x7F << 23))
     return arguments.scalar(alpha)
 
 
 def bits_for(problem: Indexing, tiling: Tiling, largest_offset: int = 0, spare: int = 1) -> Bits:
-    """So many programs may be `spare`, wholly or in part."""
+    """Return the widths of a launch's indices and offsets.
+
+    So many programs may be `spare`, wholly or in part.
+    """
     largest_offset = max(problem.largest_offset(problem.loops), largest_offset)
     largest_offset = max(problem.largest_offset(tiling.rows), largest_offset)
     return integer_bits(volume(tiling.rows) + spare * tiling.tile.height, largest_offset)
 
 
 def launch_move(kernel: Any, problem: Indexing, tiling: Tiling, *constants: Any) -> Launch:
-    """For a kernel that takes the source, and then any `constants`."""
+    """Return a launch of a kernel that takes the source, and then any `constants`."""
     return _launch(kernel, problem, tiling, lambda each: [each.pointer(problem.source), *constants])
 
 
@@ -73,7 +78,10 @@ def launch_value(problem: Indexing, tiling: Tiling, value: Value) -> Launch:
 def _launch(
     kernel: Any, problem: Indexing, tiling: Tiling, leading: Callable[[Arguments], list[Any]]
 ) -> Launch:
-    """Where the loops count columns, those end at a row's last vector."""
+    """Return a launch of an indexed kernel.
+
+    Where the loops count columns, those end at a row's last vector.
+    """
     tile, _, loops, *_ = tiling
     programs, operands = ceil_div(volume(loops), tile.height), INDEX + len(problem.indices)
     arguments = Arguments(bits_for(problem, tiling), programs, tile)
@@ -82,9 +90,11 @@ def _launch(
         kernel,
         *leading(arguments),
         arguments.pointer(problem.target),
-        lookups(arguments, problem),
-        arguments.nest(loops, len(loops[0].strides) if loops else operands),
-        arguments.offset(problem.by_vector(tile.width)[0].size) if has_columns else None,
+        kernels.Moves(
+            lookups(arguments, problem),
+            arguments.nest(loops, len(loops[0].strides) if loops else operands),
+            arguments.offset(problem.by_vector(tile.width)[0].size) if has_columns else None,
+        ),
         tile,
     )
 
@@ -104,7 +114,7 @@ def launch_odd_rows(problem: Indexing, tile: Tile) -> Launch:
 
 
 def launch_columns(problem: Indexing, tile: Tile) -> Launch:
-    """A gather of the same columns from each of many rows."""
+    """Return the launch of a gather of the same columns from each of many rows."""
     entries = list(filter(is_indexed, problem.loops))
     rows = [Loop(x.size, x.strides[:INDEX]) for x in problem.loops if not is_indexed(x)]
     blocks, count = ceil_div(volume(entries), tile.height), volume(rows)

@@ -23,7 +23,7 @@ from .tiles import select_tiling
 
 
 class Mask(NamedTuple):
-    """It covers a tensor's dims from `start`, which become one dim of the compact tensor."""
+    """A mask covers a tensor's dims from `start`, which become one dim of the compact tensor."""
 
     tensor: Operand
     start: int
@@ -33,21 +33,21 @@ class Mask(NamedTuple):
         return self.start + len(self.tensor.sizes)
 
     def compact(self, values: tuple[int, ...], own: int) -> tuple[int, ...]:
-        """The masked tensor's sizes or strides, with `own` for all that the mask covers."""
+        """Return the masked tensor's sizes or strides, with `own` for all that the mask covers."""
         return *values[: self.start], own, *values[self.stop :]
 
     def spread(self, strides: tuple[int, ...]) -> tuple[int, ...]:
-        """The compact tensor's, along the masked one's dims and without the rank's term."""
+        """Return the compact tensor's strides along the masked one's dims, less the rank's term."""
         return *strides[: self.start], *[0] * len(self.tensor.sizes), *strides[self.start + 1 :]
 
     def keeps_order_of(self, masked: Operand) -> bool:
-        """Whether ATen's result is contiguous."""
+        """Return whether ATen's result is contiguous."""
         order = fastest_first(self.compact(masked.sizes, 2), [self.compact(masked.steps, 0)])
         return order == sorted(order, reverse=True)
 
 
 def mask_among(plan: PlanBuilder, masked: Operand, indices: Subscripts) -> Mask | None:
-    """If that is the only index."""
+    """Return the mask among the indices, if that is the only index."""
     given = [Mask(index, dim) for dim, index in enumerate(indices) if index is not None]
     if len(given) != 1 or given[0].tensor.dtype != torch.bool:
         return None
@@ -61,7 +61,10 @@ def mask_among(plan: PlanBuilder, masked: Operand, indices: Subscripts) -> Mask 
 
 
 def plan_masked_read(plan: PlanBuilder, masked: Operand, mask: Mask) -> Operand:
-    """The mask is ranked as broadcast over the dims before it, whose strides await its count."""
+    """Plan `x[mask]`.
+
+    The mask is ranked as broadcast over the dims before it, whose strides await its count.
+    """
     _check_sizes(masked)
     if plan.has_out:
         raise Decline("out has to be resized")
@@ -83,7 +86,7 @@ def plan_masked_read(plan: PlanBuilder, masked: Operand, mask: Mask) -> Operand:
 def plan_masked_write(
     plan: PlanBuilder, masked: Operand, mask: Mask, values: Operand, adds: bool
 ) -> Operand:
-    """Values that do not depend on the count need no wait for it."""
+    """Plan `x[mask] = values`. Values that do not depend on the count need no wait for it."""
     _check_sizes(masked)
     _check_sizes(values)
     own = len(values.sizes) - 1 - len(masked.sizes[mask.stop :])

@@ -10,10 +10,11 @@ import torch
 from ...core.arguments import Arguments, integer_bits
 from ...core.integers import ceil_div, gcd, maximum, minimum, next_power_of_two
 from ...core.loops import SOURCE, TARGET, Loop, Loops, vector_width, volume
-from ...core.operand import Operand
+from ...core.operand import SECTOR_BYTES, Operand
 from ...core.plan import Launch
 from ...core.tiles import WARP, Tile
-from .kernels.on_chip import Along, Banks, Repeats, sum_on_chip
+from .kernels.lookup import Addends
+from .kernels.on_chip import Along, Banks, Repeats, Rows, sum_on_chip
 from .launch import factor, lookups
 from .problem import INDEX, Indexing, is_indexed
 
@@ -47,7 +48,9 @@ class OnChip(NamedTuple):
 
 
 def select_on_chip(problem: Indexing) -> OnChip | None:
-    """For a sum whose neighbouring terms go to different places, in short rows."""
+    """Return a tiling for a sum whose neighbouring terms go to different places, if its rows are
+    short.
+    """
     along = [loop for loop in problem.loops if not loop.target]
     if len(problem.indices) > 1 or len(along) != 1 or problem.target.dtype not in DTYPES:
         return None
@@ -70,7 +73,7 @@ def select_on_chip(problem: Indexing) -> OnChip | None:
         return None
     if is_transposed or problem.stride > 1:
         count = min(_MOST_TOTALS // length, WARP)
-        if count < 8:
+        if 4 * count < SECTOR_BYTES:
             return None  # a warp would use little of each sector
         banks = Banks(count, count, length)
         threads = min(length // width, _LARGEST_PROGRAM // count)
@@ -98,7 +101,10 @@ def select_on_chip(problem: Indexing) -> OnChip | None:
 def launch_on_chip(
     problem: Indexing, choice: OnChip, initial: Operand, alpha: int | None
 ) -> Launch:
-    """The sums are added to `initial`, which has the target's strides."""
+    """Return the launch of a sum in shared memory.
+
+    The sums are added to `initial`, which has the target's strides.
+    """
     entries, share, rows, repeats, banks, tile = choice
     rows = tuple([Loop(loop.size, (*loop.strides, 0)) for loop in rows])
     if not choice.owns_rows:
@@ -118,19 +124,21 @@ def launch_on_chip(
 
     return arguments.launch(
         sum_on_chip,
-        arguments.pointer(problem.source),
-        factor(arguments, problem, alpha),
+        Addends(arguments.pointer(problem.source), factor(arguments, problem, alpha)),
         arguments.pointer(initial) if choice.owns_rows else None,
         arguments.pointer(problem.target),
         *lookups(arguments, problem),
-        arguments.nest(grid, 2),
-        arguments.nest(rows, 4),
-        Repeats(*map(arguments.offset, (repeats.size, each, repeats.target, repeats.source))),
-        *map(arguments.index, (entries.size, share)),
-        (
-            along(TARGET, Loop(problem.extent, (problem.stride,)), problem.target, initial),
-            along(SOURCE, entries, problem.source),
-            along(INDEX, entries, problem.indices[0].tensor),
+        Rows(
+            arguments.nest(grid, 2),
+            arguments.nest(rows, 4),
+            Repeats(*map(arguments.offset, (repeats.size, each, repeats.target, repeats.source))),
+            arguments.index(entries.size),
+            arguments.index(share),
+            (
+                along(TARGET, Loop(problem.extent, (problem.stride,)), problem.target, initial),
+                along(SOURCE, entries, problem.source),
+                along(INDEX, entries, problem.indices[0].tensor),
+            ),
         ),
         banks,
         tile,

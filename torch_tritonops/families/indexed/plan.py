@@ -26,7 +26,7 @@ _BYTES_FOR_MARKS = 2**26
 
 
 def plan_read(plan: PlanBuilder, problem: Indexing) -> None:
-    """Into a dense target."""
+    """Plan an indexed read into a dense target."""
     problem, vector = problem.in_reading_order().in_words()
     tiling = select_within_a_row(problem)
     if tiling and not all(map(is_indexed, problem.loops)):
@@ -40,7 +40,7 @@ def plan_read(plan: PlanBuilder, problem: Indexing) -> None:
 
 
 def plan_write(plan: PlanBuilder, problem: Indexing, value: Value | None = None) -> None:
-    """It writes the source, or else `value` throughout, in no fixed order."""
+    """Plan a write of the source, or else of `value` throughout, in no fixed order."""
     problem, vector = problem.in_writing_order().in_words()
     if value and _writes_rows_again(problem):
         problem = _to_marked_rows(plan, problem)
@@ -73,7 +73,7 @@ def _writes_rows_again(problem: Indexing) -> bool:
 
 
 def _to_marked_rows(plan: PlanBuilder, problem: Indexing) -> Indexing:
-    """Marks the rows that are chosen, and returns the problem of writing each of those once."""
+    """Mark the rows that are chosen, and return the problem of writing each of those once."""
     (row, entries), ((index, extent, stride, _),) = problem.loops, problem.indices
     marks = plan.allocate((extent,), torch.bool)
     plan.add(Fill(marks.slot, 0))
@@ -88,7 +88,7 @@ def _to_marked_rows(plan: PlanBuilder, problem: Indexing) -> Indexing:
 def plan_offsets(
     plan: PlanBuilder, index: Operand, sizes: Iterable[int], strides: Iterable[int]
 ) -> Operand:
-    """`sizes` and `strides` are the array's, fastest first."""
+    """Plan the offsets of linear indices. `sizes` and `strides` are the array's, fastest first."""
     output, count = plan.output(index.sizes, torch.int64), math.prod(index.sizes)
     if count:
         places = coalesce(map(Loop, index.sizes[::-1], zip(index.strides[::-1])))

@@ -17,7 +17,9 @@ _MOST_SHARES = MOST_PROGRAMS.value
 
 
 def plan_ranks(plan: PlanBuilder, mask: Operand, repeats: int = 1) -> tuple[Operand, Operand]:
-    """The ranks of its elements in the order of its dims, and how many are set, over `repeats`."""
+    """Return the ranks of its elements in the order of its dims, and how many are set, over
+    `repeats`.
+    """
     elements = math.prod(mask.sizes)
     if elements > INT32_MAX - LARGEST_TILE:
         raise Decline(TOO_LARGE)

@@ -133,8 +133,11 @@ def add(
     keeps: bool = True,
     in_order: bool = False,
 ) -> Operand:
-    """`alpha` is the scalar word that scales the source. Unless it `keeps` them, the table's
-    chosen elements start from 0. With `in_order` the few atomics to each element do not race."""
+    """Plan an indexed sum.
+
+    `alpha` is the scalar word that scales the source. Unless it `keeps` them, the table's chosen
+    elements start from 0. With `in_order` the few atomics to each element do not race.
+    """
     repeatable = selection.is_subscript or plan.deterministic
     selection = _as_aten_wraps(plan, selection)
     is_unordered = not (repeatable or in_order)
@@ -160,7 +163,10 @@ def add(
 def _add_on_chip(
     plan: PlanBuilder, table: Operand, selection: Selection, source: Operand, alpha: int | None
 ) -> Operand | None:
-    """It writes whole rows, so where those are all of the table, that need not be copied first."""
+    """Plan a sum in shared memory if it suits.
+
+    That writes whole rows, so where those are all of the table, the table need not be copied first.
+    """
     if 0 in selection.sizes:
         return None
     like = table if plan.in_place else table.dense_view(table.sizes)
@@ -209,7 +215,10 @@ def _reduce(
 
 
 def _as_aten_wraps(plan: PlanBuilder, selection: Selection) -> Selection:
-    """On a GPU ATen's deterministic sums all go through `index_put`, and wrap as it does."""
+    """Return the selection with ATen's treatment of negative indices.
+
+    On a GPU ATen's deterministic sums all go through `index_put`, and wrap as it does.
+    """
     is_by_index_put = plan.deterministic and plan.device.type == "cuda"
     return selection._replace(is_subscript=True) if is_by_index_put else selection
 

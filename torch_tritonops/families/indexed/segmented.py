@@ -15,6 +15,7 @@ from ...core.loops import TARGET, Loop, Loops, max_offset, volume
 from ...core.operand import Operand
 from ...core.plan import Decline, Launch, PlanBuilder, Sort
 from ...core.tiles import LARGEST_TILE, Tile
+from .kernels.lookup import Addends
 from .kernels.segmented import NO_KEY, Carry, Counts, Entries, reduce_segments, sort_keys
 from .launch import factor, lookups
 from .problem import INDEX, Indexing, is_indexed
@@ -32,7 +33,10 @@ _MANY_ELEMENTS, _MANY_NARROW_ELEMENTS = 2**28, 2**26
 
 
 class _Level(NamedTuple):
-    """Entries in sorted order. The first level's are in the op's source, by way of `order`."""
+    """A level has entries in sorted order.
+
+    The first level's are in the op's source, by way of `order`.
+    """
 
     keys: Operand
     order: Operand | None
@@ -50,7 +54,10 @@ class Reduction(NamedTuple):
 
 
 class SegmentedReduction:
-    """An entry is all that one index adds. Its key is its offset in the table, in `unit`s."""
+    """This reduces entries that are sorted by their place in the table.
+
+    An entry is all that one index adds. Its key is its offset in the table, in `unit`s.
+    """
 
     def __init__(self, plan: PlanBuilder, problem: Indexing, reduction: Reduction) -> None:
         self._reduction = reduction
@@ -91,7 +98,7 @@ class SegmentedReduction:
         self._add_level(level, ordered, order.pointer_to(total), order.pointer_to(torch.int32))
 
     def decline_if_slower(self) -> None:
-        """Than ATen's ordered sum."""
+        """Decline where ATen's ordered sum is faster."""
         entries = _MANY_ODD_ENTRIES if self._vector == 1 < self._width else _MANY_ENTRIES
         elements = _MANY_NARROW_ELEMENTS if self._problem.source.itemsize == 2 else _MANY_ELEMENTS
         if self._count < entries and self._count * self._width < elements:
@@ -130,7 +137,9 @@ class SegmentedReduction:
         )
 
     def _add_level(self, level: _Level, keys: Operand, sums: Operand, counts: Operand) -> _Level:
-        """Returns the next, whose entries it carries to `keys`, `sums` and a mean's `counts`."""
+        """Add a level's launch, and return the next level, whose entries it carries to `keys`,
+        `sums` and a mean's `counts`.
+        """
         chunk = self._chunk(volume(level.entries))
         chunks = ceil_div(volume(level.entries), chunk)
 
@@ -153,12 +162,13 @@ class SegmentedReduction:
         tallies = None
         if self._is_mean:
             tallies = Counts(pointer(level.counts or counts), pointer(counts), int(keeps))
+        is_scaled = order and reducer is SIGNED_ZERO_SUM
         launch = arguments.launch(
             reduce_segments,
-            pointer(level.source),
-            factor(arguments, self._problem, alpha)
-            if order and reducer is SIGNED_ZERO_SUM
-            else None,
+            Addends(
+                pointer(level.source),
+                factor(arguments, self._problem, alpha) if is_scaled else None,
+            ),
             pointer(self._problem.target),
             Entries(*by_key, arguments.nest(level.entries, 1), arguments.index(chunk)),
             Carry(pointer(keys), pointer(sums), offset(stride)),

@@ -19,7 +19,9 @@ Subscripts = Sequence[Operand | None]
 
 
 class Selection(NamedTuple):
-    """The elements of a table that an index for each of `dims` chooses, as an array of `sizes`."""
+    """These are the elements of a table that an index for each of `dims` chooses, as an array of
+    `sizes`.
+    """
 
     indices: tuple[Operand, ...]
     dims: tuple[int, ...]
@@ -29,12 +31,12 @@ class Selection(NamedTuple):
     is_subscript: bool = False  # as in `x[ids]`, where a negative index counts from the end
 
     def fixed_strides(self, table: Strides) -> tuple[int, ...]:
-        """The table's, without the terms that the indices give."""
+        """Return the table's strides, without the terms that the indices give."""
         others = [stride for dim, stride in enumerate(table) if dim not in self.dims]
         return *others[: self.taken.start], *[0] * len(self.taken), *others[self.taken.start :]
 
     def indexing(self, table: Operand, other: Operand | None, is_read: bool = False) -> Indexing:
-        """A move between the table and `other`, or from one value. It must not be empty."""
+        """Return a move between the table and `other`, or from one value. It must not be empty."""
         table = with_a_dim(table)
         if len(self.sizes) > MOST_DIMS:
             raise Decline("a tensor has too many dims")
@@ -53,12 +55,15 @@ class Selection(NamedTuple):
 
 
 def with_a_dim(tensor: Operand) -> Operand:
-    """These ops take a tensor with no dims for one with a single element."""
+    """Return the tensor with at least one dim.
+
+    These ops take a tensor with no dims for one with a single element.
+    """
     return tensor if tensor.sizes else tensor.unsqueezed(0)
 
 
 def by_element(table: Operand, dim: int, index: Operand) -> Selection:
-    """As `gather` and `scatter` do: the index has an entry for each element."""
+    """Select as `gather` and `scatter` do: the index has an entry for each element."""
     sizes, chosen = with_a_dim(table).sizes, with_a_dim(index)
     dim = wrapped_dim(dim, len(sizes))
     if 0 not in chosen.sizes:  # ATen asks nothing of an empty index
@@ -71,7 +76,7 @@ def by_element(table: Operand, dim: int, index: Operand) -> Selection:
 
 
 def by_slice(table: Operand, dim: int, index: Operand) -> Selection:
-    """As `index_select` and `index_add` do: the index is a vector."""
+    """Select as `index_select` and `index_add` do: the index is a vector."""
     sizes, chosen = with_a_dim(table).sizes, with_a_dim(index)
     if len(chosen.sizes) > 1:
         raise Decline("the index is not a vector")
@@ -81,7 +86,7 @@ def by_slice(table: Operand, dim: int, index: Operand) -> Selection:
 
 
 def by_subscript(table: Operand, indices: Subscripts) -> Selection:
-    """As `x[:, i, j]` does: the indices have any shapes that broadcast together."""
+    """Select as `x[:, i, j]` does: the indices have any shapes that broadcast together."""
     if len(indices) > len(table.sizes):
         raise Decline("there are more indices than dims")
     given = {dim: index for dim, index in enumerate(indices) if index is not None}
@@ -96,7 +101,10 @@ def by_subscript(table: Operand, indices: Subscripts) -> Selection:
 def _in_place_of(
     sizes: tuple[int, ...], indices: dict[int, Operand], shape: tuple[int, ...]
 ) -> Selection:
-    """`shape` takes the place of the indexed dims, or comes first if those are not adjacent."""
+    """Return the selection of indices that broadcast to `shape`.
+
+    `shape` takes the place of the indexed dims, or comes first if those are not adjacent.
+    """
     dims = tuple(indices)
     for dim, index in indices.items():
         _check_type(index)

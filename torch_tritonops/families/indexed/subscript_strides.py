@@ -28,7 +28,8 @@ def subscript_strides(table: Operand, selection: Selection, on_gpu: bool) -> tup
 
 
 def _viewed(index: Operand, selection: Selection) -> Operand:
-    """The index once it is expanded as the others are, and has a dim of 1 for each of the table's.
+    """Return the index once it is expanded as the others are, and has a dim of 1 for each of the
+    table's.
 
     Any dim of 1 has the stride that would continue the dim after it.
     """
@@ -50,7 +51,7 @@ def _viewed(index: Operand, selection: Selection) -> Operand:
 
 
 def _expanded(index: Operand, shape: tuple[int, ...]) -> tuple[int, ...]:
-    """As `Tensor.expand`, where a new dim of 1 continues the next."""
+    """Return the strides that `Tensor.expand` gives, where a new dim of 1 continues the next."""
     strides = list(broadcasted_stride(index.sizes, index.strides, shape))
     for dim in reversed(range(len(shape) - len(index.sizes) if index.sizes else 0)):
         strides[dim] = strides[dim + 1] * shape[dim + 1] if shape[dim] == 1 else 0

@@ -30,7 +30,10 @@ _SHORTEST_ODD_VECTOR, _LONGEST_ODD_VECTOR = 4, 8
 
 
 class Slabs(NamedTuple):
-    """The narrowest that pay, in bytes. A slab is some columns of every row of the table."""
+    """These are the narrowest slabs that pay, in bytes.
+
+    A slab is some columns of every row of the table.
+    """
 
     aligned: int
     unaligned: int  # for rows that are not whole cache lines, whose slabs share their end lines
@@ -43,7 +46,10 @@ FOR_READS, FOR_SUMS = Slabs(256, 2048), Slabs(128, 512)
 def select_tiling(
     problem: Indexing, vector: int, device: Device, slabs: Slabs | None = None
 ) -> Tiling:
-    """Without `slabs`, nothing is gained by keeping a row in L2."""
+    """Return the tiling of an indexed move.
+
+    Without `slabs`, nothing is gained by keeping a row in L2.
+    """
     loops, vector_bytes = problem.by_vector(vector), vector * problem.target.itemsize
     lanes = _VECTOR_LANES if vector_bytes == VECTOR_BYTES else _ELEMENT_LANES
     tiling = Tiling(Tile(lanes, vector), (), loops)
@@ -72,7 +78,10 @@ def select_tiling(
 
 
 def select_within_a_row(problem: Indexing) -> Tiling | None:
-    """Indices that choose within a row share its sectors, in L1, if one program has them all."""
+    """Return a tiling that gives a program whole rows, if that pays.
+
+    Indices that choose within a row share its sectors, in L1, if one program has them all.
+    """
     loops, step = problem.loops, problem.stride * problem.target.itemsize
     if len(loops) < 2 or loops[0].source or not is_indexed(loops[0]):
         return None
@@ -85,7 +94,9 @@ def select_within_a_row(problem: Indexing) -> Tiling | None:
 
 
 def select_odd_rows(problem: Indexing, device: Device) -> Tile | None:
-    """For a read whose rows allow only short vectors, though its dense target allows long ones."""
+    """Return a tile for a read whose rows allow only short vectors, though its dense target allows
+    long ones.
+    """
     loops, target = problem.loops, problem.target
     if len(loops) < 2 or is_indexed(loops[0]) or loops[0].source != 1:
         return None
@@ -105,7 +116,10 @@ def _revisits_rows(loops: Loops, extent: int) -> bool:
 
 
 def _in_slabs(loops: Loops, width: int) -> Loops:
-    """All indices come for one slab before the next. A further stride counts the columns."""
+    """Return loops in which all indices come for one slab before the next.
+
+    A further stride counts the columns.
+    """
     row, entries, *rest = [Loop(n, (*s, int(at == 0))) for at, (n, s, _, _) in enumerate(loops)]
     slab, slabs = row.split(width)
     return slab, entries, slabs, *rest

@@ -49,7 +49,10 @@ def of_index_put(
 def of_scatter_reduce(
     result: Tensor, table: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, _: bool
 ) -> Tensor:
-    """Extrema are equal, but for the sign of a zero and a NaN's payload."""
+    """Return the tolerance of `scatter_reduce`.
+
+    Extrema are equal, but for the sign of a zero and a NaN's payload.
+    """
     if reduce in ("amax", "amin"):
         return _zeros(result)
     return of_scatter_add(result, table, dim, index, source)
@@ -78,12 +81,15 @@ def right_mean(reduce: Callable[..., Tensor], *arguments: Any) -> list[Expected]
 
 
 def _of_race(result: Tensor, source: Tensor, add_up: _AddUp) -> Tensor:
-    """Of several writes to one element any may be the last."""
+    """Return the tolerance of a scatter. Of several writes to one element any may be the last."""
     return torch.where(add_up(_zeros(result), _zeros(source) + 1) > 1, math.inf, 0)
 
 
 def _of_sum(result: Tensor, source: Tensor, add_up: _AddUp) -> Tensor:
-    """Each term may add a rounding error, at the size of the largest sum on the way."""
+    """Return the tolerance of a sum by atomics.
+
+    Each term may add a rounding error, at the size of the largest sum on the way.
+    """
     if not (result.is_floating_point() or result.is_complex()):
         return _zeros(result)
     count = add_up(_zeros(result), _zeros(source) + 1)

@@ -5,7 +5,7 @@ import operator
 
 from ...core.operand import Operand
 from ...core.plan import Decline, PlanBuilder, Scalar
-from ..copy.plan import plan_contiguous
+from ..expressions.plan import plan_contiguous
 from .problem import Indexing
 from .selection import Selection, with_a_dim
 
@@ -13,7 +13,9 @@ from .selection import Selection, with_a_dim
 def begin_update(
     plan: PlanBuilder, table: Operand, selection: Selection, source: Operand | None
 ) -> tuple[Operand, Indexing | None]:
-    """The result, which is a copy of the table unless in place, and its indexed writes, if any."""
+    """Return the result, which is a copy of the table unless in place, and its indexed writes, if
+    any.
+    """
     if plan.deterministic and not (table.sizes and all(each.sizes for each in selection.indices)):
         # On a GPU ATen then goes through `index_put`, which refuses some of these.
         raise Decline("a tensor has no dims in deterministic mode")

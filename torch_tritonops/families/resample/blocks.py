@@ -14,7 +14,10 @@ _LONGEST_STEP = 32
 
 
 def unrolled_terms(maps: tuple[Map, ...]) -> tuple[int, ...]:
-    """How many of each dim's terms a step takes. Outside a loop it is one, to keep their order."""
+    """Return how many of each dim's terms a step takes.
+
+    Outside a loop it is one, to keep their order.
+    """
     room = _UNROLLED_PERIODIC if all(each.period for each in maps) else _UNROLLED
     counts: tuple[int, ...] = ()
     for each in reversed(maps):
@@ -33,7 +36,10 @@ def unrolled_terms(maps: tuple[Map, ...]) -> tuple[int, ...]:
 
 
 def _loop_step(terms: int, most: int) -> int:
-    """Halved if the last step would be mostly spare. Two planes save more than two terms do."""
+    """Return the terms in a step, halved if the last step would be mostly spare.
+
+    Two planes save more than two terms do.
+    """
     if most < 4:
         return 1
     return most if most == 4 or 4 * terms >= 3 * ceil_div(terms, most) * most else most // 2
@@ -41,7 +47,7 @@ def _loop_step(terms: int, most: int) -> int:
 
 @functools.lru_cache(1024)
 def separate_block(terms: int, outputs: int, loops: bool) -> Block:
-    """Each output has its own terms."""
+    """Return a block in which each output has its own terms."""
     uses = tuple(tuple(range(at * terms, (at + 1) * terms)) for at in range(outputs))
     offsets, weights = tuple(range(terms)) * outputs, ((0,) * terms,) * outputs
     return Block(0, offsets, uses, weights, (1,) * len(offsets), 1, loops)

@@ -22,13 +22,15 @@ def spatial_sizes(tensor: Operand, rank: int, needs_batch: bool = False) -> tupl
 
 
 def check_gradient(gradient: Operand, like: Operand, size: tuple[int, ...]) -> None:
-    """It is that of an output of this spatial size, from an input `like` this."""
+    """Decline unless the gradient is that of an output of this spatial size, from an input `like`
+    this.
+    """
     if gradient.dtype != like.dtype or gradient.sizes != (*like.sizes[: -len(size)], *size):
         raise Decline("the gradient does not match the output")
 
 
 def check_may_race(plan: PlanBuilder) -> None:
-    """For an op whose native kernel uses atomics."""
+    """Decline an op whose native kernel uses atomics, if deterministic mode must report that."""
     if plan.must_report_races:
         raise Decline(RACES)
 
@@ -40,7 +42,10 @@ def is_in_reach(operand: Operand) -> bool:
 
 
 def check_reach(plan: PlanBuilder, *operands: Operand) -> None:
-    """A call that we correct may be larger, since only a position in a plane must fit 32 bits."""
+    """Decline operands whose offsets do not fit 32 bits.
+
+    A call that we correct may be larger, since only a position in a plane must fit 32 bits.
+    """
     for each in operands:
         plane = each.view(each.sizes[2:], (0,) * len(each.sizes[2:]))
         if not is_in_reach(plane if plan.corrects else each):

@@ -1,8 +1,8 @@
 """A resampling and its blocking, as the kernel's arguments."""
 
 from ...core.arguments import Arguments
-from ...core.device.addressing import Bits
-from ...core.device.patches import Array, Block
+from ...core.device.addressing import Array, Bits
+from ...core.device.patches import Block, Pixels
 from ...core.integers import INT32_MAX, ceil_div, gcd
 from ...core.loops import Loop, vector_along, volume
 from ...core.operand import Operand
@@ -15,7 +15,10 @@ from .tiles import Blocking
 
 
 def launch_resample(problem: Resampling, blocking: Blocking, scale: int) -> Launch:
-    """Indices have 32 bits, and so do the offsets in each operand that allows it."""
+    """Return the kernel's launch.
+
+    Indices have 32 bits, and so do the offsets in each operand that allows it.
+    """
     tile, blocks, shared, _ = blocking
     sizes, threads = problem.targets[0].sizes, _threads(problem, blocking)
     tile = tile.scaled(scale, 1, volume(threads))
@@ -30,7 +33,8 @@ def launch_resample(problem: Resampling, blocking: Blocking, scale: int) -> Laun
         planes = offset(operand.strides[shared]), offset(operand.strides[1 - shared])
         row_vector = gcd(vector_along(operand, -1), run)
         plane_vector = gcd(vector_along(operand, shared), tile.height) if row_vector == 1 else 1
-        return Array(arguments.pointer(operand), planes, strides, plane_vector, row_vector, absent)
+        access = Pixels(planes, strides, plane_vector, row_vector, absent)
+        return Array(arguments.pointer(operand), access)
 
     def axis(each: Map, block: Block) -> Axis:
         functions = each.periodic if block.advance and each.periodic else each.functions
@@ -47,13 +51,16 @@ def launch_resample(problem: Resampling, blocking: Blocking, scale: int) -> Laun
         arguments.specialised_nest(threads, len(sizes)),
         Planes(arguments.index(sizes[shared]), sizes[shared] % tile.height == 0),
         tuple(map(axis, problem.maps, blocks)),
-        problem.reducer,
+        problem.recipe,
         tile,
     )
 
 
 def _threads(problem: Resampling, blocking: Blocking) -> tuple[Loop, ...]:
-    """The coordinates are a thread's first plane, its other plane dim, and its block's numbers."""
+    """Return the loops through all threads.
+
+    The coordinates are a thread's first plane, its other plane dim, and its block's numbers.
+    """
     tile, blocks, shared, order = blocking
     sizes = problem.targets[0].sizes
     dims = shared, 1 - shared, *range(SPATIAL, len(sizes))

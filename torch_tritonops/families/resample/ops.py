@@ -30,7 +30,7 @@ def _pair(
     has_atomics: bool,
     **facts: Any,
 ) -> tuple[Op, Op]:
-    """The op and its backward. The example takes a batch of this rank."""
+    """Return the records of an op and its backward. The example takes a batch of this rank."""
 
     def forward_example(x: torch.Tensor) -> Any:
         return example(x.view(1, 2, *_EXAMPLE_SIZES[rank]))
@@ -52,7 +52,7 @@ def _with(lowers: tuple[_Lower, _Lower], *facts: Any) -> tuple[_Lower, _Lower]:
 
 
 def _pooling(rank: int) -> Iterator[Op]:
-    """ATen pools a signal as an image of one row."""
+    """Yield the pooling ops of a rank. ATen pools a signal as an image of one row."""
     average = pooling.lower_average, pooling.lower_average_backward
     maximum = pooling.lower_maximum, pooling.lower_maximum_backward
     adaptive = pooling.lower_adaptive, pooling.lower_adaptive_backward

@@ -4,7 +4,7 @@ from ...core.operand import Operand
 from ...core.output_strides import suggested_strides
 from ...core.plan import Decline, PlanBuilder
 from .checks import OUT_OF_RANGE, WRONG_LENGTH, check_gradient, check_may_race, spatial_sizes
-from .kernels.reducers import COPY, SUM
+from .kernels.recipes import COPY, SUM
 from .padding_maps import Edges, aliases, originals
 from .plan import plan_resampling
 from .problem import Resampling
@@ -41,14 +41,17 @@ def lower_pad_backward(
 
 
 def _output(plan: PlanBuilder, x: Operand, size: tuple[int, ...]) -> Operand:
-    """Only on the CPU does ATen keep channels last."""
+    """Return the padded result. Only on the CPU does ATen keep channels last."""
     sizes = *x.sizes[: -len(size)], *size
     keeps_format = plan.device.type == "cpu" and len(sizes) == len(size) + 2
     return plan.output(sizes, x.dtype, suggested_strides(sizes, [x]) if keeps_format else None)
 
 
 def _edges(mode: str, size: tuple[int, ...], widths: tuple[int, ...]) -> list[Edges]:
-    """`widths` has a pair for each dim, the last dim's first."""
+    """Return each dim's edges, or decline as ATen refuses.
+
+    `widths` has a pair for each dim, the last dim's first.
+    """
     if len(widths) != 2 * len(size):
         raise Decline(WRONG_LENGTH)
     edges = list(map(Edges, widths[-2::-2], size, widths[::-2]))

@@ -23,14 +23,16 @@ class Edges(NamedTuple):
 
 
 def originals(mode: str, edges: Edges) -> Map:
-    """Each padded position takes the one that it repeats."""
+    """Return the map in which each padded position takes the one that it repeats."""
     source = {"reflect": maps.reflected, "replicate": maps.replicated}[mode]
     functions = Functions(source, maps.itself, maps.itself, confine=maps.itself)
     return Map(edges.size, edges.padded, 1, functions, edges.geometry)
 
 
 def aliases(mode: str, edges: Edges) -> Map:
-    """Each position gathers itself and the places in the padding that repeat it."""
+    """Return the map in which each position gathers itself and the places in the padding that
+    repeat it.
+    """
     before, after = maximum(edges.before, 0), maximum(edges.after, 0)
     if mode == "replicate":
         terms = edges.padded if edges.size == 1 else 1 + maximum(before, after)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from ...core.dtypes import WORDS
 from ...core.operand import SECTOR_BYTES, Operand
 from ...core.plan import Decline, PlanBuilder
-from ..copy.plan import plan_copy
+from ..expressions.plan import plan_copy
 from .checks import check_reach
-from .kernels.reducers import COPY, SUM
+from .kernels.recipes import COPY, SUM
 from .launch import launch_resample
 from .padding_maps import Edges, aliases
 from .problem import SPATIAL, Resampling
@@ -17,10 +17,10 @@ _MOST_ROWS = 16
 
 
 def plan_resampling(plan: PlanBuilder, problem: Resampling) -> None:
-    """The operands may lack a batch dim. None is empty."""
+    """Add a resampling's launch. The operands may lack a batch dim. None is empty."""
     problem = problem.with_merged_planes()
     check_reach(plan, *problem.operands)
-    if problem.reducer is COPY:
+    if problem.recipe is COPY:
         source, target = [each._replace(dtype=WORDS[each.itemsize]) for each in problem.operands]
         problem = problem._replace(sources=(source,), targets=(target,))
     blocking = BlockSelector(problem, plan.device).best()
@@ -30,7 +30,10 @@ def plan_resampling(plan: PlanBuilder, problem: Resampling) -> None:
 
 
 def _strides_across_memory(problem: Resampling, blocking: Blocking) -> bool:
-    """Each load would take a sector, where ATen first makes the input contiguous."""
+    """Return whether neighbouring threads would read far apart.
+
+    Each load would take a sector, where ATen first makes the input contiguous.
+    """
     source = problem.sources[0]
     is_long = blocking.blocks[-1].loops and not problem.maps[-1].functions.tally
     return (
@@ -43,7 +46,7 @@ def _strides_across_memory(problem: Resampling, blocking: Blocking) -> bool:
 def plan_unpad(
     plan: PlanBuilder, image: Operand, padded: Operand, before: Sequence[int], mode: str
 ) -> None:
-    """Each position gets the sum of its places in `padded`, which may be of a wider type."""
+    """Give each position the sum of its places in `padded`, which may be of a wider type."""
     rank = len(before)
     dims = zip(before, image.sizes[-rank:], padded.sizes[-rank:], strict=True)
     edges = [Edges(width, size, whole - size - width) for width, size, whole in dims]

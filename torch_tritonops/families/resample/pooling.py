@@ -1,4 +1,4 @@
-"""Pooling. ATen rounds in another way for nearly each rank and layout, and each has its reducer."""
+"""Pooling. ATen rounds in another way for nearly each rank and layout, and each has its recipe."""
 
 import math
 from collections.abc import Callable
@@ -12,8 +12,9 @@ from ...core.plan import TOO_LARGE, Decline, PlanBuilder
 from ...core.strides import c_contiguous_stride
 from ...core.tiles import LAUNCH_BOUND_ITERATIONS
 from ...core.window import Slide
+from ..expressions.plan import plan_plane_maxima
 from .checks import OUT_OF_RANGE, WRONG_LENGTH, check_gradient, check_may_race, spatial_sizes
-from .kernels import maps, reducers
+from .kernels import maps, recipes
 from .plan import plan_resampling
 from .pooling_maps import Tags, binned, most_overlapped, pooled, unbinned, unpooled
 from .problem import Map, Resampling
@@ -48,8 +49,8 @@ def lower_average(
     _check_count(plan, maximum(divisor or 1, _taps_of(slides)))
     found, fixed = _averaging(pooled, slides, size, counts_padding, divisor)
     y = _output(plan, x, found, is_last=rank == 2 and _is_last(x, rank))
-    reducer = reducers.MEAN_BY_PRODUCT if _is_power_of_two(fixed) else reducers.MEAN
-    plan_resampling(plan, Resampling((x,), (y,), found, reducer))
+    recipe = recipes.MEAN_BY_PRODUCT if _is_power_of_two(fixed) else recipes.MEAN
+    plan_resampling(plan, Resampling((x,), (y,), found, recipe))
     return y
 
 
@@ -75,20 +76,20 @@ def lower_average_backward(
     _check_count(plan, maximum(divisor or 1, _taps_of(slides)))
     found, fixed = _averaging(unpooled, slides, size, counts_padding, divisor)
     if overflows:
-        reducer = reducers.SHARES
+        recipe = recipes.SHARES
     elif rank == 2:
         is_exact = _is_power_of_two(fixed) and fixed < 2**16  # which float16 cannot hold
-        reducer = reducers.SHARES_BY_PRODUCT if is_exact else reducers.NARROW_SHARES
+        recipe = recipes.SHARES_BY_PRODUCT if is_exact else recipes.NARROW_SHARES
     elif all(each.stride == 1 and not each.padding for each in slides):
-        reducer = reducers.MEAN_BY_PRODUCT
+        recipe = recipes.MEAN_BY_PRODUCT
         tagged = [each.functions._replace(target_tag=maps.fixed_extent) for each in found]
         found = tuple([a._replace(functions=b) for a, b in zip(found, tagged, strict=True)])
     else:
         overlaps = any(each.stride < each.kernel for each in slides)
-        reducer = reducers.SHARES if overlaps else reducers.LONE_SHARE
+        recipe = recipes.SHARES if overlaps else recipes.LONE_SHARE
     if rank == 3:
         check_may_race(plan)
-    return _plan_gradient(plan, (gradient,), x, found, reducer, is_last)
+    return _plan_gradient(plan, (gradient,), x, found, recipe, is_last)
 
 
 def lower_maximum(
@@ -105,7 +106,8 @@ def lower_maximum(
     slides = _slides(size, kernel, stride, padding, dilation, ceil_mode)
     # There ATen gives a window of nothing but -inf the index 0, which its gradient then follows.
     plan.correct_if(rank == 2 and is_last)
-    _check_count(plan, _taps_of(slides))
+    if not (is_a_reduction := rank == 2 and _is_one_window(x, slides)):
+        _check_count(plan, _taps_of(slides))
     if rank == 3:
         _check_volume(x)
     firsts = [
@@ -115,7 +117,10 @@ def lower_maximum(
     tags = [(maps.index_part, each) for each in firsts]
     found = tuple(map(pooled, slides, size, tags, c_contiguous_stride(size)))
     targets = _output(plan, x, found, is_last), _output(plan, x, found, is_last, torch.int64)
-    plan_resampling(plan, Resampling((x,), targets, found, reducers.MAXIMUM, (-math.inf,)))
+    if is_a_reduction:
+        plan_plane_maxima(plan, *targets, x)
+    else:
+        plan_resampling(plan, Resampling((x,), targets, found, recipes.MAXIMUM, (-math.inf,)))
     return targets
 
 
@@ -142,13 +147,13 @@ def lower_maximum_backward(
         _check_volume(x)
         if not plan.force and _loses_to_a_scatter(x, slides):
             raise Decline("ATen is as fast at scattering this gradient of a volume")
-    tag, reducer = maps.index_part, reducers.CHOSEN
+    tag, recipe = maps.index_part, recipes.CHOSEN
     if rank == 2 and is_last:
-        tag, reducer = maps.index_part_and_is_lone, reducers.CHOSEN_OR_COPIED
+        tag, recipe = maps.index_part_and_is_lone, recipes.CHOSEN_OR_COPIED
     found = tuple(
         map(unpooled, slides, size, [(tag, maps.itself)] * rank, c_contiguous_stride(size))
     )
-    return _plan_gradient(plan, (gradient, indices), x, found, reducer, is_last)
+    return _plan_gradient(plan, (gradient, indices), x, found, recipe, is_last)
 
 
 def lower_adaptive(rank: int, plan: PlanBuilder, x: Operand, bins: Sizes) -> Operand:
@@ -159,9 +164,9 @@ def lower_adaptive(rank: int, plan: PlanBuilder, x: Operand, bins: Sizes) -> Ope
     _check_count(plan, math.prod(lengths))
     found = tuple(map(binned, size, bins))
     y = _output(plan, x, found, is_last)
-    reducer = reducers.MEAN_BY_NARROW_PRODUCT if is_last else reducers.MEAN_DIM_BY_DIM
-    reducer = reducers.MEAN if rank == 3 or overflows else reducer
-    plan_resampling(plan, Resampling((x,), (y,), found, reducer))
+    recipe = recipes.MEAN_BY_NARROW_PRODUCT if is_last else recipes.MEAN_DIM_BY_DIM
+    recipe = recipes.MEAN if rank == 3 or overflows else recipe
+    plan_resampling(plan, Resampling((x,), (y,), found, recipe))
     return y
 
 
@@ -174,19 +179,29 @@ def lower_adaptive_backward(rank: int, plan: PlanBuilder, gradient: Operand, x: 
     plan.correct_if(overflows or _misplaces_bins(size, bins))
     _check_count(plan, math.prod(lengths))
     check_may_race(plan)
-    reducer = reducers.SHARES_BY_NARROW_PRODUCT if is_last else reducers.SHARES_DIM_BY_DIM
-    reducer = reducers.SHARES if rank == 3 or overflows else reducer
+    recipe = recipes.SHARES_BY_NARROW_PRODUCT if is_last else recipes.SHARES_DIM_BY_DIM
+    recipe = recipes.SHARES if rank == 3 or overflows else recipe
     # ATen restrides a contiguous result only if it is not channels last already.
     is_last = is_last and not is_channels_last(x.dense_view(x.sizes))
-    return _plan_gradient(plan, (gradient,), x, tuple(map(unbinned, size, bins)), reducer, is_last)
+    return _plan_gradient(plan, (gradient,), x, tuple(map(unbinned, size, bins)), recipe, is_last)
 
 
 def _is_last(x: Operand, rank: int) -> bool:
     return len(x.sizes) == rank + 2 and looks_channels_last(x)
 
 
+def _is_one_window(x: Operand, slides: tuple[Slide, ...]) -> bool:
+    """Return whether a window is exactly a plane, whose pixels are evenly spaced."""
+    pairs = zip(slides, x.sizes[-2:], strict=True)
+    is_plane = all(each.kernel == each.span == size and not each.padding for each, size in pairs)
+    return is_plane and x.strides[-2] == x.sizes[-1] * x.strides[-1]
+
+
 def _loses_to_a_scatter(x: Operand, slides: tuple[Slide, ...]) -> bool:
-    """We read the index of each window over a position. In 3 dims ATen reads each index once."""
+    """Return whether ATen's gradient is as fast.
+
+    We read the index of each window over a position. In 3 dims ATen reads each index once.
+    """
     spans, steps = math.prod([x.span for x in slides]), math.prod([x.stride for x in slides])
     if spans >= _MOST_OVERLAP * steps or any(each.span > 4 or each.stride > 4 for each in slides):
         return True
@@ -219,12 +234,12 @@ def _plan_gradient(
     sources: tuple[Operand, ...],
     x: Operand,
     found: tuple[Map, ...],
-    reducer: reducers.Reducer,
+    recipe: recipes.Recipe,
     is_last: bool,
 ) -> Operand:
     plan.visits_only(x, 0)
     result = _output(plan, x, found, is_last)
-    plan_resampling(plan, Resampling(sources, (result,), found, reducer, (0, -1)[: len(sources)]))
+    plan_resampling(plan, Resampling(sources, (result,), found, recipe, (0, -1)[: len(sources)]))
     return result
 
 
@@ -268,7 +283,9 @@ def _averaging(
     counts_padding: bool,
     divisor: int | None,
 ) -> tuple[tuple[Map, ...], int]:
-    """The maps, whose tags multiply to a window's divisor; and the divisor of all, or else 0."""
+    """Return the maps, whose tags multiply to a window's divisor; and the divisor of all, or else
+    0.
+    """
     if divisor is not None and divisor < 1:
         raise Decline("the divisor is not positive")
     found, fixed = [], 1
@@ -310,6 +327,8 @@ def _taps_of(slides: tuple[Slide, ...]) -> int:
 
 
 def _check_count(plan: PlanBuilder, count: int) -> None:
-    """Beyond this a quotient may be one unit off ATen's, which a correction need not match."""
+    """Decline a window so large that a quotient may be one unit off ATen's, which a correction need
+    not match.
+    """
     if count > (INT32_MAX if plan.corrects else _LARGEST_COUNT):
         raise Decline("the window is too large for one thread")

@@ -20,7 +20,10 @@ Tags = tuple[Any, Any]
 def pooled(
     slide: Slide, size: int, tags: Tags, weight: int = 0, counts_padding: bool = False
 ) -> Map:
-    """`slide.surplus` holds what `ceil_mode` adds. The tags say what `weight` means."""
+    """Return the map from each window to its taps.
+
+    `slide.surplus` holds what `ceil_mode` adds. The tags say what `weight` means.
+    """
     geometry = functools.partial(_windows, slide, size, weight, counts_padding)
     period = _taps(*map(int, slide[:4])) if _is_short(slide) else None
     functions = Functions(maps.tap_of, *tags)
@@ -30,7 +33,10 @@ def pooled(
 def unpooled(
     slide: Slide, size: int, tags: Tags, weight: int = 0, counts_padding: bool = False
 ) -> Map:
-    """As in ATen, a dilated window covers the positions between its taps too."""
+    """Return the map from each position to its windows.
+
+    As in ATen, a dilated window covers the positions between its taps too.
+    """
     slide = slide._replace(kernel=slide.span, dilation=1)
     geometry = functools.partial(_windows, slide, size, weight, counts_padding)
     period = _covering(*map(int, slide[:4])) if _is_short(slide) else None
@@ -42,7 +48,10 @@ def unpooled(
 
 
 def binned(size: int, bins: int) -> Map:
-    """Bin `n` runs from `n * size / bins`, rounded down, to the next one's start, rounded up."""
+    """Return the map from each bin to its positions.
+
+    Bin `n` runs from `n * size / bins`, rounded down, to the next one's start, rounded up.
+    """
     if size % bins == 0:
         width = size // bins
         return pooled(Slide(width, stride=width), size, (maps.itself, maps.fixed_extent), width)

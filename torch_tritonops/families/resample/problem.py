@@ -1,4 +1,4 @@
-"""A resampling: a map for each spatial dim, and a reducer of the terms that they give."""
+"""A resampling: a map for each spatial dim, and a recipe of the terms that they give."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,13 +8,13 @@ from ...core.loops import Loop, coalesce
 from ...core.operand import Operand
 from ...core.periods import Period
 from .kernels.axes import Functions
-from .kernels.reducers import Reducer
+from .kernels.recipes import Recipe
 
 BATCH, CHANNELS, SPATIAL = 0, 1, 2
 
 
 class Map(NamedTuple):
-    """Where each of `target` positions finds its terms among `source` positions."""
+    """A map says where each of `target` positions finds its terms among `source` positions."""
 
     source: int
     target: int
@@ -26,12 +26,15 @@ class Map(NamedTuple):
 
 
 class Resampling(NamedTuple):
-    """Each operand is (batch, channels, *spatial). The first of each side has the elements."""
+    """This describes a resampling.
+
+    Each operand is (batch, channels, *spatial). The first of each side has the elements.
+    """
 
     sources: tuple[Operand, ...]
     targets: tuple[Operand, ...]
     maps: tuple[Map, ...]
-    reducer: Reducer
+    recipe: Recipe
     absent: tuple[float, ...] = (0,)  # for each source, what stands in for a term that is masked
 
     @property
@@ -39,7 +42,9 @@ class Resampling(NamedTuple):
         return self.sources + self.targets
 
     def with_merged_planes(self) -> "Resampling":
-        """With a batch of 1 wherever the images follow their channels in every operand."""
+        """Return the problem with a batch of 1, wherever the images follow their channels in every
+        operand.
+        """
         operands = [x.unsqueezed(0) if self._is_unbatched(x) else x for x in self.operands]
         strides = [each.steps for each in operands]
         planes = [

@@ -24,7 +24,10 @@ def of(op: str) -> Callable[..., list[Expected]] | None:
 
 
 def _contiguous(tensor: Tensor) -> Tensor:
-    """`Tensor.contiguous` may keep strides that look channels last, if a dim has size 1."""
+    """Return a contiguous copy.
+
+    `Tensor.contiguous` may keep strides that look channels last, if a dim has size 1.
+    """
     return tensor.clone(memory_format=torch.contiguous_format)
 
 
@@ -37,7 +40,7 @@ def _average_gradient(gradient: Tensor, x: Tensor, *window: Any) -> Any:
 
 
 def _adaptive_average(x: Tensor, bins: list[int]) -> Any:
-    """The kernels for volumes find their bins in 64 bits."""
+    """Pool an image as a volume. The kernels for volumes find their bins in 64 bits."""
     return aten._adaptive_avg_pool3d(x.unsqueeze(-3), [1, *bins]).squeeze(-3)
 
 
@@ -48,7 +51,10 @@ def _adaptive_gradient(gradient: Tensor, x: Tensor) -> Any:
 def _nearest_gradient(
     forward: Any, gradient: Tensor, outputs: list[int], sizes: list[int], *factors: float | None
 ) -> Tensor:
-    """The forward, on a plane that holds its own positions, shows what each output has read."""
+    """Return the gradient of nearest upsampling.
+
+    The forward, on a plane that holds its own positions, shows what each output has read.
+    """
     plane = math.prod(sizes[2:])
     dtype = torch.float64 if gradient.is_cuda else torch.float32  # the CPU scales in the same
     positions = torch.arange(plane, dtype=dtype, device=gradient.device).view(1, 1, *sizes[2:])

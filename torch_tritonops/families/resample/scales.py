@@ -57,7 +57,7 @@ _PERIODIC = {factor: _bits(factor) for factor in (1, 2, 4, 8)}  # at these no pl
 
 
 class Ratio(NamedTuple):
-    """A float32, and a fraction that is as near to it as its own rounding."""
+    """This is a float32, and a fraction that is as near to it as its own rounding."""
 
     bits: int
     numerator: int
@@ -65,7 +65,10 @@ class Ratio(NamedTuple):
 
     @classmethod
     def of(cls, numerator: int, denominator: int) -> "Ratio":
-        """Both are below 2**24. Integer arithmetic divides them, so one trace serves all sizes."""
+        """Return the ratio of two integers below 2**24.
+
+        Integer arithmetic divides them, so one trace serves all sizes.
+        """
         if numerator == 0:
             return cls(0, 0, 1)
         exponent = numerator.bit_length() - denominator.bit_length()
@@ -80,7 +83,7 @@ class Ratio(NamedTuple):
 
 
 def ratios(size: int, outputs: int, factor: float | None, corners: bool) -> tuple[Ratio, Ratio]:
-    """The input's positions for each of the output's, and the other way round."""
+    """Return the input's positions for each of the output's, and the other way round."""
     if not has_ratios(size, outputs, None if corners else factor):
         raise Decline("the scale is out of range")
     if corners:
@@ -178,14 +181,14 @@ def _interpolated(factor: int) -> Period | None:
 
 
 def _whole_factor(size: int, outputs: int, inverse: Ratio) -> int:
-    """If it is one of the periodic, or else 0."""
+    """Return the whole factor of an upsampling if it has a periodic map, or else 0."""
     if outputs % size or outputs >= 2**22:
         return 0
     return next((n for n, x in _PERIODIC.items() if outputs == n * size and inverse.bits == x), 0)
 
 
 def _most_within(positions: int, inverse: Ratio, outputs: int) -> int:
-    """The outputs whose places may lie within so many positions of the input."""
+    """Return the outputs whose places may lie within so many positions of the input."""
     length = (positions * inverse.numerator << FUZZ_BITS) // inverse.denominator
     return minimum((length + 2 * outputs + 4 >> FUZZ_BITS) + 1, outputs)
 

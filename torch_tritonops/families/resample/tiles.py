@@ -11,7 +11,7 @@ from ...core.periods import periodic_block
 from ...core.plan import Device
 from ...core.tiles import REGISTERS_FOR_GATHERS, WARP, Tile, mostly_fills
 from .blocks import separate_block, unrolled_terms
-from .kernels.reducers import COPY
+from .kernels.recipes import COPY
 from .problem import BATCH, CHANNELS, SPATIAL, Resampling
 
 _WARPS = 4
@@ -63,7 +63,9 @@ class BlockSelector:
         return self._grown(shared, order, self._row_outputs(), 1, _MOST_PLANES)
 
     def _across_planes(self, dim: int, target_too: bool) -> Blocking:
-        """Neighbouring threads have neighbouring planes, as with channels last."""
+        """Return a blocking in which neighbouring threads have neighbouring planes, as with
+        channels last.
+        """
         problem, order = self._problem, (dim, *self._spatial, 1 - dim)
         vector = minimum(
             *[vector_along(x, dim) for x in (self._source, self._target)[: 1 + target_too]], 16
@@ -83,14 +85,14 @@ class BlockSelector:
         return self._grown(dim, order, width, planes, planes, has_lines)
 
     def _fitting(self, width: int, most: int) -> int:
-        """As many planes as the registers allow."""
+        """Return as many planes as the registers allow."""
         planes = int(previous_power_of_two(most))
         while planes > 2 and not self._fits([*[1] * self._last, width], planes):
             planes //= 2
         return planes
 
     def _period(self, dim: int) -> int:
-        """In outputs, or 1 if the dim has none to use."""
+        """Return a dim's period in outputs, or 1 if the dim has none to use."""
         each = self._problem.maps[dim]
         return len(each.period.terms) if each.period and self._is_unrolled(dim) else 1
 
@@ -98,7 +100,9 @@ class BlockSelector:
         return self._unrolled[dim] >= self._problem.maps[dim].terms
 
     def _row_outputs(self) -> int:
-        """As many as make a vector, while neighbouring threads still load neighbouring vectors."""
+        """Return as many outputs as make a vector, while neighbouring threads still load
+        neighbouring vectors.
+        """
         row = self._problem.maps[-1]
         vector = int(minimum(vector_along(self._target, -1), 8))
         if not self._is_unrolled(self._last):
@@ -123,7 +127,9 @@ class BlockSelector:
         most_planes: int,
         may_widen: bool = False,
     ) -> Blocking:
-        """From one period of each dim: larger blocks where they save loads, then more planes."""
+        """Grow a blocking from one period of each dim: first to larger blocks where they save
+        loads, then to more planes.
+        """
         outputs = [*[1] * self._last, width]
         for dim in reversed(range(self._last)):
             whole = [*outputs[:dim], self._period(dim), *outputs[dim + 1 :]]
@@ -197,9 +203,11 @@ class BlockSelector:
         return self._fits(outputs, planes) and threads >= self._device.processors * _BUSY_THREADS
 
     def _needs_more(self, outputs: list[int], planes: int) -> bool:
-        """To keep memory busy, and to repay finding the terms where that takes more than an add."""
+        """Return whether a thread needs more work to keep memory busy, or to repay finding terms
+        that take more than an add.
+        """
         moved = sum([math.prod(each.sizes) * each.itemsize for each in self._problem.operands])
         is_periodic = all(self._block(dim, count).advance for dim, count in enumerate(outputs))
-        is_cheap = is_periodic or math.prod(self._unrolled) == 1 and self._problem.reducer is COPY
+        is_cheap = is_periodic or math.prod(self._unrolled) == 1 and self._problem.recipe is COPY
         enough = _ENOUGH_BYTES if is_cheap else 2 * _ENOUGH_BYTES
         return moved * planes * math.prod(outputs) < enough * math.prod(self._target.sizes)

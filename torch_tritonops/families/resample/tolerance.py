@@ -8,7 +8,10 @@ from torch import Tensor
 
 
 def of_atomics(name: str, result: Tensor, gradient: Tensor, *rest: Any) -> Tensor:
-    """Each of its adds may round, at the size of the largest sum on the way."""
+    """Return the tolerance of a gradient that ATen sums by atomics.
+
+    Each add may round, at the size of the largest sum on the way.
+    """
     op = getattr(torch.ops.aten, name)
     rest = tuple(x.double() if torch.is_tensor(x) and x.is_floating_point() else x for x in rest)
     largest = op(gradient.abs().double(), *rest)
@@ -26,7 +29,10 @@ def of_atomics(name: str, result: Tensor, gradient: Tensor, *rest: Any) -> Tenso
 
 
 def on_the_cpu(result: Tensor, source: Tensor, *_: Any) -> Tensor:
-    """ATen has other orders and roundings there. On a GPU ours are its own."""
+    """Return the tolerance on the CPU, where ATen has other orders and roundings.
+
+    On a GPU ours are its own.
+    """
     if result.is_cuda or not result.is_floating_point():
         return torch.zeros((), device=result.device)
     largest = torch.cat([x.abs().nan_to_num(0, 0).max().view(1) for x in (result, source)]).max()

@@ -8,7 +8,7 @@ from ...core.plan import Decline, PlanBuilder
 from . import scales
 from .checks import OUT_OF_RANGE, WRONG_LENGTH, check_may_race, spatial_sizes
 from .kernels.interpolation import INTERPOLATION, UNEVEN_INTERPOLATION
-from .kernels.reducers import COPY, SUM
+from .kernels.recipes import COPY, SUM
 from .plan import plan_resampling, plan_same_size
 from .problem import Resampling
 
@@ -61,8 +61,8 @@ def lower_linear(
         return y
     found = tuple(map(scales.linear, size, outputs, factors, [corners] * len(size)))
     has_own_kernel = len(size) == 2 and looks_channels_last(x) and x.sizes[1] >= _MANY_CHANNELS
-    reducer = UNEVEN_INTERPOLATION if has_own_kernel and x.dtype is torch.float32 else INTERPOLATION
-    plan_resampling(plan, Resampling((x,), (y,), found, reducer))
+    recipe = UNEVEN_INTERPOLATION if has_own_kernel and x.dtype is torch.float32 else INTERPOLATION
+    plan_resampling(plan, Resampling((x,), (y,), found, recipe))
     return y
 
 
@@ -86,7 +86,10 @@ def lower_linear_backward(
 
 
 def _nearest_factors(size: Sizes, outputs: Sizes, given: tuple[Factor, ...]) -> tuple[Factor, ...]:
-    """Only ATen's kernels for images ignore the factor of a dim that keeps its size."""
+    """Return the factors that nearest upsampling goes by.
+
+    Only ATen's kernels for images ignore the factor of a dim that keeps its size.
+    """
     if len(size) != 2:
         return given
     return tuple([None if a == b else x for a, b, x in zip(size, outputs, given, strict=True)])

@@ -5,10 +5,10 @@ from typing import NamedTuple
 from ...core.arguments import Arguments, integer_bits
 from ...core.integers import ceil_div, gcd, maximum, minimum
 from ...core.loops import Loop, vector_along, volume
-from ...core.operand import VECTOR_BYTES, Operand
+from ...core.operand import VECTOR_BYTES
 from ...core.plan import Launch
 from ...core.tiles import Tile
-from .kernels.accumulate import Channels, Row, accumulate
+from .kernels.accumulate import Channels, Row, Tensors, accumulate
 
 _MOST_TERMS = 4
 
@@ -17,7 +17,10 @@ _MOST_CHANNELS, _MOST_LOADS, _REGISTERS = 7, 28, 168
 
 
 class Starts(NamedTuple):
-    """Of a row's windows, from the image's start. Only the last may be less than a stride on."""
+    """These are the starts of a row's windows, from the image's start.
+
+    Only the last may be less than a stride on.
+    """
 
     first: int
     stride: int
@@ -25,7 +28,9 @@ class Starts(NamedTuple):
 
 
 def windows_in_a_launch(count: int, kernel: int, stride: int) -> int:
-    """All of a row's, unless too many lie over one position."""
+    """Return how many windows one launch adds: all of a row's, unless too many lie over one
+    position.
+    """
     return count if _terms(kernel, stride) <= _MOST_TERMS else _MOST_TERMS
 
 
@@ -34,21 +39,18 @@ def _terms(kernel: int, stride: int) -> int:
 
 
 def launch_accumulate(
-    image: Operand,
-    windows: Operand,
-    weights: Operand | None,
-    totals: Operand | None,
-    starts: Starts,
-    begun: tuple[int, ...],
-    scale: int,
+    tensors: Tensors, starts: Starts, begun: tuple[int, ...], scale: int
 ) -> Launch:
-    """The image is (channels, *size), and its rows are contiguous. Those of the weights are too, or
+    """Return the launch that adds a row of windows.
+
+    The image is (channels, *size), and its rows are contiguous. Those of the weights are too, or
     else are broadcast. `weights` and `totals` come together.
 
     The image is read only where a position is less than `begun` in some dim.
     """
+    image, windows, weights, totals = tensors
     (count, channels, *_, kernel), rank = windows.sizes, len(begun)
-    given = [each for each in (image, windows, weights, totals) if each]
+    given = [each for each in tensors if each]
     is_tapered = bool(weights and weights.steps[-1])
     widths = [vector_along(each, -1) for each in given if is_tapered or each is not weights]
     vector = int(gcd(*widths, *starts, begun[-1], VECTOR_BYTES // image.itemsize))
@@ -74,7 +76,7 @@ def launch_accumulate(
     arguments = Arguments(bits, volume(grid), tile)
     return arguments.launch(
         accumulate,
-        *[each and arguments.pointer(each) for each in (image, windows, weights, totals)],
+        Tensors._make([each and arguments.pointer(each) for each in tensors]),
         arguments.nest(grid, 2),
         arguments.nest(vectors, len(operands) + rank),
         Row(

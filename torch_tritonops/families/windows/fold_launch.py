@@ -10,6 +10,7 @@ from ...core.operand import VECTOR_BYTES
 from ...core.plan import Launch
 from ...core.tiles import WARP, Tile, Tiling
 from .fold_problem import Fold, InverseMap, first_skipped, unrolled_terms
+from .fold_tiles import WIDE_WINDOW
 from .kernels.fold import Border, Edge, Interior, Overlap, Terms, fold
 from .walk import begin_launch
 
@@ -35,7 +36,10 @@ def launch_fold(problem: Fold, tiling: Tiling, scale: int) -> Launch:
     tile = walk.tile
 
     def of_weights(vector: int) -> Tile:
-        """A transposed vector is of channels, which have one weight."""
+        """Return the tile that loads the weights.
+
+        A transposed vector is of channels, which have one weight.
+        """
         vector = 1 if tile.transposed else min(vector, VECTOR_BYTES // max(source.itemsize, 4))
         height = tile.height if walk.numbering.rows_move else 1
         return tile._replace(height=height, load_vector=vector, read_once=False)
@@ -68,7 +72,7 @@ def launch_fold(problem: Fold, tiling: Tiling, scale: int) -> Launch:
 
 
 def _scheduled(problem: Fold, tiling: Tiling) -> tuple[list[InverseMap], tuple[int, ...]]:
-    """The maps of the terms inside the image, and how many of each one's are unrolled."""
+    """Return the maps of the terms inside the image, and how many of each one's are unrolled."""
     maps, unrolled, tile = list(problem.maps), unrolled_terms(_counts(problem.maps)), tiling.tile
     maps = [each._replace(is_phase=_is_by_phase(each, tiling)) for each in maps]
     # Only then has a program one phase of each slower dim.
@@ -77,14 +81,16 @@ def _scheduled(problem: Fold, tiling: Tiling) -> tuple[list[InverseMap], tuple[i
         return maps, unrolled[:dim] + (1,) * len(maps[dim:])
     # Neighbouring threads would load from as many windows, each with its own line.
     (kernel, _, _, stride, _), pattern, *_ = maps[0]
-    is_scattered = not tile.transposed and tile.load_vector == 1 and kernel >= 6 and stride < WARP
+    is_scattered = (
+        not tile.transposed and tile.load_vector == 1 and kernel >= WIDE_WINDOW and stride < WARP
+    )
     if problem.in_any_order and is_scattered and pattern.rise == 1 < pattern.terms == unrolled[0]:
         maps[0] = maps[0]._replace(is_rotated=True)
     return maps, unrolled
 
 
 def _is_by_phase(dim: InverseMap, tiling: Tiling) -> bool:
-    """Whether the dim is split into phases and periods, and each period starts a window."""
+    """Return whether the dim is split into phases and periods, and each period starts a window."""
     _, dilation, padding, stride, _ = dim.slide
     if not tiling.rows or dilation > 1 or padding % stride:
         return False
@@ -160,12 +166,17 @@ def _border(
 
 
 def _is_searched_by_taps(dim: InverseMap, mode: str) -> bool:
-    """So that the time follows the data, however wide the padding."""
+    """Return whether aliases are found tap by tap, so that the time follows the data however wide
+    the padding.
+    """
     return mode == "replicate" and dim.slide.mostly_skips_padding(dim.positions.size)
 
 
 def _aliases(dim: InverseMap, mode: str) -> Loop:
-    """A loop over the most that a position has. Only a wide padding reaches the further edge."""
+    """Return a loop over the most aliases that a position has.
+
+    Only a wide padding reaches the further edge.
+    """
     padding, size = dim.slide.widest_padding, dim.positions.size
     if _is_searched_by_taps(dim, mode):
         return Loop(dim.windows.size * dim.slide.kernel, (0, 0))

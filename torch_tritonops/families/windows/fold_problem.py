@@ -14,10 +14,11 @@ from ...core.window import Slide, TermPattern, Window
 
 # A loop keeps its addresses in registers, and so has room for fewer.
 _UNROLLED_TERMS, _TERMS_IN_A_LOOP = 64, 27
+_LEAST_PART_OF_A_DIM = 8  # terms, for a block to take part of a dim
 
 
 class InverseMap(NamedTuple):
-    """The inverse window map of one spatial dim.
+    """This is the inverse window map of one spatial dim.
 
     A position is fine + coarse * stride, and the kernel tracks the fine parts of all dims and then
     the coarse ones. `positions` runs through the dim by the fine part alone.
@@ -34,25 +35,30 @@ class InverseMap(NamedTuple):
     is_rotated: bool = False
 
     def largest_position(self) -> int:
-        """A bound on all that the kernel computes from a position, products included."""
+        """Return a bound on all that the kernel computes from a position, products included."""
         _, rise, fall, inverse, terms = self.pattern
         beyond = (terms + _UNROLLED_TERMS) * max(rise, fall)
         return max(self._padded + self.slide.stride + beyond, fall * rise, fall * inverse)
 
     def term_loops(self) -> Loops:
-        """As far as the kernel's windows and taps may run: a first term may lie outside."""
+        """Return loops as far as the kernel's windows and taps may run: a first term may lie
+        outside.
+        """
         _, rise, fall, _, terms = self.pattern
         windows = self._padded // self.slide.stride + terms * rise + 3
         return Loop(windows, self.windows.strides), Loop((terms + 1) * fall + 1, self.taps.strides)
 
     def in_padding(self) -> "InverseMap":
-        """Only a window's outer taps fall there. A first term may be a spare, past the last tap."""
+        """Return the map of the padding, where only a window's outer taps fall.
+
+        A first term may be a spare, past the last tap.
+        """
         (kernel, dilation, *_), fall = self.slide, self.pattern.fall
         terms = (self.slide.widest_padding - 1) // dilation // fall + 1 + (kernel % fall != 0)
         return self._replace(terms=min(terms, self.terms))
 
     def phases_and_periods(self) -> tuple[Loop, Loop]:
-        """The positions within one stride, and the strides that cover the dim."""
+        """Return the positions within one stride, and the strides that cover the dim."""
         stride, (size, (target, _, *fine), _, _) = self.slide.stride, self.positions
         coarse = fine[len(fine) // 2 :] + fine[: len(fine) // 2]
         periods = Loop(ceil_div(size, stride), (target * stride, 0, *coarse))
@@ -60,7 +66,7 @@ class InverseMap(NamedTuple):
         return phases, periods
 
     def blocks(self, unrolled: int) -> Loop:
-        """The loop over blocks of so many terms."""
+        """Return the loop over blocks of so many terms."""
         if self.is_skipped:
             return Loop(self.terms, (0, 0), True)
         if unrolled == self.terms:
@@ -87,7 +93,10 @@ class Fold(NamedTuple):
         return tuple([each.positions for each in self.maps])
 
     def in_real_parts(self) -> "Fold":
-        """As the kernel takes its elements. To it, a target of unsigned bytes is boolean."""
+        """Return the fold with its elements as the kernel takes them.
+
+        To it, a target of unsigned bytes is boolean.
+        """
         dtype = self.source.dtype.to_real()
         stored = self.target.dtype.to_real()
         target = self.target.pointer_to(torch.int8 if stored == torch.uint8 else stored)
@@ -97,7 +106,7 @@ class Fold(NamedTuple):
 def inverse_maps(
     size: tuple[int, ...], strides: tuple[int, ...], columns: Operand, window: Window, parts: int
 ) -> list[InverseMap]:
-    """For the dims that are not trivial, fastest first, with `parts` to an element.
+    """Return the maps of the dims that are not trivial, fastest first, with `parts` to an element.
 
     `size` and `strides` are the image's. The last two dims of `columns` are taps and windows.
     """
@@ -116,7 +125,7 @@ def inverse_maps(
 
 
 def first_skipped(maps: list[InverseMap]) -> int:
-    """The first of the slower dims in which some phases have one term and others two, or 0."""
+    """Return the first slower dim in which some phases have one term and others two, or 0."""
     lacking = [
         dim
         for dim, each in enumerate(maps)
@@ -127,7 +136,9 @@ def first_skipped(maps: list[InverseMap]) -> int:
 
 @functools.lru_cache(256)
 def unrolled_terms(terms: tuple[int, ...], most: int = _UNROLLED_TERMS) -> tuple[int, ...]:
-    """How many of each dim's a block holds: whole dims while they fit, to keep the sum's order."""
+    """Return how many of each dim's terms a block holds: whole dims while they fit, to keep the
+    sum's order.
+    """
     if math.prod(terms) > most:
         most = min(most, _TERMS_IN_A_LOOP)
     block = [1] * len(terms)
@@ -135,7 +146,7 @@ def unrolled_terms(terms: tuple[int, ...], most: int = _UNROLLED_TERMS) -> tuple
         room = most // math.prod(block)
         if count > room:
             # Part of a dim wastes loads at its end, which is worth it only to fill a small block.
-            block[dim] = previous_power_of_two(room) if room >= 8 else 1
+            block[dim] = previous_power_of_two(room) if room >= _LEAST_PART_OF_A_DIM else 1
             break
         block[dim] = count
     return tuple(map(int, block))  # a cache outlives the trace

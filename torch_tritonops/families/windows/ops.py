@@ -12,7 +12,7 @@ from ...core.operand import Operand
 from ...core.plan import TOO_LARGE, Decline, PlanBuilder
 from ...core.record import Op, wrapped_dim
 from ...core.window import Slide, Window
-from .plan import plan_fold, plan_overlap_add, plan_unfold
+from .plan import Folding, plan_fold, plan_overlap_add, plan_unfold
 
 Pair = tuple[int, ...]
 
@@ -40,7 +40,7 @@ def _lower_col2im(plan: PlanBuilder, columns: Operand, size: Pair, *geometry: Pa
     if given != windows:
         raise Decline("the columns do not match the number of windows")
     image = plan.output((*batch, rows // window.taps, *size), columns.dtype)
-    plan_fold(plan, image, columns, window)
+    plan_fold(plan, image, columns, Folding(window))
     return image
 
 
@@ -68,7 +68,7 @@ def _check_dims(tensor: Operand, after_batch: int) -> None:
 
 
 def _fitting_window(size: Pair, geometry: tuple[Pair, ...]) -> tuple[Window, int]:
-    """The window, and how many fit."""
+    """Return the window, and how many fit."""
     if len(size) != 2:
         raise Decline(_NOT_PAIRS)
     window = _valid_window(geometry)
@@ -94,7 +94,10 @@ def _valid_window(geometry: tuple[Pair, ...]) -> Window:
 
 
 def _fold_tolerance(result: torch.Tensor, *_: Any) -> torch.Tensor:
-    """On a GPU the order is ATen's. On the CPU ATen has another, and adds in the tensor's dtype."""
+    """Return a fold's tolerance.
+
+    On a GPU the order is ATen's. On the CPU ATen has another, and adds in the tensor's dtype.
+    """
     if result.is_cuda or result.dtype == torch.bool:
         return torch.zeros((), device=result.device)
     return 16 * torch.finfo(result.dtype).eps * result.abs().nan_to_num(posinf=0).max().double()

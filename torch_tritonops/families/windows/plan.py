@@ -2,6 +2,7 @@
 matrix in one of the `ORDERS`. The target is contiguous."""
 
 import math
+from typing import NamedTuple
 
 import torch
 
@@ -12,12 +13,13 @@ from ...core.loops import Loop, coalesce, in_halves, volume
 from ...core.operand import Operand
 from ...core.plan import Decline, PlanBuilder
 from ...core.window import Slide, Window, unpacked
-from ..copy.plan import plan_copy
+from ..expressions.plan import plan_copy
 from ..resample.plan import plan_unpad
 from .accumulate_launch import Starts, launch_accumulate
 from .fold_launch import launch_fold
 from .fold_problem import Fold, inverse_maps
 from .fold_tiles import FoldTileSelector
+from .kernels.accumulate import Tensors
 from .unfold_launch import launch_unfold
 from .unfold_problem import Unfold
 from .unfold_tiles import UnfoldTileSelector
@@ -33,7 +35,7 @@ _MOST_WORKSPACE_BYTES = 2**30
 def plan_unfold(
     plan: PlanBuilder, matrix: Operand, image: Operand, window: Window, order: str = "columns"
 ) -> None:
-    """It is a strided copy whose source is padded."""
+    """Plan an unfold, which is a strided copy whose source is padded."""
     if 0 in matrix.sizes:
         return
     if len(matrix.sizes) == 2:
@@ -48,16 +50,17 @@ def plan_unfold(
         plan.add(launch_unfold(problem, tiling.scaled(plan.tile_scale)))
 
 
-def plan_fold(
-    plan: PlanBuilder,
-    image: Operand,
-    matrix: Operand,
-    window: Window,
-    order: str = "columns",
-    reducer: Reducer = SUM,
-    weights: Operand | None = None,
-) -> None:
-    """`weights` has one for each tap, contiguous, aligned and in the accumulator's type."""
+class Folding(NamedTuple):
+    window: Window
+    order: str = "columns"
+    reducer: Reducer = SUM
+    weights: Operand | None = (
+        None  # for each tap: contiguous, aligned and in the accumulator's type
+    )
+
+
+def plan_fold(plan: PlanBuilder, image: Operand, matrix: Operand, folding: Folding) -> None:
+    window, order, reducer, weights = folding
     if 0 in image.sizes:
         return
     if len(matrix.sizes) == 2:
@@ -89,24 +92,21 @@ def plan_fold(
 
 
 def plan_fold_with_workspace(
-    plan: PlanBuilder,
-    image: Operand,
-    matrix: Operand,
-    window: Window,
-    order: str,
-    reducer: Reducer,
-    weights: Operand | None,
+    plan: PlanBuilder, image: Operand, matrix: Operand, folding: Folding
 ) -> None:
-    """Under a wide padding that repeats the image, one thread would take all the terms of a
-    corner's aliases. So the padded image is folded first, and its aliases are added after."""
-    rank = len(window.slides)
+    """Plan a fold that may use workspace.
+
+    Under a wide padding that repeats the image, one thread would take all the terms of a corner's
+    aliases. So the padded image is folded first, and its aliases are added after.
+    """
+    window, rank = folding.window, len(folding.window.slides)
     size = tuple(map(Slide.padded, window.slides, image.sizes[-rank:]))
-    is_summed = reducer is SUM and accumulator_of(matrix.dtype) == torch.float32
+    is_summed = folding.reducer is SUM and accumulator_of(matrix.dtype) == torch.float32
     if not (is_summed and _repays_workspace(window, image, matrix, size)):
-        return plan_fold(plan, image, matrix, window, order, reducer, weights)
+        return plan_fold(plan, image, matrix, folding)
     padded = plan.allocate(image.sizes[:-rank] + size, torch.float32)
     bare = Window(tuple([slide._replace(padding=0, surplus=0) for slide in window.slides]))
-    plan_fold(plan, padded, matrix, bare, order, reducer, weights)
+    plan_fold(plan, padded, matrix, folding._replace(window=bare))
     plan_unpad(plan, image, padded, [slide.padding for slide in window.slides], window.mode)
 
 
@@ -132,24 +132,27 @@ def plan_accumulate(
     starts: tuple[int, int, int],
     begun: tuple[int, ...],
 ) -> Operand:
-    """Adds a row of windows to an image, as `launch_accumulate` says."""
+    """Add a row of windows to an image, as `launch_accumulate` says."""
     if windows.dtype not in FLOATS:
         raise Decline("the windows are not floats")
     if 0 not in image.sizes:
-        operands = plan.update(image), windows, weights, totals
-        plan.add(launch_accumulate(*operands, Starts(*starts), begun, plan.tile_scale))
+        tensors = Tensors(plan.update(image), windows, weights, totals)
+        plan.add(launch_accumulate(tensors, Starts(*starts), begun, plan.tile_scale))
     return image
 
 
 def _without_overlap(slide: Slide) -> Slide:
-    """For a lone window, which a longer stride leaves as it is. A position then has one term."""
+    """Return a slide with a longer stride, which leaves a lone window as it is.
+
+    A position then has one term.
+    """
     if slide.pattern().terms == 1:
         return slide
     return slide._replace(stride=2 * slide.kernel * slide.dilation)
 
 
 def _tiles_exactly(window: Window, size: tuple[int, ...]) -> bool:
-    """Whether each position has one term, so that nothing is summed."""
+    """Return whether each position has one term, so that nothing is summed."""
     return all(
         slide.kernel == slide.stride == slide.span
         and not slide.widest_padding
@@ -161,7 +164,7 @@ def _tiles_exactly(window: Window, size: tuple[int, ...]) -> bool:
 def plan_overlap_add(
     plan: PlanBuilder, output: Operand, windows: Operand, dim: int, slide: Slide
 ) -> None:
-    """A fold along one dim, which need not be the last. The taps are an extra, last dim."""
+    """Plan a fold along one dim, which need not be the last. The taps are an extra, last dim."""
     if 0 in output.sizes:
         return
     sizes, steps, halved = output.sizes, windows.steps, windows.dtype.is_complex

@@ -21,7 +21,7 @@ class Unfold(NamedTuple):
 
     @classmethod
     def of(cls, matrix: Operand, image: Operand, window: Window, order: str) -> "Unfold":
-        """`matrix` is (batch, channels, taps, windows)."""
+        """Describe an unfold. `matrix` is (batch, channels, taps, windows)."""
         (batch, channels, *size), steps = image.sizes, image.steps
         *_, tap_stride, window_stride = matrix.strides
         padded = [dim for dim, slide in enumerate(window.slides) if slide.widest_padding]
@@ -53,12 +53,12 @@ class Unfold(NamedTuple):
 
     @property
     def patch(self) -> Loops:
-        """The loops within one window, in the target's order."""
+        """Return the loops within one window, in the target's order."""
         return tuple(sorted(self.taps + self.channels, key=lambda loop: loop.target))
 
     @property
     def loops(self) -> Loops:
-        """All of them, in the target's order."""
+        """Return all the loops, in the target's order."""
         if self.order == "columns":
             return self.windows + self.taps + self.planes
         return self.patch + self.windows + self.batch

@@ -15,7 +15,9 @@ ANY_LENGTH = 16, 8, 4, 2
 def longest_vector(
     tiling: Tiling, operand: Operand, number: int, lengths: Lengths, *multiples: int
 ) -> int:
-    """The first of `lengths` that a thread's lanes allow, and that divides each of `multiples`."""
+    """Return the first of `lengths` that a thread's lanes allow, and that divides each of
+    `multiples`.
+    """
     if not lengths:
         return 1
     tile, fast, slow, steps, inner, outer, *_ = tiling

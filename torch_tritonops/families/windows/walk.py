@@ -17,7 +17,9 @@ def begin_launch(
     further_offset: int,
     is_fold: bool = False,
 ) -> tuple[Arguments, Walk]:
-    """For a kernel that tracks `coordinates`, and adds up to `further_offset` in the source."""
+    """Begin the arguments of a kernel that tracks `coordinates`, and adds up to `further_offset` in
+    the source.
+    """
 
     def tiles_along(axis: Loops, side: int) -> Loop:
         is_fixed = all(loop.fixed for loop in axis)
@@ -43,7 +45,7 @@ def begin_launch(
 
 
 def _tables(tiling: Tiling, operand: int, needs_positions: bool) -> int:
-    """The parts of a transposed tile's slower axis that are worth looking up, as bits."""
+    """Return the parts of a transposed tile's slower axis that are worth looking up, as bits."""
     tile = tiling.tile
     if operand == SOURCE:
         axis, side, vector, fewest = tiling.columns, tile.width, tile.load_vector, _VISITS

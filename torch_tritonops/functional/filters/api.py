@@ -33,7 +33,7 @@ def conv1d(
     *,
     padding_mode: str = "zeros",
 ) -> torch.Tensor:
-    """`F.conv1d`, with any padding and no padded copy."""
+    """Compute `F.conv1d`, with any padding and no padded copy."""
     return _convolve(1, input, weight, bias, stride, padding, dilation, groups, padding_mode)
 
 
@@ -49,7 +49,7 @@ def conv2d(
     *,
     padding_mode: str = "zeros",
 ) -> torch.Tensor:
-    """`F.conv2d`, with any padding and no padded copy."""
+    """Compute `F.conv2d`, with any padding and no padded copy."""
     return _convolve(2, input, weight, bias, stride, padding, dilation, groups, padding_mode)
 
 
@@ -65,7 +65,7 @@ def conv3d(
     *,
     padding_mode: str = "zeros",
 ) -> torch.Tensor:
-    """`F.conv3d`, with any padding and no padded copy."""
+    """Compute `F.conv3d`, with any padding and no padded copy."""
     return _convolve(3, input, weight, bias, stride, padding, dilation, groups, padding_mode)
 
 
@@ -78,7 +78,8 @@ def dynamic_filter2d(
     padding: Padding = 0,
     stride: PerDim = 1,
 ) -> torch.Tensor:
-    """Each window's sum under weights of its own: ([batch,] groups, taps, out_height, out_width).
+    """Return each window's sum under weights of its own: ([batch,] groups, taps, out_height,
+    out_width).
 
     A group serves `channels / groups` consecutive channels.
     """
@@ -151,6 +152,9 @@ _parse_again = functools.lru_cache(1024)(_parse)
 
 
 def _alone(given: Any) -> Any:
-    """PyTorch's convolutions repeat a lone entry for every dim."""
+    """Return a sequence of one as its entry.
+
+    PyTorch's convolutions repeat a lone entry for every dim.
+    """
     is_lone = isinstance(given, (tuple, list)) and len(given) == 1 and isinstance(given[0], int)
     return given[0] if is_lone else given

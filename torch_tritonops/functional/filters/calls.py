@@ -48,7 +48,7 @@ DYNAMIC_FILTER = Kind(
 
 
 class Call(NamedTuple):
-    """All but the tensors."""
+    """A call has all of a filter's arguments but the tensors."""
 
     kind: Kind
     direction: int  # the schema's `wanted`
@@ -59,7 +59,7 @@ class Call(NamedTuple):
 
     @classmethod
     def of(cls, kind: Kind, fields: Sequence[Any]) -> "Call":
-        """From the op's arguments."""
+        """Return the call that the op's arguments describe."""
         direction, shape, channels_last, groups, *geometry = fields
         return cls(kind, direction, tuple(shape), channels_last, groups, Geometry.of(geometry))
 
@@ -72,7 +72,7 @@ class Call(NamedTuple):
         return operands
 
     def describe(self, first: Shape, second: Shape, bias: Shape | None = None) -> Filter:
-        """It checks the shapes."""
+        """Check the shapes, and return the filter that they describe."""
         takes_bias = self.kind is CONVOLUTION and self.direction == FPROP
         if self.direction not in (DGRAD, WGRAD, FPROP) or (bias is not None and not takes_bias):
             name = self.kind.name
@@ -86,7 +86,7 @@ class Call(NamedTuple):
         return filter
 
     def result(self, filter: Filter) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        """Its sizes and strides."""
+        """Return the result's sizes and strides."""
         sizes = filter.output_shape if self.direction == FPROP else tuple(self.shape)
         return sizes, strides_along(sizes, 1 if self.channels_last else -1)
 
@@ -144,7 +144,7 @@ class Call(NamedTuple):
 
 
 def is_channels_last(tensor: torch.Tensor | Operand) -> bool:
-    """Not if it is contiguous as well, as a 1x1 weight is."""
+    """Return whether a tensor is channels last and not contiguous as well, as a 1x1 weight is."""
     if isinstance(tensor, Operand):
         return tensor.sizes[1] > 1 and tensor.strides[1] == 1 and not tensor.is_contiguous
     return tensor.size(1) > 1 and tensor.stride(1) == 1 and not tensor.is_contiguous()

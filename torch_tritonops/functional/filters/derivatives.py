@@ -9,9 +9,9 @@ import torch
 
 from ...dispatch.untraced import untraced
 from ...families.conv.problem import IMAGE, OUTPUT, WEIGHT
-from .. import decompositions
 from ..library import LIBRARY, is_recorded, is_transformed, is_unobserved
 from ..tracing import is_exporting_onnx
+from . import portable
 from .calls import CONVOLUTION, DYNAMIC_FILTER, Call, Kind
 from .ops import OPS, launch, launch_gradients
 
@@ -26,9 +26,9 @@ def apply(
             return record(first, second, bias, call)
         return untraced(_run, first, second, bias, call)
     if is_exporting_onnx() and call.kind is CONVOLUTION:
-        return decompositions.convolution(first, second, bias, call.groups, call.geometry)
+        return portable.exported_convolution(first, second, bias, call.groups, call.geometry)
     if is_exporting_onnx():
-        return decompositions.dynamic_filter(first, second, call.geometry)
+        return portable.exported_dynamic_filter(first, second, call.geometry)
     return OPS[call.kind.name](first, second, bias, *call.fields())
 
 
@@ -45,7 +45,7 @@ def _run(first: Any, second: Any, bias: Any, call: Call) -> torch.Tensor:
 
 
 def _backward(ctx: Any, gradient: torch.Tensor) -> Any:
-    """Only the two operands and the bias have gradients."""
+    """Return the gradients. Only the two operands and the bias have gradients."""
     call, needed = ctx.call, ctx.needs_input_grad
     gradients: list[torch.Tensor | None] = [None] * len(needed)
     operands = call.by_role(*ctx.saved_tensors, gradient)
@@ -64,7 +64,10 @@ def _backward(ctx: Any, gradient: torch.Tensor) -> Any:
 
 
 class _Recorded(torch.autograd.Function):
-    """The op's own formula takes the host several times as long to record."""
+    """This records a filter for autograd.
+
+    The op's own formula takes the host several times as long.
+    """
 
     @staticmethod
     def forward(ctx: Any, first: Any, second: Any, bias: Any, known: tuple[Call, Any]) -> Any:
@@ -79,7 +82,7 @@ class _Recorded(torch.autograd.Function):
 
 @dataclass(frozen=True)
 class _Opaque:
-    """`torch.func` would take a tuple apart."""
+    """This wraps a call, since `torch.func` would take a tuple apart."""
 
     call: Call
 

@@ -25,7 +25,7 @@ Tensors = tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]
 
 
 def autocast(tensors: Tensors) -> Tensors:
-    """As for `F.conv2d`: to the lower precision, apart from float64."""
+    """Cast the tensors as autocast does for `F.conv2d`: to the lower precision, unless float64."""
     device = tensors[0].device.type
     if device == "meta" or not torch.is_autocast_enabled(device):
         return tensors
@@ -81,7 +81,7 @@ def _portable(kind: Kind, first: Any, second: Any, bias: Any, *fields: Any) -> t
 def _through_padding(
     weight: torch.Tensor, output: torch.Tensor, call: Call, filter: Filter
 ) -> torch.Tensor:
-    """The padded image's gradient, with its border then added to the pixels that it repeats."""
+    """Return the padded image's gradient, with its border added to the pixels that it repeats."""
     window, size = filter.windows.window, filter.windows.size
     padded = map(Slide.padded, window.slides, size)
     none = (0,) * len(size)
@@ -102,14 +102,17 @@ def _fake(kind: Kind, first: Any, second: Any, bias: Any, *fields: Any) -> Any:
 
 
 def _under_autocast(op: Overload, first: Any, second: Any, bias: Any, *fields: Any) -> Any:
-    """For a graph that was traced without autocast."""
+    """Apply autocast to the op, for a graph that was traced without it."""
     tensors = autocast((first, second, bias))
     with torch.autocast(first.device.type, enabled=False):
         return op(*tensors, *fields)
 
 
 def _vmap(kind: Kind, info: Any, mapped: Any, *arguments: Any) -> tuple[torch.Tensor, int]:
-    """The mapped dim joins the batch if it can. Else each sample is a call."""
+    """Run the op under `vmap`.
+
+    The mapped dim joins the batch if it can. Else each sample is a call.
+    """
     op, call, samples = OPS[kind.name], Call.of(kind, arguments[3:]), info.batch_size
     roles = [role for role in (IMAGE, WEIGHT, OUTPUT, BIAS) if role != call.direction]
     operands = list(zip(arguments[:3], mapped[:3], roles, strict=True))
@@ -131,7 +134,10 @@ def _vmap(kind: Kind, info: Any, mapped: Any, *arguments: Any) -> tuple[torch.Te
 
 
 def _flops(kind: Kind, first: Any, second: Any, _: Any, *fields: Any, out_shape: Any) -> int:
-    """From shapes. Each direction has a product and a sum for each term of each output."""
+    """Count the operations from shapes.
+
+    Each direction has a product and a sum for each term of each output.
+    """
     call = Call.of(kind, fields)
     _, weight, output = call.by_role(first, second, out_shape)
     terms = math.prod(weight[1:]) if kind is CONVOLUTION else math.prod(call.geometry.kernel_size)

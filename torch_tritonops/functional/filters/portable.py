@@ -1,13 +1,18 @@
-"""The filters in plain PyTorch, for devices that the kernels do not run on.
+"""The filters in plain PyTorch, for ONNX and for devices that the kernels do not run on.
 
-Each takes an image that is padded already, a weight and an output, and fills the one
-that `direction` computes.
+Those for a device take an image that is padded already, a weight and an output, and fill the one
+that `direction` computes. Those for ONNX are the forward pass alone, with nothing in place.
 """
 
 import torch
+import torch.nn.functional as F
 
 from ...core.dtypes import accumulator_of
 from ...families.conv.problem import DGRAD, FPROP, WEIGHT, WGRAD
+from ..geometry import Geometry
+from ..problem import unfold_problem
+from ..tracing import shape_of
+from ..windows.portable import unfold, with_padding
 from .problems import Filter
 
 
@@ -26,7 +31,7 @@ def convolution(tensors: list[torch.Tensor], direction: int, filter: Filter) -> 
 
 
 def dynamic_filter(tensors: list[torch.Tensor], direction: int, filter: Filter) -> None:
-    """A tap at a time, so that this builds no columns either."""
+    """Filter a tap at a time, so that this builds no columns either."""
     wide = [
         torch.zeros_like(each, dtype=accumulator_of(each.dtype))
         if role == direction
@@ -45,3 +50,29 @@ def dynamic_filter(tensors: list[torch.Tensor], direction: int, filter: Filter) 
         else:
             weight += (pixels * output).sum(2, keepdim=True)
     tensors[direction].copy_(wide[direction])
+
+
+def exported_convolution(
+    image: torch.Tensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor | None,
+    groups: int,
+    geometry: Geometry,
+) -> torch.Tensor:
+    window = unfold_problem(shape_of(image), geometry).window
+    padding = []
+    for dim, slide in enumerate(window.slides, start=2):
+        is_own = window.mode == "zeros" and geometry.rule == "valid" and not slide.surplus
+        image = image if is_own else with_padding(image, dim, slide, window.mode)
+        padding.append(slide.padding if is_own else 0)
+    convolve = (F.conv1d, F.conv2d, F.conv3d)[len(padding) - 1]
+    return convolve(image, weight, bias, geometry.stride, padding, geometry.dilation, groups)
+
+
+def exported_dynamic_filter(
+    image: torch.Tensor, weight: torch.Tensor, geometry: Geometry
+) -> torch.Tensor:
+    (_, groups, *taps_and_windows), channels = shape_of(weight), shape_of(image)[1]
+    columns = unfold(image, unfold_problem(shape_of(image), geometry))
+    columns = columns.reshape(-1, groups, channels // groups, *taps_and_windows)
+    return (columns * weight[:, :, None]).sum(3).flatten(1, 2)

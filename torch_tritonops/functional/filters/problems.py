@@ -43,7 +43,7 @@ def convolution(image: Shape, weight: Shape, groups: int, geometry: Geometry) ->
 
 
 def dynamic_filter(image: Shape, weight: Shape, groups: int, geometry: Geometry) -> Filter:
-    """The weight says how many groups there are."""
+    """Check a dynamic filter's shapes. The weight says how many groups there are."""
     windows = _batched_windows(image, geometry)
     needed = image[0], windows.window.taps, *windows.counts
     given = *weight[:1], *weight[2:]

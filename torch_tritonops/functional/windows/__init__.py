@@ -29,7 +29,7 @@ def unfold(
     padding_mode: str = "zeros",
     layout: str = "columns",
 ) -> torch.Tensor:
-    """The sliding windows of a signal, an image or a volume, as a matrix.
+    """Return the sliding windows of a signal, an image or a volume, as a matrix.
 
     Args:
         input: (batch, channels, *size), or with no batch if `kernel_size`, `dilation` or `stride`
@@ -62,7 +62,7 @@ def fold(
     reduce: str = "sum",
     weight: torch.Tensor | None = None,
 ) -> torch.Tensor:
-    """The adjoint of `unfold`, whose arguments it shares.
+    """Return the adjoint of `unfold`, whose arguments it shares.
 
     `output_size`, or one of the window's sizes, must have an entry for each dim. Where windows
     overlap, `reduce` is their `"sum"` or their `"mean"`. A `weight` scales each tap.
@@ -83,7 +83,7 @@ def unfold1d(
     padding_mode: str = "zeros",
     layout: str = "columns",
 ) -> torch.Tensor:
-    """The sliding windows of ([batch,] channels, length), as a matrix in `layout`."""
+    """Return the sliding windows of ([batch,] channels, length), as a matrix in `layout`."""
     geometry = parse_geometry(1, kernel_size, dilation, padding, stride, padding_mode, layout)
     return _unfold(input, geometry)
 
@@ -99,7 +99,7 @@ def unfold2d(
     padding_mode: str = "zeros",
     layout: str = "columns",
 ) -> torch.Tensor:
-    """The sliding windows of ([batch,] channels, height, width), as a matrix in `layout`."""
+    """Return the sliding windows of ([batch,] channels, height, width), as a matrix in `layout`."""
     geometry = parse_geometry(2, kernel_size, dilation, padding, stride, padding_mode, layout)
     return _unfold(input, geometry)
 
@@ -115,7 +115,9 @@ def unfold3d(
     padding_mode: str = "zeros",
     layout: str = "columns",
 ) -> torch.Tensor:
-    """The sliding windows of ([batch,] channels, depth, height, width), as a matrix in `layout`."""
+    """Return the sliding windows of ([batch,] channels, depth, height, width), as a matrix in
+    `layout`.
+    """
     geometry = parse_geometry(3, kernel_size, dilation, padding, stride, padding_mode, layout)
     return _unfold(input, geometry)
 
@@ -134,7 +136,7 @@ def fold1d(
     reduce: str = "sum",
     weight: torch.Tensor | None = None,
 ) -> torch.Tensor:
-    """The adjoint of `unfold1d`: windows summed, or averaged, where they overlap."""
+    """Return the adjoint of `unfold1d`: windows summed, or averaged, where they overlap."""
     geometry = parse_geometry(1, kernel_size, dilation, padding, stride, padding_mode, layout)
     return _fold(input, output_size, geometry, reduce, weight)
 
@@ -153,7 +155,7 @@ def fold2d(
     reduce: str = "sum",
     weight: torch.Tensor | None = None,
 ) -> torch.Tensor:
-    """The adjoint of `unfold2d`: windows summed, or averaged, where they overlap."""
+    """Return the adjoint of `unfold2d`: windows summed, or averaged, where they overlap."""
     geometry = parse_geometry(2, kernel_size, dilation, padding, stride, padding_mode, layout)
     return _fold(input, output_size, geometry, reduce, weight)
 
@@ -172,7 +174,7 @@ def fold3d(
     reduce: str = "sum",
     weight: torch.Tensor | None = None,
 ) -> torch.Tensor:
-    """The adjoint of `unfold3d`: windows summed, or averaged, where they overlap."""
+    """Return the adjoint of `unfold3d`: windows summed, or averaged, where they overlap."""
     geometry = parse_geometry(3, kernel_size, dilation, padding, stride, padding_mode, layout)
     return _fold(input, output_size, geometry, reduce, weight)
 

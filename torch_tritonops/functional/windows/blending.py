@@ -19,7 +19,7 @@ _ENTRY = Entry(Function("accumulate", plan_accumulate))
 
 
 class _Span(NamedTuple):
-    """A window along one dim. It covers the image from `low` up to `high`."""
+    """This is a window along one dim. It covers the image from `low` up to `high`."""
 
     start: int  # which may be outside the image
     low: int
@@ -37,7 +37,9 @@ class _Span(NamedTuple):
 
 
 class Blend:
-    """`starts` has those of each dim, evenly spaced but for the last.
+    """This blends windows into an image.
+
+    `starts` has those of each dim, evenly spaced but for the last.
 
     `weight` has the windows' size, and the dtype and the device of the result. It is contiguous,
     or else a 1 that is broadcast.
@@ -57,7 +59,10 @@ class Blend:
         self.result = weight.new_empty(shape)  # the first window over a position sets it
 
     def add(self, windows: torch.Tensor, first: int) -> None:
-        """They are numbered from `first` in row-major order, and all before it have been added."""
+        """Add windows that are numbered from `first` in row-major order.
+
+        All before it have been added.
+        """
         done = 0
         while done < len(windows):
             row, column = divmod(first + done, len(self._row))
@@ -88,7 +93,7 @@ def _spans(starts: Sequence[int], kernel: int, size: int) -> list[_Span]:
 def _totals(
     weight: torch.Tensor, starts: Sequence[Sequence[int]], size: Sequence[int]
 ) -> torch.Tensor:
-    """The sum of the weights at each position, a dim at a time: a row's, then a plane's."""
+    """Return the sum of the weights at each position, a dim at a time: a row's, then a plane's."""
     for dim in reversed(range(weight.ndim)):
         slower, inner = weight.shape[:dim], math.prod(size[dim + 1 :])
         rows, kernel, length = math.prod(slower), shape_of(weight)[dim] * inner, size[dim] * inner
@@ -104,7 +109,9 @@ def _totals(
 def _separated(
     ones: torch.Tensor, starts: Sequence[Sequence[int]], size: Sequence[int]
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """With equal weights a total is a product of a count for each dim, so no plane is needed.
+    """Return the weights and totals as separate factors.
+
+    With equal weights a total is a product of a count for each dim, so no plane is needed.
 
     Returns a weight for each row of the image, which divides by the slower dims' counts, and the
     last dim's counts as the totals.
@@ -127,7 +134,7 @@ def _add_row(
     weight: torch.Tensor | None = None,
     totals: torch.Tensor | None = None,
 ) -> None:
-    """Adds (windows, channels, *kernel) along the last dim. `begun` is for the slower dims."""
+    """Add (windows, channels, *kernel) along the last dim. `begun` is for the slower dims."""
     # A subclass that only overrides functions, such as MONAI's, has nothing to add to a sum.
     is_plain = is_unobserved() and not is_recorded(windows, image)
     stride = spans[1].start - spans[0].start if len(spans) > 2 else windows.size(-1)

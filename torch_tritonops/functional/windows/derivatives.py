@@ -10,11 +10,11 @@ from torch.autograd import forward_ad
 from ...core.dtypes import accumulator_of
 from ...dispatch.untraced import untraced
 from ...internals import MISSING
-from .. import decompositions
 from ..geometry import Geometry
 from ..library import LIBRARY, is_recorded, is_transformed, is_unobserved
-from ..problem import unfold_problem
-from ..tracing import is_exporting_onnx
+from ..problem import fold_problem, unfold_problem
+from ..tracing import is_exporting_onnx, shape_of
+from . import portable
 from .ops import FOLD, UNFOLD, launch_fold, launch_unfold
 
 
@@ -24,7 +24,7 @@ def unfold(image: torch.Tensor, geometry: Geometry) -> torch.Tensor:
     is_plain = is_unobserved(image) and not is_recorded(image)
     result = launch_unfold(image, *geometry) if is_plain else None
     if result is None and is_exporting_onnx():
-        return decompositions.unfold(image, geometry)
+        return portable.unfold(image, unfold_problem(shape_of(image), geometry))
     return UNFOLD(image, *geometry) if result is None else result
 
 
@@ -40,7 +40,8 @@ def fold(
     is_plain = is_unobserved(matrix, weight) and not is_recorded(matrix, weight)
     result = launch_fold(matrix, weight, size, reduce, *geometry) if is_plain else None
     if result is None and is_exporting_onnx():
-        return decompositions.fold(matrix, weight, size, reduce, geometry)
+        problem = fold_problem(shape_of(matrix), size, geometry)
+        return portable.fold(matrix, problem, weight, reduce).to(matrix.dtype)
     return FOLD(matrix, weight, size, reduce, *geometry) if result is None else result
 
 
@@ -58,7 +59,10 @@ def is_differentiated(tensor: torch.Tensor) -> bool:
 
 @dataclass(frozen=True)
 class _Map:
-    """An unfold, or with `reduce` a fold. It is no tuple, which `torch.func` would take apart."""
+    """This is an unfold, or with `reduce` a fold.
+
+    It is no tuple, which `torch.func` would take apart.
+    """
 
     geometry: Geometry
     shape: Sequence[int]  # it ends with the image's size
@@ -104,7 +108,7 @@ _apply: Callable[..., torch.Tensor] = _Transformed.apply
 def _spread(
     gradient: torch.Tensor, weight: torch.Tensor | None, reduce: str, geometry: Geometry
 ) -> torch.Tensor:
-    """From the gradient of a fold's result to that of its input."""
+    """Turn the gradient of a fold's result into that of its input."""
     if weight is None and reduce == "sum":
         return unfold(gradient, geometry)
     problem, wide = unfold_problem(gradient.shape, geometry), accumulator_of(gradient.dtype)

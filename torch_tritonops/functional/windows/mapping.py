@@ -178,7 +178,7 @@ def _like(input: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
 
 
 def _slides(shape: Sequence[int], geometry: Geometry) -> tuple[Slide, ...]:
-    """With all their padding, and checked as an unfold's are."""
+    """Return the slides with all their padding, checked as an unfold's are."""
     kernel, stride = geometry.kernel_size, geometry.stride
     if any(step > size for step, size in zip(stride, kernel, strict=True)):
         raise InvalidProblemError(
@@ -205,7 +205,10 @@ def _starts(slide: Slide, size: int) -> list[int]:
 def _window(
     images: torch.Tensor, kernel: Sequence[int], mode: str, value: float, corner: Sequence[int]
 ) -> torch.Tensor:
-    """A view, unless it reaches into the padding. The corner begins with the image's number."""
+    """Return a window, which is a view unless it reaches into the padding.
+
+    The corner begins with the image's number.
+    """
     window, outside = images[corner[0]], []
     for dim, (start, taps) in enumerate(zip(corner[1:], kernel, strict=True), start=1):
         if 0 <= start <= window.size(dim) - taps:
@@ -221,7 +224,7 @@ def _window(
 
 
 def _stacked(windows: list[torch.Tensor]) -> torch.Tensor:
-    """ATen copies views element by element."""
+    """Stack windows into a batch. ATen copies views element by element."""
     first = windows[0]
     if first.numel() >= _LARGE_WINDOW and is_unobserved(first) and not is_recorded(first):
         batch = routes.execute(_CAT, first, [each[None] for each in windows])
@@ -283,7 +286,7 @@ def _begin(
     weight: torch.Tensor | None,
     results: torch.Tensor,
 ) -> Blend:
-    """The first results show the output's channels, scale, dtype and device."""
+    """Begin the blend. The first results show the output's channels, scale, dtype and device."""
     returned = shape_of(results)[2:]
 
     def scaled(length: int, old: int, new: int) -> int:

@@ -11,7 +11,7 @@ from ...core.operand import VECTOR_BYTES, Operand
 from ...core.plan import Decline, PlanBuilder
 from ...core.record import Function
 from ...dispatch import routes
-from ...families.windows.plan import plan_fold, plan_fold_with_workspace, plan_unfold
+from ...families.windows.plan import Folding, plan_fold, plan_fold_with_workspace, plan_unfold
 from ...runtime.planning import Entry
 from ..geometry import GEOMETRY_SCHEMA, Geometry
 from ..library import LIBRARY, define
@@ -43,7 +43,7 @@ def _lower_fold(
         weight.dtype == wide and weight.is_contiguous and weight.alignment == VECTOR_BYTES
     ):
         raise Decline("the weight is not as the kernel reads it")
-    lower(plan, image, matrix, problem.window, problem.layout, reducer, weight)
+    lower(plan, image, matrix, Folding(problem.window, problem.layout, reducer, weight))
     return image
 
 
@@ -101,7 +101,7 @@ def _checked(matrix: torch.Tensor, weight: torch.Tensor | None, fields: Sequence
 
 
 def _mapped(op: Any, dims: int, tensor: torch.Tensor, dim: int, *rest: Any) -> torch.Tensor:
-    """The mapped dim joins the batch. `dims` is how many follow a batch."""
+    """Run the op with the mapped dim joined to the batch. `dims` is how many follow a batch."""
     tensor = tensor.movedim(dim, 0)
     if tensor.ndim == dims:
         op(tensor[0], *rest)  # raises, as it would for one sample

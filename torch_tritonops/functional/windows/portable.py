@@ -1,32 +1,47 @@
-"""Unfold and fold in plain PyTorch, for devices that the kernels do not run on.
+"""Unfold and fold in plain PyTorch, for ONNX and for devices that the kernels do not run on.
 
-Both work on one spatial dim at a time, with no atomics, so they are deterministic everywhere.
+Both work on one spatial dim at a time. They use views and slices, which are quick and add in a
+fixed order. They use indices for ONNX, which has no such views, and for padding too wide to store.
 """
 
 import torch
 
 from ...core.dtypes import accumulator_of
-from ...core.integers import ceil_div
 from ...core.window import ORDERS, Slide
 from ..problem import Problem
+from ..tracing import is_exporting_onnx
 
 _WORDS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
 
 
+def unfold(image: torch.Tensor, problem: Problem) -> torch.Tensor:
+    """Return the matrix by ops that ONNX has, for a batch of any size."""
+    windows = _windows(image, problem).permute(_order(problem))
+    return windows.reshape(*[-1] * len(problem.batch), *problem.matrix_shape[-2:])
+
+
 def unfold_into(matrix: torch.Tensor, image: torch.Tensor, problem: Problem) -> torch.Tensor:
-    if not matrix.numel():
-        return matrix
-    # As integers, so that it takes every dtype and keeps every bit.
-    word = _WORDS[image.itemsize]
-    windows = image.view(word)
-    for dim, slide in enumerate(problem.window.slides, start=len(problem.batch) + 1):
-        if slide.mostly_skips_padding(windows.size(dim)):
-            windows = _selected(windows, dim, slide, problem.window.mode)
-        else:
-            padded = with_padding(windows, dim, slide, problem.window.mode)
-            windows = padded.unfold(dim, slide.span, slide.stride)[..., :: slide.dilation]
-    _by_window(matrix.view(word), problem).copy_(windows)
+    if matrix.numel():
+        word = _WORDS[image.itemsize]  # as integers, it takes every dtype and keeps every bit
+        _by_window(matrix.view(word), problem).copy_(_windows(image.view(word), problem))
     return matrix
+
+
+def fold(
+    matrix: torch.Tensor, problem: Problem, weight: torch.Tensor | None, reduce: str
+) -> torch.Tensor:
+    """Return the image in the accumulator's dtype. A complex one has its halves along dim 0."""
+    windows = _by_window(matrix, problem).to(accumulator_of(matrix.dtype))
+    # Complex numbers are scaled and divided half by half, so an infinity stays in its half.
+    halves = torch.view_as_real(windows).movedim(-1, 0) if windows.is_complex() else windows
+    total = _summed(halves if weight is None else halves * weight, problem)
+    if reduce == "mean":
+        each = total.new_ones(()) if weight is None else weight
+        count = _summed(each.expand(*problem.counts, *_kernel_of(problem)), problem)
+        rounding = None if total.is_floating_point() else "floor"
+        total = total.div(count.masked_fill(count == 0, 1), rounding_mode=rounding)
+        total = total.masked_fill(count == 0, 0)
+    return total
 
 
 def fold_into(
@@ -36,32 +51,59 @@ def fold_into(
     weight: torch.Tensor | None,
     reduce: str,
 ) -> torch.Tensor:
-    if not image.numel():
-        return image
-    windows = _by_window(matrix, problem).to(accumulator_of(matrix.dtype))
-    # Complex numbers are scaled and divided half by half, so an infinity stays in its half.
-    halves = torch.view_as_real(windows).movedim(-1, 0) if windows.is_complex() else windows
-    total = _summed(halves if weight is None else halves * weight, problem)
-    if reduce == "mean":
-        each = total.new_ones(()) if weight is None else weight
-        count = _summed(each.expand(halves.shape[-2 * len(problem.size) :]), problem)
-        rounding = None if total.is_floating_point() else "floor"
-        total = total.div(count.where(count != 0, 1), rounding_mode=rounding).where(count != 0, 0)
-    (torch.view_as_real(image).movedim(-1, 0) if image.is_complex() else image).copy_(total)
+    if image.numel():
+        halves = torch.view_as_real(image).movedim(-1, 0) if image.is_complex() else image
+        halves.copy_(fold(matrix, problem, weight, reduce))
     return image
 
 
+def _kernel_of(problem: Problem) -> list[int]:
+    return [slide.kernel for slide in problem.window.slides]
+
+
+def _order(problem: Problem) -> list[int]:
+    """Return the dims of (*batch, channels, *windows, *taps) in the order of the matrix."""
+    first, rank = len(problem.batch), len(problem.size)
+    starts = {"c": first, "l": first + 1, "k": first + 1 + rank}
+    parts = [
+        range(starts[x], starts[x] + (1 if x == "c" else rank)) for x in ORDERS[problem.layout]
+    ]
+    return [*range(first), *[dim for part in parts for dim in part]]
+
+
 def _by_window(matrix: torch.Tensor, problem: Problem) -> torch.Tensor:
-    """A view of it as (*batch, channels, *windows, *taps)."""
-    kernel = tuple([slide.kernel for slide in problem.window.slides])
-    sizes, order = (
-        {"c": (problem.channels,), "l": problem.counts, "k": kernel},
-        ORDERS[problem.layout],
-    )
-    letters = [letter for letter in order for _ in sizes[letter]]
-    split = matrix.view(*problem.batch, *[size for letter in order for size in sizes[letter]])
-    dims = sorted(range(-len(letters), 0), key=lambda dim: "clk".index(letters[dim]))
-    return split.permute(*range(len(problem.batch)), *dims)
+    """Return a view of the matrix as (*batch, channels, *windows, *taps)."""
+    sizes = *[-1] * len(problem.batch), problem.channels, *problem.counts, *_kernel_of(problem)
+    order = _order(problem)
+    return matrix.view([sizes[dim] for dim in order]).permute(list(map(order.index, sorted(order))))
+
+
+def _windows(image: torch.Tensor, problem: Problem) -> torch.Tensor:
+    """Return the image's windows as (*batch, channels, *windows, *taps)."""
+    mode, slides = problem.window.mode, zip(problem.window.slides, problem.size, strict=True)
+    for dim, (slide, size) in enumerate(slides, start=len(problem.batch) + 1):
+        if _needs_indices(slide, size):
+            places = _places(slide, size, mode, image.device)
+            padded = with_padding(image, dim, Slide(1, surplus=int(mode == "zeros")), "zeros")
+            terms = padded.index_select(dim, places.flatten())
+            terms = terms.reshape(*terms.shape[:dim], *places.shape, *terms.shape[dim + 1 :])
+            image = terms.movedim(dim + 1, terms.ndim - 1)
+        else:
+            padded = with_padding(image, dim, slide, mode)
+            image = padded.unfold(dim, slide.span, slide.stride)[..., :: slide.dilation]
+    return image
+
+
+def _needs_indices(slide: Slide, size: int) -> bool:
+    return is_exporting_onnx() or slide.mostly_skips_padding(size)
+
+
+def _places(slide: Slide, size: int, mode: str, device: torch.device) -> torch.Tensor:
+    """Return the position that each tap of each window sees. Zeros lie just after the last."""
+    starts = torch.arange(slide.windows(size), device=device) * slide.stride - slide.padding
+    places = starts[:, None] + torch.arange(slide.kernel, device=device) * slide.dilation
+    originals = original_places(places, size, mode)
+    return originals + (size - originals) * (originals != places) if mode == "zeros" else originals
 
 
 def with_padding(image: torch.Tensor, dim: int, slide: Slide, mode: str) -> torch.Tensor:
@@ -75,40 +117,31 @@ def with_padding(image: torch.Tensor, dim: int, slide: Slide, mode: str) -> torc
 
 
 def original_places(places: torch.Tensor, size: int, mode: str) -> torch.Tensor:
-    """The positions that padded ones repeat. Zeros repeat none, and get the nearest."""
+    """Return the positions that padded ones repeat. Zeros repeat none, and get the nearest."""
     if mode == "reflect":
         return (size - 1) - (places.abs() - (size - 1)).abs()
     return places % size if mode == "circular" else places.clamp(0, size - 1)
 
 
-def _selected(image: torch.Tensor, dim: int, slide: Slide, mode: str) -> torch.Tensor:
-    """The windows along a dim, with no padded copy. Only zeros and replicas can be so wide."""
-    size = image.size(dim)
-    starts = torch.arange(slide.windows(size), device=image.device) * slide.stride - slide.padding
-    places = starts[:, None] + torch.arange(slide.kernel, device=image.device) * slide.dilation
-    windows = image.movedim(dim, -1)[..., places.clamp(0, size - 1)]
-    if mode == "zeros":
-        windows = windows.masked_fill((places < 0) | (places >= size), 0)
-    return windows.movedim(-2, dim)
-
-
 def _summed(windows: torch.Tensor, problem: Problem) -> torch.Tensor:
-    """From (..., *windows, *taps) to (..., *size)."""
+    """Sum (..., *windows, *taps) into (..., *size)."""
     rank = len(problem.size)
     for slide, size in zip(problem.window.slides[::-1], problem.size[::-1], strict=True):
         # This dim's windows and taps become the last two, and the slower dims' follow suit.
-        pairs = windows.movedim(-rank - 1, -2)
-        mode = problem.window.mode
-        if slide.mostly_skips_padding(size):
-            inside = _overlapped_inside(pairs, slide, size, mode)
+        pairs, mode = (
+            windows.movedim(windows.ndim - rank - 1, windows.ndim - 2),
+            problem.window.mode,
+        )
+        if _needs_indices(slide, size):
+            inside = _scattered(pairs, slide, size, mode)
         else:
             inside = without_padding(_overlapped(pairs, slide, size), slide, size, mode)
-        windows = inside.movedim(-1, -rank)
+        windows = inside.movedim(inside.ndim - 1, inside.ndim - rank)
     return windows
 
 
 def _overlapped(pairs: torch.Tensor, slide: Slide, size: int) -> torch.Tensor:
-    """From (..., windows, taps) to the padded positions, looping over whichever are fewer."""
+    """Add (..., windows, taps) to the padded positions, looping over whichever are fewer."""
     padded = pairs.new_zeros(*pairs.shape[:-2], slide.padded(size))
     places = padded.unfold(-1, slide.span, slide.stride)[..., :: slide.dilation]
     dim = -1 if slide.kernel <= pairs.size(-2) else -2
@@ -117,24 +150,18 @@ def _overlapped(pairs: torch.Tensor, slide: Slide, size: int) -> torch.Tensor:
     return padded
 
 
-def _overlapped_inside(pairs: torch.Tensor, slide: Slide, size: int, mode: str) -> torch.Tensor:
-    """Likewise, but straight to the image's positions. See `_selected`."""
-    inside = pairs.new_zeros(*pairs.shape[:-2], size)
-    by_tap = slide.kernel <= pairs.size(-2)
-    apart, step = (slide.dilation, slide.stride)[:: 1 if by_tap else -1]
-    for number, terms in enumerate(pairs.unbind(-1 if by_tap else -2)):
-        start = number * apart - slide.padding
-        first, stop = (max(ceil_div(edge - start, step), 0) for edge in (0, size))
-        within = terms[..., first:stop]
-        inside[..., start + first * step :: step][..., : within.size(-1)] += within
-        if mode == "replicate":
-            inside[..., 0] += terms[..., :first].sum(-1)
-            inside[..., -1] += terms[..., stop:].sum(-1)
-    return inside
+def _scattered(pairs: torch.Tensor, slide: Slide, size: int, mode: str) -> torch.Tensor:
+    """Add (..., windows, taps) straight to the image's positions."""
+    terms, places = pairs.flatten(-2), _places(slide, size, mode, pairs.device).flatten()
+    zeros = terms.new_zeros(*terms.shape[:-1], size + 1)
+    return zeros.scatter_add(-1, places.expand_as(terms), terms)[..., :size]
 
 
 def without_padding(padded: torch.Tensor, slide: Slide, size: int, mode: str) -> torch.Tensor:
-    """What lies in the padding is added to the positions that it repeats."""
+    """Return the image without its padding.
+
+    What lies in the padding is added to the positions that it repeats.
+    """
     before, after = slide.padding, slide.padding + slide.surplus
     head, inside, tail = torch.split(padded, [before, size, after], -1)
     if mode == "reflect":

@@ -7,11 +7,20 @@ a row for each of the thread's channels, and a column for each thread.
 
 from typing import Any, NamedTuple
 
-from ....core.device.addressing import Divisor, Nest, divided, integer, offsets_at, unravel, within
+from ....core.device.addressing import (
+    Array,
+    Divisor,
+    Nest,
+    divided,
+    integer,
+    offsets_at,
+    unravel,
+    within,
+)
 from ....core.device.language import tl, triton
 from ....core.device.numbers import to_accumulator
 from ....core.device.padding import original
-from ....core.device.patches import Array, Block, load_patch, load_side_by_side, store_block
+from ....core.device.patches import Block, load_patch, load_side_by_side, store_block
 from ....core.device.tiling import last_first
 from ....core.device.vectors import vectors_of
 from ....core.tiles import Tile
@@ -26,7 +35,7 @@ _OWN, _OTHER, _CHANNEL, _DOWN, _ACROSS, _WALKED = map(tl.constexpr, range(6))
 
 
 class Run(NamedTuple):
-    """Positions along one dim of a tensor, which are loaded or stored together."""
+    """A run's positions lie along one dim of a tensor, and are loaded or stored together."""
 
     block: Block
     size: Any
@@ -34,7 +43,7 @@ class Run(NamedTuple):
 
 
 class Strip(NamedTuple):
-    """An unrolled dim. `taps[place][output]` joins a place of the patch to an output."""
+    """This is an unrolled dim. `taps[place][output]` joins a place of the patch to an output."""
 
     patch: Run
     outputs: Run
@@ -43,7 +52,10 @@ class Strip(NamedTuple):
 
 
 class Walk(NamedTuple):
-    """A looped dim. A tap of a position reads (position * step + start + tap * rise) / divisor."""
+    """This is a looped dim.
+
+    A tap of a position reads (position * step + start + tap * rise) / divisor.
+    """
 
     step: Any
     start: Any
@@ -56,7 +68,7 @@ class Walk(NamedTuple):
 
 
 class Stencil(NamedTuple):
-    """How a block's positions find their terms in the source."""
+    """A stencil says how a block's positions find their terms in the source."""
 
     source: Array  # its last two strides are the strips'
     multiplier: Divisor  # so many neighbouring channels of the block read one of the source
@@ -74,12 +86,15 @@ def _widened(values: tl.tuple, tags: tl.tuple) -> tl.tensor:
 @triton.jit
 def _channels(array: Array, first: tl.tensor, COUNT: tl.constexpr) -> tl.tensor:
     """Return a row for each vector of a thread's channels."""
-    return first + tl.arange(0, COUNT // array.plane_vector)[:, None] * array.plane_vector
+    return (
+        first
+        + tl.arange(0, COUNT // array.access.plane_vector)[:, None] * array.access.plane_vector
+    )
 
 
 @triton.jit
 def _starts(array: Array, channels: tl.tensor, offset: tl.tensor) -> tl.tensor:
-    return array.pointer + (channels * array.plane_strides[0] + offset)
+    return array.pointer + (channels * array.access.plane_strides[0] + offset)
 
 
 @triton.jit
@@ -115,8 +130,11 @@ def _stored(run: Run, number: tl.tensor) -> tl.tuple:
 def _load_row(
     array: Array, starts: tl.tensor, mask: tl.tensor, row: tl.tuple, places: tl.tuple, run: Run
 ) -> tl.tuple:
-    """`row` is a place along the slower strip, and `places` are those of the faster."""
-    starts += row[0] * array.strides[0]
+    """Load one row of a patch.
+
+    `row` is a place along the slower strip, and `places` are those of the faster.
+    """
+    starts += row[0] * array.access.strides[0]
     return load_patch(
         (starts,), mask & row[1], ((), places), (row[2],), (array,), (run, run), _widened
     )
@@ -192,7 +210,10 @@ def _add_patch(
     number: tl.tensor,
     tile: Tile,
 ) -> tl.tuple:
-    """A row of weights is loaded where it is used, and the compiler keeps only the first load."""
+    """Add a patch's terms to the totals.
+
+    A row of weights is loaded where it is used, and the compiler keeps only the first load.
+    """
     to_source, to_weight, exists = _walked(stencil, number, place)
     channels = divided(_channels(stencil.source, place[_CHANNEL], tile.height), stencil.multiplier)
     starts = _starts(stencil.source, channels, to_source)
@@ -222,7 +243,10 @@ def _add_patch(
 def depthwise(
     target: Array, stencil: Stencil, weights: Array, bias: Array, threads: Nest, tile: Tile
 ) -> None:
-    """The convolution, or with the inverse taps the gradient of its input. `bias` may be None."""
+    """Compute the convolution, or with the inverse taps the gradient of its input.
+
+    `bias` may be None.
+    """
     thread = last_first() * tile.width + tl.arange(0, tile.width)[None, :]
     place = offsets_at(tl.minimum(thread, threads.length - 1), threads)
     start = to_accumulator(tl.zeros([tile.height, tile.width], target.pointer.dtype.element_ty))
@@ -261,7 +285,9 @@ def depthwise(
 
 
 class Totals(NamedTuple):
-    """Where the sums of one split go: a row of channels for each tap, and then one for the bias."""
+    """This says where the sums of one split go: a row of channels for each tap, and then one for
+    the bias.
+    """
 
     pointer: Any
     channels: Any

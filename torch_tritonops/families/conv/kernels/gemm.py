@@ -17,7 +17,7 @@ class Pipeline(NamedTuple):
 
 
 class Depth(NamedTuple):
-    """The tiles along the inner side: all of them, and those of one split."""
+    """This counts the tiles along the inner side: all of them, and those of one split."""
 
     steps: Any
     split_steps: Any

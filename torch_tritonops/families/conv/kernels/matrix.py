@@ -16,7 +16,7 @@ _MODES = tl.constexpr(PADDING_MODES)
 
 
 class Partition(NamedTuple):
-    """How one side is divided among tiles and threads."""
+    """This says how one side is divided among tiles and threads."""
 
     extent: int
     ragged: bool  # the tiles pass the end of the side
@@ -46,7 +46,7 @@ class Matrix(NamedTuple):
 
 @triton.jit
 def _along(side: Side, tile: tl.tensor, DIM: tl.constexpr) -> tl.tuple:
-    """The offsets and positions of a tile's rows or columns, and which exist.
+    """Return the offsets and positions of a tile's rows or columns, and which exist.
 
     Only the first of each run is unravelled, which saves the work and lets a vector share a mask.
     """
@@ -74,7 +74,7 @@ def _along(side: Side, tile: tl.tensor, DIM: tl.constexpr) -> tl.tuple:
 
 @triton.jit
 def _locate(matrix: Matrix, tile: tl.tuple, offset: tl.tensor, moves: tl.tuple) -> tl.tuple:
-    """A tile's pointers, and where they may be followed."""
+    """Return a tile's pointers, and where they may be followed."""
     BITS: tl.constexpr = matrix.rows.nest.bits.offsets
     MODE: tl.constexpr = _MODES[matrix.padding.mode]
     ITEMSIZE: tl.constexpr = matrix.pointer.dtype.element_ty.primitive_bitwidth // 8
@@ -103,7 +103,10 @@ def _locate(matrix: Matrix, tile: tl.tuple, offset: tl.tensor, moves: tl.tuple) 
 
 @triton.jit
 def load_matrix(matrix: Matrix, tile: tl.tuple, offset: tl.tensor, moves: tl.tuple) -> tl.tensor:
-    """`tile` counts down and across. `offset` shifts the matrix, and any `moves` its positions."""
+    """Load one tile of a matrix.
+
+    `tile` counts down and across. `offset` shifts the matrix, and any `moves` its positions.
+    """
     pointers, mask = _locate(matrix, tile, offset, moves)
     return tl.load(pointers, mask, 0.0)
 
@@ -122,7 +125,7 @@ def load_im2col(
     fill: tl.tensor = 0.0,
     return_mask: tl.constexpr = False,
 ) -> tl.tensor:
-    """One (block_m, block_k) tile of an im2col matrix, in the image's dtype.
+    """Load one (block_m, block_k) tile of an im2col matrix, in the image's dtype.
 
     `tiles` comes from `Im2colLayout.tiles`. The tile starts at row `tile_m * block_m` and column
     `tile_k * block_k`, which must lie in the matrix. `fill` stands in for a padding of zeros, and

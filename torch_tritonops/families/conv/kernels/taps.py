@@ -12,7 +12,7 @@ from .matrix import Matrix, load_matrix, store_matrix
 
 @triton.jit
 def _tap(taps: Nest, number: tl.tensor) -> tl.tuple:
-    """How far a tap shifts the planes and the weights, and how it moves the positions."""
+    """Return how far a tap shifts the planes and the weights, and how it moves the positions."""
     counters = unravel(integer(number, taps.bits.indices), taps.divisors)
     moves: tl.tuple = ()
     for coordinate in tl.static_range(2, len(taps.strides)):
@@ -25,7 +25,7 @@ def _tap(taps: Nest, number: tl.tensor) -> tl.tuple:
 def weigh_taps(
     result: Matrix, planes: Matrix, weights: Matrix, taps: Nest, grid: Nest, UNROLLED: tl.constexpr
 ) -> None:
-    """The filter, or with its taps run backwards the gradient of its input."""
+    """Compute the filter, or with its taps run backwards the gradient of its input."""
     STORED: tl.constexpr = result.pointer.dtype.element_ty
     row, column, at_result, at_planes, at_weights = offsets_at(tl.program_id(0), grid)
     total = zero_tile(result)
@@ -47,7 +47,7 @@ def correlate_channels(
     more_rows: tl.tensor,
     UNROLLED: tl.constexpr,
 ) -> None:
-    """The gradient of weights that differ by window. The first channels stay in registers."""
+    """Compute the gradient of weights that differ by window. The first channels stay loaded."""
     STORED: tl.constexpr = weights.pointer.dtype.element_ty
     column, at_weights, at_planes, at_gradient = offsets_at(tl.program_id(0), grid)
     held = to_accumulator(load_matrix(gradient, (0, column), at_gradient, ()))

@@ -2,15 +2,15 @@
 
 from typing import Any, NamedTuple
 
-from ....core.device.addressing import Divisor, Nest, lanes, offsets_at, unravel, within
+from ....core.device.addressing import Divisor, lanes, offsets_at, unravel, within
 from ....core.device.language import tl, triton
 from ....core.device.numbers import from_accumulator, from_word, to_accumulator
 from ....core.device.reducers import negative_zeros
 from ....core.device.vectors import add_vectors, elements_of, load_vectors, vectors_of
 from ....core.tiles import Tile
-from .gather_scatter import locate
+from .gather_scatter import Moves, locate
 from .hot_rows import HotRows, divert
-from .lookup import index_at, look_up, require
+from .lookup import Addends, index_at, look_up, require
 
 
 class Entries(NamedTuple):
@@ -21,6 +21,13 @@ class Entries(NamedTuple):
     source: Any
     index: Any
     merges: bool  # neighbours with one index are added up first, and share an atomic
+
+
+class Stripes(NamedTuple):
+    """The tiles are cut into stripes, and neighbouring programs work on different ones."""
+
+    number: Divisor
+    length: Any
 
 
 class OddRows(NamedTuple):
@@ -60,7 +67,10 @@ def _add_odd(
     terms: tl.tensor,
     valid: tl.tensor,
 ) -> None:
-    """At either end of the table a vector may reach outside it."""
+    """Add a vector that covers part of an odd row.
+
+    At either end of the table a vector may reach outside it.
+    """
     end, valid = end + column, valid & (column < odd.length)
     is_inside = (end >= 0) & (end + terms.shape[1] <= odd.elements)
     add_vectors(target + end, terms, valid & is_inside)
@@ -72,27 +82,23 @@ def _add_odd(
 
 @triton.jit(repr=lambda _: "tritonops_scatter_add")
 def scatter_add(
-    source: tl.tensor,
-    factor: tl.tensor,
+    addends: Addends,
     entries: Entries | None,
     odd: OddRows | None,
     hot: HotRows | None,
     target: tl.tensor,
-    lookups: tl.tuple,
-    nest: Nest,
-    width: tl.tensor | None,
-    stripes: Divisor,
-    stripe_length: tl.tensor,
+    moves: Moves,
+    stripes: Stripes,
     tile: Tile,
 ) -> None:
-    """The tiles are cut into `stripes`, and neighbouring programs work on different ones."""
+    """Add terms to a table by atomics."""
     STORED: tl.constexpr = target.dtype.element_ty
-    scale = from_word(factor, tl.float32 if STORED.primitive_bitwidth < 32 else STORED)
-    stripe, place = unravel(tl.program_id(0), (stripes,))
-    vector, exists = lanes(nest, tile.height, stripe * stripe_length + place)
-    offsets = offsets_at(vector, nest)
-    if width is not None:
-        exists &= offsets[2 + len(lookups)] < width
+    scale = from_word(addends.factor, tl.float32 if STORED.primitive_bitwidth < 32 else STORED)
+    stripe, place = unravel(tl.program_id(0), (stripes.number,))
+    vector, exists = lanes(moves.nest, tile.height, stripe * stripes.length + place)
+    offsets = offsets_at(vector, moves.nest)
+    if moves.width is not None:
+        exists &= offsets[2 + len(moves.lookups)] < moves.width
     steps: tl.tuple = ()
     in_bounds = vector >= 0
     for step in tl.static_range(tile.depth):
@@ -100,19 +106,19 @@ def scatter_add(
         if entries is not None:
             present &= offsets[len(offsets) - 1] + step * entries.gap < entries.size
             own = offsets[0], offsets[1] + step * entries.source, offsets[2] + step * entries.index
-        term, present, valid = look_up(lookups, own, present)
+        term, present, valid = look_up(moves.lookups, own, present)
         in_bounds &= valid == present
         rows, column = target + term, offsets[0]
         if odd is None:
-            terms = load_vectors(source + own[1], present, tile.width, tile.read_once)
+            terms = load_vectors(addends.source + own[1], present, tile.width, tile.read_once)
             terms = to_accumulator(terms) * scale
         else:
             skew = ((rows + offsets[0]).to(tl.int64) // 2).to(tl.int32) & tile.width - 1
-            column = (offsets[2 + len(lookups)] * tile.width if odd.is_counted else 0) - skew
-            terms = _load_odd(source + own[1], scale, odd, column, valid, tile)
+            column = (offsets[2 + len(moves.lookups)] * tile.width if odd.is_counted else 0) - skew
+            terms = _load_odd(addends.source + own[1], scale, odd, column, valid, tile)
         if hot is not None:
             # The compiler makes one load of the index.
-            rows = divert(hot, index_at(lookups[0], own[2], present)[0], rows)
+            rows = divert(hot, index_at(moves.lookups[0], own[2], present)[0], rows)
         steps += ((tl.where(valid, term, -1), rows, column, terms),)
     require(in_bounds)
 
@@ -134,16 +140,13 @@ def scatter_add(
 
 @triton.jit(repr=lambda _: "tritonops_scatter_extremum")
 def scatter_extremum(
-    source: tl.tensor,
-    IS_MAXIMUM: tl.constexpr,
-    target: tl.tensor,
-    lookups: tl.tuple,
-    nest: Nest,
-    width: tl.tensor | None,
-    tile: Tile,
+    source: tl.tensor, IS_MAXIMUM: tl.constexpr, target: tl.tensor, moves: Moves, tile: Tile
 ) -> None:
-    """Most terms lose to what is there already, and need no atomic. A stale read costs only one."""
-    offsets, term, exists, valid = locate(lookups, nest, width, tile)
+    """Keep each element's extremum by atomics.
+
+    Most terms lose to what is there already, and need no atomic. A stale read costs only one.
+    """
+    offsets, term, exists, valid = locate(moves, tile)
     pointers = target + (offsets[0] + term)
     terms, before = tl.load(source + offsets[1], exists), tl.load(pointers, valid)
     require(valid == exists)

@@ -3,42 +3,43 @@
 A tile has a row for each vector. With `read_once`, the side that is not the table leaves L2 first.
 """
 
+from typing import Any, NamedTuple
+
 from ....core.device.addressing import Nest, lanes, offsets_at, unravel
 from ....core.device.language import tl, triton
 from ....core.device.numbers import from_accumulator, to_accumulator
 from ....core.device.vectors import load_vectors, store_vectors, vectors_of
 from ....core.tiles import Tile
-from .lookup import look_up, require
+from .lookup import Lookup, look_up, require
 
 NO_ADDITION, PLAIN, FROM_ZERO = map(tl.constexpr, range(3))
 """How a gather adds to its target. A term that is first added to zero loses the sign of a -0."""
 
 
-@triton.jit
-def locate(lookups: tl.tuple, nest: Nest, width: tl.tensor | None, tile: Tile) -> tl.tuple:
-    """Each vector's offsets, and then what `look_up` gives.
+class Moves(NamedTuple):
+    """These are the vectors that a kernel moves. `nest` runs through them and their indices."""
 
-    With a `width`, the loops also count columns, and those of the last slab may pass it.
-    """
-    vector, exists = lanes(nest, tile.height)
-    offsets = offsets_at(vector, nest)
-    if width is not None:
-        exists &= offsets[2 + len(lookups)] < width
-    term, exists, valid = look_up(lookups, offsets, exists)
+    lookups: tuple[Lookup, ...]
+    nest: Nest
+    width: Any  # if not None, the loops also count columns, and the last slab's may pass this
+
+
+@triton.jit
+def locate(moves: Moves, tile: Tile) -> tl.tuple:
+    """Return each vector's offsets, and then what `look_up` gives."""
+    vector, exists = lanes(moves.nest, tile.height)
+    offsets = offsets_at(vector, moves.nest)
+    if moves.width is not None:
+        exists &= offsets[2 + len(moves.lookups)] < moves.width
+    term, exists, valid = look_up(moves.lookups, offsets, exists)
     return offsets, term, exists, valid
 
 
 @triton.jit(repr=lambda _: "tritonops_gather")
 def gather(
-    source: tl.tensor,
-    ADDITION: tl.constexpr,
-    target: tl.tensor,
-    lookups: tl.tuple,
-    nest: Nest,
-    width: tl.tensor | None,
-    tile: Tile,
+    source: tl.tensor, ADDITION: tl.constexpr, target: tl.tensor, moves: Moves, tile: Tile
 ) -> None:
-    offsets, term, exists, valid = locate(lookups, nest, width, tile)
+    offsets, term, exists, valid = locate(moves, tile)
     values = load_vectors(source + (offsets[1] + term), valid, tile.width)
     if ADDITION != NO_ADDITION:
         before = load_vectors(target + offsets[0], valid, tile.width)
@@ -54,7 +55,8 @@ def gather(
 def gather_odd_rows(
     source: tl.tensor, target: tl.tensor, lookups: tl.tuple, nest: Nest, tile: Tile
 ) -> None:
-    """Into a dense target, whose aligned vectors may take the end of a row and the next's start.
+    """Gather rows into a dense target, whose aligned vectors may take the end of one row and the
+    start of the next.
 
     The loops count elements, and the first is a row that is at least a vector long.
     """
@@ -90,7 +92,9 @@ def gather_columns(
     step: tl.tensor,
     COUNT: tl.constexpr,
 ) -> None:
-    """The same choice from each of many rows. The indices stay in registers, and leave L1 to a row.
+    """Gather the same columns from each of many rows.
+
+    The indices stay in registers, and leave L1 to a row.
 
     `grid` gives a program's first entry and first row, from which it takes every `step`th.
     """
@@ -108,31 +112,17 @@ def gather_columns(
 
 
 @triton.jit(repr=lambda _: "tritonops_scatter")
-def scatter(
-    source: tl.tensor,
-    target: tl.tensor,
-    lookups: tl.tuple,
-    nest: Nest,
-    width: tl.tensor | None,
-    tile: Tile,
-) -> None:
-    offsets, term, exists, valid = locate(lookups, nest, width, tile)
+def scatter(source: tl.tensor, target: tl.tensor, moves: Moves, tile: Tile) -> None:
+    offsets, term, exists, valid = locate(moves, tile)
     values = load_vectors(source + offsets[1], exists, tile.width, tile.read_once)
     require(valid == exists)
     store_vectors(target + (offsets[0] + term), values, valid)
 
 
 @triton.jit(repr=lambda _: "tritonops_scatter_value")
-def scatter_value(
-    words: tl.tuple,
-    target: tl.tensor,
-    lookups: tl.tuple,
-    nest: Nest,
-    width: tl.tensor | None,
-    tile: Tile,
-) -> None:
-    """The two `words` hold the value's bits over and over."""
-    offsets, term, exists, valid = locate(lookups, nest, width, tile)
+def scatter_value(words: tl.tuple, target: tl.tensor, moves: Moves, tile: Tile) -> None:
+    """Write one value to the chosen places. The two `words` hold the value's bits over and over."""
+    offsets, term, exists, valid = locate(moves, tile)
     require(valid == exists)
     vector = tl.where(tl.arange(0, tile.width)[None, :] == 0, words[0], words[1])
     store_vectors(target + (offsets[0] + term), vector.to(target.dtype.element_ty), valid)

@@ -31,7 +31,9 @@ class HotRows(NamedTuple):
 
 @triton.jit
 def _bucket(index: tl.tensor) -> tl.tensor:
-    """Fibonacci hashing, which keeps neighbours apart: hot rows often have the lowest numbers."""
+    """Return an index's bucket by Fibonacci hashing, which keeps neighbours apart: hot rows often
+    have the lowest numbers.
+    """
     return tl.umulhi(index.to(tl.uint32) * 0x9E3779B9, BUCKETS).to(tl.int32)
 
 
@@ -54,7 +56,10 @@ def divert(hot: HotRows, index: tl.tensor, rows: tl.tensor) -> tl.tensor:
 
 @triton.jit(repr=lambda _: "tritonops_elect_hubs")
 def find_hot_rows(hot: HotRows, lookup: Lookup, near: tl.tensor, far: tl.tensor) -> None:
-    """A program for each bucket. `near` and `far` are the index strides within and between runs."""
+    """Find each bucket's hottest row, with a program for each.
+
+    `near` and `far` are the index strides within and between runs.
+    """
     sample = tl.arange(0, SAMPLES)
     places = sample % NEIGHBOURS * near + sample // NEIGHBOURS * far
     index, standing = index_at(lookup, places, sample >= 0)
@@ -81,7 +86,7 @@ def find_hot_rows(hot: HotRows, lookup: Lookup, near: tl.tensor, far: tl.tensor)
 
 @triton.jit(repr=lambda _: "tritonops_merge_hubs")
 def merge_replicas(hot: HotRows, target: tl.tensor, stride: tl.tensor) -> None:
-    """A program for each bucket."""
+    """Add each hot row's replicas to the target, with a program for each bucket."""
     hottest = tl.load(hot.indices + tl.program_id(0))
     done = hot.width * 0
     while (hottest != _NO_ROW) & (done < hot.width):

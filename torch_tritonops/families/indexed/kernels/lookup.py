@@ -6,8 +6,15 @@ from ....core.device.language import tl, triton
 from .ranks import rank_at
 
 
+class Addends(NamedTuple):
+    """These are a sum's source, and the word that holds what scales it."""
+
+    source: Any
+    factor: Any
+
+
 class Lookup(NamedTuple):
-    """An index tensor, and the dim that it chooses along. A mask's indices are its ranks."""
+    """This is an index tensor, and the dim that it chooses along. A mask's indices are ranks."""
 
     indices: Any
     extent: Any
@@ -23,7 +30,7 @@ def require(in_bounds: tl.tensor) -> None:
 
 @triton.jit
 def checked(lookup: Lookup, index: tl.tensor, exists: tl.tensor) -> tl.tuple:
-    """Each index, as wide as an offset, and whether it may be used.
+    """Return each index, as wide as an offset, and whether it may be used.
 
     An assert does not stop other threads at once, so the caller masks by this as well. It asserts
     after its loads, which the assert's barrier would hold up, and before its stores.
@@ -40,7 +47,8 @@ def index_at(lookup: Lookup, places: tl.tensor, exists: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def look_up(lookups: tl.tuple, offsets: tl.tuple, exists: tl.tensor) -> tl.tuple:
-    """The term; which lanes exist, less any that a mask leaves out; and which may use it.
+    """Return the indices' term of an offset, the lanes that exist less any that a mask leaves out,
+    and those that may use the term.
 
     `offsets` are in the target, in the source, and then in each index tensor.
     """

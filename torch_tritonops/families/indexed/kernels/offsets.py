@@ -9,7 +9,10 @@ from .lookup import require
 def offsets(
     index: tl.tensor, target: tl.tensor, places: Nest, array: Nest, COUNT: tl.constexpr
 ) -> None:
-    """`places` runs through the index tensor, and each index counts iterations of `array`."""
+    """Store the offset of each linear index.
+
+    `places` runs through the index tensor, and each index counts iterations of `array`.
+    """
     entry, exists = lanes(places, COUNT)
     linear = tl.load(index + offsets_at(entry, places)[0], exists, 0)
     require((linear >= 0) & (linear < array.length))

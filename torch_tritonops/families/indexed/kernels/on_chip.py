@@ -12,7 +12,7 @@ from ....core.device.numbers import from_accumulator, from_word, to_accumulator
 from ....core.device.shared import add_to_shared, clear_shared, load_shared, shared_sums
 from ....core.device.vectors import elements_of, load_vectors, store_vectors, vectors_of
 from ....core.tiles import Tile
-from .lookup import Lookup, checked, require
+from .lookup import Addends, Lookup, checked, require
 
 
 class Banks(NamedTuple):
@@ -24,19 +24,30 @@ class Banks(NamedTuple):
 
 
 class Along(NamedTuple):
-    """How an operand lies along a row."""
+    """This says how an operand lies along a row."""
 
     step: Any
     vector: int
 
 
 class Repeats(NamedTuple):
-    """A loop over rows that have the same indices."""
+    """This is a loop over rows that have the same indices."""
 
     size: Any
     share: Any
     target: Any
     source: Any
+
+
+class Rows(NamedTuple):
+    """These are the rows to sum. `nest` and `along` are for target, source and index."""
+
+    grid: Nest  # it gives a program's first row and first repeat
+    nest: Nest
+    repeats: Repeats
+    entries: Any  # of a row
+    share: Any  # of those, that one program takes
+    along: tuple[Along, Along, Along]
 
 
 @triton.jit
@@ -52,7 +63,10 @@ def _load(
 
 @triton.jit
 def _total_of(totals: tl.tensor, index: tl.tensor, banks: Banks, tile: Tile) -> tl.tensor:
-    """A gap after each thread's elements spreads those of neighbouring threads over the banks."""
+    """Return the address of an index's total.
+
+    A gap after each thread's elements spreads those of neighbouring threads over the banks.
+    """
     index = index.to(tl.uint32)
     return totals + ((index + index // tile.width) * (4 * banks.interleaved)).to(tl.int32)
 
@@ -68,7 +82,7 @@ def _addresses(
     banks: Banks,
     tile: Tile,
 ) -> tl.tuple:
-    """Of the totals that a thread's entries add to, and -1 for none."""
+    """Return the addresses of the totals that a thread's entries add to, and -1 for none."""
     indices = _load(lookup.indices + places, along, first, count, tile)
     addresses: tl.tuple = ()
     in_bounds = first >= 0
@@ -82,7 +96,10 @@ def _addresses(
 
 @triton.jit
 def _add(addresses: tl.tuple, terms: tl.tuple, factor: tl.tensor, BY_WARP: tl.constexpr) -> None:
-    """Neighbours with one index are added first, since adds to one total wait for each other."""
+    """Add terms to their totals.
+
+    Neighbours with one index are added first, since adds to one total wait for each other.
+    """
     total = to_accumulator(terms[0])
     for at in tl.static_range(1, len(terms)):
         goes_on = addresses[at] == addresses[at - 1]
@@ -102,7 +119,10 @@ def _settle(
     banks: Banks,
     tile: Tile,
 ) -> None:
-    """With nothing `before`, other programs add to these rows as well."""
+    """Write the totals to the target.
+
+    With nothing `before`, other programs add to these rows as well.
+    """
     address = _total_of(totals, first, banks, tile)
     after: tl.tuple = ()
     for at in tl.static_range(tile.width):
@@ -136,26 +156,21 @@ def _load_initial(
 
 @triton.jit(repr=lambda _: "tritonops_sum_on_chip")
 def sum_on_chip(
-    source: tl.tensor,
-    factor: tl.tensor,
+    addends: Addends,
     initial: tl.tensor | None,
     target: tl.tensor,
     lookup: Lookup,
-    grid: Nest,
-    rows: Nest,
-    repeats: Repeats,
-    entries: tl.tensor,
-    share: tl.tensor,
-    along: tl.tuple,
+    rows: Rows,
     banks: Banks,
     tile: Tile,
     IN_ONE_STEP: tl.constexpr,
 ) -> None:
-    """`initial` is the target, or is laid out as that is. Without it, a row comes once for each
-    `share` of its entries, and the coordinate of `rows` counts those before the share.
+    """Sum each row's terms in shared memory.
 
-    `rows` and `along` are for the target, the source and the index. `grid` gives a program's first
-    row and first repeat. If its threads cover a row `IN_ONE_STEP`, its indices stay in registers.
+    `initial` is the target, or is laid out as that is. Without it, a row comes once for each
+    share of its entries, and the coordinate of `rows.nest` counts those before the share.
+
+    If its threads cover a row `IN_ONE_STEP`, its indices stay in registers.
     """
     THREADS: tl.constexpr = tile.height // banks.rows  # of a row
     STEP: tl.constexpr = THREADS * tile.width
@@ -168,21 +183,27 @@ def sum_on_chip(
     sums = shared_sums(banks.rows * PITCH)
     totals = sums + 4 * (group * PITCH + lane % banks.interleaved)
 
-    row, repeat = offsets_at(tl.program_id(0), grid)
-    end, start, places, skipped = offsets_at(row + own, rows)
-    exists = row + own < rows.length
-    count = tl.where(exists, tl.minimum(entries - skipped, share), 0)
+    row, repeat = offsets_at(tl.program_id(0), rows.grid)
+    end, start, places, skipped = offsets_at(row + own, rows.nest)
+    exists = row + own < rows.nest.length
+    count = tl.where(exists, tl.minimum(rows.entries - skipped, rows.share), 0)
     extent = tl.where(exists, lookup.extent, 0)
-    scale, last = from_word(factor, tl.float32), tl.minimum(repeat + repeats.share, repeats.size)
-    terms, end = source + (start + repeat * repeats.source), end + repeat * repeats.target
+    scale, last = (
+        from_word(addends.factor, tl.float32),
+        tl.minimum(repeat + rows.repeats.share, rows.repeats.size),
+    )
+    terms, end = (
+        addends.source + (start + repeat * rows.repeats.source),
+        end + repeat * rows.repeats.target,
+    )
     if IN_ONE_STEP:
-        loaded = _load(terms, along[1], first, count, tile)
-        kept = _addresses(totals, lookup, places, along[2], first, count, banks, tile)
+        loaded = _load(terms, rows.along[1], first, count, tile)
+        kept = _addresses(totals, lookup, places, rows.along[2], first, count, banks, tile)
     while repeat < last:
         if IN_ONE_STEP:
-            before = _load_initial(initial, end, along[0], first, extent, tile)
+            before = _load_initial(initial, end, rows.along[0], first, extent, tile)
             if tile.stages == 1:
-                loaded = _load(terms, along[1], first, count, tile)
+                loaded = _load(terms, rows.along[1], first, count, tile)
         tl.debug_barrier()
         clear_shared(sums, banks.rows * PITCH, tile.height)
         tl.debug_barrier()
@@ -190,17 +211,19 @@ def sum_on_chip(
             _add(kept, loaded, scale, BY_WARP)
             if tile.stages > 1:
                 ahead = tl.where(repeat + 1 < last, count, 0)
-                loaded = _load(terms + repeats.source, along[1], first, ahead, tile)
+                loaded = _load(terms + rows.repeats.source, rows.along[1], first, ahead, tile)
             tl.debug_barrier()
-            _settle(totals, before, target + end, along[0], first, extent, banks, tile)
+            _settle(totals, before, target + end, rows.along[0], first, extent, banks, tile)
         else:
-            for done in range(0, share, STEP):
+            for done in range(0, rows.share, STEP):
                 at = done + first
-                values = _load(terms, along[1], at, count, tile)
-                addresses = _addresses(totals, lookup, places, along[2], at, count, banks, tile)
+                values = _load(terms, rows.along[1], at, count, tile)
+                addresses = _addresses(
+                    totals, lookup, places, rows.along[2], at, count, banks, tile
+                )
                 _add(addresses, values, scale, BY_WARP)
             tl.debug_barrier()
             for done in range(0, lookup.extent, STEP):
-                old = _load_initial(initial, end, along[0], done + first, extent, tile)
-                _settle(totals, old, target + end, along[0], done + first, extent, banks, tile)
-        terms, end, repeat = terms + repeats.source, end + repeats.target, repeat + 1
+                old = _load_initial(initial, end, rows.along[0], done + first, extent, tile)
+                _settle(totals, old, target + end, rows.along[0], done + first, extent, banks, tile)
+        terms, end, repeat = terms + rows.repeats.source, end + rows.repeats.target, repeat + 1

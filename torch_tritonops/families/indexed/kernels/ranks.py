@@ -20,7 +20,7 @@ def _bit_count(words: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def rank_at(ranks: tl.tensor, places: tl.tensor, exists: tl.tensor) -> tl.tuple:
-    """Each element's rank, and whether it is set."""
+    """Return each element's rank, and whether it is set."""
     pair = tl.load(ranks + (places >> 5), exists, 0)
     # The element's own bit goes to the top, and those after it drop out.
     up_to = pair.to(tl.int32) << (~places & 31).to(tl.int32)
@@ -37,7 +37,10 @@ def pack_mask(
     share: tl.tensor,
     tile: Tile,
 ) -> None:
-    """A program packs and counts a `share` of the words. `nest` runs through the mask's vectors."""
+    """Pack a mask into bits.
+
+    A program packs and counts a `share` of the words. `nest` runs through the mask's vectors.
+    """
     IN_A_WORD: tl.constexpr = WORD // tile.width
     WORDS: tl.constexpr = tile.height // IN_A_WORD
     first = tl.program_id(0) * share
@@ -66,7 +69,10 @@ def rank_words(
     share: tl.tensor,
     WORDS: tl.constexpr,
 ) -> None:
-    """The same shares. `total` counts one of the `repeats` of a mask that is broadcast."""
+    """Rank the words of the same shares that `pack_mask` took.
+
+    `total` counts one of the `repeats` of a mask that is broadcast.
+    """
     earlier = tl.arange(0, MOST_PROGRAMS)
     rank = tl.sum(tl.load(counts + earlier, earlier < tl.program_id(0), 0))
     first = tl.program_id(0) * share

@@ -13,7 +13,7 @@ from ....core.device.numbers import from_accumulator, from_word, to_accumulator
 from ....core.device.reducers import Reducer
 from ....core.device.vectors import load_vectors, store_vectors
 from ....core.tiles import Tile
-from .lookup import look_up, require
+from .lookup import Addends, look_up, require
 
 NO_KEY = tl.constexpr(-1)
 
@@ -27,7 +27,9 @@ class Entries(NamedTuple):
 
 
 class Counts(NamedTuple):
-    """For a mean: how many terms each entry of this level stands for, and of the next."""
+    """These say, for a mean, how many terms each entry of this level stands for, and each of the
+    next.
+    """
 
     given: Any
     carried: Any
@@ -35,7 +37,7 @@ class Counts(NamedTuple):
 
 
 class Carry(NamedTuple):
-    """The next level's entries."""
+    """These are the next level's entries."""
 
     keys: Any
     sums: Any
@@ -46,7 +48,10 @@ class Carry(NamedTuple):
 def sort_keys(
     keys: tl.tensor, lookups: tl.tuple, nest: Nest, skipped: tl.tensor, COUNT: tl.constexpr
 ) -> None:
-    """The loops run through the target, the source and each index. One key may be `skipped`."""
+    """Store the key by which each entry is sorted.
+
+    The loops run through the target, the source and each index. One key may be `skipped`.
+    """
     entry, exists = lanes(nest, COUNT)
     offsets = offsets_at(entry, nest)
     term, exists, valid = look_up(lookups, offsets, exists)
@@ -64,8 +69,7 @@ def _source_offset(entries: Entries, entry: tl.tensor, present: tl.tensor) -> tl
 
 @triton.jit(repr=lambda _: "tritonops_sum_runs")
 def reduce_segments(
-    source: tl.tensor,
-    factor: tl.tensor | None,
+    addends: Addends,
     target: tl.tensor,
     entries: Entries,
     carry: Carry,
@@ -75,7 +79,9 @@ def reduce_segments(
     reducer: Reducer,
     KEEPS: tl.constexpr,
 ) -> None:
-    """The loops run through target, source and carried sums, and count chunks and vectors.
+    """Reduce each run of entries that have one key.
+
+    The loops run through target, source and carried sums, and count chunks and vectors.
 
     Unless it KEEPS it, the table's own element has no part in a result.
     """
@@ -103,7 +109,7 @@ def reduce_segments(
             offset = start + _source_offset(entries, entry, exists & (entry <= last))
             ends = present & (following != key) & ~(carries & (key == tail))
             settles = ends & ~(carries & (key == head))
-            term = load_vectors(source + offset, exists & (entry <= last), tile.width, True)
+            term = load_vectors(addends.source + offset, exists & (entry <= last), tile.width, True)
             at = end + key.to(end.dtype) * entries.unit
             before = load_vectors(target + at, settles, tile.width) if KEEPS else term
             weight = present.to(tl.int32)
@@ -114,8 +120,8 @@ def reduce_segments(
         for step in tl.static_range(tile.depth):
             at, present, ends, settles, term, before, weight = steps[step]
             term = to_accumulator(term)
-            if factor is not None:
-                term *= from_word(factor, SUM)
+            if addends.factor is not None:
+                term *= from_word(addends.factor, SUM)
             total = tl.where(present[:, None], reducer.combine(total, term, STORED), total)
             after = reducer.combine(to_accumulator(before), total, STORED) if KEEPS else total
             if counts is not None:

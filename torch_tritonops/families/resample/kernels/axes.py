@@ -8,7 +8,9 @@ from ....core.device.patches import Block
 
 
 class Functions(NamedTuple):
-    """A map's, from `maps.py`. Each but `weight` also takes the geometry.
+    """These are a map's device functions, from `maps.py`.
+
+    Each but `weight` also takes the geometry.
 
     One that it lacks is 0, since Triton 3.6 takes no None in a nested record.
     """
@@ -43,26 +45,31 @@ class Planes(NamedTuple):
 def plane_starts(
     arrays: tl.tuple, first: tl.tensor, other: tl.tensor, planes: Planes, HEIGHT: tl.constexpr
 ) -> tl.tuple:
-    """For each array a row of pointers for each vector of planes, and which of those exist.
+    """Return for each array a row of pointers for each vector of planes, and which of those exist.
 
     Spare rows repeat the last.
     """
     starts: tl.tuple = ()
     exist: tl.tuple = ()
     for at in tl.static_range(len(arrays)):
-        vectors = tl.arange(0, HEIGHT // arrays[at].plane_vector)[:, None]
-        plane = first + vectors * arrays[at].plane_vector
+        vectors = tl.arange(0, HEIGHT // arrays[at].access.plane_vector)[:, None]
+        plane = first + vectors * arrays[at].access.plane_vector
         exist += ((plane < planes.length) | planes.is_whole,)
         if not planes.is_whole:
-            plane = tl.minimum(plane, planes.length - arrays[at].plane_vector)
-        offsets = plane * arrays[at].plane_strides[0] + other * arrays[at].plane_strides[1]
+            plane = tl.minimum(plane, planes.length - arrays[at].access.plane_vector)
+        offsets = (
+            plane * arrays[at].access.plane_strides[0] + other * arrays[at].access.plane_strides[1]
+        )
         starts += (arrays[at].pointer + offsets,)
     return starts, exist
 
 
 @triton.jit
 def output_positions(number: tl.tensor, axis: Axis) -> tl.tuple:
-    """Those of block `number`, and which exist. A spare output repeats the last."""
+    """Return the output positions of block `number`, and which exist.
+
+    A spare output repeats the last.
+    """
     positions: tl.tuple = ()
     exists: tl.tuple = ()
     for at in tl.static_range(len(axis.block.uses)):
@@ -74,7 +81,9 @@ def output_positions(number: tl.tensor, axis: Axis) -> tl.tuple:
 
 @triton.jit
 def patch_positions(number: tl.tensor, first_term: tl.tensor, axis: Axis) -> tl.tuple:
-    """For each place of block `number`'s patch: its position, whether it is there, and its tag."""
+    """Return for each place of block `number`'s patch its position, whether it is there, and its
+    tag.
+    """
     outputs, _ = output_positions(number, axis)
     places: tl.tuple = ()
     for at in tl.static_range(len(axis.block.offsets)):

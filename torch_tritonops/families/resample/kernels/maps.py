@@ -13,7 +13,10 @@ from ....core.device.padding import original
 
 
 class Windows(NamedTuple):
-    """Windows that slide. An extent counts the taps from `low` up to `high`."""
+    """This is the geometry of windows that slide.
+
+    An extent counts the taps from `low` up to `high`.
+    """
 
     kernel: Any
     stride: Divisor
@@ -26,7 +29,9 @@ class Windows(NamedTuple):
 
 
 class Bins(NamedTuple):
-    """Adaptive windows: so many `positions` of the input for so many `bins` of the output."""
+    """This is the geometry of adaptive windows: so many `positions` of the input for so many `bins`
+    of the output.
+    """
 
     positions: Divisor
     bins: Divisor
@@ -34,7 +39,7 @@ class Bins(NamedTuple):
 
 
 class Scale(NamedTuple):
-    """The first three are the bits of floats."""
+    """This is the geometry of a resizing. The first three fields are the bits of floats."""
 
     ratio: Any  # the input's positions for each of the output's
     inverse: Any
@@ -68,7 +73,7 @@ def tap_of(window: tl.tensor, term: tl.tensor, slide: Windows) -> tl.tuple:
 
 @triton.jit
 def _covering(position: tl.tensor, slide: Windows) -> tl.tuple:
-    """The first and the last window whose taps lie around a position."""
+    """Return the first and the last window whose taps lie around a position."""
     padded = position + slide.padding
     first = divided(tl.maximum(padded - slide.kernel + slide.stride.size, 0), slide.stride)
     return first, divided(padded, slide.stride)
@@ -82,7 +87,10 @@ def window_over(position: tl.tensor, term: tl.tensor, slide: Windows) -> tl.tupl
 
 @triton.jit
 def clipped_extent(window: tl.tensor, slide: Windows) -> tl.tensor:
-    """At least 1, so that a window that does not exist divides its zero safely."""
+    """Return a window's extent.
+
+    It is at least 1, so that a window that does not exist divides its zero safely.
+    """
     start = window * slide.stride.size - slide.padding
     return tl.maximum(
         tl.minimum(start + slide.kernel, slide.high) - tl.maximum(start, slide.low), 1
@@ -101,7 +109,7 @@ def index_part(position: tl.tensor, slide: Windows) -> tl.tensor:
 
 @triton.jit
 def first_index_part(window: tl.tensor, slide: Windows) -> tl.tensor:
-    """Of the first tap that is no padding."""
+    """Return this dim's part of the index of a window's first tap that is no padding."""
     start = window * slide.stride.size - slide.padding
     return tl.maximum(start, 0) * slide.weight
 
@@ -115,14 +123,16 @@ def first_dilated_index_part(window: tl.tensor, slide: Windows) -> tl.tensor:
 
 @triton.jit
 def index_part_and_is_lone(position: tl.tensor, slide: Windows) -> tl.tuple:
-    """The second is whether just one window covers the position."""
+    """Return this dim's part of a position's index, and whether just one window covers the
+    position.
+    """
     first, last = _covering(position, slide)
     return position * slide.weight, first == tl.minimum(last, slide.windows - 1)
 
 
 @triton.jit
 def _overlapped(place: tl.tensor, theirs: Divisor, ours: Divisor, BITS: tl.constexpr) -> tl.tuple:
-    """The range of their cells that overlap one of ours, if both divide the same length."""
+    """Return the range of their cells that overlap one of ours, if both divide the same length."""
     start = integer(place, BITS) * theirs.size
     stop = start + theirs.size + ours.size - 1
     return divided(start, ours).to(tl.int32), divided(stop, ours).to(tl.int32)
@@ -166,7 +176,10 @@ def _search_start(place: tl.tensor, scale: Scale) -> tl.tensor:
 
 @triton.jit
 def copy_of(position: tl.tensor, term: tl.tensor, scale: Scale) -> tl.tuple:
-    """Each candidate is put through the forward's own map, so the two agree whatever is rounded."""
+    """Return a candidate output, and whether it copies this position.
+
+    Each candidate is put through the forward's own map, so the two agree whatever is rounded.
+    """
     place = tl.fma(position.to(tl.float32), _float(scale.inverse), -_float(scale.centre))
     output = _search_start(place, scale) + term
     return output, nearest_to(output, term, scale)[0] == position
@@ -174,7 +187,7 @@ def copy_of(position: tl.tensor, term: tl.tensor, scale: Scale) -> tl.tuple:
 
 @triton.jit
 def between(output: tl.tensor, scale: Scale) -> tl.tuple:
-    """The input's position at or before an output, the next, and the weight of the next."""
+    """Return the input's position at or before an output, the next, and the weight of the next."""
     centre = _float(scale.centre)
     place = tl.maximum(tl.fma(output.to(tl.float32) + centre, _float(scale.ratio), -centre), 0)
     before = tl.minimum(place.to(tl.int32), scale.last)
@@ -188,7 +201,10 @@ def neighbour_of(output: tl.tensor, term: tl.tensor, scale: Scale) -> tl.tuple:
 
 @triton.jit
 def clamped_neighbour(position: tl.tensor, scale: Scale) -> tl.tensor:
-    """A periodic map asks for -1 and 0 where ATen takes 0 and 1, with no weight on the 1."""
+    """Return the position inside the image that stands for a neighbour.
+
+    A periodic map asks for -1 and 0 where ATen takes 0 and 1, with no weight on the 1.
+    """
     return tl.minimum(tl.abs(position), scale.last)
 
 
@@ -226,7 +242,10 @@ def is_in_margin(output: tl.tensor, scale: Scale) -> tl.tensor:
 def periodic_weight_of_neighbour(
     is_outer: tl.tensor, position: tl.tensor, WEIGHT: tl.constexpr
 ) -> tl.tensor:
-    """In the margin the nearer neighbour has it all."""
+    """Return a neighbour's weight under a periodic map.
+
+    In the margin the nearer neighbour has it all.
+    """
     return tl.where(is_outer, 1.0 if WEIGHT > 0.5 else 0.0, WEIGHT)
 
 
@@ -249,13 +268,19 @@ def replicated(output: tl.tensor, term: tl.tensor, padding: Padding) -> tl.tuple
 
 @triton.jit
 def _count(aliases: tl.tuple) -> tl.tensor:
-    """`aliases` has a place before the image and one after it, and whether each exists."""
+    """Return how many places hold a position.
+
+    `aliases` has a place before the image and one after it, and whether each exists.
+    """
     return 1 + aliases[2].to(tl.int32) + aliases[3].to(tl.int32)
 
 
 @triton.jit
 def _alias(own: tl.tensor, term: tl.tensor, aliases: tl.tuple) -> tl.tuple:
-    """The position's own place comes first."""
+    """Return the place of a position's term, and whether it has one.
+
+    The position's own place comes first.
+    """
     early, late, has_early, _ = aliases
     alias = tl.where(has_early & (term == 1), early, late)
     return tl.where(term == 0, own, alias), term < _count(aliases)

@@ -8,8 +8,17 @@ from ....core.device.vectors import load_vectors, store_vectors
 from ....core.tiles import Tile
 
 
+class Tensors(NamedTuple):
+    """The source's windows are added to the target. The weights and totals may both be None."""
+
+    target: Any
+    source: Any
+    weights: Any
+    totals: Any
+
+
 class Row(NamedTuple):
-    """Windows that differ only in where they start along the last dim.
+    """A row's windows differ only in where they start along the last dim.
 
     Counted from the first, window n starts at n * stride, or at `last` if that is less. The image
     starts at `skipped`.
@@ -34,7 +43,7 @@ class Channels(NamedTuple):
 
 @triton.jit
 def _terms(position: tl.tensor, exists: tl.tensor, row: Row) -> tl.tuple:
-    """For each window that may lie over a position: whether it does, its number, and the tap."""
+    """Return for each window that may lie over a position whether it does, its number and tap."""
     first = divided(tl.maximum(position - row.kernel + row.stride.size, 0), row.stride)
     terms: tl.tuple = ()
     for term in tl.static_range(row.terms):
@@ -48,7 +57,7 @@ def _terms(position: tl.tensor, exists: tl.tensor, row: Row) -> tl.tuple:
 def _shares(
     weights: tl.tensor, total: tl.tensor, terms: tl.tuple, exists: tl.tensor, row: Row
 ) -> tl.tuple:
-    """Each term's weight over the total of its position. `weights` leads to each one's row."""
+    """Return each term's weight over its position's total. `weights` leads to each one's row."""
     inverse = tl.where(total == 0, 0, 1 / total)
     shares: tl.tuple = ()
     for at in tl.static_range(len(terms)):
@@ -63,10 +72,7 @@ def _shares(
 
 @triton.jit(repr=lambda _: "tritonops_accumulate")
 def accumulate(
-    target: tl.tensor,
-    source: tl.tensor,
-    weights: tl.tensor | None,
-    totals: tl.tensor | None,
+    tensors: Tensors,
     grid: Nest,
     vectors: Nest,
     row: Row,
@@ -74,7 +80,9 @@ def accumulate(
     begun: tl.tuple,
     tile: Tile,
 ) -> None:
-    """Threads run along the image's rows, and each gathers its terms, so nothing is atomic.
+    """Add a row of windows to an image.
+
+    Threads run along the image's rows, and each gathers its terms, so nothing is atomic.
 
     `grid` gives a program's first vector and its first channel. `vectors` leads to a place in the
     target and the totals, to a row of the source and the weights, and to a position in each
@@ -93,22 +101,22 @@ def accumulate(
     loaded: tl.tuple = ()
     for step in tl.static_range(tile.depth):
         is_real = channel + step < channels.count
-        pointers = target + (place + (channel + step) * channels.target)
+        pointers = tensors.target + (place + (channel + step) * channels.target)
         values: tl.tuple = ()
         for at in tl.static_range(row.terms):
             covers, window, tap = terms[at]
             offsets = in_source + window * row.window_stride + tap * row.tap_stride
-            starts = source + (offsets + (channel + step) * channels.source)
+            starts = tensors.source + (offsets + (channel + step) * channels.source)
             values += (load_vectors(starts, covers & is_real, tile.width, False, 0),)
         before = load_vectors(pointers, exists & is_real & has_sum, tile.width, False, 0)
         loaded += ((pointers, exists & is_real, before, values),)
-    if totals is not None:
-        total = load_vectors(totals + in_totals, exists, tile.width)
-        shares = _shares(weights + in_weights, total, terms, exists, row)
+    if tensors.totals is not None:
+        total = load_vectors(tensors.totals + in_totals, exists, tile.width)
+        shares = _shares(tensors.weights + in_weights, total, terms, exists, row)
 
     for step in tl.static_range(tile.depth):
         pointers, is_stored, added, values = loaded[step]
         for at in tl.static_range(row.terms):
             term = values[at].to(added.dtype)
-            added += term if totals is None else term * shares[at]
+            added += term if tensors.totals is None else term * shares[at]
         store_vectors(pointers, added, is_stored)

@@ -21,7 +21,7 @@ from .walk import Walk, locate, program_positions
 
 
 class Overlap(NamedTuple):
-    """One dim's inverse window map, with the fields of its `TermPattern`.
+    """This is one dim's inverse window map, with the fields of its `TermPattern`.
 
     A position's terms are the (window, tap) pairs for which window * stride + tap * dilation is
     position + padding.
@@ -45,7 +45,7 @@ class Overlap(NamedTuple):
 
 
 class Terms(NamedTuple):
-    """A position's terms, as a loop of `blocks` around an unrolled `block`."""
+    """These are a position's terms, as a loop of `blocks` around an unrolled `block`."""
 
     overlaps: tuple[Overlap, ...]
     block: Nest
@@ -55,7 +55,7 @@ class Terms(NamedTuple):
 
 
 class Interior(NamedTuple):
-    """The positions of a dim at which a vector without an alias may start."""
+    """These are the positions of a dim at which a vector without an alias may start."""
 
     start: Any
     size: Any
@@ -68,7 +68,7 @@ class Edge(NamedTuple):
 
 
 class Border(NamedTuple):
-    """The terms that lie in the padding of some dims, and inside the image in the others."""
+    """These terms lie in the padding of some dims, and inside the image in the others."""
 
     terms: Terms
     edges: tuple[Edge, ...]
@@ -78,7 +78,7 @@ class Border(NamedTuple):
 
 @triton.jit
 def _first_term(fine: tl.tensor, coarse: tl.tensor, overlap: Overlap) -> tl.tuple:
-    """The window and tap of a position's first term, and whether it can have terms at all."""
+    """Return the window and tap of a position's first term, and whether it can have any terms."""
     padded = unsigned(fine + overlap.padding)
     if overlap.is_phase:
         last_tap, last_window = fine, coarse + overlap.padding // overlap.fall
@@ -103,7 +103,7 @@ def _later_term(
     BITS: tl.constexpr,
     BY_BLOCKS: tl.constexpr,
 ) -> tl.tuple:
-    """From a term's shift, windows and taps to those so many terms, or unrolled blocks, on."""
+    """Move a term's shift, windows and taps on by so many terms, or unrolled blocks."""
     shift, windows, taps = term
     later_windows: tl.tuple = ()
     later_taps: tl.tuple = ()
@@ -119,7 +119,7 @@ def _later_term(
 
 @triton.jit
 def _rotated(counters: tl.tuple, first_windows: tl.tuple, overlaps: tl.tuple) -> tl.tuple:
-    """So that all the positions under one window read it together."""
+    """Rotate the counters, so that all the positions under one window read it together."""
     rotated: tl.tuple = ()
     for dim in tl.static_range(len(overlaps)):
         counter = counters[dim]
@@ -182,7 +182,10 @@ def _add_block(
 
 @triton.jit
 def _has_block(phases: tl.tuple, counters: tl.tuple, overlaps: tl.tuple) -> tl.tensor:
-    """Only a first term can lie past the last tap."""
+    """Return whether the positions have a block of terms.
+
+    Only a first term can lie past the last tap.
+    """
     has_block = tl.full((), True, tl.int1)
     for dim in tl.static_range(len(overlaps)):
         if overlaps[dim].is_skipped:
@@ -234,7 +237,7 @@ def _add_terms(
 
 @triton.jit
 def _whole(positions: tl.tuple, overlaps: tl.tuple) -> tl.tuple:
-    """Each dim's position, from its two parts."""
+    """Return each dim's position, from its two parts."""
     whole: tl.tuple = ()
     for dim in tl.static_range(len(overlaps)):
         coarse = positions[len(overlaps) + dim] * (overlaps[dim].fall * overlaps[dim].gcd)
@@ -244,7 +247,10 @@ def _whole(positions: tl.tuple, overlaps: tl.tuple) -> tl.tuple:
 
 @triton.jit
 def _touched(walk: Walk, terms: Terms, interiors: tl.tuple, VECTOR: tl.constexpr) -> tl.tuple:
-    """1 for each dim in which the tile has an alias. A vector's first position speaks for it."""
+    """Return 1 for each dim in which the tile has an alias.
+
+    A vector's first position speaks for it.
+    """
     whole = _whole(locate(walk, walk.tile.transposed, 0, VECTOR)[2], terms.overlaps)
     touched: tl.tuple = ()
     for dim in tl.static_range(len(interiors)):
@@ -255,7 +261,7 @@ def _touched(walk: Walk, terms: Terms, interiors: tl.tuple, VECTOR: tl.constexpr
 
 @triton.jit
 def _alias_under_tap(position: tl.tensor, number: tl.tensor, overlap: Overlap) -> tl.tuple:
-    """The place under tap `number` of all windows, if it replicates `position`.
+    """Return the place under tap `number` of all windows, if it replicates `position`.
 
     An alias brings all the taps that fall on it, so only the last window's counts.
     """
@@ -268,7 +274,7 @@ def _alias_under_tap(position: tl.tensor, number: tl.tensor, overlap: Overlap) -
 
 @triton.jit
 def _aliased(whole: tl.tuple, number: tl.tensor, border: Border, MODE: tl.constexpr) -> tl.tuple:
-    """The two parts of each position's alias, and which positions have that alias."""
+    """Return the two parts of each position's alias, and which positions have that alias."""
     numbers = unravel(number, border.aliases.divisors)
     covered = tl.full(whole[0].shape, True, tl.int1)
     fine: tl.tuple = ()
@@ -300,7 +306,7 @@ def _add_border(
     reducer: Reducer,
     MODE: tl.constexpr,
 ) -> tl.tuple:
-    """Most tiles have no alias, and skip the loop."""
+    """Add the terms that lie in the padding. Most tiles have no alias, and skip the loop."""
     INDEX: tl.constexpr = border.aliases.bits.indices
     length = integer(tl.full((), 1, tl.int32), INDEX) * border.aliases.length
     for dim in tl.static_range(len(whole)):

@@ -22,7 +22,11 @@ class Numbering(NamedTuple):
 
 
 class Walk(NamedTuple):
-    """Only records: beside a bare constant, Triton 3.6 loses theirs after a run-time loop."""
+    """This says how programs walk the output.
+
+    It holds only records, since beside a bare constant Triton 3.6 loses theirs after a run-time
+    loop.
+    """
 
     tile: Tile
     numbering: Numbering
@@ -33,7 +37,7 @@ class Walk(NamedTuple):
 
 @triton.jit
 def _parts(index: tl.tensor, nest: Nest) -> tl.tuple:
-    """An axis's part of the target's offset, of the source's, and of each position."""
+    """Return an axis's part of the target's offset, of the source's, and of each position."""
     counters = unravel(index, nest.divisors)
     parts: tl.tuple = ()
     for at in tl.static_range(len(nest.strides)):
@@ -55,7 +59,10 @@ def _along(
     VECTOR: tl.constexpr,
     tile: Tile,
 ) -> tl.tuple:
-    """Its parts and which lanes exist, along an AXIS of two. TABLED has a bit for each part."""
+    """Return the parts of the offsets, and which lanes exist, along an AXIS of two.
+
+    TABLED has a bit for each part.
+    """
     index = tl.expand_dims(first + tl.arange(0, COUNT // EVERY) * EVERY, 1 - AXIS)
     exists = tl.full(index.shape, True, tl.int1) if IS_CLAMPED else index < nest.length
     parts = _parts(tl.minimum(index, nest.length - 1) if IS_CLAMPED else index, nest)
@@ -77,7 +84,7 @@ def locate(
     EVERY: tl.constexpr = 1,
     TABLED: tl.constexpr = 0,
 ) -> tl.tuple:
-    """This program's source offsets, target offsets, positions, and which elements exist.
+    """Return this program's source offsets, target offsets, positions, and which elements exist.
 
     The results have the shape [height, width], or [width, height] when TRANSPOSED, but for only
     one column in EVERY. Positions that all rows share have a height of 1. CLAMPED counts axes,
@@ -114,7 +121,7 @@ def locate(
 
 @triton.jit
 def program_positions(walk: Walk) -> tl.tuple:
-    """The grid's part of each position, as scalars."""
+    """Return the grid's part of each position, as scalars."""
     parts = _parts(integer(tl.program_id(0), walk.grid.bits.indices), walk.grid)
     positions: tl.tuple = ()
     for at in tl.static_range(2, len(parts)):

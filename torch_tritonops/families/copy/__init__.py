@@ -1,1 +1,0 @@
-"""Strided copies and casts, `cat`, `roll`, `flip` and constant padding."""

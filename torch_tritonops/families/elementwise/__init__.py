@@ -1,1 +1,0 @@
-"""Ops that compute each element from the same place in their inputs."""

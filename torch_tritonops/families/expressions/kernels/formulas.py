@@ -1,0 +1,196 @@
+"""The device functions of norms, softmaxes, extrema and losses.
+
+A total may be in float64, so a function takes the totals themselves and rounds once at its end.
+`rstd` is the reciprocal of the standard deviation.
+"""
+
+from ....core.device.language import libdevice, tl, triton
+from .statistics import finite_shift, mean_shift
+
+
+@triton.jit
+def quotient(total: tl.tensor, divisor: tl.tensor) -> tl.tensor:
+    total, divisor = tl.broadcast(total, divisor.to(total.dtype))
+    return total / divisor if total.dtype == tl.float64 else tl.div_rn(total, divisor)
+
+
+@triton.jit
+def _inverse(length: tl.tensor, like: tl.tensor) -> tl.tensor:
+    return quotient(tl.full([1, 1], 1, like.dtype), length)
+
+
+@triton.jit
+def mean_of(
+    count: tl.tensor, plain: tl.tensor, shifted: tl.tensor, squares: tl.tensor, length: tl.tensor
+) -> tl.tensor:
+    shift, inverse = mean_shift(count, plain), _inverse(length, plain)
+    # A shift within the spread of zero would only add its own rounding to the mean.
+    return tl.where(shift * shift > squares * inverse, shift + shifted * inverse, plain * inverse)
+
+
+@triton.jit
+def variance_of(
+    shifted: tl.tensor, squares: tl.tensor, length: tl.tensor, divisor: tl.tensor
+) -> tl.tensor:
+    spread, inverse = (
+        squares - shifted * (shifted * _inverse(length, shifted)),
+        _inverse(divisor, shifted),
+    )
+    variance = spread * inverse
+    # The inverse's own rounding would bias every row's variance alike.
+    residual = tl.fma(
+        variance * -1, tl.broadcast_to(divisor.to(spread.dtype), spread.shape), spread
+    )
+    variance += tl.where(residual == residual, residual, 0) * inverse
+    return tl.where(variance < 0, 0, variance)
+
+
+@triton.jit
+def rstd_of(variance: tl.tensor, eps: tl.tensor) -> tl.tensor:
+    return tl.rsqrt(variance + eps)
+
+
+@triton.jit
+def exact_rstd_of(variance: tl.tensor, eps: tl.tensor) -> tl.tensor:
+    """Return `rstd` by way of float64, for a launch that does nothing else.
+
+    A whole channel shares its error.
+    """
+    return 1 / tl.sqrt(variance.to(tl.float64) + eps)
+
+
+@triton.jit
+def root_of(total: tl.tensor) -> tl.tensor:
+    return tl.sqrt(total) if total.dtype == tl.float64 else tl.sqrt_rn(total)
+
+
+@triton.jit
+def moving_average(running: tl.tensor, new: tl.tensor, momentum: tl.tensor) -> tl.tensor:
+    return tl.fma(new, momentum, (1 - momentum) * running)
+
+
+@triton.jit
+def normalized(
+    x: tl.tensor, weight: tl.tensor, bias: tl.tensor, mean: tl.tensor, rstd: tl.tensor
+) -> tl.tensor:
+    return tl.fma(x - mean, rstd * weight, bias)
+
+
+@triton.jit
+def projection(total: tl.tensor, scale: tl.tensor, length: tl.tensor) -> tl.tensor:
+    return total * scale * _inverse(length, total)
+
+
+@triton.jit
+def input_gradient(
+    weighted: tl.tensor, centred: tl.tensor, offset: tl.tensor, slope: tl.tensor, rstd: tl.tensor
+) -> tl.tensor:
+    """Return a norm's input gradient, from the output's gradient times the weight, and the input
+    less its mean.
+    """
+    return tl.fma(centred, slope * -1, weighted - offset) * rstd
+
+
+@triton.jit
+def softmax_scale(top: tl.tensor, total: tl.tensor) -> tl.tensor:
+    """Return the factor that makes a row's exponentials sum to 1.
+
+    As in ATen, an infinite maximum makes the whole row NaN.
+    """
+    return quotient(tl.full([1, 1], 1, tl.float32), total + (top - top))
+
+
+@triton.jit
+def safe_softmax_scale(top: tl.tensor, total: tl.tensor) -> tl.tensor:
+    return tl.where(top == float("-inf"), 0, softmax_scale(top, total))
+
+
+@triton.jit
+def log_softmax_offset(top: tl.tensor, total: tl.tensor) -> tl.tensor:
+    return libdevice.log(total + (top - top))
+
+
+@triton.jit
+def log_sum_exp(top: tl.tensor, total: tl.tensor) -> tl.tensor:
+    return libdevice.log(total) + finite_shift(top)
+
+
+@triton.jit
+def zero_beyond(x: tl.tensor, position: tl.tensor, limit: tl.tensor) -> tl.tensor:
+    return tl.where(position <= limit, x, tl.zeros_like(x))
+
+
+@triton.constexpr_function
+def _nans_of(dtype: tl.dtype) -> int:
+    """Return how many keys the NaNs of one sign have."""
+    return int((1 << dtype.fp_mantissa_width + 32 - dtype.primitive_bitwidth) - 1)
+
+
+@triton.jit
+def sort_key(x: tl.tensor, flip: tl.tensor) -> tl.tensor:
+    """Return an integer that grows with `x`, or that falls if `flip` is -1. A NaN's is above all.
+
+    Each float has a key of its own, so an extremum keeps its bits.
+    """
+    if x.dtype.is_floating():
+        WIDTH: tl.constexpr = x.dtype.primitive_bitwidth
+        bits = x.to(tl.core.get_int_dtype(WIDTH, True), bitcast=True).to(tl.int32) << 32 - WIDTH
+        key = (bits ^ (bits >> 31 & 0x7FFFFFFF) ^ flip) - _nans_of(x.dtype)
+    else:
+        key = x.to(tl.int64 if x.dtype == tl.int64 else tl.int32) ^ flip
+    return key
+
+
+@triton.jit
+def value_of_key(key: tl.tensor, flip: tl.tensor, like: tl.tensor) -> tl.tensor:
+    if like.dtype.is_floating():
+        WIDTH: tl.constexpr = like.dtype.primitive_bitwidth
+        ordered = (key + _nans_of(like.dtype)) ^ flip
+        bits = (ordered ^ (ordered >> 31 & 0x7FFFFFFF)) >> 32 - WIDTH
+        value = bits.to(tl.core.get_int_dtype(WIDTH, True)).to(like.dtype, bitcast=True)
+    else:
+        value = key ^ flip
+    return value
+
+
+@triton.jit
+def ranked(x: tl.tensor, index: tl.tensor, flip: tl.tensor, last_nan: tl.tensor) -> tl.tensor:
+    """Return a key above the index, so that the greatest is that of the first extremum.
+
+    The two zeros tie, and so do all NaNs. Of those the last wins if `last_nan` is -1.
+    """
+    place = ~index.to(tl.int32)
+    if x.dtype.is_floating():
+        key = tl.where(x != x, 0x7FFFFFFF, sort_key(x + 0.0, flip))
+        place = tl.where(x != x, place ^ last_nan, place)
+    else:
+        key = sort_key(x, flip)
+    return key.to(tl.int64) << 32 | place.to(tl.uint32)
+
+
+@triton.jit
+def index_of_rank(rank: tl.tensor) -> tl.tensor:
+    place = rank.to(tl.int32)
+    return tl.where(place < 0, ~place, place)
+
+
+@triton.jit
+def checked_class(target: tl.tensor, ignored: tl.tensor, classes: tl.tensor) -> tl.tensor:
+    """Return the target, or -1 for one that is ignored or wrong."""
+    is_class = (target >= 0) & (target < classes)
+    tl.device_assert(is_class | (target == ignored), "a target is out of bounds")
+    return tl.where(is_class & (target != ignored), target, -1)
+
+
+@triton.jit
+def one_hot_loss(position: tl.tensor, target: tl.tensor, scale: tl.tensor) -> tl.tensor:
+    return tl.where(position == target, scale * -1, 0)
+
+
+@triton.jit
+def looked_up(
+    start: tl.tensor, offset: tl.tensor, index: tl.tensor, stride: tl.tensor
+) -> tl.tensor:
+    """Return the element at an index from an offset, or 0 where the index is negative."""
+    pointers, exists = tl.broadcast(start + offset + index.to(tl.int64) * stride, index >= 0)
+    return tl.load(pointers, exists, 0)

@@ -1,0 +1,175 @@
+"""ATen's rules for the ops that reduce some dims to a small result: sums, moments and extrema."""
+
+import math
+from typing import NamedTuple
+
+import torch
+
+from ....core.operand import Operand
+from ....core.output_strides import suggested_strides
+from ....core.plan import Decline, PlanBuilder, Results
+from ....core.record import wrapped_dim
+from ..building import element_at, integer, length_of, place_of_extremum, total_of, widened
+from ..kernels import arithmetic, formulas
+from ..kernels.statistics import EXACT_SUM, MAXIMUM, MOMENTS, SUM
+from ..nodes import Apply, Axis, Constant, Expression, Load, Node, Reduce, Store, collapsed
+from ..plan import plan_expression, plan_plane_maxima
+from .checks import DTYPES, require_elements
+
+Given = tuple[int, ...] | int | None
+"""The dims that a call names. None, or an empty list, stands for all."""
+
+
+class Reduction(NamedTuple):
+    plan: PlanBuilder
+    axis: Axis
+    sizes: tuple[int, ...]  # of its results
+
+    def results(self, *values: Node) -> Results:
+        """Add the launches that give these values, and return the tensors that hold them."""
+        results = [self.plan.output(self.sizes, each.dtype) for each in values]
+        kept = collapsed(self.axis.like.sizes, self.axis.dims)
+        stores = list(map(Store, [each.dense_view(kept) for each in results], values))
+        plan_expression(self.plan, Expression("reduce", stores))
+        return results
+
+
+def reduction_of(plan: PlanBuilder, x: Operand, given: Given, keepdim: bool) -> Reduction:
+    require_elements(x)
+    if not (rank := len(x.sizes)):
+        raise Decline("the tensor has no dims")
+    named = (given,) if isinstance(given, int) else given or range(rank)
+    dims = [int(wrapped_dim(each, rank)) for each in named]
+    if len(set(dims)) < len(dims):
+        raise Decline("a dim is named twice")
+    kept = collapsed(x.sizes, dims)
+    sizes = kept if keepdim else tuple([n for dim, n in enumerate(kept) if dim not in dims])
+    return Reduction(plan, Axis(x, dims), sizes)
+
+
+def lower_sum(
+    is_mean: bool,
+    plan: PlanBuilder,
+    x: Operand,
+    dims: Given,
+    keepdim: bool,
+    dtype: torch.dtype | None,
+) -> Results:
+    reduction, dtype = reduction_of(plan, x, dims, keepdim), _checked(dtype or x.dtype)
+    # ATen converts the terms to `dtype` first.
+    terms = widened(x) if dtype in (x.dtype, torch.float32) else Load(x).to(dtype).to(torch.float32)
+    # A sum divides by 1, so that it shares the mean's kernel.
+    divisor = integer(length_of(reduction.axis) if is_mean else 1)
+    total = total_of(terms, reduction.axis, EXACT_SUM if dtype is torch.float32 else SUM)
+    return reduction.results(Apply(formulas.quotient, (total, divisor), dtype))
+
+
+def lower_moments(
+    name: str, plan: PlanBuilder, x: Operand, dims: Given, correction: float | None, keepdim: bool
+) -> Results:
+    """Plan a variance or a standard deviation.
+
+    `name` is "var" or "std", and ends in "_mean" if the mean is a result too.
+    """
+    reduction, correction = (
+        reduction_of(plan, x, dims, keepdim),
+        1 if correction is None else correction,
+    )
+    count = length_of(reduction.axis)
+    if isinstance(correction, complex) or not -count <= correction < count or correction % 1:
+        raise Decline("the correction is not whole, or leaves no degree of freedom")
+    totals, length = Reduce(MOMENTS, [widened(x)], reduction.axis).totals, integer(count)
+    spread: Node = Apply(
+        formulas.variance_of, (*totals[2:], length, integer(count - int(correction)))
+    )
+    spread = Apply(formulas.root_of, [spread]) if name.startswith("std") else spread
+    values = [spread, *[Apply(formulas.mean_of, (*totals, length))] * name.endswith("_mean")]
+    return reduction.results(*[each.to(x.dtype) for each in values])
+
+
+def lower_vector_norm(
+    plan: PlanBuilder,
+    x: Operand,
+    order: float,
+    dims: Given,
+    keepdim: bool,
+    dtype: torch.dtype | None,
+) -> Results:
+    if dtype not in (None, x.dtype, torch.float32) or isinstance(order, complex):
+        raise Decline("the dtype or the order is not supported")
+    reduction, dtype, terms = reduction_of(plan, x, dims, keepdim), dtype or x.dtype, widened(x)
+    axis, statistic = reduction.axis, EXACT_SUM if dtype is torch.float32 else SUM
+    if order == 2:
+        norm: Node = Apply(formulas.root_of, [total_of(terms * terms, axis, statistic)])
+    elif order == 0 or order == 1:
+        function = arithmetic.absolute if order else arithmetic.is_not_zero
+        norm = Apply(
+            formulas.quotient, (total_of(Apply(function, [terms]), axis, statistic), integer(1))
+        )
+    elif abs(order) == math.inf:
+        norm = _extremum(Apply(arithmetic.absolute, [terms]), axis, order < 0)
+    else:
+        raise Decline("the dtype or the order is not supported")
+    return reduction.results(norm.to(dtype))
+
+
+def lower_extremum(
+    is_least: bool, plan: PlanBuilder, x: Operand, dims: Given = None, keepdim: bool = False
+) -> Results:
+    reduction = reduction_of(plan, x, dims, keepdim)
+    return reduction.results(_extremum(Load(x).to(x.dtype), reduction.axis, is_least))
+
+
+def lower_max_or_min(
+    is_least: bool, plan: PlanBuilder, x: Operand, dim: int | None = None, keepdim: bool = False
+) -> Results:
+    if dim is None:
+        return lower_extremum(is_least, plan, x)
+    reduction = reduction_of(plan, x, dim, keepdim)
+    index = place_of_extremum(x, reduction.axis, is_least)
+    return reduction.results(element_at(x, reduction.axis.dims, index, x.steps[dim]), index)
+
+
+def lower_place(
+    is_least: bool, plan: PlanBuilder, x: Operand, dim: int | None, keepdim: bool
+) -> Results:
+    reduction = reduction_of(plan, x, dim, keepdim)
+    return reduction.results(place_of_extremum(x, reduction.axis, is_least))
+
+
+def lower_any_or_all(
+    is_all: bool, plan: PlanBuilder, x: Operand, dims: Given = None, keepdim: bool = False
+) -> Results:
+    if dims == ():
+        raise Decline("no dim is reduced")
+    reduction, truths = reduction_of(plan, x, dims, keepdim), Load(x).to(torch.bool)
+    result = _extremum(truths, reduction.axis, is_all)
+    return reduction.results(result.to(torch.uint8 if x.dtype is torch.uint8 else torch.bool))
+
+
+def lower_global_max_pool(plan: PlanBuilder, x: Operand, size: tuple[int, ...]) -> Results:
+    require_elements(x)
+    if size != (1, 1) or len(x.sizes) not in (3, 4):
+        raise Decline("it does not pool images over their whole planes")
+    sizes = *x.sizes[:-2], 1, 1
+    strides = suggested_strides(sizes, [x])
+    values, indices = (plan.output(sizes, dtype, strides) for dtype in (x.dtype, torch.int64))
+    plan_plane_maxima(plan, values, indices, x)
+    return values, indices
+
+
+def _extremum(values: Node, axis: Axis, is_least: bool) -> Node:
+    """Return the extremum of the values along an axis.
+
+    A minimum is the maximum of keys that are flipped, so that both share their kernels.
+    """
+    flip, width = integer(-is_least), torch.int64 if values.dtype is torch.int64 else torch.int32
+    key = total_of(Apply(formulas.sort_key, (values, flip), width), axis, MAXIMUM)
+    like = Constant(0, values.dtype, is_compiled_in=True)
+    return Apply(formulas.value_of_key, (key, flip, like), values.dtype)
+
+
+def _checked(dtype: torch.dtype) -> torch.dtype:
+    if dtype not in DTYPES:
+        raise Decline(f"{dtype} is not supported")
+    return dtype

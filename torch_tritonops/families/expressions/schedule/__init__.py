@@ -1,0 +1,1 @@
+"""From an expression to its launches: the skeleton, the tile, and the steps to evaluate."""

@@ -1,0 +1,79 @@
+"""Plans for a concatenation of many inputs that are laid out as the output is."""
+
+import itertools
+from collections.abc import Sequence
+
+from ....core.arguments import Arguments, integer_bits
+from ....core.dtypes import WORDS
+from ....core.integers import ceil_div, gcd
+from ....core.loops import Loop, coalesce, loops_over, volume
+from ....core.operand import VECTOR_BYTES, WIDEST_ELEMENT, Operand
+from ....core.plan import Launch
+from ....core.tiles import WARP, Tile
+from ..kernels.many import Stretch, cat_many
+
+_SOURCES = 32  # of a launch. Idle ones make up the number, so that all counts share a kernel.
+_LANES, _ROWS_EACH, _COLUMNS = 256, 4, 16
+
+
+def as_matrices(inputs: Sequence[Operand], dim: int, output: Operand) -> list[Operand] | None:
+    """Return the output and each input as rows of bytes, if every one of them has such a view."""
+    matrices, itemsize = [], output.itemsize
+    for tensor in output, *inputs:
+        loops = loops_over(tensor.sizes, (output.strides, tensor.strides))
+        parts = [
+            [x for x in loops if (x.target <= output.strides[dim]) == y] for y in (True, False)
+        ]
+        row, rows = (coalesce(Loop(x.size, (x.source,)) for x in part) for part in parts)
+        if len(row) > 1 or len(rows) > 1 or (row and row[0].strides != (1,)):
+            return None
+        sizes = volume(rows), volume(row) * itemsize
+        strides = rows[0].strides[0] * itemsize if rows else 0, 1
+        matrices.append(tensor.pointer_to(WORDS[1]).view(sizes, strides))
+    return matrices
+
+
+def vector_bytes(matrices: Sequence[Operand]) -> int:
+    return gcd(*[gcd(each.alignment, each.sizes[1], each.strides[0]) for each in matrices])
+
+
+def launch_many(matrices: Sequence[Operand], scale: int) -> list[Launch]:
+    output, *inputs = matrices
+    word = WORDS[min(vector_bytes(matrices), WIDEST_ELEMENT)]
+    vector, rows = 2 if vector_bytes(matrices) == VECTOR_BYTES else 1, output.sizes[0]
+    starts = [0, *itertools.accumulate([each.sizes[1] // word.itemsize for each in inputs])]
+    spare = scale * _LANES * _ROWS_EACH
+    reach = max([(rows + spare) * each.strides[0] + starts[-1] + 2 * spare for each in matrices])
+
+    def launch(first: int) -> Launch:
+        last = min(first + _SOURCES, len(inputs))
+        columns = (starts[last] - starts[first]) // vector
+        tile = Tile(1, _LANES, _LANES // WARP, load_vector=vector, store_vector=vector)
+        if rows < _LANES // _COLUMNS * _ROWS_EACH:
+            tile = tile._replace(depth=min(rows, 2))
+        else:
+            tile = tile._replace(height=_LANES // _COLUMNS, width=_COLUMNS, depth=_ROWS_EACH)
+        tile = tile.scaled(scale, ceil_div(rows, tile.depth), columns)
+        height = tile.height * tile.depth
+        grid = (
+            Loop(ceil_div(columns, tile.width), (0, tile.width)),
+            Loop(ceil_div(rows, height), (height, 0)),
+        )
+        arguments = Arguments(integer_bits(reach, reach), volume(grid), tile)
+
+        def stretch(matrix: Operand, start: int) -> Stretch:
+            numbers = map(arguments.offset, (start, matrix.strides[0] // word.itemsize))
+            return Stretch(arguments.pointer(matrix.pointer_to(word)), *numbers)
+
+        numbers = [min(at, last - 1) for at in range(first, first + _SOURCES)]
+        return arguments.launch(
+            cat_many,
+            stretch(output, starts[first]),
+            tuple([stretch(inputs[at], starts[at]) for at in numbers]),
+            arguments.offset(starts[last]),
+            arguments.offset(rows),
+            arguments.nest(grid, 2),
+            tile,
+        )
+
+    return list(map(launch, range(0, len(inputs), _SOURCES)))
