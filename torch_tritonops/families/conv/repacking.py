@@ -7,6 +7,7 @@ from typing import Any
 from ...core.operand import Operand
 from ...core.plan import PlanBuilder
 from ..expressions.plan import plan_padded_copy
+from .iteration_space import with_all_coordinates
 from .kernels.gemm import to_tf32
 
 
@@ -60,5 +61,4 @@ class Repacker:
 
 def plan_move(plan: PlanBuilder, target: Operand, source: Operand, function: Any = None) -> None:
     """Copy between operands that have a size of 0 where they lack a coordinate."""
-    target, source = (x.view(tuple([n or 1 for n in x.sizes]), x.strides) for x in (target, source))
-    plan_padded_copy(plan, target, source, function)
+    plan_padded_copy(plan, with_all_coordinates(target), with_all_coordinates(source), function)

@@ -23,9 +23,8 @@ from .nodes import (
     Position,
     Reduce,
     Store,
-    collapsed,
     fastest_dims,
-    memory_order,
+    first_along,
 )
 
 # The registers can hold no longer ones, whatever the tile.
@@ -75,20 +74,24 @@ def axis_for(result: Operand, sources: Sequence[Operand], dims: Dims, run: int =
     One kernel may do it all if the rows are short, and that follows the result, since scattered
     stores cost more than scattered loads. Otherwise the reduction follows the first source.
     """
-    sizes, is_along_rows = result.sizes, set(memory_order(result)[:1]) <= set(dims)
-    longest = _LONGEST_WHOLE_ROW if is_along_rows else _LONGEST_WHOLE_COLUMN
-    length = length_of(Axis(result, dims))
+    sizes, own = result.sizes, Axis(result, dims)
+    longest, length = _LONGEST_WHOLE_ROW if own.is_inner else _LONGEST_WHOLE_COLUMN, length_of(own)
     like = result if length <= longest else sources[0]
     is_crossed = len({dim in dims for dim in fastest_dims(sizes, [like, *sources])}) > 1
     return Axis(like, dims, len(sources), is_crossed, run * (length <= _LONGEST_CACHED_ROW))
+
+
+def index_along(x: Operand, dims: Dims) -> Position:
+    """Return each element's index among those along these dims, of which the last is fastest."""
+    sizes = tuple([size if dim in dims else 1 for dim, size in enumerate(x.sizes)])
+    return Position(Operand(sizes, c_contiguous_stride(sizes), torch.int32))
 
 
 def place_of_extremum(x: Operand, axis: Axis, is_least: bool, last_nan: bool = False) -> Node:
     """Return the index of the first extremum along the axis. A NaN is beyond every number."""
     if length_of(axis) > INT32_MAX or x.dtype is torch.int64:
         raise Decline("a value and its index do not fit 64 bits")
-    sizes = tuple([size if dim in axis.dims else 1 for dim, size in enumerate(x.sizes)])
-    index = Position(Operand(sizes, c_contiguous_stride(sizes), torch.int32))
+    index = index_along(x, axis.dims)
     values = widened(x) if x.dtype.is_floating_point else Load(x).to(torch.int32)
     flags = integer(-is_least), Constant(-last_nan, torch.int32, is_compiled_in=True)
     rank = total_of(Apply(formulas.ranked, (values, index, *flags), torch.int64), axis, MAXIMUM)
@@ -97,5 +100,5 @@ def place_of_extremum(x: Operand, axis: Axis, is_least: bool, last_nan: bool = F
 
 def element_at(x: Operand, dims: Dims, index: Node, stride: int) -> Node:
     """Return the element of each row that lies `index` strides from its start, or 0 for -1."""
-    start = Position(x.view(collapsed(x.sizes, dims), x.strides)._replace(dtype=torch.int32))
+    start = Position(first_along(x, dims)._replace(dtype=torch.int32))
     return Apply(formulas.looked_up, (Address(x), start, index, integer(stride)), x.dtype)

@@ -149,6 +149,16 @@ class Axis(NamedTuple):
     is_crossed: bool = False  # of `like` and another operand, just one runs along the dims
     run: int = 0  # if not 0, no vector may span two stretches of this length along the dims
 
+    @property
+    def is_inner(self) -> bool:
+        """Return whether the fastest dim is one that is reduced."""
+        return all(dim in self.dims for dim in memory_order(self.like)[:1])
+
+    @property
+    def is_kept_first(self) -> bool:
+        """Return whether the slowest dim is one that is reduced."""
+        return all(dim in self.dims for dim in memory_order(self.like)[-1:])
+
 
 @dataclass(eq=False)
 class Reduce(Node):
@@ -200,6 +210,11 @@ def number_dtype(dtype: torch.dtype) -> torch.dtype:
 def collapsed(sizes: Sequence[int], dims: Dims) -> tuple[int, ...]:
     """Return the sizes of a reduction's result that keeps its dims."""
     return tuple([1 if dim in dims else size for dim, size in enumerate(sizes)])
+
+
+def first_along(operand: Operand, dims: Dims) -> Operand:
+    """Return a view that has only the first element along each of these dims."""
+    return operand.view(collapsed(operand.sizes, dims), operand.strides)
 
 
 def nodes_under(roots: Iterable[Node], replaced: Replaced) -> list[Node]:

@@ -10,7 +10,19 @@ from ....core.plan import ZERO, PlanBuilder, Scalar
 from ..building import axis_for, integer, stores_of, total_of, widened
 from ..kernels import formulas
 from ..kernels.statistics import MOMENTS
-from ..nodes import Apply, Axis, Constant, Dims, Expression, Node, Number, Reduce, Store, collapsed
+from ..nodes import (
+    Apply,
+    Axis,
+    Constant,
+    Dims,
+    Expression,
+    Node,
+    Number,
+    Reduce,
+    Store,
+    collapsed,
+    first_along,
+)
 from ..plan import plan_expression
 from ..schedule.stages import SHORTEST_HELD
 
@@ -143,7 +155,7 @@ def plan_backward(
         # One read gives the sums of each plane, and all the others are small sums of those.
         planes = Axis(norm.x, norm.plane_dims, is_crossed=axis.is_crossed)
         plain, along = total_of(g, planes), total_of(g * centred, planes)
-        like = norm.x.view(collapsed(norm.x.sizes, planes.dims), norm.x.strides)
+        like = first_along(norm.x, planes.dims)
         axis, others = Axis(like, norm.dims), Axis(like, norm.other_dims)
         of_bias, of_weight = total_of(plain, others), total_of(along * rstd, others)
         plain, along, scale = total_of(plain * weight, axis), total_of(along * weight, axis), one

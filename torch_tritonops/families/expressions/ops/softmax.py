@@ -10,8 +10,7 @@ from ....core.operand import Operand
 from ....core.output_strides import iterated_strides, preserved_strides
 from ....core.plan import Decline, PlanBuilder, Results
 from ....core.record import wrapped_dim
-from ....core.strides import c_contiguous_stride
-from ..building import axis_for, element_at, total_of, widened
+from ..building import axis_for, element_at, index_along, total_of, widened
 from ..kernels import arithmetic, formulas, statistics
 from ..nodes import (
     Apply,
@@ -20,13 +19,12 @@ from ..nodes import (
     Expression,
     Load,
     Node,
-    Position,
     Reduce,
     Store,
     collapsed,
 )
 from ..plan import plan_expression
-from .checks import require_elements, require_like
+from .checks import placed, require_elements, require_like
 from .sums import reduction_of
 
 _NO_REDUCTION, _MEAN, _SUM = range(3)
@@ -132,9 +130,8 @@ def lower_nll_loss_backward(
     scale = widened(loss.aligned(gradient))
     if loss.reduction == _MEAN:
         scale = Apply(formulas.quotient, (scale, widened(loss.aligned(total_weight))))
-    dx, sizes = plan.output(x.sizes, x.dtype), (1, x.sizes[1], *[1] * (rank - 2))
-    position = Position(Operand(sizes, c_contiguous_stride(sizes), torch.int32))
-    arguments = position, loss.classes.to(torch.int32), loss.weight * scale
+    dx = plan.output(x.sizes, x.dtype)
+    arguments = index_along(x, [1]), loss.classes.to(torch.int32), loss.weight * scale
     plan_expression(
         plan, Expression("nll_loss", [Store(dx, Apply(formulas.one_hot_loss, arguments))])
     )
@@ -172,9 +169,8 @@ class _Loss:
         self.weight: Node = Apply(arithmetic.ge, (self.classes, Constant(0, torch.int64, True)))
         if weight:
             require_like(weight, x.sizes[1:2], x.dtype, "weight")
-            weights = weight.view(
-                (1, x.sizes[1], *[1] * (rank - 2)), (0, *weight.steps, *[0] * (rank - 2))
-            )
+            weights = placed(weight, 1, rank)
+            assert weights
             self.weight = element_at(weights, [1], self.classes, weight.steps[0]).to(torch.float32)
 
     def aligned(self, each: Operand) -> Operand:

@@ -106,7 +106,7 @@ def select_order(axis: Axis, totals: int, device: Device) -> Order:
 
 def _shape_of(axis: Axis) -> _Shape:
     sizes, order = axis.like.sizes, memory_order(axis.like)
-    is_inner, is_kept_first = (not order or order[at] in axis.dims for at in (0, -1))
+    is_inner, is_kept_first = axis.is_inner, axis.is_kept_first
     end = next((at for at, dim in enumerate(order) if (dim in axis.dims) != is_inner), len(order))
     run = math.prod([sizes[dim] for dim in order[:end]])
     run = gcd(run, axis.run) if is_inner else run

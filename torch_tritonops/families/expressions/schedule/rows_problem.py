@@ -76,16 +76,15 @@ def problem_of(axis: Axis, operands: list[Operand], positions: Sequence[Operand]
     for operand in *operands, *positions:
         if operand.steps not in steps:
             steps.append(operand.steps)
-    is_inner, is_kept_first = (not order or order[at] in reduced for at in (0, -1))
     # Kept loops may come in any order, so they follow an operand that lies along them.
     for dim in fastest_dims(sizes, operands[1:]):
-        if is_inner and dim not in reduced:
+        if axis.is_inner and dim not in reduced:
             order.insert(1, order.pop(order.index(dim)))
     loops = {dim: Loop(sizes[dim], tuple([each[dim] for each in steps])) for dim in order}
     idle = (Loop(1, (0,) * len(steps)),)
     kept = coalesce([loops[dim] for dim in order if dim not in reduced]) or idle
     along = coalesce([loops[dim] for dim in order if dim in reduced]) or idle
-    problem = Problem(operands, steps, kept, along, is_inner, is_kept_first)
+    problem = Problem(operands, steps, kept, along, axis.is_inner, axis.is_kept_first)
     if problem.is_small:
         return problem
     widest = min(VECTOR_BYTES // problem.lead.itemsize, LONGEST_VECTOR)

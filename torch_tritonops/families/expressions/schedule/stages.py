@@ -26,6 +26,7 @@ from ..nodes import (
     Store,
     collapsed,
     fastest_dims,
+    first_along,
     memory_order,
     nodes_under,
     resolved,
@@ -118,9 +119,8 @@ class _Stages:
     def _plan_with_column_sums(self, axis: Axis, order: Order, columns: list[Reduce]) -> bool:
         like, down = axis.like, columns[0].axis
         kept = [dim for dim in range(len(like.sizes)) if dim not in axis.dims]
-        is_inner = set(memory_order(like)[:1]) <= set(axis.dims)
         are_sums = all(each.statistic is SUM and each.axis is down for each in columns)
-        if not (order.is_whole and is_inner and are_sums and kept and list(down.dims) == kept):
+        if not (order.is_whole and axis.is_inner and are_sums and kept and list(down.dims) == kept):
             return False
         later = [x for x in self._stores if set(self._reduces_under([x.value])) & set(columns)]
         stores = [each for each in self._stores if not any(each is other for other in later)]
@@ -128,7 +128,7 @@ class _Stages:
         layout = layout_for(problem, order, self._device, stores=True, sums_columns=True)
         split = select_row_steps(problem, layout, self._device)
         partials = self._partials(down, split[0], [torch.float32] * len(columns))
-        firsts = [each.view(collapsed(each.sizes, kept), each.strides) for each in partials]
+        firsts = [first_along(each, kept) for each in partials]
         shares = list(map(Store, firsts, [each.arguments[0] for each in columns]))
         stage = Stage(axis, stores, self._replaced, shares)
         launch_with_column_sums(self._plan, stage, layout, order, split)
@@ -179,7 +179,7 @@ class _Stages:
             is_wide = any(widening_of(each, order)[1] for each in reduces)
             dtypes = [torch.float64 if is_wide else each.dtype for each in totals]
             partials = self._partials(axis, order.shares, dtypes)
-        firsts = [each.view(collapsed(each.sizes, axis.dims), each.strides) for each in partials]
+        firsts = [first_along(each, axis.dims) for each in partials]
         stage = Stage(axis, list(map(Store, firsts, totals)) or stores, self._replaced)
         layout = layout_for(stage.problem, order, self._device, stores=False)
         # A plain total has the same bits in either skeleton, and one that steps has fewer variants.
