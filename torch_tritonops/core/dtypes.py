@@ -2,7 +2,8 @@
 
 import torch
 
-FLOATS = torch.float16, torch.bfloat16, torch.float32, torch.float64
+SHORT_FLOATS = torch.float16, torch.bfloat16, torch.float32  # they are computed in float32
+FLOATS = *SHORT_FLOATS, torch.float64
 COMPLEX = torch.complex64, torch.complex128
 INTEGERS = torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64
 FLOAT8 = torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float8_e5m2fnuz

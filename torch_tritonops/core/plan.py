@@ -19,7 +19,7 @@ from .variant import Variant
 
 OTHER_OUT = "out has another dtype or device"
 TOO_LARGE = "the sizes are too large"
-REORDERED = 'ATen\'s sum repeats, and ours would change its last bits, so it needs mode="max"'
+REORDERED = 'ATen\'s bits repeat, and our order of terms could change them, so it needs mode="max"'
 BULK_ROWS = "this torch adds whole rows by a new kernel, which ours has not been measured against"
 NEEDS_NO_CORRECTION = "ATen's result is right"
 
@@ -200,7 +200,7 @@ class PlanBuilder:
             raise Decline(NEEDS_NO_CORRECTION)
 
     def reorder(self) -> None:
-        """Declare that the plan sums in its own order where ATen repeats its bits, or decline."""
+        """Declare that the plan has its own order where ATen repeats its bits, or decline."""
         if self.policy.coverage < Coverage.ALL and not self.force:
             raise Decline(REORDERED)
         self._reorders = True

@@ -25,7 +25,7 @@ def _however_few_rows(monkeypatch, fresh_plans):
 @pytest.mark.usefixtures("_however_few_rows")
 def test_random_calls(seed):
     chance = random.Random(seed)
-    dtype, dim = chance.choice(on_chip.DTYPES), chance.choice([1, 2, 2])
+    dtype, dim = chance.choice(on_chip.SHORT_FLOATS), chance.choice([1, 2, 2])
     shape = [chance.choice([1, 3]), chance.choice([2, 37]), chance.choice([2, 37])]
     shape[dim] = extent = chance.choice([1, 8, 69, 200, 264])
     sizes = [chance.choice([size, max(size - 1, min(size, 2))]) for size in shape]

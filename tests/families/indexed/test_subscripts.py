@@ -128,5 +128,5 @@ def test_large_sums_by_several_indices_keep_atens_bits_unless_forced():
     ids = meta(2**20, torch.int64)
     inputs = meta((99, 99, 64)), [ids, ids], meta((2**20, 64)), True, False
     assert plan_for("index_put", *inputs, in_place=True).launches
-    with pytest.raises(Decline, match="would change its last bits"):
+    with pytest.raises(Decline, match="could change them"):
         plan_for("index_put", *inputs, in_place=True, force=False)

@@ -8,6 +8,7 @@ import torch_tritonops as tto
 from tests.support import DEVICE
 from tests.support.checks import accelerated, declined, finish, start_python, with_imports
 from tests.support.tensors import assert_same_bits, random_tensor
+from torch_tritonops.core.plan import REORDERED
 from torch_tritonops.families import OPS
 
 pytestmark = pytest.mark.gate
@@ -127,3 +128,12 @@ def test_the_gradient_of_many_classes_is_left_to_a_memset():
     with declined("nll_loss_backward", "ATen is as fast where nearly all of the gradient is zeros"):
         loss.backward()
     assert_same_bits(x.grad, torch.eye(4, 100, device=DEVICE) * -0.25 + 0.0)
+
+
+@pytest.mark.parametrize("op", ["amax", "amin", "max", "min"])
+def test_the_default_mode_leaves_the_sign_of_a_zero_to_aten(op):
+    zeros = torch.randn(512, 1024, device=DEVICE) * 0
+    with tto.enable() as report:
+        result = getattr(torch, op)(zeros)
+    assert report[op].declined == {REORDERED: 1}
+    assert result.signbit() == getattr(torch, op)(zeros).signbit()

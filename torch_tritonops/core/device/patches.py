@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from .addressing import Array
 from .language import tl, triton
+from .numbers import to_accumulator
 from .vectors import load_elements, store_vectors, vectors_of
 
 
@@ -175,3 +176,9 @@ def store_block(
                 _store(
                     moved[number], row, present & planes_exist[number], targets[number], 0, len(row)
                 )
+
+
+@triton.jit
+def widened(values: tl.tuple, tags: tl.tuple) -> tl.tensor:
+    """Return the term of a patch that has one source: its element, as an accumulator's."""
+    return to_accumulator(values[0], True)

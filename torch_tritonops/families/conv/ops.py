@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from ...core.dtypes import SHORT_FLOATS
 from ...core.flags import allows_tf32
 from ...core.record import EVERY_PLAN, Op
 from .lowering import lower_convolution, lower_convolution_backward
@@ -17,7 +18,7 @@ _TF32_EPS, _SUMMING_EPS = 2**-10, 2**-20
 # Were a call to wait for admission, its bits would change from ATen's to ours as it recurred.
 _op = functools.partial(
     Op,
-    dtypes=(torch.float16, torch.bfloat16, torch.float32),
+    dtypes=SHORT_FLOATS,
     mode="max",
     free_plans=EVERY_PLAN,
     follows_cudnn=True,

@@ -5,9 +5,8 @@ Each add there is a retry loop, and a transposed source takes a cache line for e
 
 from typing import NamedTuple
 
-import torch
-
 from ...core.arguments import Arguments, integer_bits
+from ...core.dtypes import SHORT_FLOATS
 from ...core.integers import ceil_div, gcd, maximum, minimum, next_power_of_two
 from ...core.loops import SOURCE, TARGET, Loop, Loops, vector_width, volume
 from ...core.operand import SECTOR_BYTES, Operand
@@ -17,8 +16,6 @@ from .kernels.lookup import Addends
 from .kernels.on_chip import Along, Banks, Repeats, Rows, sum_on_chip
 from .launch import factor, lookups
 from .problem import INDEX, Indexing, is_indexed
-
-DTYPES = torch.float16, torch.bfloat16, torch.float32
 
 _MOST_TOTALS, _SHORTEST_ROW = 8192, 64
 
@@ -52,7 +49,7 @@ def select_on_chip(problem: Indexing) -> OnChip | None:
     short.
     """
     along = [loop for loop in problem.loops if not loop.target]
-    if len(problem.indices) > 1 or len(along) != 1 or problem.target.dtype not in DTYPES:
+    if len(problem.indices) > 1 or len(along) != 1 or problem.target.dtype not in SHORT_FLOATS:
         return None
     (entries,), extent = along, problem.extent
     rows = [loop for loop in problem.loops if loop.target]

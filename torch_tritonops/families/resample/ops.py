@@ -8,11 +8,10 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
+from ...core.dtypes import SHORT_FLOATS
 from ...core.plan import Results
 from ...core.record import Op
 from . import padding, pooling, references, tolerance, upsampling
-
-DTYPES = torch.float16, torch.bfloat16, torch.float32
 
 _LINEAR = {1: "linear", 2: "bilinear", 3: "trilinear"}
 _EXAMPLE_SIZES = {1: (540,), 2: (27, 20), 3: (3, 9, 20)}  # of half of `EXAMPLE_SHAPE`
@@ -39,10 +38,10 @@ def _pair(
         y = forward_example(x.requires_grad_())
         return torch.autograd.grad(y, x, torch.randn_like(y))
 
-    forward = Op(name, lowers[0], (name,), DTYPES, (reached_by,), forward_example)
+    forward = Op(name, lowers[0], (name,), SHORT_FLOATS, (reached_by,), forward_example)
     forward = replace(forward, tolerance=tolerance.on_the_cpu, reference=references.of(name))
     forward, name = replace(forward, **facts), f"{name}_backward"
-    backward = Op(name, lowers[1], (name,), DTYPES, ("its gradient",), backward_example)
+    backward = Op(name, lowers[1], (name,), SHORT_FLOATS, ("its gradient",), backward_example)
     bound = functools.partial(tolerance.of_atomics, name) if has_atomics else forward.tolerance
     return forward, replace(backward, tolerance=bound, reference=references.of(name))
 
@@ -91,7 +90,7 @@ def _upsampling(rank: int) -> Iterator[Op]:
             f'`F.interpolate(mode="{mode}")`',
             functools.partial(F.interpolate, scale_factor=2, mode=mode),
             has_atomics=lowers is linear,
-            dtypes=DTYPES if lowers is linear else (*DTYPES, torch.uint8),
+            dtypes=SHORT_FLOATS if lowers is linear else (*SHORT_FLOATS, torch.uint8),
         )
 
 

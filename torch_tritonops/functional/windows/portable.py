@@ -1,12 +1,13 @@
 """Unfold and fold in plain PyTorch, for ONNX and for devices that the kernels do not run on.
 
 Both work on one spatial dim at a time. They use views and slices, which are quick and add in a
-fixed order. They use indices for ONNX, which has no such views, and for padding too wide to store.
+fixed order. They use indices for ONNX, which has no such views.
 """
 
 import torch
 
 from ...core.dtypes import accumulator_of
+from ...core.integers import ceil_div
 from ...core.window import ORDERS, Slide
 from ..problem import Problem
 from ..tracing import is_exporting_onnx
@@ -82,7 +83,7 @@ def _windows(image: torch.Tensor, problem: Problem) -> torch.Tensor:
     """Return the image's windows as (*batch, channels, *windows, *taps)."""
     mode, slides = problem.window.mode, zip(problem.window.slides, problem.size, strict=True)
     for dim, (slide, size) in enumerate(slides, start=len(problem.batch) + 1):
-        if _needs_indices(slide, size):
+        if is_exporting_onnx() or slide.mostly_skips_padding(size):
             places = _places(slide, size, mode, image.device)
             padded = with_padding(image, dim, Slide(1, surplus=int(mode == "zeros")), "zeros")
             terms = padded.index_select(dim, places.flatten())
@@ -92,10 +93,6 @@ def _windows(image: torch.Tensor, problem: Problem) -> torch.Tensor:
             padded = with_padding(image, dim, slide, mode)
             image = padded.unfold(dim, slide.span, slide.stride)[..., :: slide.dilation]
     return image
-
-
-def _needs_indices(slide: Slide, size: int) -> bool:
-    return is_exporting_onnx() or slide.mostly_skips_padding(size)
 
 
 def _places(slide: Slide, size: int, mode: str, device: torch.device) -> torch.Tensor:
@@ -132,8 +129,10 @@ def _summed(windows: torch.Tensor, problem: Problem) -> torch.Tensor:
             windows.movedim(windows.ndim - rank - 1, windows.ndim - 2),
             problem.window.mode,
         )
-        if _needs_indices(slide, size):
+        if is_exporting_onnx():
             inside = _scattered(pairs, slide, size, mode)
+        elif slide.mostly_skips_padding(size):
+            inside = _overlapped_inside(pairs, slide, size, mode)
         else:
             inside = without_padding(_overlapped(pairs, slide, size), slide, size, mode)
         windows = inside.movedim(inside.ndim - 1, inside.ndim - rank)
@@ -148,6 +147,25 @@ def _overlapped(pairs: torch.Tensor, slide: Slide, size: int) -> torch.Tensor:
     for place, terms in zip(places.unbind(dim), pairs.unbind(dim), strict=True):
         place += terms
     return padded
+
+
+def _overlapped_inside(pairs: torch.Tensor, slide: Slide, size: int, mode: str) -> torch.Tensor:
+    """Add (..., windows, taps) to the image's positions, under a padding too wide to store.
+
+    Only zeros and replicas can be so wide. A scatter would add in no fixed order on a GPU.
+    """
+    inside = pairs.new_zeros(*pairs.shape[:-2], size)
+    by_tap = slide.kernel <= pairs.size(-2)
+    apart, step = (slide.dilation, slide.stride)[:: 1 if by_tap else -1]
+    for number, terms in enumerate(pairs.unbind(-1 if by_tap else -2)):
+        start = number * apart - slide.padding
+        first, stop = (max(ceil_div(edge - start, step), 0) for edge in (0, size))
+        within = terms[..., first:stop]
+        inside[..., start + first * step :: step][..., : within.size(-1)] += within
+        if mode == "replicate":
+            inside[..., 0] += terms[..., :first].sum(-1)
+            inside[..., -1] += terms[..., stop:].sum(-1)
+    return inside
 
 
 def _scattered(pairs: torch.Tensor, slide: Slide, size: int, mode: str) -> torch.Tensor:

@@ -20,7 +20,7 @@ from ....core.device.addressing import (
 from ....core.device.language import tl, triton
 from ....core.device.numbers import to_accumulator
 from ....core.device.padding import original
-from ....core.device.patches import Block, load_patch, load_side_by_side, store_block
+from ....core.device.patches import Block, load_patch, load_side_by_side, store_block, widened
 from ....core.device.tiling import last_first
 from ....core.device.vectors import vectors_of
 from ....core.tiles import Tile
@@ -79,11 +79,6 @@ class Stencil(NamedTuple):
 
 
 @triton.jit
-def _widened(values: tl.tuple, tags: tl.tuple) -> tl.tensor:
-    return to_accumulator(values[0], True)
-
-
-@triton.jit
 def _channels(array: Array, first: tl.tensor, COUNT: tl.constexpr) -> tl.tensor:
     """Return a row for each vector of a thread's channels."""
     return (
@@ -136,7 +131,7 @@ def _load_row(
     """
     starts += row[0] * array.access.strides[0]
     return load_patch(
-        (starts,), mask & row[1], ((), places), (row[2],), (array,), (run, run), _widened
+        (starts,), mask & row[1], ((), places), (row[2],), (array,), (run, run), widened
     )
 
 

@@ -8,8 +8,6 @@ import torch
 from ....core.operand import Operand
 from ....core.plan import Decline
 
-DTYPES = torch.float16, torch.bfloat16, torch.float32
-
 
 def require_elements(x: Operand) -> None:
     if 0 in x.sizes:

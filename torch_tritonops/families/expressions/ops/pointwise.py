@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ....core.dtypes import INTEGERS
+from ....core.dtypes import INTEGERS, SHORT_FLOATS
 from ....core.operand import Operand
 from ....core.plan import Decline, PlanBuilder, Results, Scalar
 from ....core.record import Op
@@ -20,8 +20,7 @@ from .pointwise_results import DENSE_OPERANDS, Call, describe, is_fast_in_aten
 Rule = Callable[..., Call]
 DTypes = tuple[torch.dtype, ...]
 
-FLOATS = torch.float16, torch.bfloat16, torch.float32
-_NUMBERS = *FLOATS, *INTEGERS
+_NUMBERS = *SHORT_FLOATS, *INTEGERS
 _ALL = *_NUMBERS, torch.bool
 
 # Overloads, with {} for the op's name.
@@ -123,7 +122,7 @@ def applying(function: Any) -> Rule:
 def _of_floats(name: str, forms: str = PLAIN, scalars: str = "") -> Op:
     """Return the record of an op whose device function has its name, and takes its arguments."""
     function = getattr(activations, name, None) or getattr(arithmetic, name)
-    return pointwise_op(name, forms, FLOATS, applying(function), scalars)
+    return pointwise_op(name, forms, SHORT_FLOATS, applying(function), scalars)
 
 
 def _binary(name: str, dtypes: DTypes) -> Op:
@@ -145,7 +144,7 @@ ELEMENTWISE = (
     pointwise_op("add", _BINARY, _ALL, rules.add, "self other alpha"),
     pointwise_op("sub", _BINARY, _NUMBERS, rules.sub, "self other alpha"),
     pointwise_op("mul", _BINARY, _ALL, rules.mul, "self other"),
-    pointwise_op("div", _BINARY, FLOATS, rules.div, "self other"),
+    pointwise_op("div", _BINARY, SHORT_FLOATS, rules.div, "self other"),
     pointwise_op("neg", PLAIN, _NUMBERS, applying(arithmetic.neg)),
     pointwise_op("abs", PLAIN, _NUMBERS, applying(arithmetic.absolute)),
     pointwise_op("rsub", "{}.Tensor {}.Scalar", _NUMBERS, rules.rsub, "other alpha"),
@@ -153,10 +152,10 @@ ELEMENTWISE = (
         "addcmul", PLAIN, _NUMBERS, partial(rules.scaled_update, arithmetic.addcmul), "value"
     ),
     pointwise_op(
-        "addcdiv", PLAIN, FLOATS, partial(rules.scaled_update, arithmetic.addcdiv), "value"
+        "addcdiv", PLAIN, SHORT_FLOATS, partial(rules.scaled_update, arithmetic.addcdiv), "value"
     ),
-    pointwise_op("lerp", _COMPARISONS, FLOATS, rules.lerp, "weight"),
-    pointwise_op("pow", _POWERS, FLOATS, rules.power),
+    pointwise_op("lerp", _COMPARISONS, SHORT_FLOATS, rules.lerp, "weight"),
+    pointwise_op("pow", _POWERS, SHORT_FLOATS, rules.power),
     *map(
         _of_floats,
         ("sqrt", "rsqrt", "reciprocal", "exp", "log", "log1p", "sin", "cos", "erf", "floor"),
@@ -182,8 +181,8 @@ ELEMENTWISE = (
     *(_predicate(name, PLAIN) for name in ("logical_and", "logical_or", "logical_not")),
     pointwise_op("relu", "{} {}_", _NUMBERS, rules.relu, delegate="clamp_min"),
     pointwise_op("threshold_backward", _BACKWARD, _NUMBERS, rules.threshold_backward, "threshold"),
-    pointwise_op("gelu", PLAIN, FLOATS, _GELU),
-    pointwise_op("gelu_backward", _BACKWARD, FLOATS, _GELU_BACKWARD),
+    pointwise_op("gelu", PLAIN, SHORT_FLOATS, _GELU),
+    pointwise_op("gelu_backward", _BACKWARD, SHORT_FLOATS, _GELU_BACKWARD),
     *map(_of_floats, ("silu", "sigmoid", "tanh", "hardswish", "hardsigmoid")),
     *(
         _of_floats(f"{name}_backward", _BACKWARD)
@@ -191,11 +190,13 @@ ELEMENTWISE = (
     ),
     _of_floats("hardswish_backward", "{}"),
     _of_floats("leaky_relu", scalars="negative_slope"),
-    pointwise_op("leaky_relu_backward", _BACKWARD, FLOATS, rules.leaky_relu_backward),
-    pointwise_op("hardtanh", PLAIN, FLOATS, rules.hardtanh, "min_val max_val", delegate="clamp"),
+    pointwise_op("leaky_relu_backward", _BACKWARD, SHORT_FLOATS, rules.leaky_relu_backward),
+    pointwise_op(
+        "hardtanh", PLAIN, SHORT_FLOATS, rules.hardtanh, "min_val max_val", delegate="clamp"
+    ),
     _of_floats("hardtanh_backward", _BACKWARD, "min_val max_val"),
     _of_floats("softplus", "{} {}.out", "beta threshold"),
     _of_floats("softplus_backward", _BACKWARD, "beta threshold"),
-    pointwise_op("_prelu_kernel", "{}", FLOATS, rules.prelu),
-    pointwise_op("_prelu_kernel_backward", "{}", FLOATS, rules.prelu_backward),
+    pointwise_op("_prelu_kernel", "{}", SHORT_FLOATS, rules.prelu),
+    pointwise_op("_prelu_kernel_backward", "{}", SHORT_FLOATS, rules.prelu_backward),
 )

@@ -7,16 +7,15 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from ....core.dtypes import INTEGERS
+from ....core.dtypes import INTEGERS, SHORT_FLOATS
 from ....core.plan import Results
 from ....core.record import EVERY_PLAN, Op
 from . import batch_norm, float64, group_norm, layer_norm, softmax, sums
-from .checks import DTYPES
 
 # Were a call to wait for admission, its bits would change from ATen's to ours as it recurred.
-_op = functools.partial(Op, dtypes=DTYPES, mode="max", free_plans=EVERY_PLAN)
+_op = functools.partial(Op, dtypes=SHORT_FLOATS, mode="max", free_plans=EVERY_PLAN)
 
-_ORDERED = *DTYPES, *INTEGERS
+_ORDERED = *SHORT_FLOATS, *INTEGERS
 
 
 def _reduction(name: str, forms: str, lower: Any, example: Any, **facts: Any) -> Op:
@@ -145,7 +144,7 @@ REDUCTIONS = (
         name="adaptive_max_pool2d",
         overloads=("adaptive_max_pool2d",),
         lower=sums.lower_global_max_pool,
-        dtypes=DTYPES,
+        dtypes=SHORT_FLOATS,
         reached_by=("`F.adaptive_max_pool1d`, `F.adaptive_max_pool2d` to one pixel",),
         example=lambda x: F.adaptive_max_pool2d(x, 1),
     ),

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 
+from ....core.dtypes import SHORT_FLOATS
 from ....core.operand import Operand
 from ....core.output_strides import suggested_strides
 from ....core.plan import Decline, PlanBuilder, Results
@@ -14,7 +15,7 @@ from ..kernels import arithmetic, formulas
 from ..kernels.statistics import EXACT_SUM, MAXIMUM, MOMENTS, SUM
 from ..nodes import Apply, Axis, Constant, Expression, Load, Node, Reduce, Store, collapsed
 from ..plan import plan_expression, plan_plane_maxima
-from .checks import DTYPES, require_elements
+from .checks import require_elements
 
 Given = tuple[int, ...] | int | None
 """The dims that a call names. None, or an empty list, stands for all."""
@@ -117,6 +118,8 @@ def lower_extremum(
     is_least: bool, plan: PlanBuilder, x: Operand, dims: Given = None, keepdim: bool = False
 ) -> Results:
     reduction = reduction_of(plan, x, dims, keepdim)
+    if x.dtype.is_floating_point:
+        plan.reorder()  # between -0 and +0, or among NaNs, ATen chooses as its launch has it
     return reduction.results(_extremum(Load(x).to(x.dtype), reduction.axis, is_least))
 
 
@@ -170,6 +173,6 @@ def _extremum(values: Node, axis: Axis, is_least: bool) -> Node:
 
 
 def _checked(dtype: torch.dtype) -> torch.dtype:
-    if dtype not in DTYPES:
+    if dtype not in SHORT_FLOATS:
         raise Decline(f"{dtype} is not supported")
     return dtype

@@ -2,13 +2,13 @@
 
 from typing import Any, NamedTuple
 
-from ....core.device.addressing import Divisor, lanes, offsets_at, unravel, within
+from ....core.device.addressing import Divisor, unravel, within
 from ....core.device.language import tl, triton
 from ....core.device.numbers import from_accumulator, from_word, to_accumulator
 from ....core.device.reducers import negative_zeros
 from ....core.device.vectors import add_vectors, elements_of, load_vectors, vectors_of
 from ....core.tiles import Tile
-from .gather_scatter import Moves, locate
+from .gather_scatter import Moves, locate, vectors_in
 from .hot_rows import HotRows, divert
 from .lookup import Addends, index_at, look_up, require
 
@@ -95,12 +95,9 @@ def scatter_add(
     STORED: tl.constexpr = target.dtype.element_ty
     scale = from_word(addends.factor, tl.float32 if STORED.primitive_bitwidth < 32 else STORED)
     stripe, place = unravel(tl.program_id(0), (stripes.number,))
-    vector, exists = lanes(moves.nest, tile.height, stripe * stripes.length + place)
-    offsets = offsets_at(vector, moves.nest)
-    if moves.width is not None:
-        exists &= offsets[2 + len(moves.lookups)] < moves.width
+    offsets, exists = vectors_in(moves, tile, stripe * stripes.length + place)
     steps: tl.tuple = ()
-    in_bounds = vector >= 0
+    in_bounds = tl.full(exists.shape, True, tl.int1)
     for step in tl.static_range(tile.depth):
         own, present = offsets, exists
         if entries is not None:

@@ -25,12 +25,19 @@ class Moves(NamedTuple):
 
 
 @triton.jit
-def locate(moves: Moves, tile: Tile) -> tl.tuple:
-    """Return each vector's offsets, and then what `look_up` gives."""
-    vector, exists = lanes(moves.nest, tile.height)
+def vectors_in(moves: Moves, tile: Tile, number: tl.tensor) -> tl.tuple:
+    """Return the offsets of each vector in the tile of this number, and whether it exists."""
+    vector, exists = lanes(moves.nest, tile.height, number)
     offsets = offsets_at(vector, moves.nest)
     if moves.width is not None:
         exists &= offsets[2 + len(moves.lookups)] < moves.width
+    return offsets, exists
+
+
+@triton.jit
+def locate(moves: Moves, tile: Tile) -> tl.tuple:
+    """Return each vector's offsets, and then what `look_up` gives."""
+    offsets, exists = vectors_in(moves, tile, tl.program_id(0))
     term, exists, valid = look_up(moves.lookups, offsets, exists)
     return offsets, term, exists, valid
 

@@ -1,9 +1,10 @@
 """Weighted sums, a dim at a time from the fastest. The outputs of a block share the early sums."""
 
 from ....core.device.language import tl, triton
+from ....core.device.patches import widened
 from ....core.device.reducers import SIGNED_ZERO_SUM, Reducer
 from .axes import Axis
-from .recipes import Recipe, widened
+from .recipes import Recipe
 
 
 @triton.jit

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ....core.device import reducers
 from ....core.device.language import tl, triton
 from ....core.device.numbers import divided_by_count, rounded, to_accumulator
+from ....core.device.patches import widened
 from ....core.device.reducers import Reducer
 
 
@@ -62,11 +63,6 @@ def _in_order(
 @triton.jit
 def _unchanged(values: tl.tuple, tags: tl.tuple) -> tl.tensor:
     return values[0]
-
-
-@triton.jit
-def widened(values: tl.tuple, tags: tl.tuple) -> tl.tensor:
-    return to_accumulator(values[0], True)
 
 
 @triton.jit
