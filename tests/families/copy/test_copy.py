@@ -107,8 +107,9 @@ def test_casts_to_and_from_integers_and_bools(source):
         if target is not source and not (source.is_floating_point and target.is_floating_point):
             expected = values.to(target)
             with accelerated("copy_") as report:
-                assert_same_bits(values.to(target), expected)
-            assert set(report["copy_"].declined) <= {DENSE}
+                result = values.to(target)
+            assert_same_bits(result, expected)
+            assert not report["copy_"].declined
 
 
 @pytest.mark.parametrize(
@@ -195,7 +196,7 @@ def test_a_shape_that_was_waiting_is_served_once_another_has_had_its_plan(fresh_
 @pytest.mark.gate
 def test_small_shapes_that_never_repeat_pay_for_a_plan_together(fresh_plans):
     tensor, before = random_tensor((40, 50)), routes.choose().new_shapes().by_python
-    with tto.enable() as report:
+    with tto.enable(include="copy_") as report:
         for rows, columns in 2 * list(itertools.product(range(2, 40), range(2, 50))):
             part = tensor[:rows, :columns].T
             assert part.contiguous().equal(part)

@@ -92,7 +92,7 @@ KERNELS = {
     "odd rows": (lambda: (matrix(132, 1001), matrix(1, 1001)), (4, 512), Access.SCATTERED),
     "skewed rows": (lambda: (matrix(132, 1003)[:, 3:], 2), (4, 512), Access.SCATTERED),
     "a step": (lambda: (matrix(132, 2000)[:, 1::2], matrix(132, 1)), (4, 512), Access.SCATTERED),
-    "a step alone": (lambda: (matrix(132, 2000)[:, ::2], 2), (4, 512), Access.EVERY_OTHER),
+    "a step alone": (lambda: (matrix(132, 2000)[:, ::2], 2), (4, 512), Access.SCATTERED),
     "a step in odd rows": (lambda: (matrix(132, 1999)[:, ::2], 2), (4, 512), Access.SCATTERED),
     "an odd count": (lambda: (matrix(133, 1001), matrix(133, 1)), (8, 128), Access.SCATTERED),
     "interleaved": (lambda: (matrix(5, 30000), matrix(30000, 5).T), (8, 128), Access.SCATTERED),
@@ -110,17 +110,6 @@ def test_each_kind_of_tile(make, shape, serves, gpu_tiles):
     (variant,) = variants
     assert next(records_in(variant.parameters, Tile))[:2] == shape
     assert (None if variant.kernel.__name__ == "tiled" else variant.parameters[-1]) == serves
-
-
-@pytest.mark.sampled(3)
-@pytest.mark.parametrize("start", [0, 1, 2, 7])
-@pytest.mark.parametrize("shape", [(131_076,), (1025, 132), (7, 293, 64)], ids=str)
-def test_every_other_element_is_read_with_no_neighbour_outside_the_source(shape, start, gpu_tiles):
-    *outer, length = shape
-    x = values((*outer, 2 * length + 8), torch.half)[..., start::2][..., :length]
-    with variants_loaded() as variants:
-        check_accesses("neg", torch.neg, x)
-    assert [each.parameters[-1] for each in variants] == [Access.EVERY_OTHER]
 
 
 def test_strides_of_dims_of_size_one_are_atens():

@@ -122,18 +122,27 @@ def test_a_target_that_is_no_class_is_refused(target):
 
 
 def test_the_gradient_of_many_classes_is_left_to_a_memset():
-    x, target = random_tensor((4, 100)).requires_grad_(), torch.arange(4, device=DEVICE)
+    x, target = random_tensor((4, 3000)).requires_grad_(), torch.arange(4, device=DEVICE)
     with tto.disable():
         loss = F.nll_loss(x, target)
     with declined("nll_loss_backward", "ATen is as fast where nearly all of the gradient is zeros"):
         loss.backward()
-    assert_same_bits(x.grad, torch.eye(4, 100, device=DEVICE) * -0.25 + 0.0)
+    assert_same_bits(x.grad, torch.eye(4, 3000, device=DEVICE) * -0.25 + 0.0)
 
 
 @pytest.mark.parametrize("op", ["amax", "amin", "max", "min"])
 def test_the_default_mode_leaves_the_sign_of_a_zero_to_aten(op):
-    zeros = torch.randn(512, 1024, device=DEVICE) * 0
+    zeros = torch.randn(2048, 1024, device=DEVICE) * 0
     with tto.enable() as report:
         result = getattr(torch, op)(zeros)
     assert report[op].declined == {REORDERED: 1}
     assert result.signbit() == getattr(torch, op)(zeros).signbit()
+
+
+@pytest.mark.parametrize("op", ["max", "argmin", "any", "sum", "var_mean", "logsumexp"])
+def test_rows_that_a_broadcast_repeats_are_reduced_once(op):
+    x = random_tensor((1, 700, 3)).expand(2000, -1, -1)
+    expected = getattr(torch, op)(x, 1)
+    with accelerated(op):
+        result = getattr(torch, op)(x, 1)
+    torch.testing.assert_close(result, expected, rtol=1e-5, atol=1e-4)

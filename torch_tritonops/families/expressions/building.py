@@ -94,8 +94,13 @@ def place_of_extremum(x: Operand, axis: Axis, is_least: bool, last_nan: bool = F
     index = index_along(x, axis.dims)
     values = widened(x) if x.dtype.is_floating_point else Load(x).to(torch.int32)
     flags = integer(-is_least), Constant(-last_nan, torch.int32, is_compiled_in=True)
-    rank = total_of(Apply(formulas.ranked, (values, index, *flags), torch.int64), axis, MAXIMUM)
-    return Apply(formulas.index_of_rank, [rank], torch.int64)
+    # One bit tells the last NaN from the first. A rank of 64 bits takes twice the instructions.
+    is_short = length_of(axis) <= 2 ** (formulas.SPARE_BITS.value - 1)
+    if is_short and x.dtype in (torch.float16, torch.bfloat16):
+        ranks = Apply(formulas.ranked_in_a_word, (values, index, *flags), torch.int32)
+    else:
+        ranks = Apply(formulas.ranked, (values, index, *flags), torch.int64)
+    return Apply(formulas.index_of_rank, [total_of(ranks, axis, MAXIMUM)], torch.int64)
 
 
 def element_at(x: Operand, dims: Dims, index: Node, stride: int) -> Node:

@@ -7,6 +7,11 @@ A total may be in float64, so a function takes the totals themselves and rounds 
 from ....core.device.language import libdevice, tl, triton
 from .statistics import finite_shift, mean_shift
 
+SPARE_BITS = tl.constexpr(13)
+"""A float32 has so many more digits than a float16."""
+
+_SPARE_MASK = tl.constexpr(2**SPARE_BITS.value - 1)
+
 
 @triton.jit
 def quotient(total: tl.tensor, divisor: tl.tensor) -> tl.tensor:
@@ -120,57 +125,49 @@ def zero_beyond(x: tl.tensor, position: tl.tensor, limit: tl.tensor) -> tl.tenso
     return tl.where(position <= limit, x, tl.zeros_like(x))
 
 
-@triton.constexpr_function
-def _nans_of(dtype: tl.dtype) -> int:
-    """Return how many keys the NaNs of one sign have."""
-    return int((1 << dtype.fp_mantissa_width + 32 - dtype.primitive_bitwidth) - 1)
+@triton.jit
+def flipped(x: tl.tensor, flip: tl.tensor) -> tl.tensor:
+    """Return `x`, or if `flip` is -1 a value that falls as `x` grows. Two flips undo each other."""
+    return x * (2 * flip + 1).to(tl.float32) if x.dtype.is_floating() else x ^ flip
 
 
 @triton.jit
-def sort_key(x: tl.tensor, flip: tl.tensor) -> tl.tensor:
-    """Return an integer that grows with `x`, or that falls if `flip` is -1. A NaN's is above all.
+def _key_and_place(
+    x: tl.tensor, index: tl.tensor, flip: tl.tensor, last_nan: tl.tensor
+) -> tl.tuple:
+    """Return an integer that grows with the flipped `x`, and one that is greatest for the first.
 
-    Each float has a key of its own, so an extremum keeps its bits.
+    The two zeros tie, and so do all NaNs. Of those the last wins if `last_nan` is -1.
     """
+    key, place = flipped(x, flip), ~index.to(tl.int32)
     if x.dtype.is_floating():
-        WIDTH: tl.constexpr = x.dtype.primitive_bitwidth
-        bits = x.to(tl.core.get_int_dtype(WIDTH, True), bitcast=True).to(tl.int32) << 32 - WIDTH
-        key = (bits ^ (bits >> 31 & 0x7FFFFFFF) ^ flip) - _nans_of(x.dtype)
-    else:
-        key = x.to(tl.int64 if x.dtype == tl.int64 else tl.int32) ^ flip
-    return key
-
-
-@triton.jit
-def value_of_key(key: tl.tensor, flip: tl.tensor, like: tl.tensor) -> tl.tensor:
-    if like.dtype.is_floating():
-        WIDTH: tl.constexpr = like.dtype.primitive_bitwidth
-        ordered = (key + _nans_of(like.dtype)) ^ flip
-        bits = (ordered ^ (ordered >> 31 & 0x7FFFFFFF)) >> 32 - WIDTH
-        value = bits.to(tl.core.get_int_dtype(WIDTH, True)).to(like.dtype, bitcast=True)
-    else:
-        value = key ^ flip
-    return value
+        # This turns -0 into +0, and every NaN into the GPU's own, whose key is above all.
+        PLUS_ZERO: tl.constexpr = "add.f32 $0, $1, 0f00000000;"
+        bits = tl.inline_asm_elementwise(PLUS_ZERO, "=r,f", [key], tl.int32, True, 1)
+        key, place = bits ^ (bits >> 31 & 0x7FFFFFFF), tl.where(x != x, place ^ last_nan, place)
+    return key, place
 
 
 @triton.jit
 def ranked(x: tl.tensor, index: tl.tensor, flip: tl.tensor, last_nan: tl.tensor) -> tl.tensor:
-    """Return a key above the index, so that the greatest is that of the first extremum.
-
-    The two zeros tie, and so do all NaNs. Of those the last wins if `last_nan` is -1.
-    """
-    place = ~index.to(tl.int32)
-    if x.dtype.is_floating():
-        key = tl.where(x != x, 0x7FFFFFFF, sort_key(x + 0.0, flip))
-        place = tl.where(x != x, place ^ last_nan, place)
-    else:
-        key = sort_key(x, flip)
+    """Return a key above the index, so that the greatest is that of the first extremum."""
+    key, place = _key_and_place(x, index, flip, last_nan)
     return key.to(tl.int64) << 32 | place.to(tl.uint32)
 
 
 @triton.jit
+def ranked_in_a_word(
+    x: tl.tensor, index: tl.tensor, flip: tl.tensor, last_nan: tl.tensor
+) -> tl.tensor:
+    """Return a rank in 32 bits, with the index where a float of 16 bits has no digits."""
+    key, place = _key_and_place(x, index, flip, last_nan)
+    return key >> SPARE_BITS << SPARE_BITS | place & _SPARE_MASK
+
+
+@triton.jit
 def index_of_rank(rank: tl.tensor) -> tl.tensor:
-    place = rank.to(tl.int32)
+    KEY_BITS: tl.constexpr = 32 - SPARE_BITS if rank.dtype == tl.int32 else 0
+    place = rank.to(tl.int32) << KEY_BITS >> KEY_BITS
     return tl.where(place < 0, ~place, place)
 
 

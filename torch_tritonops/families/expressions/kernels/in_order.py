@@ -14,12 +14,10 @@ from ....core.device.vectors import store_vectors
 from ....core.tiles import Tile
 from .evaluator import Program, run
 from .in_order_loads import (
-    EVERY_OTHER,
     WHOLE,
     Lanes,
     elements_of,
     load_anyhow,
-    load_every_other,
     load_whole_or_repeated,
     starts_of,
 )
@@ -31,7 +29,6 @@ class Rows(NamedTuple):
     stride: Any
     size: Any
     copies: Any  # of the tile, one below another, where the loop does not move any source
-    last_tile: Any  # the one with the last element
 
 
 @triton.jit
@@ -55,8 +52,8 @@ def in_order(
     SERVES: tl.constexpr,
 ) -> None:
     """Write one tile of targets that lie alike. `SERVES` is the `Access` that the loads are for."""
-    number = last_first()
-    column = number * tile.width + tile.store_vector * tl.arange(0, tile.width // tile.store_vector)
+    left_edge = last_first() * tile.width
+    column = left_edge + tile.store_vector * tl.arange(0, tile.width // tile.store_vector)
     row = tl.arange(0, tile.height)[:, None]
     place = offsets_by_quotients(column, nest, len(sources) + 1)
     left = tl.where(column < nest.length, rows.size - place, 0)
@@ -67,9 +64,6 @@ def in_order(
     for at in tl.static_range(len(sources)):
         if SERVES == WHOLE:
             loaded += (load_whole_or_repeated(sources[at], lanes, nest, tile),)
-        elif SERVES == EVERY_OTHER:
-            is_inner = (number != 0) & (number != rows.last_tile)
-            loaded += (load_every_other(sources[at], lanes, nest, is_inner, tile),)
         else:
             loaded += (load_anyhow(sources[at], lanes, nest, tile),)
     inputs: tl.tuple = ()

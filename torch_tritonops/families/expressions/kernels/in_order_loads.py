@@ -7,13 +7,11 @@ from typing import Any, NamedTuple
 
 from ....core.device.addressing import Array, Nest, advanced, offsets_by_quotients
 from ....core.device.language import tl, triton
-from ....core.device.vectors import load_vectors
 from ....core.device.words import load_words, packed, spread, unpacked, widened
 from ....core.tiles import Tile
 from ..schedule.in_order_tiles import Access
 
 WHOLE = tl.constexpr(Access.WHOLE.value)
-EVERY_OTHER = tl.constexpr(Access.EVERY_OTHER.value)
 SCATTERED = tl.constexpr(Access.SCATTERED.value)
 
 
@@ -83,26 +81,6 @@ def load_anyhow(source: Array, lanes: Lanes, nest: Nest, tile: Tile) -> tl.tuple
     else:
         spaced = advanced(starts[:, None], places, nest.strides[source.number][0] * BYTES)
         words = _load_singly(spaced, True, tile)
-    return (words,)
-
-
-@triton.jit
-def load_every_other(
-    source: Array, lanes: Lanes, nest: Nest, is_inner: tl.tensor, tile: Tile
-) -> tl.tuple:
-    """Return a word for each element of 16 bits, from a vector that has their neighbours too.
-
-    At the source's ends a neighbour is outside it, so only a tile that `is_inner` reads them.
-    A key does not say where in a vector the source starts.
-    """
-    starts, first = starts_of(source, lanes, nest), (source.pointer + source.origin).to(tl.int64)
-    if is_inner & (first & 12 == 0):
-        aligned = (starts.to(tl.int64) & -16).to(tl.pointer_type(tl.uint32))
-        mask = tl.ravel(tl.broadcast_to(lanes.has_column[None, :], lanes.row.shape))
-        pairs = load_vectors(aligned, mask, tile.load_vector, tile.read_once)
-        words = pairs >> 8 * (first & 2).to(tl.uint32) & 0xFFFF
-    else:
-        words = _load_singly(starts[:, None] + 2 * tl.arange(0, tile.load_vector), True, tile)
     return (words,)
 
 

@@ -30,8 +30,10 @@ from .sums import reduction_of
 _NO_REDUCTION, _MEAN, _SUM = range(3)
 
 # ATen's gradient of a loss is a memset, and then one element for each target. With more classes
-# than this those elements are too few to matter, and nothing beats the memset.
-_MOST_CLASSES = 64
+# than these those elements are too few to matter, and nothing beats the memset. Over a matrix, one
+# warp writes them all if the loss was reduced, and otherwise they cost next to nothing.
+_MOST_CLASSES_OF_PIXELS, _MOST_CLASSES_OF_ROWS = 64, 2048
+_FEWEST_UNREDUCED = 2**17  # for fewer targets, ATen's kernel has more loads under way than ours
 
 
 def lower_softmax(name: str, plan: PlanBuilder, x: Operand, dim: int, widens: bool) -> Operand:
@@ -88,7 +90,7 @@ def lower_logsumexp(plan: PlanBuilder, x: Operand, dims: tuple[int, ...], keepdi
         raise Decline("no dim is named")
     reduction = reduction_of(plan, x, dims, keepdim)
     statistic = statistics.ROUGH_EXPONENTIALS if x.itemsize == 2 else statistics.EXPONENTIALS
-    totals = Reduce(statistic, [widened(x)], reduction.axis).totals
+    totals = Reduce(statistic, [widened(reduction.x)], reduction.axis).totals
     return reduction.results(Apply(formulas.log_sum_exp, totals, x.dtype))
 
 
@@ -96,7 +98,10 @@ def lower_nll_loss(
     rank: int, plan: PlanBuilder, x: Operand, target: Operand, *rest: Any
 ) -> Results:
     loss = _Loss(rank, plan, x, target, *rest)
-    plan.visits_only(x, math.prod(target.sizes))
+    count = math.prod(target.sizes)
+    if loss.reduction == _NO_REDUCTION and count < _FEWEST_UNREDUCED and not plan.force:
+        raise Decline("ATen is as fast for few losses that are not summed")
+    plan.visits_only(x, count)
     log_likelihood = element_at(x, [1], loss.classes, x.steps[1]).to(torch.float32)
     terms = Constant(0, is_compiled_in=True) - log_likelihood * loss.weight
     output = plan.output(target.sizes if loss.reduction == _NO_REDUCTION else (), x.dtype)
@@ -124,7 +129,8 @@ def lower_nll_loss_backward(
     require_like(total_weight, (), x.dtype, "total weight")
     if rank > 2 and not x.view(x.sizes, preserved_strides(x)).is_contiguous:
         raise Decline("ATen refuses scores whose dims are permuted")
-    if x.sizes[1] > _MOST_CLASSES and not plan.force:
+    most = _MOST_CLASSES_OF_PIXELS if rank > 2 else _MOST_CLASSES_OF_ROWS
+    if (x.sizes[1] > most or (rank, loss.reduction) == (2, _NO_REDUCTION)) and not plan.force:
         raise Decline("ATen is as fast where nearly all of the gradient is zeros")
     plan.visits_only(x, 0)
     scale = widened(loss.aligned(gradient))

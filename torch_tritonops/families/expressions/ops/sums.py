@@ -13,25 +13,47 @@ from ....core.record import wrapped_dim
 from ..building import element_at, integer, length_of, place_of_extremum, total_of, widened
 from ..kernels import arithmetic, formulas
 from ..kernels.statistics import EXACT_SUM, MAXIMUM, MOMENTS, SUM
-from ..nodes import Apply, Axis, Constant, Expression, Load, Node, Reduce, Store, collapsed
-from ..plan import plan_expression, plan_plane_maxima
+from ..nodes import (
+    Apply,
+    Axis,
+    Expression,
+    Load,
+    Node,
+    Reduce,
+    Store,
+    collapsed,
+    first_along,
+)
+from ..plan import plan_copy, plan_expression, plan_plane_maxima
 from .checks import require_elements
 
 Given = tuple[int, ...] | int | None
 """The dims that a call names. None, or an empty list, stands for all."""
+
+_ELEMENTS_FOR_A_COPY = 2**22  # from which reducing a repeated row again costs more than a launch
 
 
 class Reduction(NamedTuple):
     plan: PlanBuilder
     axis: Axis
     sizes: tuple[int, ...]  # of its results
+    kept: tuple[int, ...]  # the same, with a 1 for each reduced dim
+
+    @property
+    def x(self) -> Operand:
+        """Return the input, less any rows that only repeat others."""
+        return self.axis.like
 
     def results(self, *values: Node) -> Results:
         """Add the launches that give these values, and return the tensors that hold them."""
         results = [self.plan.output(self.sizes, each.dtype) for each in values]
-        kept = collapsed(self.axis.like.sizes, self.axis.dims)
-        stores = list(map(Store, [each.dense_view(kept) for each in results], values))
-        plan_expression(self.plan, Expression("reduce", stores))
+        targets = [each.dense_view(self.kept) for each in results]
+        distinct = collapsed(self.x.sizes, self.axis.dims)
+        repeats = distinct != self.kept
+        stored = [self.plan.allocate(distinct, x.dtype) if repeats else x for x in targets]
+        plan_expression(self.plan, Expression("reduce", list(map(Store, stored, values))))
+        for target, source in zip(targets, stored, strict=True) if repeats else ():
+            plan_copy(self.plan, target, source.expanded(self.kept))
         return results
 
 
@@ -45,7 +67,9 @@ def reduction_of(plan: PlanBuilder, x: Operand, given: Given, keepdim: bool) -> 
         raise Decline("a dim is named twice")
     kept = collapsed(x.sizes, dims)
     sizes = kept if keepdim else tuple([n for dim, n in enumerate(kept) if dim not in dims])
-    return Reduction(plan, Axis(x, dims), sizes)
+    if math.prod(x.sizes) >= _ELEMENTS_FOR_A_COPY:
+        x = first_along(x, [dim for dim in range(rank) if dim not in dims and not x.strides[dim]])
+    return Reduction(plan, Axis(x, dims), sizes, kept)
 
 
 def lower_sum(
@@ -57,6 +81,7 @@ def lower_sum(
     dtype: torch.dtype | None,
 ) -> Results:
     reduction, dtype = reduction_of(plan, x, dims, keepdim), _checked(dtype or x.dtype)
+    x = reduction.x
     # ATen converts the terms to `dtype` first.
     terms = widened(x) if dtype in (x.dtype, torch.float32) else Load(x).to(dtype).to(torch.float32)
     # A sum divides by 1, so that it shares the mean's kernel.
@@ -79,7 +104,7 @@ def lower_moments(
     count = length_of(reduction.axis)
     if isinstance(correction, complex) or not -count <= correction < count or correction % 1:
         raise Decline("the correction is not whole, or leaves no degree of freedom")
-    totals, length = Reduce(MOMENTS, [widened(x)], reduction.axis).totals, integer(count)
+    totals, length = Reduce(MOMENTS, [widened(reduction.x)], reduction.axis).totals, integer(count)
     spread: Node = Apply(
         formulas.variance_of, (*totals[2:], length, integer(count - int(correction)))
     )
@@ -98,7 +123,8 @@ def lower_vector_norm(
 ) -> Results:
     if dtype not in (None, x.dtype, torch.float32) or isinstance(order, complex):
         raise Decline("the dtype or the order is not supported")
-    reduction, dtype, terms = reduction_of(plan, x, dims, keepdim), dtype or x.dtype, widened(x)
+    reduction, dtype = reduction_of(plan, x, dims, keepdim), dtype or x.dtype
+    terms = widened(reduction.x)
     axis, statistic = reduction.axis, EXACT_SUM if dtype is torch.float32 else SUM
     if order == 2:
         norm: Node = Apply(formulas.root_of, [total_of(terms * terms, axis, statistic)])
@@ -120,7 +146,7 @@ def lower_extremum(
     reduction = reduction_of(plan, x, dims, keepdim)
     if x.dtype.is_floating_point:
         plan.reorder()  # between -0 and +0, or among NaNs, ATen chooses as its launch has it
-    return reduction.results(_extremum(Load(x).to(x.dtype), reduction.axis, is_least))
+    return reduction.results(_extremum(Load(reduction.x).to(x.dtype), reduction.axis, is_least))
 
 
 def lower_max_or_min(
@@ -129,7 +155,7 @@ def lower_max_or_min(
     if dim is None:
         return lower_extremum(is_least, plan, x)
     reduction = reduction_of(plan, x, dim, keepdim)
-    index = place_of_extremum(x, reduction.axis, is_least)
+    x, index = reduction.x, place_of_extremum(reduction.x, reduction.axis, is_least)
     return reduction.results(element_at(x, reduction.axis.dims, index, x.steps[dim]), index)
 
 
@@ -137,7 +163,7 @@ def lower_place(
     is_least: bool, plan: PlanBuilder, x: Operand, dim: int | None, keepdim: bool
 ) -> Results:
     reduction = reduction_of(plan, x, dim, keepdim)
-    return reduction.results(place_of_extremum(x, reduction.axis, is_least))
+    return reduction.results(place_of_extremum(reduction.x, reduction.axis, is_least))
 
 
 def lower_any_or_all(
@@ -145,8 +171,8 @@ def lower_any_or_all(
 ) -> Results:
     if dims == ():
         raise Decline("no dim is reduced")
-    reduction, truths = reduction_of(plan, x, dims, keepdim), Load(x).to(torch.bool)
-    result = _extremum(truths, reduction.axis, is_all)
+    reduction = reduction_of(plan, x, dims, keepdim)
+    result = _extremum(Load(reduction.x).to(torch.bool), reduction.axis, is_all)
     return reduction.results(result.to(torch.uint8 if x.dtype is torch.uint8 else torch.bool))
 
 
@@ -164,12 +190,12 @@ def lower_global_max_pool(plan: PlanBuilder, x: Operand, size: tuple[int, ...]) 
 def _extremum(values: Node, axis: Axis, is_least: bool) -> Node:
     """Return the extremum of the values along an axis.
 
-    A minimum is the maximum of keys that are flipped, so that both share their kernels.
+    A minimum is the maximum of values that are flipped, so that both share their kernels.
     """
-    flip, width = integer(-is_least), torch.int64 if values.dtype is torch.int64 else torch.int32
-    key = total_of(Apply(formulas.sort_key, (values, flip), width), axis, MAXIMUM)
-    like = Constant(0, values.dtype, is_compiled_in=True)
-    return Apply(formulas.value_of_key, (key, flip, like), values.dtype)
+    flip, dtype = integer(-is_least), values.dtype
+    wide = torch.float32 if dtype.is_floating_point else torch.promote_types(dtype, torch.int32)
+    top = total_of(Apply(formulas.flipped, (values.to(wide), flip), wide), axis, MAXIMUM)
+    return Apply(formulas.flipped, (top, flip), wide).to(dtype)
 
 
 def _checked(dtype: torch.dtype) -> torch.dtype:

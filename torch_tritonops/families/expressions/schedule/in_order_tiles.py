@@ -38,9 +38,8 @@ class Access(enum.IntEnum):
     """This says how an operand has the elements of one of the tile's vectors."""
 
     WHOLE = 0
-    EVERY_OTHER = 1  # of a vector twice as long, if the operand starts at one
-    EVENLY_SPACED = 2  # or all at one place
-    SCATTERED = 3
+    EVENLY_SPACED = 1  # or all at one place
+    SCATTERED = 2
 
 
 class InOrder(NamedTuple):
@@ -53,7 +52,6 @@ class InOrder(NamedTuple):
     columns: Loops
     rows: Loop
     split_size: int
-    last_column: int  # that of the last element, after which lanes are spare
     serves: Access  # WHOLE includes one element for each vector, and SCATTERED any access
 
     @property
@@ -65,14 +63,8 @@ class InOrder(NamedTuple):
         vector = self.tile.load_vector
         if vector_width(operand, number, self.columns, (self.rows,)) % vector == 0:
             return Access.WHOLE
-        run, *others = coalesce([Loop(x.size, (x.strides[number],)) for x in self.columns])
-        if run.size % vector:
-            return Access.SCATTERED
-        if self.serves is Access.EVERY_OTHER and run.strides == (2,):
-            steps = self.rows.strides[number], *[each.strides[0] for each in others]
-            if gcd(*steps) % (2 * vector) == 0 and all(steps):
-                return Access.EVERY_OTHER
-        return Access.EVENLY_SPACED
+        run = coalesce([Loop(x.size, (x.strides[number],)) for x in self.columns])[0]
+        return Access.SCATTERED if run.size % vector else Access.EVENLY_SPACED
 
     def can_reach(self, operand: Operand, number: int) -> bool:
         if number == TARGET:
@@ -81,7 +73,7 @@ class InOrder(NamedTuple):
             return True
         access = self.access(operand, number)
         is_repeated = access is Access.EVENLY_SPACED and not self.columns[0].strides[number]
-        return access is self.serves or (is_repeated and self.serves is Access.WHOLE)
+        return access is Access.WHOLE or is_repeated
 
 
 def widest_vector(operands: Operands) -> int:
@@ -115,15 +107,14 @@ def select_in_order(operands: Operands, loops: Loops, scale: int) -> InOrder:
 def _tiles(operands: Operands, loops: Loops) -> Iterator[tuple[Tile, Access]]:
     """Yield each tile with the access that its kernel serves. The best comes first."""
 
-    def tile(height: int, vector: int, read_once: bool = mostly_reads(operands)) -> Tile:
+    def tile(height: int, vector: int) -> Tile:
+        read_once = mostly_reads(operands)
         registers = REGISTERS_FOR_GATHERS * read_once
         return Tile(height, 128 * vector, 4, False, vector, vector, read_once, registers)
 
     yield tile(2, widest_vector(operands)), Access.WHOLE
     # A vector spreads the threads of one scattered load over as many times the cache lines.
     vector, is_small = min(widest_vector(operands), 4), volume(loops) <= LAUNCH_BOUND_ITERATIONS
-    if not is_small and [each.itemsize for each in operands[1:]] == [2] and loops[0].source == 2:
-        yield tile(4, vector, read_once=True), Access.EVERY_OTHER
     lines = (lines_touched(loops, 32 * vector, at, x.itemsize) for at, x in enumerate(operands))
     if is_small or all(each <= _MOST_LINES for each in lines):
         yield tile(4, vector), Access.SCATTERED
@@ -163,5 +154,4 @@ def _split(
     inner, others = tracked[at].split(share)
     rows, outer = others.split(copies * tile.height)
     columns = [each for each in (*tracked[:at], inner, outer, *tracked[at + 1 :]) if each.size > 1]
-    last_column = volume(columns) - 1 - inside * (-size % share)
-    return InOrder(tile, tuple(columns), rows, size, last_column, serves)
+    return InOrder(tile, tuple(columns), rows, size, serves)

@@ -41,7 +41,7 @@ _LONGEST_OWN_COLUMN = 20  # up to which one thread holds two columns, and needs 
 _COLUMN_DEPTH = 8  # of each thread that holds a part of a longer one
 
 # On each processor. A thread that keeps more than so many totals leaves room for only half.
-_RESIDENT_THREADS, _MOST_LIGHT_TOTALS = 1024, 8
+RESIDENT_THREADS, _MOST_LIGHT_TOTALS = 1024, 8
 _SHARE_STEPS, _MOST_SHARES = 2, 1024
 
 # Rows are read a second time from L2 if each processor's take up to so many times its part of it.
@@ -188,7 +188,7 @@ def _in_steps(shape: _Shape, axis: Axis, totals: int, device: Device) -> Order:
     side = order.lanes * order.quad * order.depth
     order = order._replace(steps=ceil_div(shape.length, side), stride=side, is_whole=False)
     is_light = shape.is_inner or totals * order.vector <= _MOST_LIGHT_TOTALS
-    resident = device.processors * _RESIDENT_THREADS // THREADS // (1 if is_light else 2)
+    resident = device.processors * RESIDENT_THREADS // THREADS // (1 if is_light else 2)
     if is_cached or order.steps <= _MOST_UNSPLIT_STEPS or 2 * tiles > resident:
         return order
     return _split(order, shape, tiles, resident)
@@ -219,7 +219,7 @@ def _down_columns(shape: _Shape, axis: Axis, device: Device) -> Order:
         )
     elif not axis.is_crossed:
         # A sum across threads is dear, so no more share a column than are needed to fill the GPU.
-        busy = ceil_div(device.processors * _RESIDENT_THREADS, columns)
+        busy = ceil_div(device.processors * RESIDENT_THREADS, columns)
         lanes = next_power_of_two(maximum(busy, ceil_div(shape.length, depth * _LONGEST_CHAIN)))
         across = maximum(across, THREADS // lanes)
     lanes = int(next_power_of_two(minimum(ceil_div(shape.length, depth), THREADS // across)))

@@ -15,7 +15,7 @@ from ....core.tiles import Tile, Tiling
 from ..kernels.in_order import Rows, in_order
 from ..kernels.in_order_loads import Strides
 from ..kernels.tiled import Source, Tiles, tiled
-from .in_order_tiles import RANK, Access, Operands, select_in_order
+from .in_order_tiles import RANK, Operands, select_in_order
 from .programs import ProgramBuilder
 from .transposing_tiles import best_load, loads_of
 
@@ -70,7 +70,7 @@ def launch_in_order(work: Work, scale: int) -> Iterator[Launch]:
             yield from launch_in_order(half, scale)
         return
     tiling = select_in_order(operands, loops, scale)
-    tile, columns, rows, size, last_column, serves = tiling
+    tile, columns, rows, size, serves = tiling
     length = volume(columns)
     row_bytes = [each.itemsize * rows.strides[at] for at, each in enumerate(operands)]
     column_bytes = [x.itemsize * loops[0].strides[at] for at, x in enumerate(operands) if loops]
@@ -87,14 +87,13 @@ def launch_in_order(work: Work, scale: int) -> Iterator[Launch]:
 
     target, *sources = itertools.starmap(array, enumerate(operands))
     copies = arguments.index(rows.size // tile.height) if len(sources) == 1 else 1
-    last_tile = arguments.index(last_column // tile.width) if serves is Access.EVERY_OTHER else 0
     rank = ceil_div(len(columns) or 1, RANK) * RANK
     yield arguments.launch(
         in_order,
         (target, *[target._replace(pointer=arguments.pointer(program.stored(x))) for x in others]),
         tuple(sources),
         program.build(arguments, False),
-        Rows(arguments.offset(rows.strides[-1]), arguments.offset(size), copies, last_tile),
+        Rows(arguments.offset(rows.strides[-1]), arguments.offset(size), copies),
         arguments.nest_of_quotients(columns, len(operands) + 1, rank),
         tile,
         serves.value,

@@ -10,7 +10,7 @@ from ....core.operand import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, Operand
 from ....core.plan import Device
 from ....core.tiles import REGISTERS_FOR_GATHERS, WARP, Tile
 from ..kernels.lanes import Layout
-from .order import MOST_THREADS, THREADS, Order, cached_bytes, fills
+from .order import MOST_THREADS, RESIDENT_THREADS, THREADS, Order, cached_bytes, fills
 from .rows_problem import Problem
 
 _PASS_THREADS = 128  # of a program that takes one step
@@ -63,6 +63,8 @@ def layout_for(
     if stores and order.is_whole and not sums_columns:
         is_long = depth * vector > _ELEMENTS_FOR_AN_ALLOWANCE and len(_large_sources(problem)) == 1
         tile = tile._replace(registers=min(_REGISTERS_FOR_ONE_ROW * is_long, tile.registers))
+    if order.shares > 1 and problem.is_inner:  # the split counts on all being resident at once
+        tile = tile._replace(registers=_REGISTERS // RESIDENT_THREADS)
     # The interpreter's larger tiles may not change the order.
     tile = tile.scaled(device.tile_scale, *((rows, 1) if problem.is_inner else (1, rows)))
     return layout._replace(tile=tile, quad=order.quad)
