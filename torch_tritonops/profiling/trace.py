@@ -41,17 +41,21 @@ class Trace:
         self._device_ns: collections.Counter[int] = collections.Counter()  # by the launching event
 
     def read(self, profiler: profile) -> None:
-        for event in profiler.kineto_results.events():  # type: ignore[union-attr]
+        events = profiler.kineto_results.events()  # type: ignore[union-attr]
+        busy_until: collections.Counter[int] = collections.Counter()  # by device
+        for event in sorted(events, key=lambda each: each.start_ns()):
             if event.device_type().name != "CPU":
                 if not event.is_user_annotation():
-                    self._device_ns[event.linked_correlation_id()] += event.duration_ns()
+                    start = max(event.start_ns(), busy_until[event.device_index()])
+                    end = busy_until[event.device_index()] = max(event.end_ns(), start)
+                    self._device_ns[event.linked_correlation_id()] += end - start
             # CUDA's own calls are numbered apart from the ops.
             elif not event.linked_correlation_id() and not event.name().startswith("cu"):
                 self._host.append(event)
 
     @property
     def device_ms(self) -> float:
-        """Return the sum over every kernel and transfer."""
+        """Return the time in which some kernel or transfer runs, so an overlap counts once."""
         return self._device_ns.total() / 1e6
 
     def outermost(self, is_wanted: Callable[[str], bool]) -> list[tuple[Event, float]]:
