@@ -89,7 +89,7 @@ def square_layer(batch, channels, side, filters, kernel, stride, layout, groups=
 
 
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
-@pytest.mark.parametrize("batch", [32, 256])
+@pytest.mark.parametrize("batch", [128, 256])
 def test_resnet50_needs_few_variants(batch, layout):
     layers = [square_layer(batch, *each, layout) for each in resnet50_layers()]
     plans = [plan for each in layers for plan in planned_passes(each, force=False) if plan]

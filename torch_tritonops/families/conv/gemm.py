@@ -17,10 +17,10 @@ from ..expressions.plan import plan_copy, plan_sum
 from .gemm_tiles import GemmShape, select_gemm_tile
 from .iteration_space import IterationSpace
 from .kernels.gemm import Depth, Pipeline, gemm
-from .kernels.matrix import Matrix, Partition, Side
-from .views import MatrixArguments, View, specialised
+from .kernels.matrix import Partition, Side
+from .views import MatrixArguments, View, in_long_runs
 
-# A side with several loops gets idle ones up to so many, so that layers share variants.
+# A side with several loops or with bounds gets idle ones up to so many, so layers share variants.
 _RANK = 3
 
 # A sum that scatters its results takes 12 us for each million, and a further launch 2 us.
@@ -59,9 +59,7 @@ def plan_gemm(plan: PlanBuilder, problem: Gemm, tf32: bool, is_rounded: bool) ->
     )
     sizes = volume(rows), volume(columns), volume(depth), volume(outer)
     vector = int(minimum(views.left.widest_vector(), views.right.widest_vector()))
-    shape = GemmShape(
-        *sizes, result.itemsize, tf32, vector * result.itemsize, problem.along_windows
-    )
+    shape = GemmShape(*sizes, result.itemsize, tf32, vector * result.itemsize)
     tile, splits = select_gemm_tile(shape, plan.device)
     tile = tile.scaled(plan.tile_scale, shape.height, shape.width)
     pipeline = Pipeline(tile.stages, tf32, tf32 and not is_rounded)
@@ -143,24 +141,15 @@ class _Arguments(MatrixArguments):
     Nothing of the window is compiled in, and of the sizes only what spares work at each step.
     """
 
-    def operand(self, view: View, height: int, width: int, depth_dim: int) -> Matrix:
-        """Return a matrix that is loaded at each step. Only its depth may need a mask.
-
-        What a tile reads past the end of its other side goes into results that are not stored.
-        """
-        matrix, loops = self.matrix(view, height, width), (view.rows, view.columns)[depth_dim]
-        sides = [matrix.rows, matrix.columns]
-        (nest, depth), (other_nest, other) = sides[depth_dim], sides[1 - depth_dim]
-        sides[depth_dim] = Side(nest, specialised(depth, loops))
-        sides[1 - depth_dim] = Side(other_nest, other._replace(ragged=False, repeats=True))
-        return matrix._replace(rows=sides[0], columns=sides[1])
+    def __init__(self, views: _Views, programs: int, tile: Tile) -> None:
+        super().__init__([each for each in views if each], programs, tile, tile.depth)
+        self._depths = views.left.columns, views.right.rows
 
     def side(self, loops: Loops, coordinates: int, partition: Partition) -> Side:
-        nest = self.nest(loops, 2 + coordinates, _RANK if len(loops) > 1 else 1)
-        if partition.vector > 1:  # which says already how the fastest loop steps
-            known = zip((0, 1, *[0] * coordinates), nest.strides, strict=True)
-            nest = nest._replace(strides=tuple([(step, *each[1:]) for step, each in known]))
-        return Side(nest, partition)
+        if any(loops is each for each in self._depths):  # the others are unravelled only once
+            partition = in_long_runs(partition, loops)
+        rank = _RANK if len(loops) > 1 or coordinates else 1
+        return Side(self.nest(loops, 2 + coordinates, rank), partition)
 
     def bounds(self, bounds: Sequence[Bound]) -> tuple[Bound, ...]:
         return tuple([x._replace(start=self.index(x.start)) for x in super().bounds(bounds)])
@@ -179,12 +168,12 @@ def _launch(views: _Views, tile: Tile, pipeline: Pipeline, splits: int) -> Launc
         Loop(splits, (0, 0, 1, *[sum([x.source for x in each.outer[1:]]) for each in every])),
     ]
     steps = ceil_div(left.shape[1], tile.depth)
-    arguments = _Arguments(every, volume(loops), tile, tile.depth)
+    arguments = _Arguments(views, volume(loops), tile)
     return arguments.launch(
         gemm,
         arguments.matrix(result, tile.height, tile.width),
-        arguments.operand(left, tile.height, tile.depth, 1),
-        arguments.operand(right, tile.depth, tile.width, 0),
+        arguments.matrix(left, tile.height, tile.depth),
+        arguments.matrix(right, tile.depth, tile.width),
         bias and arguments.broadcast(bias, tile),
         row_sums and arguments.matrix(row_sums, tile.height, 1, vectors=False),
         arguments.nest(loops, len(every) + 3),

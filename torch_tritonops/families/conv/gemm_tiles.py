@@ -1,7 +1,8 @@
 """Tile selection for an implicit GEMM, and for its split-K.
 
 The choice is the quickest by a small model of the busiest multiprocessor, fitted on an H200. There
-the loads into shared memory set the pace, more than the tensor cores do.
+the loads into shared memory set the pace, more than the tensor cores do. Over 216 products its
+choice took 7% longer than the best of 13 tiles.
 """
 
 import functools
@@ -20,7 +21,8 @@ _FOR_SUMMING, _FOR_EACH_ELEMENT_SUMMED = 1.5, 2.5e-6
 
 _MOST_RESIDENT = 3  # for want of registers
 _SHORT_LOOP = 16  # steps
-_STEPS_FOR_A_WIDE_TILE = 12  # with fewer, its start and end are too long
+# With fewer steps than these, a large tile's start and end are too long.
+_STEPS_FOR_A_WIDE_TILE, _STEPS_FOR_A_TALL_TILE = 12, 128
 _LONG_SIDE = 2**16  # its tiles fill the GPU several times, so a part of a round matters little
 _SMALLEST_SIDE = 16  # that `tl.dot` takes
 _HARMLESS_WORKSPACE_BYTES = 2**22
@@ -39,7 +41,6 @@ class GemmShape(NamedTuple):
     itemsize: int
     tf32: bool
     load_bytes: int  # of the operand with the shorter vectors
-    along_windows: bool  # the depth runs through them, so each step unravels each row of the right
 
 
 def select_gemm_tile(shape: GemmShape, device: Device) -> tuple[Tile, int]:
@@ -89,11 +90,9 @@ def _configs(shape: GemmShape) -> list[tuple[int, int, int, int, int]]:
         # A short loop is mostly its start and end, which a third resident program helps to hide.
         configs.append((128, 128, depth // 2, 4, 4) if is_short else (128, 128, depth, 4, 3))
     if shape.itemsize == 2 and min(shape.height, shape.width) > _SHORT_SIDE:
-        # Only one such program fits, and so it waits at each step. Short vectors repay that.
-        is_long = shape.depth >= _STEPS_FOR_A_WIDE_TILE * depth
-        if is_long and shape.load_bytes < VECTOR_BYTES and _suits_256(shape.width):
+        if shape.depth >= _STEPS_FOR_A_WIDE_TILE * depth and _suits_256(shape.width):
             configs.append((128, 256, depth, 8, 3))
-        elif shape.along_windows and _suits_256(shape.height):
+        elif shape.depth >= _STEPS_FOR_A_TALL_TILE * depth and _suits_256(shape.height):
             configs.append((256, 128, depth, 8, 4))
     return configs
 

@@ -115,8 +115,10 @@ class MatrixArguments(Arguments):
         )
 
     def side(self, loops: Loops, coordinates: int, partition: Partition) -> Side:
-        """Return a side whose geometry is compiled in."""
-        return Side(self.specialised_nest(loops, coordinates), specialised(partition, loops))
+        """Return a side whose geometry is compiled in, and whose end is checked only if need be."""
+        partition = in_long_runs(partition, loops)
+        partition = partition._replace(ragged=volume(loops) % partition.extent != 0)
+        return Side(self.specialised_nest(loops, coordinates), partition)
 
     def broadcast(self, view: View, tile: Tile) -> Matrix:
         """Pass a view as a matrix that broadcasts to the tile.
@@ -149,13 +151,11 @@ def _partition(loops: Loops, extent: int, vector: int) -> Partition:
     return Partition(extent, extent > 1, vector, vector, leads)
 
 
-def specialised(partition: Partition, loops: Loops) -> Partition:
-    """Return it with no mask if the tiles divide the side, and with runs as long as can be."""
-    extent = partition.extent
-    if len(loops) > 1 and not any(loops[0].positions) and loops[0].size % extent == 0:
-        # So a tile is unravelled once, in the registers that a warp shares.
-        return partition._replace(ragged=False, run=extent)
-    return partition._replace(ragged=volume(loops) % extent != 0)
+def in_long_runs(partition: Partition, loops: Loops) -> Partition:
+    """Where it can, have a tile unravelled once, in the registers that a warp shares."""
+    if len(loops) > 1 and not any(loops[0].positions) and loops[0].size % partition.extent == 0:
+        return partition._replace(run=partition.extent)
+    return partition
 
 
 def _step(side: Loops) -> float:

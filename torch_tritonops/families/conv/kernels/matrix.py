@@ -23,7 +23,6 @@ class Partition(NamedTuple):
     run: int = 1  # so many neighbours differ only in the counter of the fastest loop
     vector: int = 1
     leads: bool = False  # neighbouring threads lie along this side
-    repeats: bool = False  # past the end lies the last run again, so that loads need no mask
 
 
 class Side(NamedTuple):
@@ -56,8 +55,6 @@ def _along(side: Side, tile: tl.tensor, DIM: tl.constexpr) -> tl.tuple:
     DOWN: tl.constexpr = RUN if DIM == 0 else 1
     lane = tl.arange(0, side.partition.extent)
     index = integer(tile, INDEX) * side.partition.extent + lane // RUN * RUN
-    if side.partition.repeats:
-        index = tl.minimum(index, side.nest.length - RUN)
     counters = unravel(index, side.nest.divisors)
     offsets = dot(counters, side.nest.strides[SOURCE], OFFSET)
     offsets += integer(lane % RUN, OFFSET) * side.nest.strides[SOURCE][0]
