@@ -48,6 +48,7 @@ def regenerate(page: str) -> str:
         "random": tables.random_copies(RESULTS),
         "random_elementwise": tables.random_expressions(RESULTS),
         "random_reductions": random_reductions(RESULTS),
+        "random_along_a_dim": random_reductions(RESULTS, "random_along_a_dim"),
         "random_resamplings": random_resamplings(RESULTS),
         "random_windows": random_windows(RESULTS),
         "random_indexed": random_indexed(RESULTS),
