@@ -15,10 +15,19 @@ import torch
 import triton
 from tqdm import tqdm
 
-from torch_tritonops.core.record import Mode
-
-from . import measure, model_tables, models, new_shapes, random_calls, results, sweep, tables
+from . import (
+    fusion,
+    measure,
+    model_tables,
+    models,
+    new_shapes,
+    random_calls,
+    results,
+    sweep,
+    tables,
+)
 from .cases import all_cases, all_function_cases, case_named
+from .chains import CHAINS
 from .cold_start import measure_cold_start, measure_first_minute
 from .families.conv import filters, overrides
 from .families.conv import tables as filter_tables
@@ -33,6 +42,7 @@ from .overheads import measure_overheads
 from .programs import PROGRAMS
 from .series import SERIES
 from .suite import OTHERS, SUITE
+from .timing import Options
 
 # In the order in which they run: `host` and `overheads` need kernels that are not loaded yet.
 _TABLES: dict[str, list[Callable[[results.Results], str]]] = {
@@ -61,16 +71,24 @@ _TABLES: dict[str, list[Callable[[results.Results], str]]] = {
     "random_resamplings": [resample_tables.random_resamplings],
     "random_windows": [window_tables.random_windows],
     "random_indexed": [indexed_tables.random_indexed],
+    "chains": [fusion.table],
     "models": [model_tables.models],
     "models_max": [functools.partial(model_tables.models, part="models_max")],
+    "models_fused": [functools.partial(model_tables.models, part="models_fused")],
     "compiled": [model_tables.compiled],
     "programs": [tables.programs],
     "programs_max": [functools.partial(tables.programs, part="programs_max")],
+    "programs_fused": [functools.partial(tables.programs, part="programs_fused")],
     "new_shapes": [tables.new_shapes],
     "sweep": [tables.sweep],
 }
 
-_MODES: dict[str, Mode] = {"": "default", "_max": "max"}  # by the end of a part's name
+# The options of `enable`, by the end of a part's name.
+_MODES: dict[str, Options] = {
+    "": {},
+    "_max": {"mode": "max"},
+    "_fused": {"mode": "max", "fuse": True},
+}
 
 # What compiles a name's kernels in another process, and what measures it.
 _BY_NAME: dict[str, tuple[Callable[[str], None], Callable[[str], Any]]] = {
@@ -86,6 +104,7 @@ _BY_NAME: dict[str, tuple[Callable[[str], None], Callable[[str], Any]]] = {
         )
         for suffix, mode in _MODES.items()
     },
+    "chains": (fusion.warm_caches, fusion.measure_chain),
     "new_shapes": (new_shapes.warm_calls, new_shapes.measure_call),
     "sweep": (sweep.warm_caches, sweep.measure_series),
 }
@@ -129,11 +148,10 @@ def main() -> None:
         "layers": overrides.LAYERS,
         "random_layers": overrides.RANDOM_LAYERS,
         "sweep": SERIES,
-        "models": SUITE | OTHERS,
-        "models_max": SUITE | OTHERS,
+        "chains": CHAINS,
+        **{f"models{suffix}": SUITE | OTHERS for suffix in _MODES},
+        **{f"programs{suffix}": PROGRAMS for suffix in _MODES},
         "compiled": models.COMPILED,
-        "programs": PROGRAMS,
-        "programs_max": PROGRAMS,
         "new_shapes": (case.op for case in SMALL),
     }
     chosen = {part: list(filter(pattern.search, names)) for part, names in every.items()}

@@ -15,12 +15,11 @@ from typing import Any
 import torch
 
 import torch_tritonops as tto
-from torch_tritonops.core.record import Mode
 from torch_tritonops.profiling.compare import Contest, compare_with
 from torch_tritonops.profiling.comparison import Comparison
 
 from .suite import build
-from .timing import enable_waiting, profiled_milliseconds, seconds_each, without_overrides
+from .timing import Options, enable_waiting, profiled_milliseconds, seconds_each, without_overrides
 
 COMPILED = (
     *("volo_d1_224", "convnext_tiny", "vit_base_patch16_224", "resnet50/channels_last"),
@@ -28,18 +27,19 @@ COMPILED = (
 )
 
 _STEPS = 24
+_STEPS_TO_FUSE = 5  # each finds more chains, once those before it are known
 _COMPILING_AT_ONCE = 5
 _REMAINING_KEPT = 3
 
 Figures = dict[str, Any]
 
 
-def measure_models(mode: Mode, names: list[str]) -> Iterator[tuple[str, Figures]]:
+def measure_models(options: Options, names: list[str]) -> Iterator[tuple[str, Figures]]:
     """Several compile side by side, and then they are timed one at a time."""
     with _forkserver().Pool(_COMPILING_AT_ONCE, maxtasksperchild=1) as pool:
-        pool.map(functools.partial(_warm_model, mode), names, chunksize=1)
+        pool.map(functools.partial(_warm_model, options), names, chunksize=1)
     with _forkserver().Pool(1, maxtasksperchild=1) as pool:
-        measured = pool.imap(functools.partial(_measure_model, mode), names)
+        measured = pool.imap(functools.partial(_measure_model, options), names)
         yield from zip(names, measured, strict=True)
 
 
@@ -59,20 +59,21 @@ def _forkserver() -> Any:
     return multiprocessing.get_context("forkserver")
 
 
-def _warm_model(mode: Mode, name: str) -> None:
+def _warm_model(options: Options, name: str) -> None:
     # One that finds no room beside the others compiles when it is measured.
     with contextlib.suppress(torch.OutOfMemoryError):
         step = build(name)
-        with tto.enable(mode=mode, compile="background"):
-            step()
-            tto.wait()
+        with tto.enable(**options, compile="background"):
+            for _ in range(_STEPS_TO_FUSE if options.get("fuse") else 1):
+                step()
+                tto.wait()
 
 
-def _measure_model(mode: Mode, name: str) -> Figures:
+def _measure_model(options: Options, name: str) -> Figures:
     step = build(name)
-    figures = _figures(compare_with(without_overrides, step, _STEPS, mode=mode))
+    figures = _figures(compare_with(without_overrides, step, _STEPS, **options))
     # By another reader of the profiler, as a check on `compare`.
-    sides = without_overrides(), enable_waiting(mode=mode)
+    sides = without_overrides(), enable_waiting(**options)
     native, enabled = (side(profiled_milliseconds)(step) for side in sides)
     return figures | {"separate_device_ms": [round(native, 4), round(enabled, 4)]}
 

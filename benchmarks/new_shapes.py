@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 import torch
 
 import torch_tritonops as tto
-from torch_tritonops.core.record import Mode
 from torch_tritonops.dispatch import routes
 from torch_tritonops.dispatch.gate.binding import Gate, NewShapes
 from torch_tritonops.runtime import loader
@@ -26,7 +25,14 @@ from .families.resample.cases import image_resamplings
 from .families.windows.cases import window_cases
 from .programs import PROGRAMS, Program
 from .suite.step import Step
-from .timing import Settings, enable_waiting, profiled_milliseconds, seconds_each, without_overrides
+from .timing import (
+    Options,
+    Settings,
+    enable_waiting,
+    profiled_milliseconds,
+    seconds_each,
+    without_overrides,
+)
 
 _WARM_UP_STEPS, _STEPS, _PROFILED_STEPS = 10, 60, 2
 _RUNS = 5  # the host's noise moves one run's total by a percent or two
@@ -34,9 +40,9 @@ STALL_SECONDS = 0.1
 _CALLS = 200
 
 
-def warm_program(mode: Mode, name: str) -> None:
+def warm_program(options: Options, name: str) -> None:
     """This fills Triton's cache alone: the plans end with the process."""
-    with enable_waiting(mode=mode):
+    with enable_waiting(**options):
         for step in _steps(PROGRAMS[name]("cuda"), _WARM_UP_STEPS + _STEPS):
             step()
 
@@ -47,15 +53,15 @@ def warm_calls(op: str) -> None:
             call()
 
 
-def measure_program(mode: Mode, name: str) -> dict[str, float]:
+def measure_program(options: Options, name: str) -> dict[str, float]:
     """Times are totals, so that every plan and every stall counts."""
     gc.collect()  # the last model
     torch.cuda.empty_cache()
     draw = PROGRAMS[name]("cuda")
-    runs = [_run(mode, draw) for _ in range(_RUNS)]
+    runs = [_run(options, draw) for _ in range(_RUNS)]
     wall = [step for steps, _ in runs for step in steps]
     profiled = _steps(draw, _PROFILED_STEPS)
-    device = [_under_each_setting(mode, step, 0, profiled_milliseconds) for step in profiled]
+    device = [_under_each_setting(options, step, 0, profiled_milliseconds) for step in profiled]
     return {
         "aten": round(statistics.mean(aten for aten, _ in wall), 3),
         "speed": _speed(wall),
@@ -67,15 +73,15 @@ def measure_program(mode: Mode, name: str) -> dict[str, float]:
     }
 
 
-def _run(mode: Mode, draw: Program) -> tuple[list[tuple[float, float]], NewShapes]:
+def _run(options: Options, draw: Program) -> tuple[list[tuple[float, float]], NewShapes]:
     """Each step's times, from a start with no plan and no kernel loaded."""
     _gate().forget_plans()
     loader._loaded.clear()
     steps = _steps(draw, _WARM_UP_STEPS + _STEPS)
     for _ in range(_WARM_UP_STEPS):
-        _under_each_setting(mode, next(steps), 0, _milliseconds)
+        _under_each_setting(options, next(steps), 0, _milliseconds)
     before = _gate().new_shapes()
-    times = [_under_each_setting(mode, step, at, _milliseconds) for at, step in enumerate(steps)]
+    times = [_under_each_setting(options, step, at, _milliseconds) for at, step in enumerate(steps)]
     return times, _new_shapes_since(before)
 
 
@@ -122,9 +128,9 @@ def _milliseconds(step: Step) -> float:
 
 
 def _under_each_setting(
-    mode: Mode, step: Step, number: int, measure: Callable[[Step], float]
+    options: Options, step: Step, number: int, measure: Callable[[Step], float]
 ) -> tuple[float, float]:
-    settings: Settings = {"aten": without_overrides, "ours": lambda: enable_waiting(mode=mode)}
+    settings: Settings = {"aten": without_overrides, "ours": lambda: enable_waiting(**options)}
     times = {}
     for name in list(settings)[:: 1 if number % 2 else -1]:
         with settings[name]():

@@ -10,8 +10,8 @@ RECORDED = Path(__file__).with_name("results.json")
 
 BY_NAME = (
     *("cases", "functions", "filters", "layers", "random_layers"),
-    *("models", "models_max", "compiled"),
-    *("programs", "programs_max", "new_shapes", "sweep"),
+    *("models", "models_max", "models_fused", "compiled", "chains"),
+    *("programs", "programs_max", "programs_fused", "new_shapes", "sweep"),
 )
 """The parts with a record for each name, as in "cases roll/swin_56/float32". Another is one."""
 

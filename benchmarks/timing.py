@@ -13,6 +13,9 @@ import torch_tritonops as tto
 from torch_tritonops.dispatch import routes
 
 Functions = dict[str, Callable[[], object]]
+Options = dict[str, Any]
+"""Those of `enable`."""
+
 Settings = dict[str, Callable[[], AbstractContextManager[Any]]]
 
 _ROUNDS = 9

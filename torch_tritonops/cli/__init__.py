@@ -68,6 +68,7 @@ def _add_run_options(runner: argparse.ArgumentParser) -> None:
         metavar="MODE",
         help="max also takes ops whose last bits may differ",
     )
+    add("--fuse", action="store_true", help="launch one kernel for consecutive ops")
     add("--report", action="store_true", help="print what was accelerated, at the end")
     add("--report-file", metavar="FILE", type=path, help="write that as JSON, a file for each rank")
     checks.add_argument("--profile", action="store_true", help="time each op, native and enabled")

@@ -89,6 +89,11 @@ class Operand(NamedTuple):
             elements *= size if stride == elements else 1
         return elements * self.itemsize
 
+    def lies_as(self, other: "Operand") -> bool:
+        """Return whether its offsets and vectors serve the other too."""
+        is_aligned = other.alignment == VECTOR_BYTES and other.origin == self.origin == 0
+        return is_aligned and other.steps == self.steps
+
     def view(self, sizes: tuple[int, ...], strides: tuple[int, ...], shift: int = 0) -> "Operand":
         """Return a view as `as_strided` does, which starts `shift` elements on."""
         return Operand(sizes, strides, self.dtype, self.slot, self.alignment, self.origin + shift)

@@ -24,7 +24,7 @@ def iterated_strides(sizes: tuple[int, ...], inputs: Sequence[Operand]) -> tuple
         if all(each.is_contiguous for each in inputs):
             return c_contiguous_stride(sizes)
         if len(sizes) == 4 and all(map(is_channels_last, inputs)):
-            return ordered_stride(sizes, _channels_last_order(4))
+            return channels_last_strides(sizes)
         if inputs[0].is_dense and all(each.strides == inputs[0].strides for each in inputs):
             return inputs[0].strides
     expanded = [broadcasted_stride(each.sizes, each.strides, sizes) for each in inputs]
@@ -34,8 +34,12 @@ def iterated_strides(sizes: tuple[int, ...], inputs: Sequence[Operand]) -> tuple
 def suggested_strides(sizes: Sequence[int], like: Sequence[Operand]) -> tuple[int, ...]:
     """Return strides that are channels last if all of `like` look so, and otherwise contiguous."""
     if all(map(looks_channels_last, like)):
-        return ordered_stride(sizes, _channels_last_order(len(sizes)))
+        return channels_last_strides(sizes)
     return c_contiguous_stride(sizes)
+
+
+def channels_last_strides(sizes: Sequence[int]) -> tuple[int, ...]:
+    return ordered_stride(sizes, _channels_last_order(len(sizes)))
 
 
 def is_channels_last(tensor: Operand) -> bool:
@@ -43,8 +47,7 @@ def is_channels_last(tensor: Operand) -> bool:
     sizes = tensor.sizes
     if len(sizes) not in (4, 5):
         return False
-    last = ordered_stride(sizes, _channels_last_order(len(sizes)))
-    return tensor.steps == tensor.view(sizes, last).steps
+    return tensor.steps == tensor.view(sizes, channels_last_strides(sizes)).steps
 
 
 def _channels_last_order(rank: int) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ records are named tuples, which are far quicker to build than dataclasses. A new
 import enum
 import math
 from collections.abc import Container, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -162,6 +162,7 @@ class Plan(NamedTuple):
     corrects: bool  # ATen's kernel may be wrong for this call, so it is no fallback and no judge
     reorders: bool  # its bits differ from ATen's, although those repeat
     left_to_aten: tuple[int, ...]  # results that the op's last argument, a mask, then asks it for
+    group: tuple[int, ...]  # for a chain of held calls, those that the plan stands for
 
 
 class PlanBuilder:
@@ -188,6 +189,21 @@ class PlanBuilder:
         self._aliases: list[int] = []
         self._left_to_aten: list[int] = []
         self._visited_bytes: dict[int, int] = {}
+        self.expressions: list[Any] | None = None  # with a list, they are noted and not scheduled
+        self.group: tuple[int, ...] = ()
+
+    def sibling(self, in_place: bool = False) -> "PlanBuilder":
+        """Return an empty builder for the same tensors, such as for a plan that may be given up."""
+        return PlanBuilder(self._operands, self.device, self.policy, (), in_place)
+
+    def take_over(self, sibling: "PlanBuilder") -> None:
+        """Make the work of a sibling that of this builder, which has none."""
+        self._allocations, self._scalars = sibling._allocations, sibling._scalars
+        self._steps = sibling._steps
+
+    def forget_writes(self) -> None:
+        """Declare that whoever runs the plan sees to its writes in place, and to their overlaps."""
+        self._written, self._aliases = [], []
 
     def correct_if(self, is_wrong: bool) -> None:
         """Declare whether ATen's kernel may contradict the op's definition for this call.
@@ -307,7 +323,7 @@ class PlanBuilder:
         work = tuple(self._allocations), tuple(self._scalars), tuple(self._steps)
         overlaps = tuple(self._written), tuple(self._aliases), spans
         towards_aten = self.corrects, self._reorders, tuple(self._left_to_aten)
-        return Plan(*work, slots, *overlaps, self._bytes_moved(slots), *towards_aten)
+        return Plan(*work, slots, *overlaps, self._bytes_moved(slots), *towards_aten, self.group)
 
     def _next_out(self, sizes: tuple[int, ...], dtype: torch.dtype) -> Operand:
         out = self._outs.pop(0)

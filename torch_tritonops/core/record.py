@@ -51,6 +51,7 @@ class Op(Function):
     mode: Mode = "default"  # the first that takes it unasked; in "max" its bits may not be ATen's
     takes_host_tensors: bool = False  # so `lower` gives all but the first to `on_device`
     follows_cudnn: bool = False  # so its plans may depend on the flags of `torch.backends.cudnn`
+    fuses: bool = False  # its `lower` plans one expression, so its calls may be held back
     is_elementwise: bool = False  # so its dense calls are passed on without a key
 
 

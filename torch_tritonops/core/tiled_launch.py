@@ -34,14 +34,18 @@ class TiledArguments(Arguments):
         bits = integer_bits(maximum(height + tile.height, width + tile.width), reach)
         super().__init__(bits, down.size * across.size, tile)
 
-    def arrays(self, wraps: bool = False) -> list[Array]:
-        """Return each operand as an array, whose origin is in its part along the columns."""
+    def arrays(self, wraps: Sequence[bool] = ()) -> list[Array]:
+        """Return each operand as an array, whose origin is in its part along the columns.
+
+        `wraps` says of each source whether it does.
+        """
 
         def array(number: int, operand: Operand) -> Array:
             pointer, end = self.pointer(operand), self.offset(self._ends[number])
             down = self._part(self._tiling.rows, number, 0)
             across = self._part(self._tiling.columns, number, operand.origin)
-            return Array(pointer, Bounds(end, down, across, wraps), number)
+            is_wrapping = 0 < number <= len(wraps) and wraps[number - 1]
+            return Array(pointer, Bounds(end, down, across, is_wrapping), number)
 
         return list(itertools.starmap(array, enumerate(self._operands)))
 

@@ -69,6 +69,7 @@ class Scope:
         if not (block and block.scope is self and block.exit and block.exit()):
             block = _Block(self)  # it is being entered by hand
         try:
+            routes.flush()  # so that the new report has none of those calls
             setting, block.report = self._make_ready(), open_report()
             with _lock:
                 _open[block] = setting

@@ -154,7 +154,7 @@ class _Override:
         planned = call.planned
         plan, device = planned.plan, planned.device
         trial = trials.trial_of(op, plan, planned.arguments, device)
-        examiner = verify.Verifier(op) if setting.verify else trial
+        examiner = verify.Verifier(op, (op.name,)) if setting.verify else trial
         standing = examiner.standing(plan.bytes_moved) if examiner else Standing.PASSED
         may_go_unexamined = setting.verify or plan.corrects
         if examiner and standing == Standing.DUE:

@@ -13,8 +13,10 @@ from . import machine, routes, verify
 from .gate.binding import RARE
 from .names import describe_unknown
 from .rank import rank
-from .tally import Tally, Total
+from .tally import EndedBy, Label, Tally, Total
 from .untraced import untraced
+
+_CHAINS_SHOWN = 8
 
 
 def _snapshot() -> Tally:
@@ -27,6 +29,16 @@ class Counts:
     declined: dict[str, int]
     bytes_moved: int = field(default=0, repr=False, compare=False)
     verified: int = field(default=0, repr=False, compare=False)
+    fused: int = field(default=0, repr=False, compare=False)  # of those that were accelerated
+
+
+@dataclass(frozen=True)
+class Chain:
+    """These are the launches of one fused kernel, and what made its calls run."""
+
+    ops: str
+    launches: int
+    ended_by: dict[str, int]
 
 
 class Report(Mapping[str, Counts]):
@@ -53,7 +65,17 @@ class Report(Mapping[str, Counts]):
 
     def to_dict(self) -> dict[str, Any]:
         """Return the rank and the ops that were called, in types that JSON holds."""
-        return {"rank": rank(), "ops": {op: asdict(each) for op, each in self._called().items()}}
+        own = {"rank": rank(), "ops": {op: asdict(each) for op, each in self._called().items()}}
+        return own | {"chains": list(map(asdict, chains))} if (chains := self.chains()) else own
+
+    def chains(self) -> list[Chain]:
+        """Return the groups of calls that ran as one kernel, the commonest first."""
+        ends: dict[str, dict[str, int]] = {}
+        for (ops, label), launches in self._tally().most_common():
+            if isinstance(label, EndedBy):
+                ends.setdefault(ops, {})[label.reason.removeprefix("aten::")] = launches
+        chains = [Chain(ops, sum(each.values()), each) for ops, each in ends.items()]
+        return sorted(chains, key=lambda each: -each.launches)
 
     def __repr__(self) -> str:
         return self._text() if rank() is None else self._labelled_text()
@@ -64,14 +86,15 @@ class Report(Mapping[str, Counts]):
     def _text(self) -> str:
         called = self._called()
         verdict = _verdict(called, self._left_to_max())
-        return f"{verdict}\n{_table(called)}" if called else verdict
+        tables = [_table(called)] * bool(called) + [*_table_of_chains(self.chains())]
+        return "\n".join([verdict, *tables])
 
     def _left_to_max(self) -> list[str]:
         """Return the ops with calls that `mode="max"` would look at, the most called first."""
         marks = Total.LEFT_TO_MAX, REORDERED
         return [*dict.fromkeys(op for (op, why), _ in self._tally().most_common() if why in marks)]
 
-    def _tally(self) -> Counter[tuple[str, Total | str]]:
+    def _tally(self) -> Counter[tuple[str, Label]]:
         return Counter(_snapshot() if self._end is None else self._end) - Counter(self._start)
 
     def _called(self) -> dict[str, Counts]:
@@ -86,7 +109,7 @@ class Report(Mapping[str, Counts]):
         return _counts_in(self._tally())
 
 
-def _counts_in(tally: Counter[tuple[str, Total | str]]) -> dict[str, Counts]:
+def _counts_in(tally: Counter[tuple[str, Label]]) -> dict[str, Counts]:
     declined: dict[str, dict[str, int]] = {op: {} for op, why in tally if why != Total.LEFT_TO_MAX}
     for (op, why), calls in tally.most_common():
         if isinstance(why, str):
@@ -97,6 +120,7 @@ def _counts_in(tally: Counter[tuple[str, Total | str]]) -> dict[str, Counts]:
             declined[op],
             tally[op, Total.BYTES],
             tally[op, Total.VERIFIED],
+            tally[op, Total.FUSED],
         )
         for op in filter(declined.__contains__, OPS)
     }
@@ -109,6 +133,8 @@ def _verdict(called: Mapping[str, Counts], left_to_max: Sequence[str]) -> str:
     if calls:
         totals = f"Accelerated {accelerated:,} of {calls:,} call{'s' * (calls > 1)}"
         clauses = [totals + f", which moved {_size(moved)}" * bool(accelerated)]
+        if fused := sum(each.fused for each in called.values()):
+            clauses.append(f"{fused:,} were fused")
     elif obstacle := machine.obstacle():
         clauses = [f"Nothing was accelerated, because {obstacle}"]
     else:
@@ -136,6 +162,12 @@ def _table(called: Mapping[str, Counts]) -> str:
         calls = sum(called[op].declined[RARE] for op in folded)
         rows.append((f"{len(folded)} other ops", 0, calls, "", RARE))
     return table(("op", "accelerated", "declined", "moved", "why"), rows, "<>>><")
+
+
+def _table_of_chains(chains: Sequence[Chain]) -> Iterator[str]:
+    rows = [(x.launches, in_words(list(x.ended_by)), x.ops) for x in chains[:_CHAINS_SHOWN]]
+    if rows:
+        yield table(("launches", "ended by", "fused calls"), rows, "><<")
 
 
 def _size(count: int) -> str:

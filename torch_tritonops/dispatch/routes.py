@@ -23,7 +23,7 @@ from ..warn import warn_once
 from .gate import Gate, build
 from .interim import Interim
 from .python_path import PythonPath
-from .tally import Tally, Total
+from .tally import Label, Tally
 from .untraced import untraced
 
 _CORES_FOR_KERNELS_TOO = 4  # with fewer, guessing at kernels would only delay the gate
@@ -106,8 +106,14 @@ def obey() -> None:
             chosen.obey()
 
 
+def flush() -> None:
+    """Run the calls that are being held back."""
+    if isinstance(chosen, Gate):
+        chosen.flush("the end of a block")
+
+
 def tally() -> Tally:
-    calls: Counter[tuple[str, Total | str]] = Counter()
+    calls: Counter[tuple[str, Label]] = Counter()
     for route in {chosen, _stand_in}:
         calls.update(route.tally() if route else {})
     return calls
@@ -200,7 +206,7 @@ def _do_without_gate(error: Exception) -> None:
         "gate",
         "torch_tritonops could not build or load its native gate, so calls pass through Python, "
         "with the same results but some microseconds slower, and "
-        "copy_ and the elementwise ops stay native. "
+        "copy_ and the elementwise ops stay native, and nothing is fused. "
         f"TORCH_TRITONOPS_GATE=0 silences this. {error}",
     )
 

@@ -21,6 +21,7 @@ class Setting(NamedTuple):
     verify: bool = False
     admits_all: bool = False  # even a small call is planned the first time that it comes
     reorders: bool = False  # an op of the default mode may sum in an order of its own
+    fuses: bool = False
     left_to_max: frozenset[str] = frozenset()  # the ops that are off only because of the mode
 
     @property

@@ -38,12 +38,16 @@ def enable(
     compile: When = "auto",
     verify: bool = False,
     mode: Mode = "default",
+    fuse: bool = False,
 ) -> Scope:
     """Accelerate ops inside a `with` block, which yields a report, or a decorated function.
 
     The default `mode` takes the ops that keep PyTorch's bits, and `"max"` also those that round in
     an order of their own. An op that is named in `include` is taken in either. Where PyTorch's
     kernel is known to be wrong, either mode gives the right result.
+
+    `fuse` holds back consecutive elementwise ops, copies and reductions, and launches one kernel
+    for them. The results have the same bits.
 
     `include` and `exclude` take one name from `supported_ops()` or several. `force` runs our
     kernels even where ATen's are faster. The switch holds for every thread, and the block that was
@@ -57,7 +61,7 @@ def enable(
     `verify` runs each accelerated call natively too, however small or rare, and raises
     `RuntimeError` at one that differs. So does the end of a block in which none was compared.
     """
-    return scope_of(select(include, exclude, force, compile, verify, mode))
+    return scope_of(select(include, exclude, force, compile, verify, mode, fuse))
 
 
 def scope_of(setting: Setting) -> Scope:
@@ -78,13 +82,14 @@ def install(
     compile: When = "auto",
     verify: bool = False,
     mode: Mode = "default",
+    fuse: bool = False,
 ) -> None:
     """Accelerate ops until `uninstall()`, wherever no block says otherwise.
 
     The arguments are those of `enable`. A second call replaces the first. With `verify`, the
     process ends with a verdict, and with status 1 if a call differed or 3 if none was compared.
     """
-    untraced(_install, select(include, exclude, force, compile, verify, mode))
+    untraced(_install, select(include, exclude, force, compile, verify, mode, fuse))
 
 
 def install_when_cuda_starts(setting: Setting) -> None:
@@ -110,6 +115,7 @@ def uninstall() -> None:
 def wait() -> None:
     """Return once the gate, and the kernels of the calls so far, are loaded or have failed."""
     untraced(_install_deferred)
+    untraced(routes.flush)
     untraced(routes.wait)
 
 
@@ -161,6 +167,7 @@ def select(
     compile: When = "auto",
     verify: bool = False,
     mode: Mode = "default",
+    fuse: bool = False,
 ) -> Setting:
     """Return what the arguments of `enable` ask for. Raises `ValueError`."""
     excluded = _checked(() if exclude is None else exclude, "exclude")
@@ -171,7 +178,7 @@ def select(
     included = _checked(unasked if include is None else include, "include")
     others = frozenset(OPS) - included - excluded if included.issuperset(unasked) else frozenset()
     setting = Setting(included - excluded, bool(force), when, bool(verify))
-    return setting._replace(reorders=mode == "max", left_to_max=others)
+    return setting._replace(reorders=mode == "max", fuses=bool(fuse), left_to_max=others)
 
 
 def _checked(names: Names, argument: str) -> frozenset[str]:
@@ -191,6 +198,8 @@ def _make_ready(setting: Setting) -> Setting:
         return Setting()
     verifies = setting.verify or verification.wanted
     setting = setting._replace(ops=ops, left_to_max=left_to_max, verify=verifies)
+    if INTERPRETED and setting.fuses and verifies:  # ATen's kernels for the CPU have other bits
+        setting = setting._replace(force=True)
     if _waits_without_limit(setting):
         setting = setting._replace(compile=Compile.WAIT)
     in_background = setting.compile.in_background and not torch._C._get_deterministic_algorithms()

@@ -47,8 +47,18 @@ def trial_of(op: Op, plan: Plan, arguments: Sequence[Any], device: torch.device)
     """Return the trial that a plan must pass, if any. Its planner saw `arguments`."""
     if is_tested(device) or op.mode != "default" or plan.reorders:
         return None
-    variants = tuple([step.variant for step in plan.steps if isinstance(step, Launch)])
+    variants = _variants_of(plan)
     return _trial(op, tuple(map(_kind_of, arguments)), variants, device) if variants else None
+
+
+def trial_of_a_chain(op: Op, plan: Plan, device: torch.device) -> "Trial | None":
+    """Return the trial of a fused kernel against its calls. No test can have seen every chain."""
+    variants = _variants_of(plan)
+    return _trial(op, (), variants, device) if variants and not INTERPRETED else None
+
+
+def _variants_of(plan: Plan) -> tuple[Variant, ...]:
+    return tuple([step.variant for step in plan.steps if isinstance(step, Launch)])
 
 
 @functools.cache
@@ -85,11 +95,10 @@ class Trial:
     ) -> None:
         self._op, self._device = op, device
         subject = repr((kinds, [each.name for each in variants])).encode()
-        self._path = _folder_of(files.cache_root(), device) / f"{op.name}-{files.digest(subject)}"
+        name = f"{op.name[:100]}-{files.digest(subject)}"  # a chain's may be too long for a file
+        self._path = _folder_of(files.cache_root(), device) / name
         self._verdict: Standing | None = None
-        self._attempts = (
-            0  # each may still have found no memory, so the next asks for twice as much
-        )
+        self._attempts = 0  # each may have found no memory, so the next asks for twice as much
 
     def standing(self, bytes_moved: int) -> Standing:
         self._verdict = self._verdict or untraced(self._read)
@@ -128,8 +137,8 @@ class Trial:
         if difference:
             warn_once(
                 "trial",
-                "torch_tritonops has not been tested with this torch, Triton and GPU, and one of "
-                f"its kernels gives other results here, so its calls run natively. {difference}",
+                "torch_tritonops has compared a new kernel with the calls that it stands for. With "
+                f"this torch, Triton and GPU it differs, so those run natively. {difference}",
             )
         return verdict
 

@@ -38,6 +38,7 @@ class Verifier(NamedTuple):
     """This is the `Examiner` of one op's calls in a verified run. It raises at one that differs."""
 
     op: Op
+    names: tuple[str, ...]  # of the ops that a comparison counts for, of which a chain has several
 
     def standing(self, bytes_moved: int) -> Standing:
         return Standing.POSTPONED if is_capturing() else Standing.DUE
@@ -50,8 +51,8 @@ class Verifier(NamedTuple):
 
     def _conclude(self, difference: str | None) -> Standing:
         with _lock:
-            _compared[self.op.name] += 1
-            is_news = difference or _compared[self.op.name] == 1
+            is_news = difference or not all(map(_compared.__getitem__, self.names))
+            _compared.update(self.names)
         if difference:
             mismatches.append(difference)
         for listener in listeners if is_news else ():

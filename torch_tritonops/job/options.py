@@ -13,6 +13,7 @@ _REST = "_TORCH_TRITONOPS_RUN"  # as JSON, the options that no word of the switc
 # Each word of the switch sets one option.
 _WORDS: dict[str, tuple[str, Any]] = {
     "max": ("mode", "max"),
+    "fuse": ("fuse", True),
     "report": ("report", True),
     "verify": ("verify", True),
     "wait": ("compile", "wait"),
@@ -24,6 +25,7 @@ class Options:
     include: list[str] | None = None
     exclude: list[str] | None = None
     mode: str = "default"
+    fuse: bool = False
     force: bool = False
     compile: str = "background"
     verify: bool = False
@@ -42,7 +44,8 @@ class Options:
         # Until the gate is built, most calls are neither accelerated nor ask for their kernels.
         compile = "wait" if self.record or self.profile else self.compile
         names = {"include": self.include, "exclude": self.exclude}
-        return {**names, "mode": self.mode, "force": self.force, "compile": compile}
+        flags = {"fuse": self.fuse, "force": self.force}
+        return {**names, **flags, "mode": self.mode, "compile": compile}
 
     def export(self) -> None:
         """Leave these options in the environment, for the processes that this one starts."""

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from ..dispatch import routes
 from ..dispatch.report import open_report
 from ..dispatch.switch import disable, scope_of, select
 from ..runtime.loader import Compile
@@ -37,7 +38,7 @@ def compare_with(native: Context, step: Step, steps: int, **options: Any) -> Com
         raise TypeError(f"step must be a function of no arguments, got {type(step).__name__}")
     if not isinstance(steps, int) or steps < 1:
         raise ValueError(f"steps must be a positive integer, got {steps!r}")
-    if unknown := options.keys() - {"include", "exclude", "force", "compile", "mode"}:
+    if unknown := options.keys() - {"include", "exclude", "force", "compile", "mode", "fuse"}:
         raise TypeError(f"compare() got an unexpected keyword argument {min(unknown)!r}")
     setting = select(**options)
     # A long run ends up with every kernel and every plan, so the warm-up waits for none of them.
@@ -48,9 +49,10 @@ def compare_with(native: Context, step: Step, steps: int, **options: Any) -> Com
         contest.time()
         report._close()
         contest.profile()
-        with scope_of(setting):
+        with scope_of(setting._replace(fuses=False)):  # or a call's time would fall to a later one
             remaining = remaining_in(step) if contest.sides()[1].device_ms else []
-    ops = op_times(report.to_dict()["ops"], contest.op_times(), steps)
+    chains = {each.ops: {"accelerated": each.launches, "declined": {}} for each in report.chains()}
+    ops = op_times(report.to_dict()["ops"] | chains, contest.op_times(), steps)
     slow = [row.op for row in remaining if row.op in setting.left_to_max]
     left_to_max = list(dict.fromkeys(slow + report._left_to_max()))
     return Comparison(*contest.sides(), ops, remaining, left_to_max)
@@ -94,6 +96,7 @@ class Contest:
                 synchronize(self._gpus)
                 start = time.perf_counter()
                 self._step()
+                routes.flush()
                 synchronize(self._gpus)
                 self._times[side].append(1000 * (time.perf_counter() - start))
             self._peaks[side].append(sum(map(_peak_bytes, self._gpus)))
@@ -102,6 +105,7 @@ class Contest:
         for side in self._turns(_PROFILED_STEPS if self._gpus else 0):
             with self._contexts[side](), traced() as trace:
                 self._step()
+                routes.flush()
             self._traces[side].append(trace)
 
     def sides(self) -> tuple[Side, Side]:

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 from ..tables import table
 
+_LONGEST_NAME = 60  # a chain is named by all of its ops
+
 
 class OpTimes(NamedTuple):
     op: str
@@ -39,13 +41,17 @@ def op_times(
 
 def op_table(rows: list[OpTimes]) -> str:
     header = ["op", "accelerated", "declined"]
-    cells = [[row.op, _count(row.accelerated), _count(row.declined)] for row in rows]
+    cells = [[_shortened(row.op), _count(row.accelerated), _count(row.declined)] for row in rows]
     if any(row.native_ms is not None for row in rows):
         header += "native, ms", "enabled, ms", "saved, ms"
         for row, line in zip(rows, cells, strict=True):
             times = row.native_ms, row.enabled_ms, row.saved_ms
             line += ["" if row.native_ms is None else f"{each:.3f}" for each in times]
     return table(header, cells, "<" + ">" * (len(header) - 1))
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 3]}..."
 
 
 def _count(calls: float) -> str:

@@ -5,6 +5,7 @@ It reads the profiler's raw events, since building its tree takes seconds for ea
 
 import bisect
 import collections
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -22,6 +23,9 @@ OP_BY_EVENT = {
     for op in OPS.values()
     for overload in op.overloads
 }
+
+# The gate's `fuser.cpp` gives these names to a flush, and with its ops' to a fused launch in that.
+_FLUSH, _FUSED = "tritonops::flush", "tritonops::fused "
 
 
 def gpus_in_use() -> list[int]:
@@ -63,11 +67,16 @@ class Trace:
         launched.
         """
 
-        def start(event: Event) -> tuple[int, int]:
-            return event.start_thread_id(), event.start_ns()
+        # A flush launches earlier ops from inside a later one, so it is like another thread.
+        flushes = sorted(_span_of(each) for each in self._host if each.name() == _FLUSH)
+
+        def start(event: Event) -> tuple[int, bool, int]:
+            thread, time, _ = _span_of(event)
+            at = bisect.bisect_right(flushes, (thread, time, math.inf)) - 1
+            return thread, at >= 0 and flushes[at][::2] > (thread, time), time
 
         def holds(outer: Event, inner: Event) -> bool:
-            return start(inner) < (outer.start_thread_id(), outer.end_ns())
+            return start(inner) < (*start(outer)[:2], outer.end_ns())
 
         owners: list[Event] = []
         for event in sorted((each for each in self._host if is_wanted(each.name())), key=start):
@@ -84,10 +93,15 @@ class Trace:
     def supported_calls(self) -> list[tuple[str, Event, float]]:
         """Return each call of a supported op, with its device time.
 
-        What ATen's `roll` spends in `cat` counts for `roll`.
+        What ATen's `roll` spends in `cat` counts for `roll`. A fused launch is named by its ops.
         """
-        calls = self.outermost(OP_BY_EVENT.__contains__)
-        return [(OP_BY_EVENT[event.name()], event, ms) for event, ms in calls]
+        calls = self.outermost(lambda name: name in OP_BY_EVENT or name.startswith(_FUSED))
+        names = [event.name().removeprefix(_FUSED) for event, _ in calls]
+        return [(OP_BY_EVENT.get(x, x), *call) for x, call in zip(names, calls, strict=True)]
+
+
+def _span_of(event: Event) -> tuple[int, int, int]:
+    return event.start_thread_id(), event.start_ns(), event.end_ns()
 
 
 def new_profiler(record_shapes: bool = False) -> profile:

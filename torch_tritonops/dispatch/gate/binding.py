@@ -34,9 +34,11 @@ from ...runtime.planning import (
 from ...warn import warn_once
 from .. import setting as settings
 from .. import trials, verify
+from ..fusion import barrier
+from ..fusion.holdable import CHAIN, as_an_op, holdables
 from ..schema import entry_for
 from ..setting import Setting
-from ..tally import Tally, Total
+from ..tally import EndedBy, Tally, Total
 from ..untraced import untraced
 
 RARE = "the call is small, and too rare to repay planning"
@@ -55,7 +57,7 @@ _REASONS = (
 )
 
 # The labels of the gate's counters that are no reasons.
-_TOTALS = {"accelerated": Total.ACCELERATED, "bytes": Total.BYTES, "left to max": Total.LEFT_TO_MAX}
+_TOTALS = {each.name.lower().replace("_", " "): each for each in Total}
 
 _LONGEST_REFUSAL_SECONDS = 3600
 
@@ -79,6 +81,8 @@ class Gate:
         describe = functools.partial(_Description, self._dtypes)
         self._native = module.Gate(not INTERPRETED, PLAN_CACHE_SIZE, describe, _REASONS)
         self._registered: set[str] = set()
+        self._holdable: set[str] = set()  # the ops whose calls the barrier can hold
+        self._can_fuse: bool | None = None  # until fusion is first asked for
         self._kernel = functools.cache(self._hand_over)
         self._function = functools.cache(lambda entry: self._native.function(self._asks(entry)))
         loader.listeners.append(self._native.forget_refusals)
@@ -88,15 +92,13 @@ class Gate:
         with _lock:
             for name in sorted(names - self._registered):
                 op = OPS[name]
-                entries = {f"aten::{each}": entry_for(op, each) for each in op.overloads}
-                overloads = [
-                    (*overload.partition(".")[::2], self._asks(entry), entry)
-                    for overload, entry in entries.items()
-                ]
-                self._native.add_op(op, overloads, verify.Verifier(op))
-                self.obey()
+                overloads = [self._overload(each, entry_for(op, each)) for each in op.overloads]
+                self._native.add_op(op, overloads, verify.Verifier(op, (name,)))
+                self._native.obey(*_as_the_gate_takes(settings.current))
                 self._native.enter(name)
                 self._registered.add(name)
+            if settings.current.fuses and not self._registered <= self._holdable:
+                self.obey()
 
     def watch(self, names: frozenset[str]) -> None:
         self.register(names)
@@ -114,13 +116,49 @@ class Gate:
 
     def obey(self) -> None:
         with _lock:
-            self._native.obey(*_as_the_gate_takes(settings.current))
+            try:
+                if self._can_fuse:
+                    self._native.stop_fusing()
+            finally:
+                self._native.obey(*_as_the_gate_takes(settings.current))
+            if settings.current.fuses and settings.current.ops <= self._registered:
+                self._start_fusing()
+
+    def flush(self, reason: str) -> None:
+        if self._can_fuse:
+            self._native.flush(reason)
+
+    def _start_fusing(self) -> None:
+        try:
+            if self._can_fuse is None:
+                self._can_fuse = False
+                self._native.set_up_fusion(functools.partial(untraced, self._answer_for_a_chain))
+                barrier.set_up(self._native, {each.overload for each in holdables()})
+                self._can_fuse = True
+            if not self._can_fuse:
+                return
+            new = self._registered - self._holdable
+            for number, (overload, op, _, entry) in enumerate(holdables()) if new else ():
+                if op in new:
+                    self._native.add_held_op(op, self._overload(overload, entry), number)
+            self._holdable |= new
+            if not self._native.start_fusing():
+                raise RuntimeError("another tool is tracing the GPU, such as PyTorch's sanitizer")
+        except (RuntimeError, AttributeError, TypeError) as error:
+            warn_once("fusion", f"torch_tritonops does not fuse, with the same results: {error}")
+
+    def _overload(self, overload: str, entry: Entry) -> tuple[Any, ...]:
+        return *f"aten::{overload}".partition(".")[::2], self._asks(entry), entry
 
     def call(self, entry: Entry, arguments: Sequence[Any]) -> Any:
         return self._function(entry)(arguments)
 
     def tally(self) -> Tally:
-        return {(op, _TOTALS.get(label, label)): count for op, label, count in self._native.tally()}
+        calls: Tally = {(op, _TOTALS.get(x, x)): count for op, x, count in self._native.tally()}
+        for name, reason, count in self._native.chains() if self._can_fuse else ():
+            key = name, EndedBy(reason)
+            calls[key] = calls.get(key, 0) + count
+        return calls
 
     def cached_plans(self) -> int:
         return int(self._native.statistics()[0])
@@ -146,13 +184,33 @@ class Gate:
 
         The call's sizes are traced.
         """
-        arguments = [self._dtypes.get(x) if at in entry.dtypes else x for at, x in enumerate(given)]
+        arguments = self._with_dtypes(entry, given)
         plan = plan_call(entry, call, tuple(arguments), Policy(Coverage(coverage), *flags))
         if isinstance(plan, str):
             return plan
         op, device = entry.function, call.devices[0]
         trial = trials.trial_of(op, plan, arguments, device) if isinstance(op, Op) else None
-        return *self._form_of(plan, device), trial
+        return *self._form_of(plan, device), trial, None
+
+    def _answer_for_a_chain(
+        self, call: Description, given: Sequence[Any], coverage: int, *flags: bool
+    ) -> tuple[Any, ...] | str:
+        """Answer likewise for a chain of held calls, and add the examiner of a verified run."""
+        held = [holdables()[int(number)] for number, *_ in given[0]]
+        calls = [
+            (each, buffers, offsets, self._with_dtypes(each.entry, arguments))
+            for each, (_, buffers, offsets, arguments) in zip(held, given[0], strict=True)
+        ]
+        plan = plan_call(CHAIN, call, (calls, given[1]), Policy(Coverage(coverage), *flags))
+        if isinstance(plan, str):
+            return plan
+        group, device = [held[at] for at in plan.group], call.devices[0]
+        op = as_an_op(tuple([each.overload for each in group]))
+        verifier = verify.Verifier(op, tuple([each.op for each in group]))
+        return *self._form_of(plan, device), trials.trial_of_a_chain(op, plan, device), verifier
+
+    def _with_dtypes(self, entry: Entry, given: Sequence[Any]) -> list[Any]:
+        return [self._dtypes.get(x) if at in entry.dtypes else x for at, x in enumerate(given)]
 
     def _form_of(self, plan: Plan, device: torch.device) -> tuple[Any, list[int]]:
         """Return a plan in the form that the gate's `read_plan` and `Answer` take."""
@@ -172,7 +230,7 @@ class Gate:
             (number, [each if isinstance(each, Adjustment) else number_of(each) for each in chain])
             for number, chain in plan.scalars
         ]
-        slots = plan.results, plan.left_to_aten, plan.written, plan.aliases
+        slots = plan.results, plan.left_to_aten, plan.written, plan.aliases, plan.group
         return (allocations, scalars, steps, *slots, plan.corrects), numbers
 
     def _hand_over(self, variant: Variant, device: torch.device) -> tuple[int, tuple[int, ...]]:
@@ -205,7 +263,7 @@ class Gate:
 @functools.lru_cache(64)
 def _as_the_gate_takes(setting: Setting) -> tuple[Any, ...]:
     coverages = {op: int(setting.coverage_of(op)) for op in setting.ops | setting.corrected}
-    flags = setting.force, setting.compile, setting.verify, setting.admits_all
+    flags = setting.force, setting.compile, setting.verify, setting.admits_all, setting.fuses
     return coverages, setting.left_to_max, *flags
 
 

@@ -80,9 +80,10 @@ std::array<py::object, count> fields_of(py::handle tuple) {
 c10::ScalarType dtype_of(py::handle number) { return c10::ScalarType(integer(number)); }
 
 // `form` is as `_form_of` in binding.py makes it.
-std::shared_ptr<const Plan> read_plan(Gate& gate, py::handle form, py::handle trial) {
-  const auto [allocations, scalars, steps, results, left, written, aliases, corrects] =
-      fields_of<8>(form);
+std::shared_ptr<const Plan> read_plan(Gate& gate, py::handle form, py::handle trial,
+                                      py::handle verifier) {
+  const auto [allocations, scalars, steps, results, left, written, aliases, group, corrects] =
+      fields_of<9>(form);
   auto plan = std::make_shared<Plan>();
   for (const auto allocation : allocations) {
     const auto [rank, dtype] = fields_of<2>(allocation);
@@ -118,6 +119,8 @@ std::shared_ptr<const Plan> read_plan(Gate& gate, py::handle form, py::handle tr
   }
   plan->written = row_of(written.ptr()), plan->aliases = row_of(aliases.ptr());
   plan->left_to_aten = row_of(left.ptr());
+  plan->group = row_of(group.ptr());
+  plan->verifier = verifier.is_none() ? nullptr : verifier.inc_ref().ptr();
   plan->corrects = corrects.cast<bool>();
   plan->trial = trial.is_none() ? nullptr : trial.inc_ref().ptr();
   plan->standing = plan->trial ? Standing::kDue : Standing::kPassed;
@@ -147,8 +150,8 @@ SharedAnswer plan_in_python(Gate& gate, Words key, const Op* op) try {
   if (py::isinstance<py::str>(reply)) {
     if (op) answer.counter = gate.counter(py::str(op->name), py::str(reply));
   } else {
-    const auto [form, numbers, trial] = fields_of<3>(reply);
-    answer.plan = read_plan(gate, form, trial);
+    const auto [form, numbers, trial, verifier] = fields_of<4>(reply);
+    answer.plan = read_plan(gate, form, trial, verifier);
     for (const auto number : numbers) {
       const auto node = tracer.node_of(number.ptr());
       TORCH_CHECK(node && !tracer.tape[*node].is_real, "a plan has a number that is no int64");

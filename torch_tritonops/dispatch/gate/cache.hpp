@@ -37,7 +37,9 @@ class Cache {
     if (index_.contains(bytes_of(key))) return;
     entries_.push_front({std::string(bytes_of(key)), std::move(value)});
     index_.emplace(entries_.front().key, entries_.begin());
-    if (entries_.size() > capacity_) {
+    bytes_ += entries_.front().key.size();
+    while (entries_.size() > capacity_ || bytes_ > kMostBytes) {
+      bytes_ -= entries_.back().key.size();
       index_.erase(entries_.back().key);
       entries_.pop_back();
     }
@@ -52,6 +54,7 @@ class Cache {
     const std::lock_guard lock(tables_mutex);
     index_.clear();
     entries_.clear();
+    bytes_ = 0;
   }
 
  private:
@@ -60,7 +63,9 @@ class Cache {
     Value value;
   };
 
+  static constexpr size_t kMostBytes = 1 << 24;  // of the keys, which for chains are long
   const size_t capacity_;
+  size_t bytes_ = 0;
   std::list<Entry> entries_;  // the newest first
   std::unordered_map<std::string_view, typename std::list<Entry>::iterator> index_;
 };

@@ -27,25 +27,34 @@ inline bool is_plain(const c10::TensorImpl& tensor) {
 }
 
 // 0 if it has no memory. Unlike `mutable_data`, `data` does not make a copy-on-write tensor copy.
-inline int64_t address_of(const c10::TensorImpl& tensor) {
-  const auto base = reinterpret_cast<int64_t>(tensor.unsafe_storage().data());
+inline int64_t address_of(const c10::TensorImpl& tensor, int64_t if_absent = 0) {
+  const auto* memory = tensor.unsafe_storage().data();
+  const auto base = memory ? reinterpret_cast<int64_t>(memory) : if_absent;
   return base ? base + tensor.storage_offset() * static_cast<int64_t>(tensor.itemsize()) : 0;
 }
 
 // The value of a tensor with no dims on the CPU, such as the 2 of `x + 2`.
 std::optional<c10::Scalar> number_in(const c10::TensorImpl& tensor);
 
+// The same device, with the current one's index if it has none.
+c10::Device with_index(c10::Device device);
+
+c10::Allocator* allocator_of(c10::Device device);
+
 // A call's key, and what a run needs besides. The caller keeps the tensors alive.
 struct Call {
   c10::SmallVector<int64_t, 96> words;
   c10::SmallVector<c10::TensorImpl*, 8> tensors;  // by slot
   c10::SmallVector<int64_t, 8> addresses;         // by slot
+  c10::SmallVector<uint32_t, 8> places;           // by slot: where its fields start among the words
   c10::SmallVector<c10::Scalar, 2> scalars;
   c10::SmallVector<int64_t, 8> scalar_words;
-  int64_t bytes = 0;       // in all the tensors
-  bool by_kind = false;    // a number that is written now is read from each call
-  bool is_cuda = false;    // so a tensor on the CPU may be such a number
-  bool is_opaque = false;  // no key can hold one of the arguments
+  int64_t bytes = 0;                  // in all the tensors
+  bool by_kind = false;               // a number that is written now is read from each call
+  bool is_cuda = false;               // so a tensor on the CPU may be such a number
+  bool is_opaque = false;             // no key can hold one of the arguments
+  int64_t address_if_absent = 0;      // of a storage that has no memory
+  std::optional<c10::Device> device;  // of the first tensor
   std::optional<PythonLease> lease;
 
   at::Tensor tensor(size_t slot) const {
@@ -131,11 +140,13 @@ struct Call {
       }
     }
     const bool plain = is_plain(tensor);
-    const auto address = plain ? address_of(tensor) : 0;
+    const auto address = plain ? address_of(tensor, address_if_absent) : 0;
     tensors.push_back(&tensor);
     addresses.push_back(address);
-    const auto device = tensor.device();
-    push(kTensor, value.scalar_type(), device.type(), device.index(), address % kVectorBytes,
+    places.push_back(words.size() + 1);
+    const auto own = tensor.device();
+    device = device.value_or(own);
+    push(kTensor, value.scalar_type(), own.type(), own.index(), address % kVectorBytes,
          address == 0, plain ? tensor.dim() : 0);
     if (!plain) return;
     bytes += std::min(tensor.numel(), int64_t{1} << 40) * static_cast<int64_t>(tensor.itemsize());

@@ -32,7 +32,7 @@ _LONGEST_SECONDS = 900  # over twenty times what one core needs
 # pybind11 are one part, and all the others, most of which include ATen, are another.
 _CORES_FOR_A_PART_EACH = 4
 _WITH_PYBIND11 = "bridge.cpp", "module.cpp"
-_STARTED_FIRST = *_WITH_PYBIND11, "typed.cpp", "override.cpp", "gate.cpp"  # they take longest
+_SLOWEST = *_WITH_PYBIND11, "typed.cpp", "barrier.cpp", "override.cpp", "gate.cpp"
 
 
 def compiler() -> list[str]:
@@ -60,7 +60,7 @@ def order_for(overloads: Sequence[str], in_background: bool) -> Order:
 
 def _parts(cores: int) -> list[list[str]]:
     """Return the names of each part's sources."""
-    names = dict.fromkeys([*_STARTED_FIRST, *sorted(path.name for path in SOURCES.glob("*.cpp"))])
+    names = dict.fromkeys([*_SLOWEST, *sorted(path.name for path in SOURCES.glob("*.cpp"))])
     if cores >= _CORES_FOR_A_PART_EACH:
         return [[name] for name in names]
     return [[name for name in names if name not in _WITH_PYBIND11], list(_WITH_PYBIND11)]

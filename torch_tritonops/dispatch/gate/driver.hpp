@@ -31,6 +31,8 @@ class Driver {
     check(launch_(function, programs, 1, 1, threads, 1, 1, shared_bytes, stream, arguments, {}));
   }
 
+  void record(uintptr_t event, uintptr_t stream) const { check(record_(event, stream)); }
+
  private:
   template <class... Arguments>
   using Function = int (*)(Arguments...);
@@ -61,6 +63,7 @@ class Driver {
     find(get_context_, "cuCtxGetCurrent");
     find(set_context_, "cuCtxSetCurrent");
     find(retain_primary_context_, "cuDevicePrimaryCtxRetain");
+    find(record_, "cuEventRecord");
     find(describe_, "cuGetErrorString");
     Function<int*> get_version;
     find(get_version, "cuDriverGetVersion");
@@ -83,6 +86,7 @@ class Driver {
   Function<void**> get_context_;
   Function<void*> set_context_;
   Function<void**, int> retain_primary_context_;
+  Function<uintptr_t, uintptr_t> record_;
   Function<int, const char**> describe_;
 };
 

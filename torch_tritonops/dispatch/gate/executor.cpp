@@ -2,7 +2,6 @@
 
 #include <ATen/Dispatch.h>
 #include <ATen/EmptyTensor.h>
-#include <ATen/detail/CUDAHooksInterface.h>
 #include <ATen/ops/sort_ops.h>
 #include <c10/util/strides.h>
 
@@ -15,10 +14,8 @@ namespace {
 
 // Not through the dispatcher, which is slower and in deterministic mode fills the memory first.
 at::Tensor allocate(Words sizes, Words strides, at::ScalarType dtype, c10::Device device) {
-  auto* allocator = device.is_cuda() ? at::detail::getCUDAHooks().getCUDADeviceAllocator()
-                                     : c10::GetAllocator(device.type());
   const c10::DispatchKeySet keys(c10::computeDispatchKey(dtype, c10::kStrided, device));
-  return at::detail::empty_strided_generic(sizes, strides, allocator, keys, dtype);
+  return at::detail::empty_strided_generic(sizes, strides, allocator_of(device), keys, dtype);
 }
 
 // Converts `value` as ATen does, which throws if it does not fit, and repeats it over two words.
@@ -36,13 +33,14 @@ struct Run {
   Call& call;
   const int64_t* numbers;
   const c10::Device device;
+  const size_t given = call.addresses.size();  // the slots that the plan does not allocate
   Tensors allocated{};
   bool is_miscounted = false;
 
   Words take(size_t count) { return {std::exchange(numbers, numbers + count), count}; }
 
   at::Tensor operator[](size_t slot) const {
-    return slot < call.tensors.size() ? call.tensor(slot) : allocated[slot - call.tensors.size()];
+    return slot < given ? call.tensor(slot) : allocated[slot - given];
   }
 
   void operator()(const Allocation& like) {
@@ -78,7 +76,7 @@ struct Run {
   void operator()(const Upload& upload) { (*this)[upload.target].copy_((*this)[upload.source]); }
 
   void operator()(const Resize& resize) {
-    auto& tensor = allocated[resize.slot - call.tensors.size()];
+    auto& tensor = allocated[resize.slot - given];
     c10::DimVector sizes(tensor.sizes());
     sizes[resize.dim] = (*this)[resize.count].item<int32_t>();
     tensor = allocate(sizes, c10::contiguous_strides(sizes), tensor.scalar_type(), device);
@@ -92,7 +90,7 @@ struct Run {
 
 }  // namespace
 
-std::optional<Reason> Answer::prepare(Call& call) const {
+std::optional<Reason> Answer::convert_scalars(Call& call) const {
   for (const auto& [number, conversions] : plan->scalars) {
     call.scalar_words.append(2, 0);
     if (number < 0) continue;  // `ZERO`
@@ -115,6 +113,11 @@ std::optional<Reason> Answer::prepare(Call& call) const {
       return kUnfit;
     }
   }
+  return std::nullopt;
+}
+
+std::optional<Reason> Answer::prepare(Call& call) const {
+  if (const auto reason = convert_scalars(call)) return reason;
   if (plan->written.empty()) return std::nullopt;
   // A copy-on-write tensor gets memory of its own here, before any address is compared.
   for (const auto slot : plan->written) call.tensors[slot]->unsafe_storage().mutable_data();
@@ -136,7 +139,7 @@ std::optional<Reason> Answer::prepare(Call& call) const {
 Tensors Answer::run(Call& call) const {
   const auto spans = plan->written.empty() ? 0 : call.tensors.size();
   // The allocator reuses memory in stream order, so workspace need only outlive the launches.
-  Run run{call, numbers.data() + 1 + spans, call.tensors[0]->device()};
+  Run run{call, numbers.data() + 1 + spans, *call.device};
   const c10::DeviceGuard guard(run.device);
   for (const auto& allocation : plan->allocations) run(allocation);
   for (const auto& step : plan->steps) {

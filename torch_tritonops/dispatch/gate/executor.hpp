@@ -95,6 +95,12 @@ struct Plan {
   bool corrects;                           // so ATen's kernel is no fallback and no judge
   PythonObject trial;                      // the examiner that it must pass, if there is one
   mutable std::atomic<Standing> standing;  // due until that has given a verdict
+
+  // Only a chain's plan has these: the ops that it stands for, and what examines it in a verified
+  // run.
+  Row group;
+  PythonObject verifier;
+  mutable const std::string* name;  // from its first launch
 };
 
 struct Answer {
@@ -103,6 +109,9 @@ struct Answer {
   // In order: the bytes that it moves, each slot's span if any is written, each allocation's sizes
   // and strides, and each launch's number of programs and its arguments.
   Row numbers{};
+  mutable int times_alone = 0;  // in a row, of a held call that nothing joined
+
+  std::optional<Reason> convert_scalars(Call& call) const;
 
   // Any reason to decline this very call. Nothing has been written yet.
   std::optional<Reason> prepare(Call& call) const;

@@ -33,9 +33,9 @@ void Gate::begin(Call& call, PythonObject planner, Setting setting, bool follows
             follows_cudnn && context.allowTF32CuDNN(at::Float32Op::CONV));
 }
 
-SharedAnswer Gate::decide(Call& call, const Op* op, Setting setting) {
+SharedAnswer Gate::decide(Call& call, const Op* op, Setting setting, bool counts) {
   // An op that is on only for its corrections is otherwise off, and those calls are not counted.
-  const bool counts = op && setting.coverage != Coverage::kCorrections;
+  counts = counts && op && setting.coverage != Coverage::kCorrections;
   const auto decline = [&](Reason reason) -> SharedAnswer {
     if (counts) ++*op->declined[reason];
     return nullptr;
@@ -53,7 +53,11 @@ SharedAnswer Gate::decide(Call& call, const Op* op, Setting setting) {
   }
   if (answer->plan->standing == Standing::kFailed && !setting.verify) return decline(kDiffers);
   if (const auto reason = answer->prepare(call)) return decline(*reason);
-  if (const auto reason = make_ready(*answer, call, setting)) return decline(*reason);
+  // Whether a result repeats, or is right at all, must not depend on how far a compile has got.
+  const bool must_wait =
+      setting.compiles_in_background() && (call.words[kDeterministic] || answer->plan->corrects);
+  const auto compile = must_wait ? Compile::kWait : setting.compile;
+  if (const auto reason = load_for(*answer, call, compile)) return decline(*reason);
   return answer;
 }
 
@@ -71,9 +75,13 @@ std::variant<SharedAnswer, Reason> Gate::answer_new_key(const Call& call, const 
     if (is_new && setting.compiles_in_background()) remember_as_waiting(call.words, op);
     return by_admission += is_new, Admission::is_small(call.bytes) ? kRare : kRareInItsClass;
   }
+  return ask_python(call.words, op);
+}
+
+std::variant<SharedAnswer, Reason> Gate::ask_python(Words words, const Op* op) {
   ++by_python;
   const auto answer = std::make_shared<SharedAnswer>();
-  auto job = [this, op, answer, key = Row(call.words.begin(), call.words.end())] {
+  auto job = [this, op, answer, key = words.vec()] {
     const Bypass planning_copies_too;
     *answer = plan_in_python(*this, key, op);
   };
@@ -103,13 +111,8 @@ void Gate::admit_waiting_calls() {
   }
 }
 
-std::optional<Reason> Gate::make_ready(const Answer& answer, Call& call, Setting setting) {
-  // Whether a result repeats, or is right at all, must not depend on how far a compile has got.
-  const bool must_wait =
-      setting.compiles_in_background() && (call.words[kDeterministic] || answer.plan->corrects);
-  if (const auto reason = load_all(answer, must_wait ? Compile::kWait : setting.compile)) {
-    return reason;
-  }
+std::optional<Reason> Gate::load_for(const Answer& answer, Call& call, Compile compile) {
+  if (const auto reason = load_all(answer, compile)) return reason;
   const bool needs_python = std::ranges::any_of(answer.plan->steps, [](const auto& step) {
     const auto* launch = std::get_if<Launch>(&step);
     return launch && launch->kernel->launcher.in_python;

@@ -18,6 +18,7 @@ struct alignas(8) Setting {
   Compile compile;
   bool verify, admits_all;
   bool is_watched;  // the mode "max" would take the op, so its native calls are counted
+  bool fuses;
 
   bool is_on() const { return coverage != Coverage::kNone; }
   bool compiles_in_background() const { return compile >= Compile::kBackground; }
@@ -39,7 +40,7 @@ struct Op {
   bool needs_same_path;  // in deterministic mode, since its bits may differ from ATen's
   bool is_elementwise, follows_cudnn;
   const Op* delegate;  // which its native kernel may call to do the work
-  Counter *accelerated, *bytes_moved, *left_to_max;
+  Counter *accelerated, *bytes_moved, *left_to_max, *fused;
   std::array<Counter*, kReasons> declined;
   std::vector<Registration*> overloads;
 
@@ -61,6 +62,14 @@ class Bypass {
     return bypass && (!bypass->op_ || bypass->op_ == &op || bypass->op_->delegate == &op);
   }
 
+  static bool covers_all() { return innermost_ && !innermost_->op_; }
+
+  // While it lives, the bypasses around it have no effect.
+  struct Lifted {
+    const Bypass* const outer = std::exchange(innermost_, nullptr);
+    ~Lifted() { innermost_ = outer; }
+  };
+
  private:
   static inline thread_local const Bypass* innermost_ = nullptr;
   const Bypass*& current_;
@@ -74,9 +83,14 @@ struct Gate {
   // `planner` is the Python function that answers for an entry, and so stands for it in a key.
   void begin(Call& call, PythonObject planner, Setting setting, bool follows_cudnn = false) const;
 
-  // The answer to run, or none if the call is declined, in which case it has been counted. `op` is
+  // The answer to run, or none if the call is declined, which it then `counts`. `op` is
   // null for a function.
-  SharedAnswer decide(Call& call, const Op* op, Setting setting);
+  SharedAnswer decide(Call& call, const Op* op, Setting setting, bool counts = true);
+
+  // The steps of that, for the queue.
+  std::variant<SharedAnswer, Reason> ask_python(Words key, const Op* op);
+  void remember_as_waiting(Words key, const Op* op);
+  std::optional<Reason> load_for(const Answer& answer, Call& call, Compile compile);
 
   // The label is a reason to decline, or names a total. It needs the GIL.
   Counter* counter(const std::string& op, const std::string& label);
@@ -107,8 +121,6 @@ struct Gate {
 
   std::variant<SharedAnswer, Reason> answer_new_key(const Call& call, const Op* op,
                                                     Setting setting);
-  void remember_as_waiting(Words key, const Op* op);
-  std::optional<Reason> make_ready(const Answer& answer, Call& call, Setting setting);
   std::optional<Reason> load_all(const Answer& answer, Compile compile);
   std::optional<Reason> load(Kernel& kernel, Compile compile);
 };

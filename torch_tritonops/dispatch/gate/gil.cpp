@@ -109,4 +109,15 @@ bool run_in_python(std::function<void()> work, std::chrono::seconds patience) tr
   return false;  // no thread could be started
 }
 
+void without_the_gil(void (*function)()) {
+  auto* state = Py_IsInitialized() && PyGILState_Check() ? PyEval_SaveThread() : nullptr;
+  function();
+  if (state) PyEval_RestoreThread(state);
+}
+
+bool call_between_lines(int (*function)(void*)) {
+  const PythonLease lease;
+  return lease.is_granted && Py_AddPendingCall(function, nullptr) == 0;
+}
+
 }  // namespace tritonops

@@ -30,4 +30,10 @@ void wait_for_leases();
 // can get the GIL.
 bool run_in_python(std::function<void()> job, std::chrono::seconds patience);
 
+// Runs a function that may wait for another thread, which in turn may need the GIL.
+void without_the_gil(void (*function)());
+
+// Asks the main thread to call a function between two lines of Python. Returns whether it will.
+bool call_between_lines(int (*function)(void*));
+
 }  // namespace tritonops

@@ -2,6 +2,9 @@
 
 #include <pybind11/pybind11.h>
 
+#include <set>
+
+#include "barrier.hpp"
 #include "bridge.hpp"
 #include "gil.hpp"
 #include "values.hpp"
@@ -19,7 +22,14 @@ Gate* make_gate(bool is_cuda, size_t capacity, py::handle describe, py::handle r
   return new Gate(is_cuda, capacity, kept(describe), words);
 }
 
-// `record` is an `Op` of Python's, and each overload has its name, form, planner and `Entry`.
+// It has its name, its form, its planner and its `Entry`.
+Overload read_overload(py::handle overload) {
+  const auto field = [&](int at) -> py::object { return overload[py::int_(at)]; };
+  return {py::str(field(0)), py::str(field(1)), kept(field(2)),
+          field(3).attr("outs").cast<size_t>(), row_of(field(3).attr("scalars").ptr())};
+}
+
+// `record` is an `Op` of Python's.
 void add_op(Gate& gate, py::handle record, py::handle overloads, py::handle verifier) {
   const std::string name = py::str(record.attr("name"));
   auto& op = gate.ops[name];
@@ -37,13 +47,9 @@ void add_op(Gate& gate, py::handle record, py::handle overloads, py::handle veri
   op.accelerated = gate.counter(name, "accelerated");
   op.bytes_moved = gate.counter(name, "bytes");
   op.left_to_max = gate.counter(name, "left to max");
+  op.fused = gate.counter(name, "fused");
   for (size_t at = 0; at < kReasons; ++at) op.declined[at] = gate.counter(name, gate.reasons[at]);
-  for (const auto overload : overloads) {
-    const auto field = [&](int at) -> py::object { return overload[py::int_(at)]; };
-    gate.add_overload(
-        op, {py::str(field(0)), py::str(field(1)), kept(field(2)),
-             field(3).attr("outs").cast<size_t>(), row_of(field(3).attr("scalars").ptr())});
-  }
+  for (const auto overload : overloads) gate.add_overload(op, read_overload(overload));
 }
 
 void enter(Gate& gate, py::handle name) { gate.ops.at(py::str(name)).enter(); }
@@ -61,13 +67,13 @@ void withdraw(Gate& gate) {
 }
 
 void obey(Gate& gate, py::dict coverages, py::handle watched, bool force, int compile, bool verify,
-          bool admits_all) {
+          bool admits_all, bool fuses) {
   for (auto& [_, op] : gate.ops) {
     if (!op.name) continue;  // a delegate that is not registered yet
     PyObject* number = PyDict_GetItem(coverages.ptr(), op.name);
     const auto coverage = Coverage(number ? PyLong_AsLong(number) : 0);
     const bool is_watched = PySet_Contains(watched.ptr(), op.name) == 1;
-    op.setting = {coverage, force, Compile(compile), verify, admits_all, is_watched};
+    op.setting = {coverage, force, Compile(compile), verify, admits_all, is_watched, fuses};
   }
 }
 
@@ -98,6 +104,33 @@ void admit_waiting_calls(Gate& gate) { gate.admit_waiting_calls(); }
 
 void forget_refusals(Gate& gate) { ++gate.loads; }
 
+void raising_as_torch(const std::function<void()>& function) {
+  if (!run_as_torch_does(function)) throw py::error_already_set();
+}
+
+void set_up_fusion(Gate& gate, py::handle planner) {
+  raising_as_torch([&] { set_up_barrier(gate, kept(planner)); });
+}
+
+void add_held_op(Gate& gate, py::handle name, py::handle overload, size_t number) {
+  add_holdable(gate, gate.ops.at(py::str(name)), read_overload(overload), number);
+}
+
+void stop(Gate&) { raising_as_torch(stop_fusing); }
+
+void flush(Gate&, py::handle reason) {
+  static auto* const reasons = new std::set<std::string>;
+  raising_as_torch([&] { flush_queue(reasons->insert(py::str(reason)).first->c_str()); });
+}
+
+py::object chains(Gate&) {
+  py::list counts;
+  for (const auto& [name, ended_by, count] : chain_counts()) {
+    counts.append(py::make_tuple(name, ended_by, count));
+  }
+  return counts;
+}
+
 void close(Gate&) {
   close_python();
   const py::gil_scoped_release others_may_finish;
@@ -122,6 +155,14 @@ PYBIND11_MODULE(tritonops_gate, module) {
       .def("forget_plans", forget_plans)
       .def("forget_refusals", forget_refusals)
       .def("admit_waiting_calls", admit_waiting_calls)
+      .def("set_up_fusion", set_up_fusion)
+      .def("add_held_op", add_held_op)
+      .def("start_fusing", [](Gate&) { return start_fusing(); })
+      .def("stop_fusing", stop)
+      .def("join", [](Gate&) { join_the_barrier(); })
+      .def("flush", flush)
+      .def("note_export", [](Gate&, py::handle tensor) { note_export_of(tensor.ptr()); })
+      .def("chains", chains)
       .def("close", close);
 }
 

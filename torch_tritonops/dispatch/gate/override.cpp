@@ -1,36 +1,13 @@
 #include "override.hpp"
 
 #include <ATen/core/LegacyTypeDispatch.h>
-#include <c10/core/StreamGuard.h>
 
-#include "bridge.hpp"
+#include "barrier.hpp"
+#include "examination.hpp"
 #include "values.hpp"
 
 namespace tritonops {
 namespace {
-
-// A comparison waits for all that the stream has queued, and may compute in float64.
-constexpr std::chrono::seconds kPatienceForAnExaminer{3600};
-
-// Asks on a thread that may take the GIL, under the caller's stream. `question` is told whether the
-// caller still waits, and must own what it uses.
-Standing ask_examiner(c10::Device device,
-                      std::function<Standing(const std::atomic<bool>&)> question) {
-  struct Exchange {
-    std::atomic<bool> is_awaited = true;
-    Standing reply;
-  };
-  const auto exchange = std::make_shared<Exchange>();
-  const auto stream = c10::impl::getDeviceGuardImpl(device.type())->getStream(device);
-  auto job = [exchange, stream, question = std::move(question)] {
-    const Bypass comparing_calls_ops_too;
-    const c10::StreamGuard guard(stream);
-    exchange->reply = question(exchange->is_awaited);
-  };
-  const bool has_replied = run_in_python(std::move(job), kPatienceForAnExaminer);
-  exchange->is_awaited = false;
-  return has_replied ? exchange->reply : Standing::kPostponed;
-}
 
 // The arguments of a call, with a copy in place of each tensor that it writes.
 struct Twin {
@@ -91,6 +68,7 @@ void Override::call_typed(c10::DispatchKeySet keys, TypedArguments arguments, Ty
 Override::Next Override::try_typed(TypedArguments arguments, Tensors& results) {
   Setting setting = op_.setting;
   if (!setting.is_on()) return watch(setting), Next::kNative;
+  if (setting.fuses) invite_to_the_barrier();
   if (Bypass::covers(op_) || prefilter_.is_internal(arguments)) return Next::kNative;
   Recurrence recurrence(setting.compiles_in_background());
   const auto reason = prefilter_.reason_for(arguments, recurrence);
@@ -116,6 +94,14 @@ Override::Next Override::try_typed(TypedArguments arguments, Tensors& results) {
   watch(setting);
   recurrence.start_again();
   return Next::kNativeAsDeclined;
+}
+
+bool Override::would_accelerate(const Call& described) {
+  const Setting setting = op_.setting;
+  Call call{.words = described.words, .scalars = described.scalars, .bytes = described.bytes};
+  call.words[kEntry] = reinterpret_cast<int64_t>(planner_), call.words[kForce] = setting.force;
+  const auto answer = gate_.decide(call, &op_, setting, /*counts=*/false);
+  return answer && !answer->plan->corrects && answer->plan->standing == Standing::kPassed;
 }
 
 void Override::watch(Setting setting) const {
@@ -186,9 +172,7 @@ Tensors Override::run_examined(const Answer& answer, Call& call, c10::DispatchKe
     if (standing == Standing::kPassed || may_go_unexamined) return true;
     return ++*op_.declined[kUntried], false;
   };
-  const auto before = ask_examiner(device, [examiner, bytes = answer.bytes_moved()](const auto&) {
-    return standing_in_python(examiner, bytes);
-  });
+  const auto before = standing_of(examiner, device, answer.bytes_moved());
   if (before != Standing::kDue)
     return accepts(before) ? counted(answer, answer.run(call)) : Tensors();
 
@@ -221,10 +205,8 @@ Tensors Override::run_examined(const Answer& answer, Call& call, c10::DispatchKe
     }
   };
   try {
-    const auto after = ask_examiner(device, [=](const auto& is_awaited) {
-      return examine_in_python(examiner, examined_values(inputs, ours, native), is_awaited);
-    });
-    if (accepts(after)) return counted(answer, results);
+    if (accepts(verdict_of(examiner, device, inputs, ours, native)))
+      return counted(answer, results);
   } catch (...) {
     put_back();
     throw;

@@ -17,6 +17,9 @@ class Override final : public Registration {
   // The same steps, for a caller that has not boxed its arguments.
   void call_typed(c10::DispatchKeySet keys, TypedArguments arguments, TypedCall& outcome);
 
+  // Whether our kernel would take a call that has this key, but for its entry. Nothing is counted.
+  bool would_accelerate(const Call& described);
+
  private:
   // Where a typed call goes next.
   enum class Next { kNowhere, kNative, kNativeAsDeclined, kBoxed };

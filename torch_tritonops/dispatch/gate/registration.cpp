@@ -9,10 +9,6 @@
 namespace tritonops {
 namespace {
 
-struct Silence : c10::WarningHandler {
-  void process(const c10::Warning&) override {}
-};
-
 // Those that stood in while the gate was being built stay registered, and have nothing more to do.
 bool is_from_python_path(const c10::impl::AnnotatedKernel& kernel) {
   return kernel.debug.find("torch_tritonops/dispatch/python_path.py") != std::string::npos;
@@ -53,16 +49,22 @@ void Registration::enter() {
   beneath_ = &kept_.emplace_back(kernels_now());
   auto kernel = torch::CppFunction::makeFromBoxedFunction<&call_owner>();
   auto& entry = kernel.func_;
+  entry_ = entry.boxed_kernel_func_.boxed_kernel_func_;
   (typed.takes_symint ? entry.sym_unboxed_kernel_func_ : entry.unboxed_kernel_func_) =
       typed.function;
   // torch rewrites its table without a lock, so another thread may pair the old function with the
   // new functor. Ours needs no functor, and keeping the old one makes every such pair valid.
   entry.boxed_kernel_func_.functor_ =
       handle.getComputedKernelForDispatchKey(key_).kernel_.boxed_kernel_func_.functor_;
-  Silence silence;
-  const c10::WarningUtils::WarningHandlerGuard overriding_is_meant(&silence);
+  SilentOverride silent;
   library_ = new torch::Library(torch::Library::IMPL, "aten", key_, "torch_tritonops", 0);
   library_->impl(c10::toString(handle.operator_name()).c_str(), std::move(kernel));
+}
+
+bool Registration::is_topmost() const {
+  const auto& kernel =
+      handle.operatorDef_->op.dispatchTable_[c10::getDispatchTableIndexForDispatchKey(key_)];
+  return kernel.boxed_kernel_func_.boxed_kernel_func_ == entry_;
 }
 
 void Registration::leave() { delete std::exchange(library_, nullptr); }

@@ -13,6 +13,12 @@ class Library;
 
 namespace tritonops {
 
+// While it lives, torch does not warn that a kernel is being overridden.
+struct SilentOverride : c10::WarningHandler {
+  void process(const c10::Warning&) override {}
+  const c10::WarningUtils::WarningHandlerGuard guard{this};
+};
+
 // It is never destroyed. `enter` and `leave` need the GIL, which is the lock for whatever is rare.
 class Registration {
  public:
@@ -22,6 +28,9 @@ class Registration {
 
   void enter();
   void leave();
+
+  // Whether no other library has overridden the op since.
+  bool is_topmost() const;
 
   // The topmost of those beneath ours that its library has not removed since.
   const c10::KernelFunction& native() const;
@@ -40,6 +49,7 @@ class Registration {
   Registration* const older_;
   const c10::DispatchKey key_;
   torch::Library* library_ = nullptr;
+  c10::BoxedKernel::InternalBoxedKernelFunction* entry_ = nullptr;
   std::atomic<const Kernels*> beneath_;
   std::deque<Kernels> kept_;  // a call may still be inside any of them
 };

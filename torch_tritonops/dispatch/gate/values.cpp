@@ -4,6 +4,7 @@
 
 #include <pybind11/pytypes.h>
 
+#include "barrier.hpp"
 #include "bridge.hpp"
 #include "call.hpp"
 
@@ -78,6 +79,17 @@ PythonObject call_function(Gate& gate, PythonObject planner, PythonObject argume
 } catch (const c10::Error&) {
   torch::translate_exception_to_python(std::current_exception());
   return nullptr;
+}
+
+bool run_as_torch_does(const std::function<void()>& function) try {
+  return function(), true;
+} catch (const c10::Error&) {
+  torch::translate_exception_to_python(std::current_exception());
+  return false;
+}
+
+void note_export_of(PythonObject tensor) {
+  note_export(torch::jit::toIValue(tensor, c10::getTypePtrCopy<at::Tensor>(), {}).toTensor());
 }
 
 int number_of(PythonObject dtype) {

@@ -13,6 +13,12 @@ namespace tritonops {
 // or to None for a decline. Null if it has raised.
 PythonObject call_function(Gate& gate, PythonObject planner, PythonObject arguments);
 
+// Runs a function for Python, and turns an error of torch's into its Python exception.
+// Returns whether it succeeded.
+bool run_as_torch_does(const std::function<void()>& function);
+
+void note_export_of(PythonObject tensor);
+
 // The dtype's number in a key.
 int number_of(PythonObject dtype);
 

@@ -192,6 +192,7 @@ class Store(NamedTuple):
 class Expression(NamedTuple):
     name: str  # of its kernel in a profile, if that is a copy's
     stores: Sequence[Store]
+    is_fused: bool = False  # so it is compiled for its own structure, and shares no kernel
 
 
 Replaced = Mapping[Node, Node]
@@ -225,6 +226,8 @@ def nodes_under(roots: Iterable[Node], replaced: Replaced) -> list[Node]:
         if (node := resolved(node, replaced)) not in found:
             for argument in node.arguments:
                 visit(argument)
+            if isinstance(node, Pad):
+                visit(node.load)
             found[node] = None
 
     for root in roots:

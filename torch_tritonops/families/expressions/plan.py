@@ -24,7 +24,9 @@ _LAUNCH_BOUND_ELEMENTS = 3 * 2**22
 
 def plan_expression(plan: PlanBuilder, expression: Expression) -> None:
     """Add the launches that make its stores, none of which is empty."""
-    if needs_rows(expression):
+    if plan.expressions is not None:
+        plan.expressions.append(expression)
+    elif needs_rows(expression):
         plan_rows(plan, expression)
     else:
         plan_pointwise(plan, expression)
@@ -74,7 +76,7 @@ def plan_padded_copy(
     value = load if source.dtype is target.dtype else load.to(target.dtype)
     value = Pad([value, Number(ZERO, target.dtype)], load) if load.valid else value
     value = Cast([value], target.dtype, function) if function else value
-    plan_pointwise(plan, Expression("pad" if load.valid else "copy", [Store(target, value)]))
+    plan_expression(plan, Expression("pad" if load.valid else "copy", [Store(target, value)]))
 
 
 def plan_sum(

@@ -33,6 +33,17 @@ def through_float32(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def same(x: tl.tensor) -> tl.tensor:
+    return x
+
+
+@triton.jit
+def filled(number: tl.tensor) -> tl.tensor:
+    """Return a number as a tile, which other functions then take for a tensor."""
+    return tl.broadcast_to(number, [1, 1])
+
+
+@triton.jit
 def rounded_like(x: tl.tensor, like: tl.tensor) -> tl.tensor:
     return wide(x.to(like.dtype))
 

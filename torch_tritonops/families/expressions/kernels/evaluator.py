@@ -151,10 +151,13 @@ def _run(program: Program, loaded: tl.tuple, SWAPPED: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
-def run(program: Program, loaded: tl.tuple) -> tl.tuple:
-    """Return what each target gets. A result that needs no load has no shape."""
+def run(program: Program, loaded: tl.tuple, SHAPE: tl.constexpr) -> tl.tuple:
+    """Return what each target gets, as a tile even if it needs no load."""
     if program.is_swapped:  # noqa: SIM108
-        results = _run(program, loaded, True)
+        values = _run(program, loaded, True)
     else:
-        results = _run(program, loaded, False)
+        values = _run(program, loaded, False)
+    results: tl.tuple = ()
+    for at in tl.static_range(len(values)):
+        results += (tl.broadcast_to(values[at], SHAPE),)
     return results

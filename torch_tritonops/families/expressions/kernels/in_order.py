@@ -69,10 +69,8 @@ def in_order(
     inputs: tl.tuple = ()
     for at in tl.static_range(len(sources)):
         inputs += (elements_of(loaded[at], sources[at].pointer.dtype.element_ty),)
-    results = run(program, inputs)
-    if len(sources) == 0:
-        VECTORS: tl.constexpr = tile.height * tile.width // tile.store_vector
-        results = (tl.broadcast_to(results[0], [VECTORS, tile.store_vector]),)
+    VECTORS: tl.constexpr = tile.height * tile.width // tile.store_vector
+    results = run(program, inputs, [VECTORS, tile.store_vector])
 
     # With the first store inside the loop, a long formula takes 56 registers instead of 40.
     _store(targets, results, Lanes(column, True, row), left, rows, nest)

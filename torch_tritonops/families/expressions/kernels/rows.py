@@ -18,6 +18,11 @@ from .pairs import across_lanes
 from .totals import Summation, program_totals, whole_totals, with_step
 
 
+class Output(NamedTuple):
+    value: int
+    array: Array
+
+
 class Pass(NamedTuple):
     """A pass's `held` steps add to the known values.
 
@@ -26,12 +31,8 @@ class Pass(NamedTuple):
 
     held: tuple[Step, ...]
     steps: tuple[Step, ...]
-    summations: tuple[Summation, ...]  # whose totals the later passes know
-
-
-class Output(NamedTuple):
-    value: int
-    array: Array
+    summations: tuple[Summation, ...] = ()  # whose totals the later passes know
+    outputs: tuple[Output, ...] = ()  # which a kernel that steps stores as it goes
 
 
 class Work(NamedTuple):
@@ -70,24 +71,19 @@ def _store_held(
 
 
 @triton.jit
-def _store_step(
-    work: Work, known: tl.tuple, loaded: tl.tuple, kept: Place, places: Place, axes: Axes
+def _stored(
+    steps: tl.tuple, outputs: tl.tuple, values: tl.tuple, where: tl.tuple, axes: Axes
 ) -> tl.tuple:
-    """Make the last pass over one step, and return the values of each tile."""
+    """Evaluate and store each tile of one step, from the known values and the loaded ones."""
+    known, loaded = values
+    kept, places = where
     tiles: tl.tuple = ()
     for number in tl.static_range(len(loaded)):
-        values = evaluate(work.last.steps, known + loaded[number])
+        own = evaluate(steps, known + loaded[number])
         exists, offsets = kept.exists & places.exists[number], places.offsets[number]
-        for at in tl.static_range(len(work.outputs)):
-            store(
-                work.outputs[at].array,
-                values[work.outputs[at].value],
-                exists,
-                kept.offsets,
-                offsets,
-                axes,
-            )
-        tiles += (values,)
+        for at in tl.static_range(len(outputs)):
+            store(outputs[at].array, own[outputs[at].value], exists, kept.offsets, offsets, axes)
+        tiles += (own,)
     return tiles
 
 
@@ -111,7 +107,7 @@ def _in_one_step(work: Work, kept: Place, places: Place, axes: Axes, overlap: Ov
                 axes.layout,
             )
     known = evaluate(work.last.held, known)
-    stored = _store_step(work, known, loaded, kept, places, axes)
+    stored = _stored(work.last.steps, work.outputs, (known, loaded), (kept, places), axes)
     _store_held(work, known, kept.exists & places.is_first[0], kept, axes, 0)
     return stored
 
@@ -130,9 +126,12 @@ def in_one_step(work: Work, grid: Nest, axes: Axes, overlap: Overlap) -> None:
 
 @triton.jit
 def _with_step(
-    totals: tl.tuple, own: Pass, known: tl.tuple, loaded: tl.tuple, exists: tl.tuple, axes: Axes
+    totals: tl.tuple, own: Pass, known: tl.tuple, sources: tl.tuple, where: tl.tuple, axes: Axes
 ) -> tl.tuple:
-    tiles = _evaluated(own.steps, known, loaded)
+    """Return the totals after a step. Only the first that is taken can have spare lanes."""
+    loaded = load_step(sources, where[0], where[1], axes)
+    tiles = _stored(own.steps, own.outputs, (known, loaded), where, axes)
+    exists = () if len(totals) > 0 else where[1].exists
     results: tl.tuple = ()
     for at in tl.static_range(len(own.summations)):
         before = totals[at] if len(totals) > 0 else ()
@@ -151,10 +150,10 @@ def _lane_totals(
     first, steps = share
     last = tl.minimum(steps.most - 1, (axes.reduced.length - 1 - first) // steps.stride)
     places = reduced_places(first + last * steps.stride, axes)
-    totals = _with_step((), own, known, load_step(sources, kept, places, axes), places.exists, axes)
+    totals = _with_step((), own, known, sources, (kept, places), axes)
     for step in tl.range(last, loop_unroll_factor=1):
         earlier = reduced_places(first + (last - 1 - step) * steps.stride, axes, True)
-        totals = _with_step(totals, own, known, load_step(sources, kept, earlier, axes), (), axes)
+        totals = _with_step(totals, own, known, sources, (kept, earlier), axes)
     return totals
 
 
@@ -183,7 +182,8 @@ def in_steps(work: Work, steps: Steps, grid: Nest, axes: Axes, overlap: Overlap)
     if len(work.outputs) > 0:
         for step in tl.range(steps.most, loop_unroll_factor=1):
             later = reduced_places(step * steps.stride, axes)
-            _store_step(work, known, load_step(work.sources, kept, later, axes), kept, later, axes)
+            loaded = load_step(work.sources, kept, later, axes)
+            _stored(work.last.steps, work.outputs, (known, loaded), (kept, later), axes)
 
 
 @rounds_as_written

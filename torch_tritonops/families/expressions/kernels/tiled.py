@@ -89,7 +89,7 @@ def tiled(
     loaded: tl.tuple = ()
     for at in tl.static_range(len(sources)):
         loaded += _load(corner, tiles, sources[at])
-    results = run(program, loaded + (_odd_columns(tiles.tile),))
+    results = run(program, loaded + (_odd_columns(tiles.tile),), loaded[0].shape)
 
     offsets = tile_offsets(corner, (tiles.rows, tiles.columns), target, tiles.tile)
     exists = exist(target, offsets)

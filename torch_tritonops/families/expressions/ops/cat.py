@@ -12,6 +12,9 @@ from ....core.output_strides import suggested_strides
 from ....core.plan import Decline, PlanBuilder
 from ....core.record import Op, wrapped_dim
 from ....core.strides import ordered_stride, stride_order
+from ..building import joined
+from ..nodes import Expression, Store
+from ..plan import plan_expression
 from ..schedule.concatenation import (
     MOST_DIMS_IN_ONE_KERNEL,
     Inputs,
@@ -24,6 +27,7 @@ MANY = "ATen is as fast for more than 128 inputs"
 LAID_OUT_ALIKE = "ATen is as fast for inputs in the output's layout"
 
 MOST_INPUTS = 128
+_MOST_HELD_INPUTS = 5  # in a fused kernel, each input costs every lane its loads
 _LEAST_INTERLEAVED_BYTES = 2**22  # a smaller stack takes as long as its launch
 
 
@@ -44,6 +48,11 @@ def _lower_cat(plan: PlanBuilder, tensors: Inputs, dim: int) -> Operand:
         raise Decline("no input has the promoted dtype")
     output = plan.output(sizes, dtype, suggested_strides(sizes, tensors))
     inputs = [tensor for tensor in shaped if 0 not in tensor.sizes]
+    if plan.expressions is not None:
+        if not 0 < len(inputs) <= len(tensors) <= _MOST_HELD_INPUTS:
+            raise Decline(MANY)
+        plan_expression(plan, Expression("cat", [Store(output, joined(inputs, dim, dtype))]))
+        return output
     if plan_many(plan, output, inputs, dim):
         return output
     # An empty vector among tensors of more dims costs ATen its vectors.
@@ -91,4 +100,5 @@ CAT = Op(
     reached_by=("`torch.cat`", "`torch.stack`", "the backward of `unbind` and `split`"),
     example=lambda x: torch.cat([x, x[:, ::2]], 1),
     free_plans=0,
+    fuses=True,
 )

@@ -219,14 +219,27 @@ def _move(
 
 def _op(name: str, lower: Any, reached_by: str, example: Any, **more: Any) -> Op:
     """Return the record of an op whose calls are planned only once they repay that."""
-    facts: dict[str, Any] = {"overloads": (name,), "dtypes": COMMON, "free_plans": 0} | more
+    facts: dict[str, Any] = {
+        "overloads": (name,),
+        "dtypes": COMMON,
+        "free_plans": 0,
+        "fuses": True,
+    } | more
     return Op(name, lower, reached_by=(reached_by,), example=example, **facts)
 
 
 def _triangle(name: str, sign: int) -> Op:
     lower, overloads = functools.partial(_lower_triangle, sign), (name, f"{name}.out")
     example = getattr(torch, name)
-    return _op(name, lower, f"`torch.{name}`", example, overloads=overloads, dtypes=PLAIN_DTYPES)
+    return _op(
+        name,
+        lower,
+        f"`torch.{name}`",
+        example,
+        overloads=overloads,
+        dtypes=PLAIN_DTYPES,
+        fuses=False,
+    )
 
 
 COPY = Op(
@@ -237,6 +250,7 @@ COPY = Op(
     reached_by=("`contiguous`", "`reshape`", "`clone`", "`to`", "`x[a:b] = y`", "`*_copy`"),
     example=lambda x: x.mT.contiguous(),
     free_plans=0,
+    fuses=True,
     # Python gets the wrapped number in `x + 2` as a plain scalar, which ATen's kernel refuses.
     needs_gate=True,
 )

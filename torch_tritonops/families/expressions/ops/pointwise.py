@@ -21,7 +21,7 @@ Rule = Callable[..., Call]
 DTypes = tuple[torch.dtype, ...]
 
 _NUMBERS = *SHORT_FLOATS, *INTEGERS
-_ALL = *_NUMBERS, torch.bool
+DTYPES = *_NUMBERS, torch.bool
 
 # Overloads, with {} for the op's name.
 PLAIN = "{} {}_ {}.out"
@@ -62,13 +62,14 @@ def pointwise_op(
         free_plans=0,
         needs_gate=True,  # most calls are dense, and Python would add microseconds to each
         is_elementwise=True,
+        fuses=True,
         **facts,
     )
 
 
 def _lower(rule: Rule, dtypes: DTypes, plan: PlanBuilder, *arguments: Any) -> Results:
     for each in arguments:
-        if isinstance(each, Operand) and each.dtype not in _ALL:
+        if isinstance(each, Operand) and each.dtype not in DTYPES:
             raise Decline(f"{each.dtype} is not supported")
     call = rule(*arguments)
     if call.dtype not in dtypes:
@@ -79,7 +80,7 @@ def _lower(rule: Rule, dtypes: DTypes, plan: PlanBuilder, *arguments: Any) -> Re
 
 
 def _lower_fill(plan: PlanBuilder, target: Operand, value: Scalar) -> Operand:
-    if target.dtype not in _ALL or 0 in target.sizes:
+    if target.dtype not in DTYPES or 0 in target.sizes:
         raise Decline("the tensor is empty, or its dtype is not supported")
     if not plan.force:
         if is_fast_in_aten(Call(None, target.dtype, ()), target, [], True):
@@ -133,7 +134,7 @@ def _binary(name: str, dtypes: DTypes) -> Op:
 
 def _predicate(name: str, forms: str) -> Op:
     return pointwise_op(
-        name, forms, _ALL, partial(rules.predicate, getattr(arithmetic, name)), "self other"
+        name, forms, DTYPES, partial(rules.predicate, getattr(arithmetic, name)), "self other"
     )
 
 
@@ -141,9 +142,9 @@ _GELU = partial(rules.gelu, activations.gelu, activations.gelu_tanh)
 _GELU_BACKWARD = partial(rules.gelu, activations.gelu_backward, activations.gelu_tanh_backward)
 
 ELEMENTWISE = (
-    pointwise_op("add", _BINARY, _ALL, rules.add, "self other alpha"),
+    pointwise_op("add", _BINARY, DTYPES, rules.add, "self other alpha"),
     pointwise_op("sub", _BINARY, _NUMBERS, rules.sub, "self other alpha"),
-    pointwise_op("mul", _BINARY, _ALL, rules.mul, "self other"),
+    pointwise_op("mul", _BINARY, DTYPES, rules.mul, "self other"),
     pointwise_op("div", _BINARY, SHORT_FLOATS, rules.div, "self other"),
     pointwise_op("neg", PLAIN, _NUMBERS, applying(arithmetic.neg)),
     pointwise_op("abs", PLAIN, _NUMBERS, applying(arithmetic.absolute)),
@@ -165,17 +166,17 @@ ELEMENTWISE = (
     *(_binary(f"bitwise_{name}", (*INTEGERS, torch.bool)) for name in ("and", "or", "xor")),
     *(_binary(f"bitwise_{name}_shift", INTEGERS) for name in ("left", "right")),
     pointwise_op("bitwise_not", PLAIN, (*INTEGERS, torch.bool), rules.bitwise_not),
-    pointwise_op("fill_", "{}.Scalar", _ALL, None, "value", lower=_lower_fill),
-    pointwise_op("where", "{}.self {}.self_out", _ALL, rules.where, "self other"),
-    pointwise_op("masked_fill", _FILLS, _ALL, rules.masked_fill, "value"),
+    pointwise_op("fill_", "{}.Scalar", DTYPES, None, "value", lower=_lower_fill),
+    pointwise_op("where", "{}.self {}.self_out", DTYPES, rules.where, "self other"),
+    pointwise_op("masked_fill", _FILLS, DTYPES, rules.masked_fill, "value"),
     pointwise_op("clamp", _CLAMPS, _NUMBERS, rules.clamp, "min max"),
     pointwise_op("clamp_min", _CLAMPS, _NUMBERS, rules.clamp, "min"),
     pointwise_op("clamp_max", _CLAMPS, _NUMBERS, rules.clamp_max, "max"),
     pointwise_op(
-        "maximum", "{} {}.out", _ALL, partial(rules.extremum, arithmetic.maximum), "other"
+        "maximum", "{} {}.out", DTYPES, partial(rules.extremum, arithmetic.maximum), "other"
     ),
     pointwise_op(
-        "minimum", "{} {}.out", _ALL, partial(rules.extremum, arithmetic.minimum), "other"
+        "minimum", "{} {}.out", DTYPES, partial(rules.extremum, arithmetic.minimum), "other"
     ),
     *(_predicate(name, _COMPARISONS) for name in ("eq", "ne", "lt", "le", "gt", "ge")),
     *(_predicate(name, PLAIN) for name in ("logical_and", "logical_or", "logical_not")),

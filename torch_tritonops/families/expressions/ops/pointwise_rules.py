@@ -25,6 +25,7 @@ _LARGEST_FLOAT = torch.finfo(torch.float32).max
 
 # The exponents for which ATen has formulas. For others, Triton's library has not CUDA's bits.
 _POWERS = {
+    1: arithmetic.same,  # the gradient of a square asks for it
     2: arithmetic.square,
     3: arithmetic.cube,
     0.5: arithmetic.sqrt,

@@ -30,6 +30,7 @@ def _reduction(name: str, forms: str, lower: Any, example: Any, **facts: Any) ->
         "reached_by": (reached_by,),
         "exact": exact,
         "tolerance": float64.of_a_mean,
+        "fuses": "loss" not in name,
     }
     return _op(name=name, overloads=overloads, lower=lower, example=example, **defaults | facts)
 
@@ -45,6 +46,7 @@ def _extremum(name: str, forms: str, lower: Any, dtypes: Any = (*_ORDERED, torch
         reached_by=(f"`torch.{name}`",),
         example=lambda x: getattr(x, name)(1),
         tolerance=float64.of_an_extremum if name.removeprefix("a") in ("max", "min") else None,
+        fuses=name in ("amax", "amin", "any", "all"),
         free_plans=0,
         needs_gate=True,  # most calls are small, and Python would add microseconds to each
     )
@@ -183,6 +185,7 @@ REDUCTIONS = (
         (layer_norm.lower_layer_norm, layer_norm.lower_layer_norm_backward),
         ("`F.layer_norm`",),
         lambda x: F.layer_norm(x, x.shape[-1:]),
+        fuses=True,
         references=(
             float64.right_layer_norm if layer_norm.OVERFLOWS_32_BITS else None,
             float64.right_row_norm_gradients,
@@ -194,6 +197,7 @@ REDUCTIONS = (
         ("`F.rms_norm`",),
         lambda x: F.rms_norm(x, list(x.shape[-1:])),
         references=(None, float64.right_row_norm_gradients),
+        fuses=True,
         needs_gpu=True,
     ),
     *_norm(

@@ -88,11 +88,14 @@ def mostly_reads(operands: Operands) -> bool:
     return sum([each.itemsize for each in operands[1:]]) >= 4 and operands[TARGET].itemsize == 1
 
 
-def select_in_order(operands: Operands, loops: Loops, scale: int) -> InOrder:
-    """Return the first tile that the operands allow and mostly fill, or else the fullest."""
+def select_in_order(operands: Operands, loops: Loops, scale: int, others: Operands = ()) -> InOrder:
+    """Return the first tile that the operands allow and mostly fill, or else the fullest.
+
+    The `others` are further targets, which lie as the first does.
+    """
     loops = loops or (Loop(1, (0,) * len(operands)),)
     count, sparse = volume(loops), []
-    for tile, serves in _tiles(operands, loops):
+    for tile, serves in _tiles(operands, loops, widest_vector([*operands, *others])):
         scaled = tile.scaled(scale, 1, ceil_div(count, tile.height))
         for tiling in _splits(operands, loops, scaled, serves):
             if count <= LAUNCH_BOUND_ITERATIONS or count >= _FULL * tiling.lanes:
@@ -104,7 +107,7 @@ def select_in_order(operands: Operands, loops: Loops, scale: int) -> InOrder:
     return min(sparse, key=lambda each: each.lanes)
 
 
-def _tiles(operands: Operands, loops: Loops) -> Iterator[tuple[Tile, Access]]:
+def _tiles(operands: Operands, loops: Loops, widest: int) -> Iterator[tuple[Tile, Access]]:
     """Yield each tile with the access that its kernel serves. The best comes first."""
 
     def tile(height: int, vector: int) -> Tile:
@@ -112,9 +115,9 @@ def _tiles(operands: Operands, loops: Loops) -> Iterator[tuple[Tile, Access]]:
         registers = REGISTERS_FOR_GATHERS * read_once
         return Tile(height, 128 * vector, 4, False, vector, vector, read_once, registers)
 
-    yield tile(2, widest_vector(operands)), Access.WHOLE
+    yield tile(2, widest), Access.WHOLE
     # A vector spreads the threads of one scattered load over as many times the cache lines.
-    vector, is_small = min(widest_vector(operands), 4), volume(loops) <= LAUNCH_BOUND_ITERATIONS
+    vector, is_small = min(widest, 4), volume(loops) <= LAUNCH_BOUND_ITERATIONS
     lines = (lines_touched(loops, 32 * vector, at, x.itemsize) for at, x in enumerate(operands))
     if is_small or all(each <= _MOST_LINES for each in lines):
         yield tile(4, vector), Access.SCATTERED

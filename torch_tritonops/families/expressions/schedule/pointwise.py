@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ....core.loops import Loops, ValidRanges, coalesce, loops_over
-from ....core.operand import VECTOR_BYTES, Operand
+from ....core.operand import Operand
 from ....core.plan import PlanBuilder
 from ..nodes import Expression, Load
 from .copy_problem import Copy
@@ -19,15 +19,15 @@ def plan_pointwise(plan: PlanBuilder, expression: Expression) -> None:
     """Add its launches. Targets that are laid out alike share them."""
     (target, _), *rest = expression.stores
     others = [each.operand for each in rest]
-    if not all(_can_share(target, each) for each in others):
+    if not all(target.lies_as(each) for each in others):
         for store in expression.stores:
             plan_pointwise(plan, expression._replace(stores=[store]))
         return
-    program = ProgramBuilder(plan, expression.stores)
+    program = ProgramBuilder(plan, expression)
     loads = program.loads
     is_plain = not any(each.valid or min(each.operand.steps, default=0) < 0 for each in loads)
     if loads and (program.is_copy or not is_plain):
-        copy = copy_of(target, loads, program.moves_bits and program.is_copy)
+        copy = copy_of(target, loads, program.moves_bits and program.is_copy and not others)
         return _plan_copy(plan, expression.name, copy, program, others)
     operands = [program.stored(each) for each in (target, *[each.operand for each in loads])]
     work = Work(operands, coalesce(_loops_of(target, loads)), program, others)
@@ -64,9 +64,3 @@ def _loops_of(target: Operand, loads: Sequence[Load]) -> Loops:
         for dim in load.valid
     }
     return loops_over(target.sizes, (target.strides, *[x.operand.steps for x in loads]), valid)
-
-
-def _can_share(target: Operand, other: Operand) -> bool:
-    """Return whether the target's offsets and vectors serve the other too."""
-    is_aligned = other.alignment == VECTOR_BYTES and other.origin == target.origin == 0
-    return is_aligned and other.steps == target.steps and other.dtype is target.dtype

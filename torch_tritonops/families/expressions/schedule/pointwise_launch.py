@@ -38,7 +38,7 @@ def launch_tiled(
     """
     operands, loops, program, others = work
     arguments = TiledArguments(operands, loops, tiling)
-    target, *arrays = arguments.arrays(any(each.wraps for each in program.loads))
+    target, *arrays = arguments.arrays([each.wraps for each in program.loads])
     ways: list[object] = list(map(arguments.index, chosen)) or [0] * len(arrays)
     sources = map(Source, arrays, [each.is_partial for each in program.loads], ways)
     # The place of a valid range is compiled in, so such copies would share few variants anyway.
@@ -69,10 +69,11 @@ def launch_in_order(work: Work, scale: int) -> Iterator[Launch]:
         for half in _halves(work):
             yield from launch_in_order(half, scale)
         return
-    tiling = select_in_order(operands, loops, scale)
+    tiling = select_in_order(operands, loops, scale, others)
     tile, columns, rows, size, serves = tiling
     length = volume(columns)
     row_bytes = [each.itemsize * rows.strides[at] for at, each in enumerate(operands)]
+    row_bytes += [each.itemsize * rows.strides[TARGET] for each in others]
     column_bytes = [x.itemsize * loops[0].strides[at] for at, x in enumerate(operands) if loops]
     places = 2 * size + rows.size * rows.strides[-1]
     reach = maximum(*ends_of(operands, loops), *row_bytes, *column_bytes, places)
@@ -86,11 +87,15 @@ def launch_in_order(work: Work, scale: int) -> Iterator[Launch]:
         return arguments.array(operand, Strides(arguments.offset(row_bytes[number]), kind), number)
 
     target, *sources = itertools.starmap(array, enumerate(operands))
+    further = [
+        arguments.array(program.stored(each), Strides(arguments.offset(step), 0), TARGET)
+        for each, step in zip(others, row_bytes[len(operands) :], strict=True)
+    ]
     copies = arguments.index(rows.size // tile.height) if len(sources) == 1 else 1
     rank = ceil_div(len(columns) or 1, RANK) * RANK
     yield arguments.launch(
         in_order,
-        (target, *[target._replace(pointer=arguments.pointer(program.stored(x))) for x in others]),
+        (target, *further),
         tuple(sources),
         program.build(arguments, False),
         Rows(arguments.offset(rows.strides[-1]), arguments.offset(size), copies),
@@ -107,4 +112,7 @@ def _halves(work: Work) -> Iterator[Work]:
     for start, count in (0, first), (first, size - first):
         pairs = zip(work.operands, strides, strict=True)
         moved = [each.view(each.sizes, each.strides, start * step) for each, step in pairs]
-        yield work._replace(operands=moved, loops=coalesce([*inner, Loop(count, strides)]))
+        others = [x.view(x.sizes, x.strides, start * strides[TARGET]) for x in work.others]
+        yield work._replace(
+            operands=moved, others=others, loops=coalesce([*inner, Loop(count, strides)])
+        )

@@ -2,7 +2,7 @@
 
 import functools
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -18,13 +18,13 @@ from ..nodes import (
     Apply,
     Cast,
     Constant,
+    Expression,
     Leaf,
     Load,
     Node,
     Number,
     Pad,
     Replaced,
-    Store,
     nodes_under,
     number_dtype,
     resolved,
@@ -110,15 +110,15 @@ class ProgramBuilder:
     short function is compiled for both dtypes of 16 bits, and beside the others of its kind.
     """
 
-    def __init__(self, plan: PlanBuilder, stores: Sequence[Store]) -> None:
-        self._plan, self._results = plan, [each.value for each in stores]
+    def __init__(self, plan: PlanBuilder, expression: Expression) -> None:
+        self._plan, self._results = plan, [each.value for each in expression.stores]
         self._nodes = nodes = nodes_under(self._results, {})
         self.loads = [each for each in nodes if isinstance(each, Load)]
         functions = [each.function for each in nodes if isinstance(each, Apply)]
         self.is_copy = not functions
         self.moves_bits = set(functions) <= {arithmetic.where} and Cast not in map(type, nodes)
         halves = [x.dtype for x in (*self._results, *self.loads) if x.dtype in _OTHER_HALF]
-        self._is_single = len(functions) == 1 and not self.moves_bits
+        self._is_single = len(functions) == 1 and not self.moves_bits and not expression.is_fused
         is_short = self._is_single and functions[0] not in _LONG_UNARY + _LONG_BINARY
         self._has_both_halves = is_short and bool(halves)
         self._is_swapped = self._has_both_halves and halves[0] is torch.float16

@@ -35,7 +35,8 @@ class Stage:
         self.nodes = nodes_under([each.value for each in (*stores, *column_sums)], replaced)
         loads = [each.operand for each in self.nodes if isinstance(each, Load)]
         operands = [*[each.operand for each in stores], *loads, *[x.operand for x in column_sums]]
-        operands.sort(key=lambda each: each.sizes != axis.like.sizes)
+        # The first sets the vector. A narrower one would leave a float32 half of each sector.
+        operands.sort(key=lambda each: (each.sizes != axis.like.sizes, each.itemsize != 4))
         self.positions = [each.operand for each in self.nodes if isinstance(each, Position)]
         self.problem = problem_of(axis, operands, self.positions)
 
@@ -67,7 +68,7 @@ class _Arguments(Arguments):
         launch = self.launch(kernel, *parameters, Axes(kept, reduced, self._layout), overlap)
         plan.add(launch._replace(overlaps=is_possible and plan.has_steps))
 
-    def work(self, order: Order | None, streams: bool = False) -> Work:
+    def work(self, order: Order | None, streams: bool = False, is_stepping: bool = False) -> Work:
         """Return the stage as a skeleton takes it.
 
         What `streams` is not read again, and so may be the first to leave L2.
@@ -84,11 +85,13 @@ class _Arguments(Arguments):
         sources = [each for each in arrays if not arrays[each].access.is_held]
         values.add(held)
         waiting = [each for each in stage.nodes if isinstance(each, Reduce)]
-        passes = []
+        early = [x for x in stage.stores if is_stepping and self._is_early(x)]
+        stores = [x for x in stage.stores if not any(x is each for each in early)]
+        passes = [self._pass_of(waiting, sources, order, early)] if waiting else []
         while waiting:
             passes.append(self._pass_of(waiting, sources, order))
-        last = self._steps_to([each.value for each in (*stage.stores, *stage.column_sums)], sources)
-        outputs = self.outputs(stage.stores)
+        last = self._steps_to([each.value for each in (*stores, *stage.column_sums)], sources)
+        outputs = self.outputs(stores)
         return Work(
             uniforms,
             tuple([arrays[each] for each in held]),
@@ -100,16 +103,30 @@ class _Arguments(Arguments):
             all(self._plan.is_given(each.operand) for each in sources),
         )
 
+    def _is_early(self, store: Store) -> bool:
+        """Return whether a store is large and needs no total, so the first pass makes it."""
+        needs = nodes_under([store.value], self._stage.replaced)
+        is_large = self._problem.varies(store.operand, self._problem.reduced)
+        return is_large and not any(isinstance(each, Reduce) for each in needs)
+
     def outputs(self, stores: Sequence[Store]) -> tuple[Output, ...]:
         numbers = self._values.numbers_of([each.value for each in stores])
         return tuple(map(Output, numbers, [self._array(each.operand) for each in stores]))
 
-    def _pass_of(self, waiting: list[Reduce], sources: Sequence[Node], order: Order | None) -> Pass:
+    def _pass_of(
+        self,
+        waiting: list[Reduce],
+        sources: Sequence[Node],
+        order: Order | None,
+        stores: Sequence[Store] = (),
+    ) -> Pass:
         """Return the pass of those reductions that need no other, and take them from the list."""
         assert order
         values, replaced = self._values, self._stage.replaced
         ready = [x for x in waiting if not set(waiting) & set(nodes_under(x.arguments, replaced))]
-        own = self._steps_to([each for reduce in ready for each in reduce.arguments], sources)
+        terms = [each for reduce in ready for each in reduce.arguments]
+        own = self._steps_to(terms + [each.value for each in stores], sources)
+        own = own._replace(outputs=self.outputs(stores))
         summations = [_summation(each, values.numbers_of(each.arguments), order) for each in ready]
         values.forget_from(self._held)
         for reduce in ready:
@@ -129,7 +146,7 @@ class _Arguments(Arguments):
         self._held = len(values.numbers)
         values.add(sources)
         others = [each for each in nodes if each not in values.numbers]
-        return Pass(tuple(held), tuple([values.step(each, each.dtype) for each in others]), ())
+        return Pass(tuple(held), tuple([values.step(each, each.dtype) for each in others]))
 
     def _array(self, operand: Operand, streams: bool = False, is_position: bool = False) -> Array:
         problem = self._problem
@@ -189,7 +206,7 @@ def launch_in_steps(
     end = order.shares * order.spacing + order.steps * order.stride
     arguments = _Arguments(plan, stage, layout, volume(grid), maximum(end, order.shares * kept))
     steps = Steps(arguments.index(order.steps), arguments.index(order.stride))
-    work = arguments.work(order, streams)
+    work = arguments.work(order, streams, is_stepping=True)
     arguments.add_launch(in_steps, work, steps, arguments.nest(grid, 3), has_next=has_next)
 
 

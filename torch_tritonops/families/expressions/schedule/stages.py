@@ -60,8 +60,11 @@ def needs_rows(expression: Expression) -> bool:
     return any(isinstance(each, Apply) and each not in large for each in nodes)
 
 
-def plan_rows(plan: PlanBuilder, expression: Expression) -> None:
-    _Stages(plan, expression.stores).plan()
+def plan_rows(plan: PlanBuilder, expression: Expression) -> dict[Reduce, list[object]]:
+    """Add its launches, and return for each reduction all that the bits of its totals depend on."""
+    stages = _Stages(plan, expression.stores)
+    stages.plan()
+    return stages.orders
 
 
 class _Stages:
@@ -69,6 +72,11 @@ class _Stages:
         self._plan, self._device = plan, plan.device
         self._stores = list(stores)  # those that no kernel makes yet
         self._replaced: dict[Node, Node] = {}
+        self.orders: dict[Reduce, list[object]] = {}  # a merge of shares adds to its reduction's
+
+    def _note(self, reduces: Sequence[Reduce], *facts: object) -> None:
+        for each in reduces:
+            self.orders.setdefault(each, []).extend(facts)
 
     def plan(self) -> None:
         axis = None
@@ -93,7 +101,7 @@ class _Stages:
         large = [
             each.value for each in self._stores if each.operand.sizes == reduces[-1].axis.like.sizes
         ]
-        along = self._reduces_under(large)
+        along = self._reduces_under(large) or reduces * bool(large)
         if not along or any(each.axis is not along[0].axis for each in along):
             return False
         axis = along[0].axis
@@ -102,7 +110,9 @@ class _Stages:
         if order.shares > 1:
             return False
         if columns:
-            return self._plan_with_column_sums(axis, order, columns)
+            is_planned = self._plan_with_column_sums(axis, order, columns)
+            self._note([x for x in reduces if x.axis is axis] * is_planned, order)
+            return is_planned
         stage = Stage(axis, self._stores, self._replaced)
         layout = layout_for(stage.problem, order, self._device, stores=True)
         fastest = fastest_dims(axis.like.sizes, [axis.like, stage.problem.lead])
@@ -110,10 +120,11 @@ class _Stages:
             return False
         if order.is_whole:
             launch_in_one_step(self._plan, stage, layout, order)
-        elif can_reread(stage.problem, layout, self._device):
+        elif self._reduces_under(large) and can_reread(stage.problem, layout, self._device):
             launch_in_steps(self._plan, stage, layout, order, False, False)
         else:
             return False
+        self._note(reduces, order)
         return True
 
     def _plan_with_column_sums(self, axis: Axis, order: Order, columns: list[Reduce]) -> bool:
@@ -132,6 +143,9 @@ class _Stages:
         shares = list(map(Store, firsts, [each.arguments[0] for each in columns]))
         stage = Stage(axis, stores, self._replaced, shares)
         launch_with_column_sums(self._plan, stage, layout, order, split)
+        # Rows are taken in the order of an operand that lies across them, if there is one.
+        is_crossed = any(x not in axis.dims for x in fastest_dims(like.sizes, problem.operands))
+        self._note(columns, layout.tile.height, split, object() if is_crossed else None)
         self._reduce(self._merged(columns, partials), later, False)
         return True
 
@@ -157,6 +171,8 @@ class _Stages:
         ]
         stores = [each for each, due in zip(self._stores, is_due, strict=True) if due]
         self._stores = [each for each, due in zip(self._stores, is_due, strict=True) if not due]
+        early = [each for each in self._stores if self._is_early(each, axis)]
+        self._stores = [x for x in self._stores if not any(x is each for each in early)]
 
         needed = [each.value for each in self._stores]
         needed += [
@@ -164,15 +180,31 @@ class _Stages:
         ]
         kept = {value: operand for operand, value in stores if operand.dtype is value.dtype}
         missing = [each for each in dict.fromkeys(needed) if each in new and each not in kept]
+        if self._order_of(reduces).has_few_results:  # a total in float64 is rounded to be kept
+            self._note([x for x in reduces if set(x.totals) & set(missing)], "rounded")
         if missing:
             workspace = self._partials(axis, 1, [each.dtype for each in missing])
             stores += map(Store, workspace, missing)
             kept.update(zip(missing, workspace, strict=True))
-        self._reduce(reduces, stores, bool(self._stores))
+        self._reduce(reduces, stores, bool(self._stores), early)
         replaced.update({each: Load(kept[each]) for each in needed if each in new})
 
-    def _reduce(self, reduces: list[Reduce], stores: Sequence[Store], has_next: bool) -> None:
-        """Make stores that are all small, by one kernel or by one for each level of shares."""
+    def _is_early(self, store: Store, axis: Axis) -> bool:
+        """Return whether a large store can be made while the terms are read."""
+        like, target = axis.like, store.operand
+        is_alike = (
+            target.sizes == like.sizes and len(set(fastest_dims(like.sizes, [like, target]))) == 1
+        )
+        return is_alike and not self._reduces_under([store.value])
+
+    def _reduce(
+        self,
+        reduces: list[Reduce],
+        stores: Sequence[Store],
+        has_next: bool,
+        early: Sequence[Store] = (),
+    ) -> None:
+        """Make small stores, by one kernel or by one for each level of shares, and `early` ones."""
         axis, order, plan = reduces[0].axis, self._order_of(reduces), self._plan
         totals, partials = [total for each in reduces for total in each.totals], []
         if order.shares > 1:
@@ -180,7 +212,8 @@ class _Stages:
             dtypes = [torch.float64 if is_wide else each.dtype for each in totals]
             partials = self._partials(axis, order.shares, dtypes)
         firsts = [first_along(each, axis.dims) for each in partials]
-        stage = Stage(axis, list(map(Store, firsts, totals)) or stores, self._replaced)
+        self._note(reduces, order)
+        stage = Stage(axis, [*(list(map(Store, firsts, totals)) or stores), *early], self._replaced)
         layout = layout_for(stage.problem, order, self._device, stores=False)
         # A plain total has the same bits in either skeleton, and one that steps has fewer variants.
         if order.is_whole and any(each.statistic.shift_of for each in reduces):
@@ -196,6 +229,7 @@ class _Stages:
         merged = [Reduce(x.statistic, [next(loads) for _ in x.totals], axis) for x in reduces]
         for first, second in zip(reduces, merged, strict=True):
             self._replaced.update(zip(first.totals, second.totals, strict=True))
+            self.orders[second] = self.orders.setdefault(first, [])
         return merged
 
     def _partials(self, axis: Axis, shares: int, dtypes: Sequence[torch.dtype]) -> list[Operand]:
