@@ -36,9 +36,11 @@ def pytest_addoption(parser):
 
 
 def pytest_configure():
-    from torch_tritonops.runtime import patience  # only now is TRITON_INTERPRET settled
+    from torch_tritonops.dispatch import trials  # only now is TRITON_INTERPRET settled
+    from torch_tritonops.runtime import patience
 
     patience.SECONDS = math.inf  # as in the interpreter, so that no outcome depends on a clock
+    trials.is_tested = lambda device: True  # these tests are what makes a setup a tested one
 
 
 def pytest_report_header(config):

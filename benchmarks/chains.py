@@ -57,7 +57,8 @@ def _rms_norm(x: Tensor, weight: Tensor) -> Sequence[Tensor]:
 
 
 def _residual_and_rms_norm(x: Tensor, update: Tensor, weight: Tensor) -> Sequence[Tensor]:
-    return [total := x + update, *_rms_norm(total, weight)]
+    total = x + update
+    return [total, *_rms_norm(total, weight)]
 
 
 def _rotary_embedding(queries: Tensor, cos: Tensor, sin: Tensor) -> Sequence[Tensor]:
@@ -75,7 +76,8 @@ def _gelu(x: Tensor) -> Sequence[Tensor]:
 
 
 def _residual_and_layer_norm(x: Tensor, update: Tensor, *affine: Tensor) -> Sequence[Tensor]:
-    return [total := x + update, F.layer_norm(total, x.shape[-1:], *affine[:2]).to(_BRAIN)]
+    total = x + update
+    return [total, F.layer_norm(total, x.shape[-1:], affine[0], affine[1]).to(_BRAIN)]
 
 
 def _masked_softmax(scores: Tensor, is_hidden: Tensor) -> Sequence[Tensor]:

@@ -60,6 +60,7 @@ def measure_chain(name: str) -> dict[str, Any]:
         for side, context in sides.items():
             with context() as report:
                 figures[side][clock] = measure(step)
+    assert report is not None  # the last side is the fused one
     return figures | {"chains": [each.ops for each in report.chains()]}
 
 

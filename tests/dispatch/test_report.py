@@ -51,12 +51,12 @@ def test_to_dict_has_the_rank_and_only_the_ops_that_were_called(monkeypatch):
     with tto.enable(include=["flip", "index", "roll"], force=True) as report:
         tensor.flip(0), tensor[mask, ids(0)]
     monkeypatch.setenv("RANK", "5")
-    declined = {"there is a mask among several indices": 1}
+    declined, others = {"there is a mask among several indices": 1}, {"verified": 0, "fused": 0}
     assert json.loads(json.dumps(report.to_dict())) == {
         "rank": 5,
         "ops": {
-            "index": {"accelerated": 0, "declined": declined, "bytes_moved": 0, "verified": 0},
-            "flip": {"accelerated": 1, "declined": {}, "bytes_moved": 24, "verified": 0},
+            "index": {"accelerated": 0, "declined": declined, "bytes_moved": 0} | others,
+            "flip": {"accelerated": 1, "declined": {}, "bytes_moved": 24} | others,
         },
     }
     assert str(report).startswith("torch_tritonops on rank 5:\nAccelerated 1 of 2 calls, which")

@@ -89,7 +89,7 @@ def test_a_write_in_place_that_differs_is_undone_and_made_natively(compared):
 
     with (
         lowered_by("index_add", spoiled),
-        pytest.warns(RuntimeWarning, match="gives other results here.*index_add"),
+        pytest.warns(RuntimeWarning, match="so those run natively. index_add"),
         tto.enable(include="index_add", force=True) as report,
     ):
         table.index_add_(0, ids, rows)

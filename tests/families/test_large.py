@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+import torch_tritonops as tto
 from tests.families.opinfos import OPINFOS, each_op
 from tests.support import DEVICE
 from tests.support.checks import accelerated, check_against_reference, declined
@@ -51,9 +52,9 @@ def test_an_output_that_no_memory_could_hold_is_left_to_aten():
 @pytest.mark.gpu
 def test_running_out_of_memory_raises_pytorchs_error():
     tensor = random_tensor((1,))
+    with pytest.raises(torch.OutOfMemoryError), tto.enable(force=True):
+        torch.unsqueeze_copy(tensor.expand(2**38), 0)
     with accelerated("unsqueeze_copy"):
-        with pytest.raises(torch.OutOfMemoryError):
-            torch.unsqueeze_copy(tensor.expand(2**38), 0)
         assert_same_bits(torch.unsqueeze_copy(tensor, 0), tensor[None])
 
 

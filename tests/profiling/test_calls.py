@@ -104,6 +104,7 @@ def event(name, number=0, span=(0, 0), thread=1, launched_by=0, device="CPU", is
         "start_ns": span[0],
         "end_ns": span[1],
         "duration_ns": span[1] - span[0],
+        "device_index": 0,
         "start_thread_id": thread,
         "device_type": SimpleNamespace(name=device),
         "is_user_annotation": is_mark,
@@ -119,7 +120,11 @@ def test_a_kernel_counts_for_the_outermost_op_on_its_thread():
         event("cudaDeviceSynchronize", 3, (5, 6)),
         event("aten::tan", 3, (4, 6), thread=2),
         event("aten::atan", 4, (11, 12)),
-        *(event("kernel", 9, (0, n * 10**6), launched_by=n, device="CUDA") for n in (1, 2, 3, 4)),
+        # Each kernel overlaps the one before it, and is alone for as many ms as its number says.
+        *(
+            event("kernel", 9, (n, end * 10**6 + 1), launched_by=n, device="CUDA")
+            for n, end in enumerate((1, 3, 6, 10), 1)
+        ),
         event("forward", 9, (0, 10**9), launched_by=1, device="CUDA", is_mark=True),
     ]
     (trace := Trace()).read(SimpleNamespace(kineto_results=SimpleNamespace(events=lambda: events)))

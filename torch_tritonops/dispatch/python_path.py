@@ -26,7 +26,7 @@ from .examiner import Examiner, Standing
 from .interim import Interim
 from .schema import entry_for, schema_of
 from .setting import Setting
-from .tally import Tally, Total
+from .tally import Label, Tally, Total
 from .untraced import untraced
 
 _DISPATCH_KEY = backend.DEVICE_TYPE.upper()
@@ -62,7 +62,7 @@ class PythonPath:
         self.interim = interim
         self.is_retired = False  # the gate has taken over, and may still pass calls down to it
         self._overrides: dict[str, list[_Override]] = {}
-        self._tally: Counter[tuple[str, Total | str]] = Counter()
+        self._tally: Counter[tuple[str, Label]] = Counter()
 
     def stay(self, why: str) -> None:
         self.description = f"off, so calls pass through Python: {why}"

@@ -44,8 +44,8 @@ _libraries: list[torch.library.Library] = []  # one that is freed takes its kern
 
 def set_up(gate: Any, held: Container[str]) -> None:
     """Complete the barrier of the gate's module, which has kernels for the `held` overloads."""
-    key = torch._C._dispatch_key_parse(_KEY)  # type: ignore[attr-defined]
-    _libraries.append(library := torch.library.Library("aten", "IMPL"))  # type: ignore[no-untyped-call]
+    key = torch._C._dispatch_key_parse(_KEY)
+    _libraries.append(library := torch.library.Library("aten", "IMPL"))
     for name in torch._C._dispatch_get_all_op_names():
         overload = name.removeprefix("aten::")
         if overload != name and overload not in held and _is_transparent(overload):
@@ -53,7 +53,7 @@ def set_up(gate: Any, held: Container[str]) -> None:
     # Higher-order ops dispatch in Python, on the thread's keys.
     torch._ops._HIGHER_ORDER_OP_DEFAULT_FALLTHROUGH_DISPATCH_KEYS.append(key)
     for op in torch._ops._higher_order_ops.values():
-        op.fallthrough(key)  # type: ignore[no-untyped-call]
+        op.fallthrough(key)
 
     def flushing(name: str, function: Any, *args: Any, **kwargs: Any) -> Any:
         gate.flush(name)

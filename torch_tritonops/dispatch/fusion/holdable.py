@@ -35,8 +35,8 @@ def _holdables() -> Iterator[Holdable]:
         first = str(arguments[0].type) != "Tensor"  # the gate puts one before a factory's own
         scalars = tuple(at for at, x in enumerate(arguments) if x.name in composites.SCALARS)
         dtypes = tuple(at + first for at, x in enumerate(arguments) if x.name == "dtype")
-        describer = Function(function.name, functools.partial(describe, function.lower))
-        entry = Entry(describer, 0, arguments[0].is_write, scalars, dtypes)
+        described = Function(function.name, functools.partial(describe, function.lower))
+        entry = Entry(described, 0, arguments[0].is_write, scalars, dtypes)
         yield Holdable(overload, counts_as, function.lower, entry)
 
 

@@ -222,7 +222,8 @@ class _Kernel:
                 raise Cut(call)
 
         expression = Expression("fused", [each.store for each in outputs], is_fused=True)
-        orders, alone = plan_rows(self._plan, expression), {}
+        orders = plan_rows(self._plan, expression)
+        alone: dict[Reduce, object] = {}
         for reduce in reduces:
             call, original = composition.originals[reduce]
             if original not in alone:

@@ -133,8 +133,8 @@ def locate(sizes: Sizes, view: View, operand: Operand) -> IndexMap:
     """
     order, own = memory_order(operand)[::-1], operand.steps
     corner, rest = [0] * len(own), view.origin - operand.origin
-    for dim in order:
-        corner[dim], rest = rest // own[dim], rest % own[dim]
+    for at in order:
+        corner[at], rest = rest // own[at], rest % own[at]
     lowest, highest, dims, steps = list(corner), list(corner), [], []
     for at, (length, stride) in enumerate(zip(view.lengths(sizes), view.strides, strict=True)):
         dim = next((x for x in order if own[x] <= abs(stride)), None) if length > 1 else None
