@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import signal
+import subprocess
 import time
 from pathlib import Path
 
@@ -251,6 +252,13 @@ def test_each_source_and_overload_is_in_one_part(monkeypatch, cores, in_backgrou
     assert words.count("at::_ops::") == len(all_overloads())
     assert order.cores == share
     assert len(order.parts) == len(compilation.order_for(["cat"], in_background).parts)
+
+
+def test_each_source_compiles_alone_as_it_must_with_many_cores(monkeypatch):
+    monkeypatch.setattr(compilation, "_CORES_FOR_A_PART_EACH", 1)
+    order = compilation.order_for(["cat"], in_background=False)
+    for part in order.parts:
+        subprocess.run([*order.compiler, "-fsyntax-only", *part], check=True)
 
 
 @pytest.mark.exhaustive

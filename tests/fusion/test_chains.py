@@ -113,6 +113,16 @@ def test_costly_work_is_not_repeated_by_a_broadcast():
     assert chains_of(check(lambda: x * (row * 2).sin() + (row + 1))) == ["mul+add+add", "mul+sin"]
 
 
+def test_a_kernel_that_would_take_long_to_compile_is_split():
+    inputs = [random_tensor((64,)) for _ in range(4)]
+
+    def run():
+        kept = [(inputs[0] * 2 + each).tanh() for each in inputs]
+        return kept, [(x * y).sin().exp().sum() for x, y in zip(kept, inputs, strict=True)]
+
+    assert max(each.count("sum") for each in chains_of(check(run))) < len(inputs)
+
+
 def test_a_long_run_of_ops_is_flushed_in_parts():
     inputs = [random_tensor((8, 16)) for _ in range(30)]
 

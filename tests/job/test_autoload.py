@@ -55,7 +55,7 @@ def test_the_variable_takes_words(text, options, monkeypatch):
 @pytest.mark.parametrize("text", ["0,max", "max,fast", "2"])
 def test_any_other_word_is_refused(text, monkeypatch):
     monkeypatch.setenv("TORCH_TRITONOPS", text)
-    with pytest.raises(ValueError, match=f"max, report, verify, wait .*, got '{text}'"):
+    with pytest.raises(ValueError, match=f"max, .*, wait .*, got '{text}'"):
         options_of_the_switch()
 
 

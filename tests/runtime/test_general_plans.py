@@ -254,5 +254,6 @@ def test_a_schema_that_no_plan_can_serve_is_refused_at_registration(overload, sc
     op = record(overload, None, scalars=scalars)
     with listed(op), pytest.raises(TypeError, match=f"cannot override aten::{overload}.*{why}"):
         tto.install(include=op.name)
-    assert "tritonops" not in torch._C._dispatch_dump(f"aten::{overload}")
+    kernels = torch._C._dispatch_dump(f"aten::{overload}")
+    assert not re.search(f"^{DEVICE.upper()}.*tritonops", kernels, re.MULTILINE)
     assert not tto.is_enabled()

@@ -308,6 +308,10 @@ class PlanBuilder:
     def has_steps(self) -> bool:
         return bool(self._steps)
 
+    @property
+    def launches(self) -> list[Launch]:
+        return [each for each in self._steps if isinstance(each, Launch)]
+
     def add(self, *steps: Step) -> None:
         for step in steps:
             if isinstance(step, Launch):

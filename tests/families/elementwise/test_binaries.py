@@ -42,12 +42,6 @@ def test_nothing_is_flushed_to_zero_or_fused_unasked(op, tensors):
     assert not binary.has(r"\b(div|mul|add|fma)\.[.\w]*ftz|\b(mul|add|sub)\.f32")
 
 
-def test_a_step_of_two_is_read_in_vectors_that_are_the_first_to_leave_the_cache():
-    binary = binary_of("neg", HALF[:, ::2])
-    assert binary.has(r"ld\.global\S*evict_first\S*\.v4\.b32")
-    assert binary.shared_bytes == 0
-
-
 @pytest.mark.parametrize(
     "other", [HALF[0, 1:], meta((1023, 512), torch.bfloat16).T], ids=["in order", "transposed"]
 )

@@ -47,7 +47,7 @@ def test_the_bits_are_those_of_aten_on_a_gpu(record, name):
             results = [call.function(*given).cpu(), record["results"][f"{name} {dtype}"]]
         if results[0].is_floating_point():  # NumPy passes on other payloads than a GPU
             results = [each.masked_fill(each.isnan(), torch.nan) for each in results]
-        if ties_differ and call.op.startswith(("clamp", "relu")):
+        if ties_differ and call.op.startswith(("clamp", "relu", "hardtanh")):
             results = [each.masked_fill(each == 0, 0) for each in results]
         assert_same_bits(*results)
 

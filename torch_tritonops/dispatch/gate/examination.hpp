@@ -1,7 +1,7 @@
 // Asking one of Python's `Examiner`s, on a thread that may take the GIL.
 #pragma once
 
-#include <ATen/core/stack.h>
+#include <ATen/core/boxing/KernelFunction.h>
 
 #include "gate.hpp"
 

@@ -23,6 +23,7 @@ from ..nodes import (
     nodes_under,
 )
 from ..schedule.pointwise import plan_pointwise
+from ..schedule.rows_launch import unrolled_size
 from ..schedule.stages import plan_rows
 from .chain import DEAD, IN_MEMORY, Call, Given, read_chain, with_needs
 from .composition import Composition, Cut, Instance, compose
@@ -31,6 +32,9 @@ from .index_maps import View
 # More would spill registers. A kernel of rows holds 16 to 40 elements of each load along its rows,
 # so those are bounded by the bytes of one element of each.
 _MOST_LOADS, _MOST_BYTES_IN_ROWS, _MOST_STORES, _MOST_NODES = 12, 24, 8, 160
+
+# Triton's coalescing pass takes time with the cube of a kernel's size: 5 s for this, 25 s for 600.
+_MOST_UNROLLED = 320
 
 # A kernel of so few elements takes about as long as a launch, so fusing gains whatever it repeats.
 _FEW_ELEMENTS = 2**18
@@ -223,6 +227,8 @@ class _Kernel:
 
         expression = Expression("fused", [each.store for each in outputs], is_fused=True)
         orders = plan_rows(self._plan, expression)
+        if max(map(unrolled_size, self._plan.launches)) > _MOST_UNROLLED:
+            raise Cut(self._group[len(self._group) // 2])
         alone: dict[Reduce, object] = {}
         for reduce in reduces:
             call, original = composition.originals[reduce]

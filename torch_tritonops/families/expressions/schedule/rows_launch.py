@@ -10,7 +10,7 @@ from ....core.device.overlap import OLDEST_CAPABILITY, Overlap
 from ....core.integers import ceil_div, maximum
 from ....core.loops import Loop, Loops, max_offset, volume
 from ....core.operand import VECTOR_BYTES, Operand
-from ....core.plan import PlanBuilder
+from ....core.plan import Launch, PlanBuilder
 from ..kernels.lanes import Axes, Layout, Pieces
 from ..kernels.rows import Output, Pass, Steps, Work, in_one_step, in_steps, with_column_sums
 from ..kernels.totals import Summation
@@ -158,6 +158,19 @@ class _Arguments(Arguments):
         if is_position:
             return Array(0, access, problem.number(operand))
         return self.array(operand, access, problem.number(operand))
+
+
+def unrolled_size(launch: Launch) -> int:
+    """Return the loads, steps and stores in a kernel of rows, once Triton has unrolled them."""
+    work, *_, axes, _ = launch.variant.parameters
+    passes = [*work.passes, work.last._replace(outputs=work.outputs)]
+    sizes = [len(each.steps) + len(each.outputs) for each in passes]
+    if launch.variant.kernel is in_steps:  # each pass loads anew, and has its first step apart
+        size = 2 * sum(sizes[:-1]) + sizes[-1]
+        size += len(work.sources) * (2 * len(work.passes) + bool(work.outputs))
+    else:
+        size = sum(sizes) + len(work.sources)
+    return int(size * axes.layout.tile.depth)
 
 
 def _summation(reduce: Reduce, arguments: tuple[int, ...], order: Order) -> Summation:
