@@ -5,6 +5,7 @@ nav:
   - index.md
   - The plugin:
       - usage.md
+      - fusion.md
       - compile.md
       - comparing.md
       - verifying.md

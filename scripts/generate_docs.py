@@ -8,7 +8,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks import model_tables, results, tables
+from benchmarks import fusion, model_tables, results, tables
 from benchmarks.families.conv import tables as filter_tables
 from benchmarks.families.indexed.tables import random_indexed
 from benchmarks.families.reduce.tables import random_reductions
@@ -36,6 +36,7 @@ def regenerate(page: str) -> str:
         "headline": model_tables.headline(RESULTS),
         "models": model_tables.models(RESULTS),
         "models_max": model_tables.models(RESULTS, "models_max"),
+        "chains": fusion.table(RESULTS),
         "compiled": model_tables.compiled(RESULTS),
         "functions_summary": tables.functions_summary(RESULTS),
         "functions": tables.functions(RESULTS),
@@ -72,13 +73,15 @@ def _ops_table() -> str:
         [
             f"`{op.name}`",
             op.mode,
+            "yes" if op.fuses else "",
             ", ".join(op.reached_by),
             ", ".join(f"`{overload}`" for overload in op.overloads),
             ", ".join(str(dtype).removeprefix("torch.") for dtype in op.dtypes),
         ]
         for op in OPS.values()
     ]
-    return tables.markdown(["op", "mode", "reached by", "ATen overloads", "dtypes"], rows, 5)
+    header = "op", "mode", "[fuses](fusion.md)", "reached by", "ATen overloads", "dtypes"
+    return tables.markdown(header, rows, len(header))
 
 
 def _draw_efficiencies(path: Path) -> None:
