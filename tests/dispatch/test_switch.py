@@ -86,7 +86,7 @@ def test_supported_ops():
         *("native_layer_norm", "native_layer_norm_backward"),
         *("native_group_norm", "native_group_norm_backward"),
         *("native_batch_norm", "native_batch_norm_backward"),
-        *("cudnn_batch_norm", "cudnn_batch_norm_backward"),
+        *("batch_norm_update_stats", "cudnn_batch_norm", "cudnn_batch_norm_backward"),
         *(each + end for each in resampling for end in ("", "_backward")),
     }
 

@@ -58,11 +58,27 @@ _REDUCTIONS = (
     lambda x, d: F.layer_norm(x, x.shape[-1:], x.flatten(0, -2)[0], x.flatten(0, -2)[-1]),
     lambda x, d: F.rms_norm(x, x.shape[-1:]),
 )
+# Each takes a tensor, a weight and a bias for its second dim, and running statistics.
+_OF_CHANNELS = (
+    lambda x, affine, _: F.group_norm(x, 2, *[each.to(x.dtype) for each in affine]),
+    lambda x, affine, _: F.group_norm(x, 1),
+    lambda x, affine, _: F.instance_norm(x),
+    lambda x, affine, running: torch.native_batch_norm(x, *affine, *running, True, 0.1, 1e-5)[0],
+    lambda x, affine, running: F.batch_norm(x, *running, training=True),
+    lambda x, affine, running: F.batch_norm(x, *running),
+    lambda x, affine, _: x * F.cross_entropy(x, _classes_of(x), ignore_index=1),
+    lambda x, affine, _: x + F.cross_entropy(rows := x.flatten(1), _classes_of(rows)),
+    lambda x, affine, _: F.cross_entropy(x, _classes_of(x), reduction="none").unsqueeze(1),
+)
 _OBSERVERS = (
     *(lambda x: bool(x.data_ptr()), lambda x: x.detach().argsort(stable=True)),
     *(lambda x: repr(x[(0,) * x.ndim].item()), lambda x: x.untyped_storage().nbytes()),
     lambda x: x.detach().to("cpu", copy=True),
 )
+
+
+def _classes_of(scores):
+    return torch.randint(scores.size(1), scores[:, 0].shape, device=DEVICE)
 
 
 class Program:
@@ -88,8 +104,8 @@ class Program:
     def run(self):
         """Return all that the program saw, its errors included, and its last tensors."""
         steps = self._unary, self._binary, self._cast, self._view, self._in_place, self._move
-        steps += self._reduce, self._observe, self._backward
-        for step in self.chance.choices(steps, (5, 6, 2, 3, 2, 2, 2, 1, 0.7), k=STEPS):
+        steps += self._reduce, self._by_channels, self._observe, self._backward
+        for step in self.chance.choices(steps, (5, 6, 2, 3, 2, 2, 2, 1.5, 1, 0.7), k=STEPS):
             # Each step draws from a copy, so that an error at one size changes no later choice.
             outer, self.chance = self.chance, random.Random(self.chance.random())
             try:
@@ -148,6 +164,14 @@ class Program:
         x = self._take()
         self.tensors.append(self.chance.choice(_REDUCTIONS)(x, self._dim(x)))
 
+    def _by_channels(self):
+        x = self._take()
+        vectors = [torch.rand(x.size(1), device=DEVICE) for _ in range(4)]
+        affine = [each.requires_grad_(x.requires_grad) for each in vectors[:2]]
+        self.leaves += affine
+        self.tensors.append(self.chance.choice(_OF_CHANNELS)(x, affine, vectors[2:]))
+        self.seen += vectors[2:]
+
     def _observe(self):
         self.seen.append(self.chance.choice(_OBSERVERS)(self._take()))
 
@@ -156,7 +180,9 @@ class Program:
         if y.requires_grad:
             seed = torch.randn(y.shape, dtype=y.dtype, device=DEVICE)
             gradients = torch.autograd.grad(y, leaves, seed, retain_graph=True, allow_unused=True)
-            self.tensors += [each for each in gradients if each is not None]
+            made = [each for each in gradients if each is not None]
+            self.tensors += [each for each in made if each.ndim > 1]
+            self.seen += [each for each in made if each.ndim == 1]
 
 
 def compare(seed, sizes_seed=0, is_large=False):

@@ -202,7 +202,9 @@ class PlanBuilder:
         self._steps = sibling._steps
 
     def forget_writes(self) -> None:
-        """Declare that whoever runs the plan sees to its writes in place, and to their overlaps."""
+        """Declare that whoever runs the plan sees to its write in place, and to its overlaps."""
+        if self._written and not self.in_place:
+            raise Decline("the call updates a tensor that is not its result")
         self._written, self._aliases = [], []
 
     def correct_if(self, is_wrong: bool) -> None:

@@ -52,6 +52,7 @@ class Op(Function):
     takes_host_tensors: bool = False  # so `lower` gives all but the first to `on_device`
     follows_cudnn: bool = False  # so its plans may depend on the flags of `torch.backends.cudnn`
     fuses: bool = False  # its `lower` plans one expression, so its calls may be held back
+    is_exact_if_held: bool = False  # so it may be held although it would run natively alone
     is_elementwise: bool = False  # so its dense calls are passed on without a key
 
 

@@ -9,6 +9,8 @@
 #include <torch/library.h>
 #include <unistd.h>
 
+#include <span>
+
 #include "override.hpp"
 #include "queue.hpp"
 
@@ -20,6 +22,7 @@ using c10::DispatchKey, c10::DispatchKeySet;
 constexpr DispatchKeySet kBeneath(DispatchKeySet::FULL_AFTER, kBarrier);
 
 DispatchKey backend;
+std::atomic<Override*> statistics_pass;  // null until that op is registered
 
 torch::Library& library() {
   static auto* const own = new torch::Library(torch::Library::IMPL, "aten", kBarrier, __FILE__, 0);
@@ -46,6 +49,28 @@ void pass(const c10::OperatorHandle& op, DispatchKeySet keys, c10::Stack* stack)
   op.redispatchBoxed(keys & kBeneath, stack);
 }
 
+// A batch norm that trains writes its running statistics, and no hook would see a read of those.
+// So its first pass runs now, as an op of its own. What is left is a norm by given statistics,
+// which has the same bits and can be held.
+void take_statistics(Override& norm, DispatchKeySet keys, c10::Stack& stack) {
+  enum { kInput, kWeight, kBias, kMean, kVariance, kTrains, kMomentum, kEps, kCount };
+  const std::span arguments(stack.end() - kCount, kCount);
+  const auto is_single = [](const c10::IValue& each) {
+    return each.isTensor() && each.toTensor().defined() && each.toTensor().dtype() == at::kFloat;
+  };
+  Override* const first_pass = statistics_pass;
+  if (!first_pass || !arguments[kTrains].toBool() || !is_single(arguments[kMean])) return;
+  c10::Stack frozen(arguments.begin(), arguments.end());
+  frozen[kTrains] = false;
+  c10::Stack values{frozen[kInput], frozen[kMean], frozen[kVariance], frozen[kMomentum]};
+  if (Queue::is_pending()) Queue::get().make_way_for(norm.handle, frozen);
+  if (!norm.would_accelerate(torch::jit::last(stack, kCount))) return;
+  const bool has_both = first_pass->would_accelerate(values) & norm.would_accelerate(frozen);
+  if (!has_both) return;
+  pass(first_pass->handle, keys, &values);
+  arguments[kMean] = values[0], arguments[kVariance] = values[1], arguments[kTrains] = false;
+}
+
 struct HoldingKernel final : c10::OperatorKernel {
   explicit HoldingKernel(Holdable holdable) : holdable(std::move(holdable)) {}
 
@@ -53,10 +78,12 @@ struct HoldingKernel final : c10::OperatorKernel {
     const bool may_hold =
         Queue::is_on() && goes_to_a_kernel(keys) &&
         (holdable.is_factory || keys.has_backend(c10::toBackendComponent(backend)));
+    if (may_hold && is_batch_norm) take_statistics(*holdable.override, keys, *stack);
     if (!may_hold || !Queue::get().hold(holdable, *stack)) pass(op, keys, stack);
   }
 
   const Holdable holdable;
+  const bool is_batch_norm = holdable.name == "native_batch_norm";
 };
 
 // ATen builds nearly all other views on these few. Any that it does not asks for the storage.
@@ -128,7 +155,10 @@ void add_holdable(Gate& gate, const Op& op, const Overload& overload, size_t num
                  torch::CppFunction::makeFromBoxedFunctor(std::move(kernel)));
 }
 
-bool start_fusing() {
+bool start_fusing(const Gate& gate) {
+  if (const auto found = gate.ops.find("batch_norm_update_stats"); found != gate.ops.end()) {
+    statistics_pass = static_cast<Override*>(found->second.overloads[0]);
+  }
   const bool is_on = Queue::get().start();
   return join_the_barrier(), is_on;
 }

@@ -23,7 +23,7 @@ void set_up_barrier(Gate& gate, PythonObject planner);
 void add_holdable(Gate& gate, const Op& op, const Overload& overload, size_t number);
 
 // Each applies to all threads, and has this one join or leave. `start` returns whether it could.
-bool start_fusing();
+bool start_fusing(const Gate& gate);
 void stop_fusing();
 
 // From now on this thread's ops pass the barrier, if fusion is on.

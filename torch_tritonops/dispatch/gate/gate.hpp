@@ -38,6 +38,7 @@ struct Op {
   PythonObject name, verifier;
   size_t free_plans;     // for each class, before admission begins
   bool needs_same_path;  // in deterministic mode, since its bits may differ from ATen's
+  bool is_exact_if_held;
   bool is_elementwise, follows_cudnn;
   const Op* delegate;  // which its native kernel may call to do the work
   Counter *accelerated, *bytes_moved, *left_to_max, *fused;

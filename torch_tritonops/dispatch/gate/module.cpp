@@ -40,6 +40,7 @@ void add_op(Gate& gate, py::handle record, py::handle overloads, py::handle veri
   const bool may_correct = !record.attr("reference").is_none();
   op.free_plans = may_correct ? SIZE_MAX : record.attr("free_plans").cast<size_t>();
   op.needs_same_path = !record.attr("tolerance").is_none();
+  op.is_exact_if_held = record.attr("is_exact_if_held").cast<bool>();
   op.is_elementwise = record.attr("is_elementwise").cast<bool>();
   op.follows_cudnn = record.attr("follows_cudnn").cast<bool>();
   const py::object delegate = record.attr("delegate");
@@ -157,7 +158,7 @@ PYBIND11_MODULE(tritonops_gate, module) {
       .def("admit_waiting_calls", admit_waiting_calls)
       .def("set_up_fusion", set_up_fusion)
       .def("add_held_op", add_held_op)
-      .def("start_fusing", [](Gate&) { return start_fusing(); })
+      .def("start_fusing", start_fusing)
       .def("stop_fusing", stop)
       .def("join", [](Gate&) { join_the_barrier(); })
       .def("flush", flush)

@@ -100,6 +100,26 @@ bool Override::would_accelerate(const Call& described) {
   const Setting setting = op_.setting;
   Call call{.words = described.words, .scalars = described.scalars, .bytes = described.bytes};
   call.words[kEntry] = reinterpret_cast<int64_t>(planner_), call.words[kForce] = setting.force;
+  return is_taken_as_it_is(call, setting);
+}
+
+bool Override::would_accelerate(Values arguments) {
+  const Setting setting = op_.setting;
+  if (!setting.is_on() || !is_topmost()) return false;
+  Call call;
+  write_key(call, setting, arguments);
+  return is_taken_as_it_is(call, setting);
+}
+
+void Override::write_key(Call& call, Setting setting, Values arguments) const {
+  gate_.begin(call, planner_, setting, op_.follows_cudnn);
+  for (size_t at = 0; at < count_; ++at) {
+    call.by_kind = is_scalar_[at];
+    call.write(arguments[at]);
+  }
+}
+
+bool Override::is_taken_as_it_is(Call& call, Setting setting) {
   const auto answer = gate_.decide(call, &op_, setting, /*counts=*/false);
   return answer && !answer->plan->corrects && answer->plan->standing == Standing::kPassed;
 }
@@ -113,11 +133,7 @@ void Override::call_boxed(c10::DispatchKeySet keys, c10::Stack& stack) {
   const bool is_bypassed = Bypass::covers(op_);
   if (setting.is_on() && !is_bypassed) {
     Call call;
-    gate_.begin(call, planner_, setting, op_.follows_cudnn);
-    for (size_t at = 0; at < count_; ++at) {
-      call.by_kind = is_scalar_[at];
-      call.write(torch::jit::peek(stack, at, count_));
-    }
+    write_key(call, setting, torch::jit::last(stack, count_));
     Tensors results;
     if (const auto answer = gate_.decide(call, &op_, setting)) {
       const bool is_examined = setting.verify || answer->plan->standing != Standing::kPassed;

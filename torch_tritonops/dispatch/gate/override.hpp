@@ -5,6 +5,7 @@
 #include "gate.hpp"
 #include "prefilter.hpp"
 #include "registration.hpp"
+#include "values.hpp"
 
 namespace tritonops {
 
@@ -20,10 +21,15 @@ class Override final : public Registration {
   // Whether our kernel would take a call that has this key, but for its entry. Nothing is counted.
   bool would_accelerate(const Call& described);
 
+  // The same for a call whose tensors have their memory.
+  bool would_accelerate(Values arguments);
+
  private:
   // Where a typed call goes next.
   enum class Next { kNowhere, kNative, kNativeAsDeclined, kBoxed };
 
+  void write_key(Call& call, Setting setting, Values arguments) const;
+  bool is_taken_as_it_is(Call& call, Setting setting);
   Next try_typed(TypedArguments arguments, Tensors& results);
 
   // Counts a native call that only the mode keeps from our kernels.

@@ -175,7 +175,8 @@ bool Queue::describe(Held& held, c10::ArrayRef<c10::IValue> arguments, at::Tenso
   if (!held.description || !held.description->plan) return false;
   if (held.description->convert_scalars(call)) return false;
   // An op with an order of its own has ATen's bits whenever it is left to ATen.
-  return !holdable.op->needs_same_path || holdable.override->would_accelerate(call);
+  const Op& op = *holdable.op;
+  return !op.needs_same_path || op.is_exact_if_held || holdable.override->would_accelerate(call);
 }
 
 bool Queue::can_watch(const c10::StorageImpl* storage) const {

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ....core.operand import Operand
 from ....core.plan import Decline, PlanBuilder, Results
 from ..building import length_of
-from ..nodes import Address, Axis, Expression, Load, Node, Number, Position, Reduce, nodes_under
+from ..nodes import Address, Axis, Expression, Load, Node, Number, Reduce, nodes_under
 from ..ops.pointwise import DTYPES
 
 # The gate's `chain.cpp` has the same letters.
@@ -83,7 +83,7 @@ def describe(lower: Lower, plan: PlanBuilder, *arguments: Any) -> Results:
         raise Decline("the call is not one expression")
     stores = plan.expressions[0].stores
     for node in nodes_under([each.value for each in stores], {}):
-        if isinstance(node, (Address, Position)) or node.dtype not in DTYPES:
+        if isinstance(node, Address) or node.dtype not in DTYPES:
             raise Decline("the call looks up its elements, or has an unusual dtype")
         if isinstance(node, Reduce) and length_of(node.axis) == 1:
             raise Decline("the call reduces single terms")

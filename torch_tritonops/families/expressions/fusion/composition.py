@@ -21,6 +21,7 @@ from ..nodes import (
     Node,
     Number,
     Pad,
+    Position,
     Reduce,
     Total,
     memory_order,
@@ -68,6 +69,7 @@ class Composition:
         self.sources: list[Source] = []
         self.originals: dict[Reduce, tuple[Call, Reduce]] = {}
         self.ranged: list[Call] = []  # the calls that pad, wrap or flip
+        self.positioned: list[Call] = []  # those that use their elements' indices
         self._axes: list[tuple[Axis, object]] = []
         self._masks: list[Load] = []
         self._like = map.view_of(_in_order_of(first.expression.stores[0].operand))
@@ -134,6 +136,8 @@ class Composition:
             return known[node]
         if isinstance(node, Load):
             own = self._loaded(node, call, map)
+        elif isinstance(node, Position):
+            own = self._position(node, call, map)
         elif isinstance(node, Leaf):
             own = node
         elif isinstance(node, Pad):
@@ -155,6 +159,13 @@ class Composition:
                 own = dataclasses.replace(node, arguments=arguments)  # type: ignore[type-var]
         known[node] = own
         return own
+
+    def _position(self, position: Position, call: Call, map: IndexMap) -> Position:
+        view = map.view_of(position.operand)
+        if not view or view.origin or view.valid or min(view.strides, default=0) < 0:
+            raise Cut(call)
+        self.positioned.append(call)
+        return Position(Operand(view.extents(self.sizes), view.strides, position.dtype))
 
     def _view(self, load: Load, call: Call, map: IndexMap) -> View | None:
         if load.valid or min(load.operand.steps, default=0) < 0:
@@ -195,6 +206,8 @@ class Composition:
                 for each in self.instances:
                     if each.call is writer and each.views[number] == view:
                         return each.values[number]
+                if not writer.axes:
+                    raise Cut(writer)
                 pairs = enumerate(zip(stored.sizes, writer.sizes, strict=True))
                 map = map.with_reduced(writer.axes[0].like, [d for d, (a, b) in pairs if a != b])
         except Unmappable:
@@ -231,8 +244,11 @@ class Composition:
         view = map.view_of(like)
         assert view
         dims = map.along(list(reduce.axis.dims))
-        axis = reduce.axis._replace(like=like.view(self.sizes, view.strides), dims=dims)
-        facts = dims, memory_order(axis.like), select_order(axis, len(reduce.totals), self._device)
+        axis = reduce.axis._replace(
+            like=like.view(view.extents(self.sizes), view.strides), dims=dims
+        )
+        order = select_order(axis, len(reduce.totals), self._device)
+        facts = dims, axis.like.sizes, memory_order(axis.like), order
         for other, its in self._axes:
             if facts == its:
                 return other

@@ -23,7 +23,7 @@ from ..nodes import (
     nodes_under,
 )
 from ..schedule.pointwise import plan_pointwise
-from ..schedule.rows_launch import unrolled_size
+from ..schedule.rows_launch import reads_again, unrolled_size
 from ..schedule.stages import plan_rows
 from .chain import DEAD, IN_MEMORY, Call, Given, read_chain, with_needs
 from .composition import Composition, Cut, Instance, compose
@@ -35,6 +35,10 @@ _MOST_LOADS, _MOST_BYTES_IN_ROWS, _MOST_STORES, _MOST_NODES = 12, 24, 8, 160
 
 # Triton's coalescing pass takes time with the cube of a kernel's size: 5 s for this, 25 s for 600.
 _MOST_UNROLLED = 320
+
+# A prologue may add so much to what both passes of a norm read, in units of the norm's input. It
+# breaks even at 1 if its result is stored in any case, and otherwise at 2.
+_MOST_EXTRA_READ = 1.5
 
 # A kernel of so few elements takes about as long as a launch, so fusing gains whatever it repeats.
 _FEW_ELEMENTS = 2**18
@@ -128,13 +132,18 @@ class _Kernel:
         self._check_repeats(reduces)
         self._check_writes_in_place(outputs, loads, reduces)
         try:
-            if reduces:
+            if reduces or self._held_sizes():
                 self._plan_rows(outputs, loads, reduces)
             else:
                 self._plan_pointwise(outputs, loads)
         except Decline:
             raise Cut(self._group[-1]) from None
         return self._results
+
+    def _held_sizes(self) -> list[tuple[int, ...]]:
+        """Return the sizes of the statistics that a norm which reduces nothing passes on."""
+        instances = [each for each in self._composition.instances if not each.call.axes]
+        return [view.extents(self._sizes) for each in instances for view in each.views[1:]]
 
     def _output(self, buffer: int, call: Call) -> _Output:
         """Return the store of a buffer, from an instance of its writer that has every element."""
@@ -145,7 +154,7 @@ class _Kernel:
             view = instance.views[number] if instance.call is call else None
             if not view or view.valid or view.volume(self._sizes) != elements:
                 continue
-            sizes = tuple([n if x else 1 for n, x in zip(self._sizes, view.strides, strict=True)])
+            sizes = view.extents(self._sizes)
             if not stored.view(sizes, view.strides).is_injective:
                 continue
             if self._states[buffer] == IN_MEMORY:
@@ -195,6 +204,8 @@ class _Kernel:
                         raise Cut(call)
 
     def _plan_pointwise(self, outputs: Sequence[_Output], loads: Sequence[Load]) -> None:
+        if self._composition.positioned:  # only the kernels of rows know indices
+            raise Cut(self._composition.positioned[0])
         first = outputs[0].store.operand
         for _, call, (target, _) in outputs:
             if target.sizes != self._sizes or (target is not first and not first.lies_as(target)):
@@ -214,21 +225,32 @@ class _Kernel:
         for load in loads:
             idle = [dim for dim, stride in enumerate(load.operand.strides) if not stride]
             load.operand = load.operand.view(collapsed(sizes, idle), load.operand.strides)
-        shapes = [sizes, *[collapsed(sizes, each.axis.dims) for each in reduces]]
+        shapes = [
+            sizes,
+            *[collapsed(sizes, each.axis.dims) for each in reduces],
+            *self._held_sizes(),
+        ]
         users = [(x.reader, x.load.operand) for x in composition.sources if x.load in loads]
         for _, call, (target, _) in outputs:
             if target.sizes not in shapes:
                 raise Cut(call)
             users.append((call, target))
+        like = reduces[0].axis.like if reduces else outputs[0].store.operand
+        small = [operand.sizes for _, operand in users if operand.sizes != sizes]
+        has_rows = any(n > 1 and all(x[dim] == 1 for x in small) for dim, n in enumerate(sizes))
+        if not reduces and not (has_rows and like.sizes == sizes):
+            raise Cut(self._group[-1])
         # A kernel of rows has no transpose, so one that a reduction did not have alone stays apart.
         for call, operand in users if self._is_large else ():
-            if not call.axes and len(set(fastest_dims(sizes, [reduces[0].axis.like, operand]))) > 1:
+            if not call.axes and len(set(fastest_dims(sizes, [like, operand]))) > 1:
                 raise Cut(call)
 
         expression = Expression("fused", [each.store for each in outputs], is_fused=True)
         orders = plan_rows(self._plan, expression)
         if max(map(unrolled_size, self._plan.launches)) > _MOST_UNROLLED:
             raise Cut(self._group[len(self._group) // 2])
+        if reduces and self._is_large and any(map(reads_again, self._plan.launches)):
+            self._check_second_read(reduces)
         alone: dict[Reduce, object] = {}
         for reduce in reduces:
             call, original = composition.originals[reduce]
@@ -236,6 +258,20 @@ class _Kernel:
                 alone |= plan_rows(self._plan.sibling(), call.expression)
             if orders[reduce] != alone[original]:  # its bits could differ
                 raise Cut(call)
+
+    def _check_second_read(self, reduces: Sequence[Reduce]) -> None:
+        """Cut off a prologue whose inputs cost more to read twice than its result would."""
+        terms = nodes_under([x for each in reduces for x in each.arguments], {})
+        read = sum([x.operand.distinct_bytes for x in terms if isinstance(x, Load)])
+        calls = list(dict.fromkeys([self._composition.originals[each][0] for each in reduces]))
+        own = [x.operand.distinct_bytes for call in calls for x in call.loads]
+        held = [
+            call.writers.get(call.places[x.operand.slot].buffer)
+            for call in calls
+            for x in call.loads
+        ]
+        if read > sum(own) + _MOST_EXTRA_READ * max(own) and any(held):
+            raise Cut(max(filter(None, held), key=lambda each: each.volume))
 
 
 def _is_held(instance: Instance, reduces: Sequence[Reduce]) -> bool:

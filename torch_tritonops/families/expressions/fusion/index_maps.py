@@ -40,6 +40,10 @@ class View(NamedTuple):
     def lengths(self, sizes: Sizes) -> Sizes:
         return tuple([self.valid[d][1] if d in self.valid else n for d, n in enumerate(sizes)])
 
+    def extents(self, sizes: Sizes) -> Sizes:
+        """Return the kernel's sizes, but 1 along each dim that only repeats it."""
+        return tuple([n if stride else 1 for n, stride in zip(sizes, self.strides, strict=True)])
+
     def volume(self, sizes: Sizes) -> int:
         """Return its number of elements, not counting what a stride of 0 repeats."""
         pairs = zip(self.lengths(sizes), self.strides, strict=True)

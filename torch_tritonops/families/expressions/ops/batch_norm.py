@@ -19,6 +19,7 @@ from .norms import (
     plan_forward,
     plan_frozen_backward,
     plan_frozen_forward,
+    plan_moments,
     plan_running_rstd,
 )
 
@@ -45,6 +46,18 @@ def lower_batch_norm(
     running = Running(*_views(x, running_mean, running_variance), momentum)
     _lower_forward(plan, norm, y, Statistics(*_views(x, *saved)), running, is_training, eps)
     return y, *saved
+
+
+def lower_update_stats(
+    plan: PlanBuilder, x: Operand, running_mean: Vector, running_variance: Vector, momentum: Scalar
+) -> Results:
+    """Plan the first pass of a batch norm that trains, as which the gate also calls this op."""
+    norm = _norm(x, None, None, running_mean, running_variance)
+    mean, variance = (plan.output((x.sizes[1],), torch.float32) for _ in range(2))
+    running = _updated(plan, Running(*_views(x, running_mean, running_variance), momentum))
+    like = x.view(x.sizes, preserved_strides(x))
+    plan_moments(plan, norm, like, _views(x, mean, variance), running)
+    return mean, variance
 
 
 def lower_cudnn_batch_norm(
@@ -162,12 +175,17 @@ def _lower_forward(
     eps: Scalar,
 ) -> None:
     if is_training:
-        for each in filter(None, (running.mean, running.variance)):
-            plan.update(each, "running statistic")
-    elif not running.mean:
+        plan_forward(plan, norm, y, saved, eps, _updated(plan, running))
+    elif running.mean:
+        plan_frozen_forward(plan, norm, y, saved, eps, running)
+    else:
         raise Decline("there are no running statistics")
-    forward = plan_forward if is_training else plan_frozen_forward
-    forward(plan, norm, y, saved, eps, running)
+
+
+def _updated(plan: PlanBuilder, running: Running) -> Running:
+    for each in filter(None, (running.mean, running.variance)):
+        plan.update(each, "running statistic")
+    return running
 
 
 def _require_what_cudnn_takes(norm: Norm, *vectors: Vector) -> None:

@@ -25,7 +25,8 @@ def exact(overload: str, *arguments: Any) -> list[Tensor | None]:
     if name == "_fused_rms_norm" and named["eps"] is None:
         named["eps"] = _EPS
     results = tree_leaves(op(**named))
-    return [*results, *doubled[3:5]] if name.endswith("batch_norm") else results
+    is_updating = "running_mean" in named and not name.endswith("backward")
+    return [*results, named["running_mean"], named["running_var"]] if is_updating else results
 
 
 def right_layer_norm(x: Tensor, shape: list[int], *rest: Any) -> list[Expected]:

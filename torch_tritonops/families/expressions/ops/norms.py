@@ -1,6 +1,7 @@
 """Any norm as an expression, from the dims that it reduces and those of its parameters."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -97,22 +98,41 @@ def plan_forward(
     running: Running,
 ) -> None:
     """Plan a norm that takes its statistics from the input. Only an RMS norm may lack `eps`."""
-    x, axis, length, updates = widened(norm.x), norm.axis(y, norm.x), integer(norm.length), []
+    x, axis = widened(norm.x), norm.axis(y, norm.x)
     if norm.is_centred:
-        totals = Reduce(MOMENTS, [x], axis).totals
-        mean: Node = Apply(formulas.mean_of, (*totals, length))
-        variance = Apply(formulas.variance_of, (*totals[2:], length, length))
-        unbiased = Apply(formulas.variance_of, (*totals[2:], length, integer(norm.length - 1)))
-        for old, new in (running.mean, mean), (running.variance, unbiased):
-            average = Apply(formulas.moving_average, (widened(old), new, Number(running.momentum)))
-            updates += stores_of((old, average))
+        mean, variance, updates = _moments(x, axis, norm.length, running)
     else:
-        mean, one = widened(None), widened(None, 1)
-        variance = Apply(formulas.projection, (total_of(x * x, axis), one, length))
+        mean, one, updates = widened(None), widened(None, 1), []
+        variance = Apply(formulas.projection, (total_of(x * x, axis), one, integer(norm.length)))
     small = Number(eps) if eps else Constant(torch.finfo(torch.float32).eps)
     rstd = Apply(formulas.rstd_of, (variance, small))
     stores = stores_of((y, norm.normalized(x, mean, rstd)), (saved.mean, mean), (saved.rstd, rstd))
     plan_expression(plan, Expression("norm", stores + updates))
+
+
+def plan_moments(
+    plan: PlanBuilder,
+    norm: Norm,
+    like: Operand,
+    results: Sequence[Operand | None],
+    running: Running,
+) -> None:
+    """Plan the mean and the variance, with the bits that a norm into `like` gives them."""
+    *moments, updates = _moments(widened(norm.x), norm.axis(like, norm.x), norm.length, running)
+    stores = stores_of(*zip(results, moments, strict=True))
+    plan_expression(plan, Expression("norm", stores + updates))
+
+
+def _moments(x: Node, axis: Axis, count: int, running: Running) -> tuple[Node, Node, list[Store]]:
+    """Return the mean, the variance, and the updates of any running statistics."""
+    totals, length, updates = Reduce(MOMENTS, [x], axis).totals, integer(count), []
+    mean = Apply(formulas.mean_of, (*totals, length))
+    variance = Apply(formulas.variance_of, (*totals[2:], length, length))
+    unbiased = Apply(formulas.variance_of, (*totals[2:], length, integer(count - 1)))
+    for old, new in (running.mean, mean), (running.variance, unbiased):
+        average = Apply(formulas.moving_average, (widened(old), new, Number(running.momentum)))
+        updates += stores_of((old, average))
+    return mean, variance, updates
 
 
 def plan_frozen_forward(

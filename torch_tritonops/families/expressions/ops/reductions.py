@@ -30,7 +30,7 @@ def _reduction(name: str, forms: str, lower: Any, example: Any, **facts: Any) ->
         "reached_by": (reached_by,),
         "exact": exact,
         "tolerance": float64.of_a_mean,
-        "fuses": "loss" not in name,
+        "fuses": True,
     }
     return _op(name=name, overloads=overloads, lower=lower, example=example, **defaults | facts)
 
@@ -87,8 +87,12 @@ def _loss(name: str, rank: int) -> list[Op]:
             example,
             reached_by=reached_by,
             tolerance=float64.of_a_loss,
+            fuses=False,
         ),
-        _reduction(f"{name}_backward", "{}", backward, _gradient_of(example)),
+        # Only weights make it round otherwise than ATen, and a call that has them is never held.
+        _reduction(
+            f"{name}_backward", "{}", backward, _gradient_of(example), is_exact_if_held=True
+        ),
     ]
 
 
@@ -205,12 +209,23 @@ REDUCTIONS = (
         (group_norm.lower_group_norm, group_norm.lower_group_norm_backward),
         ("`F.group_norm`",),
         lambda x: F.group_norm(x, 3),
+        fuses=True,
     ),
     *_norm(
         "native_batch_norm",
         (batch_norm.lower_batch_norm, batch_norm.lower_batch_norm_backward),
         ("`F.batch_norm`", "`F.instance_norm`"),
         _batch_norm_example,
+        fuses=True,
+    ),
+    _reduction(
+        "batch_norm_update_stats",
+        "{}",
+        batch_norm.lower_update_stats,
+        lambda x: torch.batch_norm_update_stats(x, None, None, 0.1),
+        reached_by=("`F.batch_norm` that trains, under `fuse=True`",),
+        scalars=("momentum",),
+        fuses=False,
     ),
     *_norm(
         "cudnn_batch_norm",

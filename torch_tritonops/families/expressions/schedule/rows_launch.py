@@ -160,6 +160,12 @@ class _Arguments(Arguments):
         return self.array(operand, access, problem.number(operand))
 
 
+def reads_again(launch: Launch) -> bool:
+    """Return whether a kernel of rows is a pass of its own, after those that have reduced."""
+    work: Work = launch.variant.parameters[0]
+    return bool(work.outputs) and not work.passes
+
+
 def unrolled_size(launch: Launch) -> int:
     """Return the loads, steps and stores in a kernel of rows, once Triton has unrolled them."""
     work, *_, axes, _ = launch.variant.parameters

@@ -1,0 +1,108 @@
+"""The norms of two passes and the losses, with what comes before and after them."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from tests.fusion.support import chains_of, check, scope
+from tests.support import DEVICE
+from tests.support.tensors import assert_same_bits, random_tensor
+
+pytestmark = pytest.mark.gate
+
+# Few channels are summed in float64, and many elements of each in shares.
+SHAPES = (4, 6, 5, 7), (8, 64, 4, 4), (16, 4, 48, 48), (64, 48, 12, 12), (200, 40, 1, 1)
+LAYOUTS = torch.contiguous_format, torch.channels_last
+
+
+def step_of(forward, *inputs):
+    """Return a step whose forward and backward are apart, as in a model."""
+    leaves = [each.requires_grad_() for each in inputs]
+
+    def step():
+        result, *others = forward(*leaves)
+        result.data_ptr()
+        seed = torch.randn_like(result)
+        return result.detach(), others, torch.autograd.grad(result, leaves, seed)
+
+    return step
+
+
+def image(shape, layout=torch.contiguous_format):
+    return (random_tensor(shape, torch.bfloat16) + 3).contiguous(memory_format=layout)
+
+
+def vectors(shape):
+    return [random_tensor(shape[1:2]) for _ in range(2)]
+
+
+def running_for(x):
+    return [torch.full(x.shape[1:2], each, device=DEVICE) for each in (0.5, 2.0)]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS, ids=str)
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_a_batch_norm_that_trains_takes_what_follows_it_and_its_gradient(shape, layout):
+    def block(x, shortcut, *affine):
+        running = running_for(x)
+        y = torch.native_batch_norm(x, *affine, *running, True, 0.1, 1e-5)[0]
+        return y.add_(shortcut).relu_(), *running
+
+    report = check(step_of(block, image(shape, layout), image(shape, layout), *vectors(shape)))
+    assert report["batch_norm_update_stats"].accelerated == 1
+    expected = {"native_batch_norm+add_+relu_", "threshold_backward+native_batch_norm_backward"}
+    assert expected <= set(chains_of(report))
+
+
+def test_running_statistics_are_written_while_the_result_is_still_held():
+    x = image(SHAPES[0])
+    expected, running = running_for(x), running_for(x)
+    with scope(fuse=False):
+        F.batch_norm(x, *expected, training=True)
+    with scope() as report:
+        y = F.batch_norm(x, *running, training=True).relu_()
+        seen = [each.cumsum(0) for each in running]
+        assert not report["native_batch_norm"].accelerated
+    assert y.any()
+    for ours, other in zip(seen, expected, strict=True):
+        assert_same_bits(ours, other.cumsum(0))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS, ids=str)
+def test_a_frozen_batch_norm_is_one_kernel_with_its_activation(layout):
+    x = image(SHAPES[1], layout)
+    running = running_for(x)
+    report = check(lambda: F.silu(F.batch_norm(x * 2, *running)))
+    assert chains_of(report) == ["mul+native_batch_norm+silu"]
+
+
+@pytest.mark.parametrize("shape", SHAPES[:4], ids=str)
+def test_a_group_norm_takes_its_casts_and_its_activation(shape):
+    def block(x, *affine):
+        return [F.silu(F.group_norm(x.float(), 2, *affine)).bfloat16()]
+
+    assert chains_of(check(step_of(block, image(shape), *vectors(shape)))) == [
+        "_to_copy+native_group_norm+silu+_to_copy",
+        "_to_copy+silu_backward+native_group_norm_backward+_to_copy",
+    ]
+
+
+def test_many_inputs_are_not_read_by_both_passes_of_a_norm():
+    a, b, c = (image((16, 32, 32, 32), torch.channels_last) for _ in range(3))
+    report = check(lambda: F.batch_norm(a * b + c, None, None, training=True).relu_())
+    assert chains_of(report) == ["mul+add", "native_batch_norm+relu_"]
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+@pytest.mark.parametrize("shape", [(24, 100), (3, 70001), (4, 80, 6, 6)], ids=str)
+def test_the_gradient_of_a_cross_entropy_stores_no_zeros(shape, reduction):
+    classes = torch.randint(shape[1], (shape[0], *shape[2:]), device=DEVICE)
+    classes[0] = -100
+
+    def loss(scores):
+        return [F.cross_entropy(scores.float(), classes, reduction=reduction)]
+
+    # Unforced, so that the unfused gradient of many classes is ATen's.
+    chains = chains_of(check(step_of(loss, random_tensor(shape, torch.bfloat16)), force=False))
+    backward = "nll_loss2d_backward" if len(shape) > 2 else "nll_loss_backward"
+    assert chains == ["_to_copy+_log_softmax", f"{backward}+_log_softmax_backward_data+_to_copy"]
