@@ -59,7 +59,7 @@ def test_supported_ops():
         *("convolution", "convolution_backward"),
         *("unfold_backward", "slice_backward", "select_backward", "tril", "triu", "fill_"),
         *("rsub", "addcdiv", "lerp", "pow", "sqrt", "rsqrt", "reciprocal", "exp", "log", "log1p"),
-        *("sin", "cos", "erf", "floor", "sign", "remainder", "fmod"),
+        *("sin", "cos", "erf", "floor", "sign", "remainder", "fmod", "native_dropout_backward"),
         *(f"bitwise_{each}" for each in ("and", "or", "xor", "not", "left_shift", "right_shift")),
         *(
             name + end

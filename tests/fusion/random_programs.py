@@ -27,6 +27,7 @@ _BINARY = (
     *(torch.add, torch.sub, torch.mul, torch.mul, torch.div, torch.maximum),
     *(lambda x, y: x.add(y, alpha=0.3), lambda x, y: torch.where(y > 0, x, y)),
     *(lambda x, y: x.masked_fill(y < 0, -2.0), lambda x, y: torch.addcmul(x, x, y, value=0.5)),
+    lambda x, y: torch.ops.aten.native_dropout_backward(x, (y > 0).expand_as(x), 1 / 0.9),
 )
 _IN_PLACE = (
     *(torch.Tensor.add_, torch.Tensor.mul_, torch.Tensor.copy_, torch.Tensor.sub_),

@@ -1,4 +1,4 @@
-"""The norms of two passes and the losses, with what comes before and after them."""
+"""The norms of two passes, dropout and the losses, with what comes before and after them."""
 
 import pytest
 import torch
@@ -91,6 +91,14 @@ def test_many_inputs_are_not_read_by_both_passes_of_a_norm():
     a, b, c = (image((16, 32, 32, 32), torch.channels_last) for _ in range(3))
     report = check(lambda: F.batch_norm(a * b + c, None, None, training=True).relu_())
     assert chains_of(report) == ["mul+add", "native_batch_norm+relu_"]
+
+
+def test_the_gradient_of_dropout_joins_that_of_a_softmax():
+    def attend(scores):
+        return [torch.native_dropout(scores.float().softmax(-1), 0.1, True)[0].bfloat16()]
+
+    chains = chains_of(check(step_of(attend, random_tensor((6, 40, 40), torch.bfloat16))))
+    assert "_to_copy+native_dropout_backward+_softmax_backward_data+_to_copy" in chains
 
 
 @pytest.mark.parametrize("reduction", ["mean", "sum", "none"])

@@ -57,6 +57,7 @@ def batch_norm_cases(
     vectors = weight, running, running, saved, saved
     yield reduce_case("native_batch_norm", name, *forward)
     yield reduce_case("native_batch_norm_backward", name, dy, x, *vectors, is_training, EPS, mask)
+    yield reduce_case("batch_norm_update_stats", name, x, running, running, 0.1)
     yield reduce_case("cudnn_batch_norm", name, *forward)
     reserve = _like(x, (0,), torch.uint8)
     yield reduce_case("cudnn_batch_norm_backward", name, x, dy, *vectors, EPS, reserve)

@@ -113,6 +113,12 @@ def _batch(
     return y.reshape(x.shape), mean, rstd, *running
 
 
+def _update_stats(x: Tensor, old_mean: Any, old_variance: Any, momentum: float) -> Results:
+    _, mean, rstd, *running = _batch(x, None, None, old_mean, old_variance, True, momentum, 0)
+    assert rstd is not None
+    return mean, rstd**-2, *running
+
+
 def _batch_backward(dy: Tensor, x: Tensor, weight: Any, *rest: Any) -> Results:
     running_mean, running_variance, mean, rstd, is_training, eps, mask = rest
     if not is_training:
@@ -150,6 +156,7 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "native_group_norm_backward": _group_backward,
     "native_batch_norm": _batch,
     "native_batch_norm_backward": _batch_backward,
+    "batch_norm_update_stats": _update_stats,
     "cudnn_batch_norm": _cudnn,
     "cudnn_batch_norm_backward": _cudnn_backward,
 }

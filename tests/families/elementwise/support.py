@@ -100,6 +100,10 @@ def _calls():
         "softplus_backward": Call(
             "softplus_backward", lambda x, y: aten.softplus_backward(x, y, 0.3, 0.5)
         ),
+        "native_dropout_backward": Call(
+            "native_dropout_backward",
+            lambda x, mask: aten.native_dropout_backward(x, mask, 1 / 0.9),
+        ),
         "where": Call("where", lambda mask, x, y: torch.where(mask, x, y)),
         "where number": Call("where", lambda mask, x: torch.where(mask, x, 0.1), True),
         "masked_fill": Call("masked_fill", lambda x, mask: x.masked_fill(mask, 1)),

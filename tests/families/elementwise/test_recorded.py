@@ -40,6 +40,8 @@ def record():
 @pytest.mark.parametrize("name", ARITHMETIC)
 def test_the_bits_are_those_of_aten_on_a_gpu(record, name):
     call = ARITHMETIC[name]
+    if f"{name} {FLOATS[0]}" not in record["results"]:
+        pytest.skip("the record is older than this op")
     ties_differ = CLAMP_KEEPS_TIES != record["clamp keeps ties"]
     for dtype in FLOATS:
         given = operands(record["inputs"], call, dtype)

@@ -25,7 +25,8 @@ class Prefilter {
       : op_(op),
         is_copy_(name == "aten::copy_"),
         is_cat_(name == "aten::cat"),
-        allows_a_mask_(name == "aten::where" || name == "aten::masked_fill_") {}
+        allows_a_mask_(name == "aten::where" || name == "aten::masked_fill_" ||
+                       name == "aten::native_dropout_backward") {}
 
   // Whether ATen makes the call for itself, as it casts the 1 of `x + 1`, so that it is not
   // counted.

@@ -142,6 +142,12 @@ def prelu_weight_terms(x: tl.tensor, weight: tl.tensor, gradient: tl.tensor) -> 
 
 
 @triton.jit
+def dropout_backward(mask: tl.tensor, gradient: tl.tensor, scale: tl.tensor) -> tl.tensor:
+    """Multiply by the mask as ATen does, so that a dropped infinity becomes a NaN."""
+    return tl.where(mask != 0, 1.0, 0.0) * wide(gradient) * scale
+
+
+@triton.jit
 def hardtanh_backward(
     gradient: tl.tensor, x: tl.tensor, low: tl.tensor, high: tl.tensor
 ) -> tl.tensor:

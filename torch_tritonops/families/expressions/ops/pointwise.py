@@ -42,6 +42,7 @@ _REACHED_BY |= {
     "pow": "`x ** 2`",
     "bitwise_not": "`~x`",
     "fill_": "`x[a:b] = 0`",
+    "native_dropout_backward": "the backward of `dropout`",
 }
 _REACHED_BY |= {"_prelu_kernel": "`F.prelu`", "_prelu_kernel_backward": "the backward of `prelu`"}
 
@@ -198,6 +199,7 @@ ELEMENTWISE = (
     _of_floats("hardtanh_backward", _BACKWARD, "min_val max_val"),
     _of_floats("softplus", "{} {}.out", "beta threshold"),
     _of_floats("softplus_backward", _BACKWARD, "beta threshold"),
+    pointwise_op("native_dropout_backward", "{}", SHORT_FLOATS, rules.dropout_backward, "scale"),
     pointwise_op("_prelu_kernel", "{}", SHORT_FLOATS, rules.prelu),
     pointwise_op("_prelu_kernel_backward", "{}", SHORT_FLOATS, rules.prelu_backward),
 )

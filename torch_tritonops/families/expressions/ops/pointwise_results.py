@@ -8,7 +8,7 @@ import torch
 
 from ....core.broadcasting import broadcast_sizes
 from ....core.operand import Operand
-from ....core.output_strides import iterated_strides, preserved_strides
+from ....core.output_strides import iterated_strides, preserved_strides, suggested_strides
 from ....core.plan import Decline, PlanBuilder
 from ....core.tiles import LAUNCH_BOUND_ITERATIONS
 from ..nodes import Apply, Constant, Expression, Load, Node, Number, Store, number_dtype
@@ -27,8 +27,8 @@ class Call(NamedTuple):
     parameters: tuple[Number | Constant, ...] = ()
     is_predicate: bool = False  # the result is bool
     may_narrow: bool = False  # in place, it may be rounded to a narrower dtype
-    selects: bool = False  # the first operand is a mask, and the result has another's bits
-    strides: Literal["iterated", "contiguous", "preserved"] = "iterated"
+    selects: bool = False  # the first operand is a mask, and numbers among the others have `dtype`
+    strides: Literal["iterated", "contiguous", "preserved", "suggested"] = "iterated"
 
     @property
     def result_dtype(self) -> torch.dtype:
@@ -60,8 +60,9 @@ def describe(plan: PlanBuilder, call: Call, first: Operand | None) -> Expression
 
 def _node_of(call: Call, at: int, value: Operand | Node, sizes: tuple[int, ...]) -> Node:
     if isinstance(value, Number):
+        is_chosen = call.selects and at < len(call.operands)
         return dataclasses.replace(
-            value, dtype=call.dtype if call.selects else number_dtype(call.dtype)
+            value, dtype=call.dtype if is_chosen else number_dtype(call.dtype)
         )
     if isinstance(value, Node):
         return value
@@ -85,6 +86,10 @@ def _target(
     if call.strides == "contiguous":
         return plan.allocate(sizes, dtype)
     inputs = [each if isinstance(each, Operand) else _NO_DIMS for each in call.operands]
+    if call.strides == "suggested":
+        if plan.device.type == "cpu":  # where ATen multiplies by the mask
+            return plan.allocate(sizes, dtype, iterated_strides(sizes, inputs[::-1]))
+        return plan.allocate(sizes, dtype, suggested_strides(sizes, inputs[-1:]))
     if call.strides == "preserved":
         if inputs[0].sizes != sizes:
             raise Decline("the result is larger than the input")

@@ -210,6 +210,15 @@ def masked_fill(x: Operand, mask: Operand, value: Value) -> Call:
     return _selection(mask, value, x, x.dtype)._replace(strides="contiguous")
 
 
+def dropout_backward(gradient: Operand, mask: Operand, scale: Scalar) -> Call:
+    if mask.dtype is not torch.bool or mask.sizes != gradient.sizes:
+        raise Decline("the mask is not bool, or not of the gradient's shape")
+    function, operands = activations.dropout_backward, (mask, gradient)
+    return Call(
+        function, gradient.dtype, operands, (Number(scale),), selects=True, strides="suggested"
+    )
+
+
 def _selection(mask: Operand, a: Value, b: Value, dtype: torch.dtype) -> Call:
     if mask.dtype is not torch.bool:
         raise Decline("the mask is not bool")
