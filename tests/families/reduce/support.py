@@ -196,7 +196,7 @@ def check_accesses(case):
     exact, given = case.exact(inputs), case.named(inputs)
     with poisoned_allocations() as allocated, sanitized() as accesses:
         results = tree_leaves(planned_function(case)(*inputs))
-    is_updating = given.get("training", False)
+    is_updating = given.get("training", case.op == "batch_norm_update_stats")
     running = tensors_among(given["running_mean"], given["running_var"]) if is_updating else []
     accesses.assert_within([*inputs, *allocated], allocated[0], [*allocated, *running])
     written = np.concatenate(accesses.written)
