@@ -45,7 +45,14 @@ def fused_calls(report):
 
 
 def check(function, **options):
-    """Return the report of a fused run, in which something must have been fused.
+    """Return the report of a fused run, in which something must have been fused."""
+    report = compared(function, **options)
+    assert fused_calls(report), report
+    return report
+
+
+def compared(function, **options):
+    """Return the report of a fused run that has the results of an unfused one.
 
     On a GPU a kernel's first run is its trial, whose results are those of the calls one by one.
     """
@@ -57,7 +64,6 @@ def check(function, **options):
         with scope(**options) as report:
             results = function()
         assert_same(results, expected)
-    assert fused_calls(report), report
     return report
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.fusion.support import chains_of, check, scope
+from tests.fusion.support import chains_of, check, compared, fused_calls, scope
 from tests.support import DEVICE
 from tests.support.tensors import assert_same_bits, random_tensor
 
@@ -74,6 +74,37 @@ def test_a_frozen_batch_norm_is_one_kernel_with_its_activation(layout):
     running = running_for(x)
     report = check(lambda: F.silu(F.batch_norm(x * 2, *running)))
     assert chains_of(report) == ["mul+native_batch_norm+silu"]
+
+
+AFTERWARDS = {
+    **{
+        f"sum {dims}": lambda y, dims=dims: y.sum(dims) for dims in (0, 1, 3, (2, 3), (0, 2, 3), ())
+    },
+    **{f"softmax {dim}": lambda y, dim=dim: y.softmax(dim) for dim in (0, 1, 3)},
+    "a gate": lambda y: y * y[:, :, :1, :1].sigmoid(),
+    "a mask": lambda y: y * torch.ones_like(y[:1, :1]).tril(),
+    "a slice": lambda y: y[:, 2:].relu(),
+    "a shuffle": lambda y: y.unflatten(1, (2, -1)).transpose(1, 2).contiguous(),
+    "padding": lambda y: F.pad(y, (1, 1)),
+    "a norm": lambda y: F.group_norm(y, 2),
+}
+
+
+@pytest.mark.sampled(12)
+@pytest.mark.parametrize("layout", LAYOUTS, ids=str)
+@pytest.mark.parametrize("shape", [SHAPES[0], SHAPES[3]], ids=str)
+@pytest.mark.parametrize("name", AFTERWARDS)
+def test_a_batch_norm_saves_its_statistics_whatever_follows_it(name, shape, layout):
+    x, affine = image(shape, layout), vectors(shape)
+
+    def run():
+        running = running_for(x)
+        y, *saved = torch.native_batch_norm(x, *affine, *running, True, 0.1, 1e-5)
+        return AFTERWARDS[name](y * 2), saved, running
+
+    report = compared(run)
+    assert report["batch_norm_update_stats"].accelerated == 1
+    assert fused_calls(report) or x.numel() > 2**18  # from where a transpose keeps calls apart
 
 
 @pytest.mark.parametrize("shape", SHAPES[:4], ids=str)

@@ -142,8 +142,12 @@ class _Kernel:
 
     def _held_sizes(self) -> list[tuple[int, ...]]:
         """Return the sizes of the statistics that a norm which reduces nothing passes on."""
-        instances = [each for each in self._composition.instances if not each.call.axes]
-        return [view.extents(self._sizes) for each in instances for view in each.views[1:]]
+        return [
+            view.extents(self._sizes)
+            for call, _, views, _ in self._composition.instances
+            for view, store in zip(views, call.expression.stores, strict=True)
+            if not call.axes and store.operand.sizes != call.sizes
+        ]
 
     def _output(self, buffer: int, call: Call) -> _Output:
         """Return the store of a buffer, from an instance of its writer that has every element."""
