@@ -89,7 +89,7 @@ SCHEDULES = {
     "rms": (layer(RMS, meta((70, 1000), HALF)), [ONE]),
     "rms, long": (layer(RMS, meta((3, 22000))), [STEPS, ONE]),
     "rms back": (layer(RMS + BACK, meta((70, 1001))), [ROWS, STEPS]),
-    "statistics": (batch("batch_norm_update_stats", meta((40, 6, 1200))), [STEPS, STEPS]),
+    "statistics": (batch("batch_norm_update_stats", meta((40, 6, 1200))), [STEPS]),
     "group": (group(GROUP, meta((9, 12, 8, 80), HALF), 4), [ONE]),
     "group, split": (group(GROUP, meta((2, 30, 4001), BRAIN), 1), [STEPS, STEPS, ONE]),
     "group back": (group(GROUP + BACK, meta((3, 12, 2000)), 3), [STEPS, STEPS, STEPS, ONE]),
