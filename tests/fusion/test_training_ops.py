@@ -118,6 +118,19 @@ def test_a_group_norm_takes_its_casts_and_its_activation(shape):
     ]
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_total_in_float64_is_rounded_before_the_next_call_uses_it(dtype):
+    x, gradient = (random_tensor((8, 4, 3000), dtype) for _ in range(2))
+    weight, mean, rstd = random_tensor((4,), dtype), *vectors(x.shape)
+
+    def run():
+        given = gradient, x, weight, None, None, mean, rstd, True, 1e-5, [True] * 3
+        *_, of_bias = torch.ops.aten.native_batch_norm_backward(*given)
+        return of_bias * 1.7, of_bias.half()
+
+    check(run)
+
+
 def test_many_inputs_are_not_read_by_both_passes_of_a_norm():
     a, b, c = (image((16, 32, 32, 32), torch.channels_last) for _ in range(3))
     report = check(lambda: F.batch_norm(a * b + c, None, None, training=True).relu_())

@@ -294,6 +294,8 @@ def _as_stored(value: Node, dtype: torch.dtype) -> Node:
     """Return what a load would give of a value that had been stored."""
     if _is_a_number(value):
         return Apply(arithmetic.filled, [value], dtype)
+    if isinstance(value, Total):  # which the kernel may keep in float64
+        return Apply(arithmetic.same, [value], dtype)
     return value if value.dtype is dtype else _cast(value, dtype)
 
 

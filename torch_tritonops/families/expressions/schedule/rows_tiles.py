@@ -15,6 +15,7 @@ from .rows_problem import Problem
 
 _PASS_THREADS = 128  # of a program that takes one step
 _STEP_BYTES, _DEEPEST_PASS = 64, 8  # that a thread loads before it waits, and in how many loads
+_LARGEST_TENSOR = 2**20  # Triton's limit. Down a column, each thread gathers every other's total.
 _REGISTERS = 2**16  # of a processor
 
 # The elements that a thread can hold of each operand, and where it also sums them down columns.
@@ -66,7 +67,9 @@ def layout_for(
     if order.shares > 1 and problem.is_inner:  # the split counts on all being resident at once
         tile = tile._replace(registers=_REGISTERS // RESIDENT_THREADS)
     # The interpreter's larger tiles may not change the order.
-    tile = tile.scaled(device.tile_scale, *((rows, 1) if problem.is_inner else (1, rows)))
+    gathered = tile.height * tile.width * (1 if problem.is_inner else tile.height)
+    scale = min(device.tile_scale, _LARGEST_TENSOR // gathered or 1)
+    tile = tile.scaled(scale, *((rows, 1) if problem.is_inner else (1, rows)))
     return layout._replace(tile=tile, quad=order.quad)
 
 
