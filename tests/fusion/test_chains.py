@@ -74,6 +74,19 @@ def test_a_nan_loses_its_payload_as_it_does_unfused():
 
 
 @pytest.mark.interpreter
+@pytest.mark.interpreter
+def test_a_cat_of_cats_reads_only_its_input():
+    x = random_tensor((3, 8, 16))
+
+    def run():
+        return torch.cat([torch.cat([x, x], 2)] * 2, 1)
+
+    assert chains_of(check(run)) == ["cat+cat"]
+    with sanitized() as accesses, scope():
+        result = run()
+    accesses.assert_within([x], result)
+
+
 def test_a_dead_result_is_not_stored():
     x = random_tensor((40, 32))
     with sanitized() as accesses, scope():

@@ -57,6 +57,7 @@ class Load(Leaf):
     operand: Operand
     valid: Mapping[int, tuple[int, int]] = field(default_factory=dict)
     wraps: bool = False
+    is_read: bool = True  # or else only its ranges count, and its operand may have no such memory
 
     def __post_init__(self) -> None:
         self.dtype = self.operand.dtype

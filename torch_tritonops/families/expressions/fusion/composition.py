@@ -227,7 +227,7 @@ class Composition:
         return Pad([first, second], self._mask(view)) if first and second else first
 
     def _mask(self, view: View) -> Load:
-        """Return a load that has the view's ranges. If only those are used, it reads nothing."""
+        """Return a load that has the view's ranges, and reads nothing unless the kernel does."""
         for load in *[each.load for each in self.sources], *self._masks:
             if load.is_partial and load.valid == view.valid:
                 return load
@@ -235,7 +235,7 @@ class Composition:
             raise Cut(self.ranged[-1])
         memory = self.sources[0].load.operand._replace(origin=0, alignment=VECTOR_BYTES)
         operand = memory.view(view.lengths(self.sizes), self._like.strides)
-        self._masks.append(Load(operand, view.valid))
+        self._masks.append(Load(operand, view.valid, is_read=False))
         return self._masks[-1]
 
     def _axis(self, reduce: Reduce, map: IndexMap) -> Axis:

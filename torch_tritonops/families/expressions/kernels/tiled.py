@@ -17,7 +17,7 @@ from .evaluator import Program, run
 class Source(NamedTuple):
     array: Array
     is_partial: bool  # it has a valid range, outside of which it has no element
-    load: Any = 0  # which of the kernel's `loads` is its own
+    load: Any = 0  # which of the kernel's `loads` is its own, or -1 if it is not read
 
 
 class Tiles(NamedTuple):
@@ -57,7 +57,10 @@ def _load(corner: tl.tuple, tiles: Tiles, source: Source) -> tl.tuple:
         loaded = (_load_as_told(corner, tiles, source),)
     else:
         offsets = tile_offsets(corner, (tiles.rows, tiles.columns), source.array, tiles.tile)
-        if source.is_partial:
+        if source.load < 0:
+            exists = exist(source.array, offsets)
+            loaded = tl.zeros(exists.shape, source.array.pointer.dtype.element_ty), exists  # type: ignore[assignment]
+        elif source.is_partial:
             exists = exist(source.array, offsets)
             loaded = load_tile(addresses(source.array, offsets), exists, None, tiles.tile), exists  # type: ignore[assignment]
         else:

@@ -39,7 +39,8 @@ def launch_tiled(
     operands, loops, program, others = work
     arguments = TiledArguments(operands, loops, tiling)
     target, *arrays = arguments.arrays([each.wraps for each in program.loads])
-    ways: list[object] = list(map(arguments.index, chosen)) or [0] * len(arrays)
+    ways: list[object] = list(map(arguments.index, chosen))
+    ways = ways or [0 if each.is_read else -1 for each in program.loads]
     sources = map(Source, arrays, [each.is_partial for each in program.loads], ways)
     # The place of a valid range is compiled in, so such copies would share few variants anyway.
     nests = arguments.nests(is_padded=not any(loop.valid for loop in loops))

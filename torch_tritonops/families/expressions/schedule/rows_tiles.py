@@ -15,7 +15,7 @@ from .rows_problem import Problem
 
 _PASS_THREADS = 128  # of a program that takes one step
 _STEP_BYTES, _DEEPEST_PASS = 64, 8  # that a thread loads before it waits, and in how many loads
-_LARGEST_TENSOR = 2**20  # Triton's limit. Down a column, each thread gathers every other's total.
+_LARGEST_TENSOR = 2**20  # Triton's limit. In the worst case each lane gathers every other's total.
 _REGISTERS = 2**16  # of a processor
 
 # The elements that a thread can hold of each operand, and where it also sums them down columns.
@@ -67,7 +67,7 @@ def layout_for(
     if order.shares > 1 and problem.is_inner:  # the split counts on all being resident at once
         tile = tile._replace(registers=_REGISTERS // RESIDENT_THREADS)
     # The interpreter's larger tiles may not change the order.
-    gathered = tile.height * tile.width * (1 if problem.is_inner else tile.height)
+    gathered = tile.height * tile.width * (1 if problem.is_inner and layout.run >= WARP else lanes)
     scale = min(device.tile_scale, _LARGEST_TENSOR // gathered or 1)
     tile = tile.scaled(scale, *((rows, 1) if problem.is_inner else (1, rows)))
     return layout._replace(tile=tile, quad=order.quad)
