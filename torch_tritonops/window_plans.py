@@ -9,7 +9,7 @@ import torch
 
 from .core.dtypes import INTEGERS, accumulator_of
 from .core.operand import Operand
-from .core.plan import Decline, Launch, PlanBuilder, Policy
+from .core.plan import Decline, PlanBuilder, Policy
 from .core.strides import c_contiguous_stride
 from .dispatch import routes
 from .dispatch.untraced import untraced
@@ -195,8 +195,7 @@ class _WindowPlan:
                 source = Operand(shape, c_contiguous_stride(shape), dtype)
                 plan = PlanBuilder([source], backend.describe(device), Policy(force=True))
                 result = self._into_out.function.lower(plan, source, *self._options)
-                steps = plan.build(result).steps
-                variant = next((x.variant.label for x in steps if isinstance(x, Launch)), "none")
+                variant = next((each.label for each in plan.build(result).variants), "none")
                 architecture = "interpreter" if INTERPRETED else f"sm_{plan.device.capability}"
                 return Sku(self._op, dtype, variant, architecture)
         return Sku(self._op, dtype, "pytorch", device.type)

@@ -164,6 +164,10 @@ class Plan(NamedTuple):
     left_to_aten: tuple[int, ...]  # results that the op's last argument, a mask, then asks it for
     group: tuple[int, ...]  # for a chain of held calls, those that the plan stands for
 
+    @property
+    def variants(self) -> tuple[Variant, ...]:
+        return tuple([step.variant for step in self.steps if isinstance(step, Launch)])
+
 
 class PlanBuilder:
     """This collects the plan for one kind of call, and holds the facts that it may depend on."""

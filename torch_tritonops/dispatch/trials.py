@@ -16,7 +16,7 @@ import torch
 from .. import files
 from ..core.device.language import triton
 from ..core.operand import Operand
-from ..core.plan import Launch, Plan, Scalar
+from ..core.plan import Plan, Scalar
 from ..core.record import Op
 from ..core.variant import Variant
 from ..runtime import INTERPRETED, backend
@@ -47,18 +47,14 @@ def trial_of(op: Op, plan: Plan, arguments: Sequence[Any], device: torch.device)
     """Return the trial that a plan must pass, if any. Its planner saw `arguments`."""
     if is_tested(device) or op.mode != "default" or plan.reorders:
         return None
-    variants = _variants_of(plan)
+    variants = plan.variants
     return _trial(op, tuple(map(_kind_of, arguments)), variants, device) if variants else None
 
 
 def trial_of_a_chain(op: Op, plan: Plan, device: torch.device) -> "Trial | None":
     """Return the trial of a fused kernel against its calls. No test can have seen every chain."""
-    variants = _variants_of(plan)
+    variants = plan.variants
     return _trial(op, (), variants, device) if variants and not INTERPRETED else None
-
-
-def _variants_of(plan: Plan) -> tuple[Variant, ...]:
-    return tuple([step.variant for step in plan.steps if isinstance(step, Launch)])
 
 
 @functools.cache

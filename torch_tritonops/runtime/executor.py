@@ -102,7 +102,7 @@ class Call:
     def ask_for_the_gates_kernels(self) -> None:
         """Have the workers compile the plan's kernels, in the form in which the gate loads them."""
         plan, device = self._found.plan, self._found.device
-        for variant in [step.variant for step in plan.steps if isinstance(step, Launch)]:
+        for variant in plan.variants:
             with contextlib.suppress(Decline):
                 loader.load(variant, device, Compile.BACKGROUND, True, plan.bytes_moved)
 

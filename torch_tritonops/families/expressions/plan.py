@@ -9,7 +9,7 @@ import torch
 
 from ...core.loops import SOURCE, TARGET, Loops
 from ...core.operand import Operand
-from ...core.plan import ZERO, Decline, Device, Launch, PlanBuilder, Policy
+from ...core.plan import ZERO, Decline, Device, PlanBuilder, Policy
 from ...core.variant import Variant
 from .building import element_at, place_of_extremum, total_of, widened
 from .kernels import arithmetic
@@ -119,4 +119,4 @@ def common_variants() -> Iterator[Variant]:
     for sizes, strides, source, target in copies:
         plan = PlanBuilder([operand := Operand(sizes, strides, source)], Device(), Policy())
         plan_copy(plan, output := plan.output(sizes, target), operand)
-        yield from (each.variant for each in plan.build(output).steps if isinstance(each, Launch))
+        yield from plan.build(output).variants

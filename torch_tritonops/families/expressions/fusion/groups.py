@@ -123,7 +123,8 @@ class _Kernel:
         nodes = nodes_under([each.value for each in stores], {})
         loads = [each for each in nodes if isinstance(each, Load)]
         reduces = [each for each in nodes if isinstance(each, Reduce)]
-        self._check_axes(reduces)
+        if reduces:
+            self._check_axes(reduces)
         along = [x for x in loads if any(x.operand.strides[max(r.axis.dims)] for r in reduces)]
         counts = len(loads), sum([x.dtype.itemsize for x in along]), len(stores), len(nodes)
         limits = _MOST_LOADS, _MOST_BYTES_IN_ROWS, _MOST_STORES, _MOST_NODES
@@ -175,9 +176,10 @@ class _Kernel:
         One along memory stays, since its kernel can also do what follows it.
         """
         calls = [self._composition.originals[each][0] for each in reduces]
-        for reduce, call in zip(reduces, calls, strict=True):
-            first = max(reduces, key=lambda each: each.axis.is_inner)
-            if reduce.axis.dims != first.axis.dims and call is not calls[reduces.index(first)]:
+        pairs = list(zip(reduces, calls, strict=True))
+        first, its_call = max(pairs, key=lambda each: each[0].axis.is_inner)
+        for reduce, call in pairs:
+            if reduce.axis.dims != first.axis.dims and call is not its_call:
                 raise Cut(call)
 
     def _check_repeats(self, reduces: Sequence[Reduce]) -> None:
@@ -240,9 +242,7 @@ class _Kernel:
                 raise Cut(call)
             users.append((call, target))
         like = reduces[0].axis.like if reduces else outputs[0].store.operand
-        small = [operand.sizes for _, operand in users if operand.sizes != sizes]
-        has_rows = any(n > 1 and all(x[dim] == 1 for x in small) for dim, n in enumerate(sizes))
-        if not reduces and not (has_rows and like.sizes == sizes):
+        if not reduces and not (like.sizes == sizes and _has_rows(sizes, [x for _, x in users])):
             raise Cut(self._group[-1])
         # A kernel of rows has no transpose, so one that a reduction did not have alone stays apart.
         for call, operand in users if self._is_large else ():
@@ -281,6 +281,12 @@ class _Kernel:
 def _is_held(instance: Instance, reduces: Sequence[Reduce]) -> bool:
     """Return whether a kernel of rows computes a call once for each row."""
     return bool(reduces) and all(instance.map.dims[dim] is None for dim in reduces[0].axis.dims)
+
+
+def _has_rows(sizes: tuple[int, ...], operands: Sequence[Operand]) -> bool:
+    """Return whether there is a dim along which none of the smaller operands varies."""
+    small = [each.sizes for each in operands if each.sizes != sizes]
+    return any(n > 1 and all(x[dim] == 1 for x in small) for dim, n in enumerate(sizes))
 
 
 def _fastest_dim(operand: Operand) -> int | None:

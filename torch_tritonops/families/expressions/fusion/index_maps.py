@@ -46,8 +46,7 @@ class View(NamedTuple):
 
     def volume(self, sizes: Sizes) -> int:
         """Return its number of elements, not counting what a stride of 0 repeats."""
-        pairs = zip(self.lengths(sizes), self.strides, strict=True)
-        return math.prod([length for length, stride in pairs if stride])
+        return math.prod(self.extents(self.lengths(sizes)))
 
 
 class IndexMap(NamedTuple):
