@@ -163,9 +163,17 @@ def _cast(source: TensorHandle, to: tl.dtype) -> TensorHandle:
 def _fused(a: TensorHandle, b: TensorHandle, c: TensorHandle) -> TensorHandle:
     """Multiply and add with one rounding.
 
-    The interpreter rounds the product, which in float64 is exact.
+    The interpreter rounds the product, which in float64 is exact. The sum is not always exact, so
+    it is rounded to an odd last bit. It then cannot pass for a tie between two float32 values.
     """
-    return TensorHandle((a.data.astype(np.float64) * b.data + c.data).astype(c.data.dtype), c.dtype)
+    product = a.data.astype(np.float64) * b.data
+    total = product + c.data
+    if c.dtype.scalar != tl.float64:
+        added = total - product
+        error = (product - (total - added)) + (c.data - added)
+        inexact_and_even = (np.abs(error) > 0) & (total.view(np.int64) % 2 == 0)
+        total = np.where(inexact_and_even, np.nextafter(total, error * np.inf), total)
+    return TensorHandle(total.astype(c.data.dtype), c.dtype)
 
 
 def _extremum(choose: Any, signs: Any, a: TensorHandle, b: TensorHandle) -> TensorHandle:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.families.elementwise.support import FLOATS, OF_FLOATS
+from tests.families.elementwise.support import FLOATS, OF_FLOATS, Call
 from tests.support import DEVICE
 from tests.support.checks import accelerated
 from tests.support.tensors import assert_same_bits, random_bits
@@ -23,6 +23,8 @@ _TRANSCENDENTAL = "silu", "gelu", "sigmoid", "tanh", "silu_backward", "gelu_back
 _TRANSCENDENTAL += "rsqrt", "pow", "exp", "log", "log1p", "sin", "cos", "erf"
 _TRANSCENDENTAL += "softplus", "softplus_backward"
 ARITHMETIC = {name: call for name, call in OF_FLOATS.items() if call.op not in _TRANSCENDENTAL}
+# On the CPU, ATen refuses a limit that float16 cannot hold, so that call has another limit there.
+ARITHMETIC["clamp tiny"] = Call("clamp", lambda x: x.clamp(1e-12, 1e10), floats_only=True)
 
 pytestmark = [pytest.mark.gate, pytest.mark.skipif(not RECORD.exists(), reason="nothing recorded")]
 
