@@ -20,6 +20,7 @@ from torch_tritonops.dispatch import routes
 from torch_tritonops.dispatch.gate import build, builder, compilation
 from torch_tritonops.dispatch.interim import BUILDING
 from torch_tritonops.families import all_overloads
+from torch_tritonops.runtime.allowance import SPENT
 
 pytestmark = pytest.mark.gate
 
@@ -334,10 +335,10 @@ except ChildProcessError:
 # As on a GPU: calls wait for so long, and then workers compile for an H100.
 WITH_PATIENCE = """
     import os, time
-    from torch_tritonops.dispatch import interim, routes
-    from torch_tritonops.runtime import backend, interpreter, loader, patience
+    from torch_tritonops.dispatch import routes
+    from torch_tritonops.runtime import allowance, backend, interpreter, loader, patience
 
-    backend.NEEDS_BINARIES, patience.SECONDS, interim._FIRST_SECONDS = True, 3600, 3600
+    backend.NEEDS_BINARIES, patience.SECONDS, allowance.FIRST_SECONDS = True, 3600, 3600
     interpreter.FACTS = interpreter.FACTS._replace(tile_scale=1)
     image = torch.randn(1, 2, 4, 4, device=DEVICE)
 
@@ -372,7 +373,7 @@ def test_while_the_gate_is_built_patience_runs_out_by_the_clock_and_planning_sto
     patience.SECONDS = 0.5
     show("im2col", lambda: F.unfold(image, 2))
     time.sleep(0.5)
-    interim._FIRST_SECONDS, interim._SHARE_OF_LATER_TIME = 0, 0
+    allowance.FIRST_SECONDS, allowance.SHARE_OF_LATER_TIME = 0, 0
     for size in 1, 3, 4:
         show("im2col", lambda: F.unfold(image, size))
     print(routes.chosen.cached_plans())
@@ -380,6 +381,23 @@ def test_while_the_gate_is_built_patience_runs_out_by_the_clock_and_planning_sto
     """
     output = run_script(WITH_PATIENCE + script, HOLD=compiler.hold)
     assert output.splitlines() == ["PythonPath 1", *[f"PythonPath 0 {BUILDING}"] * 3, "2"]
+
+
+def test_without_the_gate_planning_has_an_allowance_that_no_result_depends_on():
+    script = """
+    allowance.FIRST_SECONDS, allowance.SHARE_OF_LATER_TIME = 0, 0
+    for size in 2, 3, 2:
+        show("im2col", lambda: F.unfold(image, size))
+    backward = torch.ops.aten.upsample_nearest2d_backward
+    show("upsample_nearest2d_backward", lambda: backward(image, (4, 4), (1, 2, 3, 3)))
+    with tto.enable(mode="max") as report:
+        image.sum(1)
+    print(report["sum"].accelerated)
+    """
+    assert run_script(WITH_PATIENCE + script, TORCH_TRITONOPS_GATE=0).splitlines() == [
+        *("PythonPath 1", f"PythonPath 0 {SPENT}", "PythonPath 1"),
+        *("PythonPath 1", "1"),
+    ]
 
 
 def test_a_long_wait_for_the_gate_shows_one_line_on_a_terminal(compiler):

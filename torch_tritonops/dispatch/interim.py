@@ -10,37 +10,33 @@ from collections.abc import Callable
 
 from ..core.plan import Coverage
 from ..runtime import loader, patience
+from ..runtime.allowance import Allowance
 from ..runtime.executor import Call
 from ..runtime.loader import Compile
 from .setting import Setting
 
 BUILDING = "the gate is being built in the background"
 
-_FIRST_SECONDS = 0.1  # for some fifty plans at once, with no stall that a program would notice
-_SHARE_OF_LATER_TIME = 0.005
-
 
 class Interim:
     def __init__(self, keep_building: Callable[[], None]) -> None:
         """Each call goes to `keep_building` first, since a forked child has a build to join."""
         self.keep_building = keep_building
-        self._first_call: float | None = None
-        self._seconds_spent = 0.0
+        self._allowance = Allowance()
 
     def prepare(self, call: Call, coverage: Coverage, setting: Setting) -> str | None:
         """Return the reason to decline, as `Call.prepare` does."""
-        start = time.monotonic()
-        self._first_call = self._first_call or start
+        start, has_time = time.monotonic(), self._allowance.remains()
         self.run_down_patience()
         if setting.compile == Compile.AUTO and patience.remains():
             return call.prepare(coverage, setting.force, Compile.AUTO)
-        if self._seconds_spent > _FIRST_SECONDS + _SHARE_OF_LATER_TIME * (start - self._first_call):
+        if not has_time:
             return BUILDING
         reason = call.prepare(coverage, setting.force, Compile.NEVER)
         if reason == loader.NOT_LOADED:
             call.ask_for_the_gates_kernels()
             reason = BUILDING
-        self._seconds_spent += time.monotonic() - start
+        self._allowance.spend_since(start)
         return reason
 
     def run_down_patience(self) -> None:
@@ -49,5 +45,5 @@ class Interim:
         The gate brings the calls of further ops, in the middle of the run. Were patience left for
         their kernels, the program would stall then.
         """
-        if self._first_call:
-            patience.spend_all_since(self._first_call)
+        if self._allowance.start:
+            patience.spend_all_since(self._allowance.start)

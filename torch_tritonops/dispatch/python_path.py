@@ -12,11 +12,12 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..core.plan import Coverage, Decline
-from ..core.record import Op
+from ..core.record import EVERY_PLAN, Op
 from ..families import OPS, all_overloads
 from ..internals import MISSING
 from ..locks import fork_safe_lock
 from ..runtime import backend
+from ..runtime.allowance import SPENT, Allowance
 from ..runtime.executor import Call, look_up
 from ..runtime.loader import Compile
 from ..runtime.planning import Entry
@@ -60,6 +61,7 @@ class PythonPath:
         """With `interim` it only stands in until the gate is built."""
         self.stay(why)
         self.interim = interim
+        self.allowance = Allowance()  # this route plans each shape anew, in about a millisecond
         self.is_retired = False  # the gate has taken over, and may still pass calls down to it
         self._overrides: dict[str, list[_Override]] = {}
         self._tally: Counter[tuple[str, Label]] = Counter()
@@ -172,10 +174,17 @@ class _Override:
         call, interim = Call(self._entry, arguments), self._path.interim
         if interim:
             interim.keep_building()
-        # Whether a result repeats, or is right at all, must not depend on how far a build has got.
-        if not interim or torch._C._get_deterministic_algorithms():
+        # Whether a result repeats, or is right at all, must not depend on a build or on a clock.
+        if torch._C._get_deterministic_algorithms():
             reason = call.prepare(coverage, setting.force, setting.compile)
-        elif (reason := interim.prepare(call, coverage, setting)) and self._op.reference:
+        elif interim:
+            reason = interim.prepare(call, coverage, setting)
+        else:
+            must_repeat = coverage == Coverage.ALL and self._op.free_plans == EVERY_PLAN
+            may_wait = setting.compile.in_background and not (setting.force or must_repeat)
+            allowance = self._path.allowance if may_wait else None
+            reason = call.prepare(coverage, setting.force, setting.compile, allowance)
+        if reason and (interim or reason == SPENT) and self._op.reference:
             call = Call(self._entry, arguments)
             if not call.prepare(Coverage.CORRECTIONS, setting.force, Compile.WAIT):
                 return call

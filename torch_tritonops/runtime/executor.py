@@ -5,6 +5,7 @@ import functools
 import math
 import operator
 import struct
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -34,6 +35,7 @@ from ..core.record import Function, Op
 from ..core.variant import Signature
 from ..internals import MISSING
 from . import backend, loader
+from .allowance import SPENT, Allowance
 from .loader import Compile
 from .planning import (
     MISCOUNTED,
@@ -77,15 +79,17 @@ class Call:
         self._scalars: list[complex] = []
         self._words: list[int] = []
 
-    def prepare(self, coverage: Coverage, force: bool, compile: Compile) -> str | None:
-        """Return the reason to decline, if there is one."""
+    def prepare(
+        self, coverage: Coverage, force: bool, compile: Compile, allowance: Allowance | None = None
+    ) -> str | None:
+        """Return the reason to decline, if there is one. A new plan draws on any `allowance`."""
         try:
             scalars, numbered = self._entry.scalars, enumerate(self._arguments)
             keys = [self._key(each, at in scalars) for at, each in numbered]
             deterministic = torch._C._get_deterministic_algorithms()
             warns_only = deterministic and torch.is_deterministic_algorithms_warn_only_enabled()
             policy = coverage, force, deterministic, warns_only, *_cudnn_flags(self._entry.function)
-            found = look_up(self._entry, policy, *keys)
+            found = look_up(self._entry, policy, *keys).answer(allowance)
             if isinstance(found, str):
                 return found
             self._found, plan = found, found.plan
@@ -242,8 +246,28 @@ def address_of(tensor: torch.Tensor) -> int:
     return base and base + int(tensor.storage_offset()) * tensor.itemsize
 
 
-@functools.lru_cache(PLAN_CACHE_SIZE)
-def look_up(entry: Entry, policy: tuple[Any, ...], *keys: Any) -> Planned | str:
+class _Question:
+    """This is a call's key, with its answer once that has been planned."""
+
+    def __init__(self, *key: Any) -> None:
+        self._key = key
+        self._answer: Planned | str | None = None
+
+    def answer(self, allowance: Allowance | None) -> Planned | str:
+        if self._answer is None:
+            if allowance and not allowance.remains():
+                return SPENT
+            start = time.monotonic()
+            self._answer = _plan(*self._key)
+            if allowance:
+                allowance.spend_since(start)
+        return self._answer
+
+
+look_up = functools.lru_cache(PLAN_CACHE_SIZE)(_Question)
+
+
+def _plan(entry: Entry, policy: tuple[Any, ...], *keys: Any) -> Planned | str:
     """Return a key's plan, or the reason for its decline.
 
     The planner is shown the key and not the call, so it cannot depend on what that omits.
