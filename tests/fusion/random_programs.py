@@ -21,6 +21,7 @@ _UNARY = (
     *(F.silu, F.gelu, F.hardswish, torch.square, torch.clone, torch.Tensor.contiguous),
     *(torch.zeros_like, torch.ones_like, torch.Tensor.detach, lambda x: torch.full_like(x, 2.5)),
     *(lambda x: x * 0.37, lambda x: 1 - x, lambda x: x / 3, lambda x: x.clamp(-0.5, 0.5)),
+    lambda x: torch.native_dropout(x, 0.3, True)[0],
     *(lambda x: x**3, lambda x: (x > 0).to(x.dtype), lambda x: x.clamp(-9, 9).int().to(x.dtype)),
 )
 _BINARY = (
@@ -50,6 +51,9 @@ _MOVES = (
     *(lambda x, y, d: x.flip(d), lambda x, y, d: F.pad(x, (1, 3), value=0.5)),
     lambda x, y, d: torch.cat(x.chunk(2, d)[::-1], d),
     lambda x, y, d: x + torch.ones(x.size(-1), device=DEVICE),
+    *(lambda x, y, d: x.index_select(0, _order_of(x)), lambda x, y, d: y[_order_of(y)] * x),
+    lambda x, y, d: x.index_select(d, _order_of(x, d)),
+    lambda x, y, d: x.new_zeros(1024, *x.shape[1:]).index_add_(0, _order_of(x), x)[: len(x)],
 )
 _REDUCTIONS = (
     *(lambda x, d: x.sum(d, True), lambda x, d: x.mean(d, True), lambda x, d: x.amax(d, True)),
@@ -78,6 +82,11 @@ _OBSERVERS = (
 )
 
 
+def _order_of(x, dim=0):
+    """No index comes twice, so sums by atomics have fixed bits."""
+    return torch.randperm(x.size(dim), device=DEVICE)
+
+
 def _classes_of(scores):
     return torch.randint(scores.size(1), scores[:, 0].shape, device=DEVICE)
 
@@ -89,6 +98,7 @@ class Program:
         own, unit = random.Random(sizes_seed), self.chance.choice((1, 2, 8, 8))
         lengths = (own.randint(*x) for x in ((3, 6), (5, 9), (2, 5)))
         sizes = [size * factor for size, factor in zip(lengths, (2, 2, unit), strict=True)]
+        sizes[0] *= self.chance.choice((1, 1, 4))  # ATen adds a few rows in order
         if is_large:
             sizes[self.chance.randrange(3)] *= 16
             sizes[self.chance.randrange(1, 3)] *= 16 * 8 // unit

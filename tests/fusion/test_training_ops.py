@@ -158,3 +158,27 @@ def test_the_gradient_of_a_cross_entropy_stores_no_zeros(shape, reduction):
     chains = chains_of(check(step_of(loss, random_tensor(shape, torch.bfloat16)), force=False))
     backward = "nll_loss2d_backward" if len(shape) > 2 else "nll_loss_backward"
     assert chains == ["_to_copy+_log_softmax", f"{backward}+_log_softmax_backward_data+_to_copy"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("is_training", [True, False])
+@pytest.mark.parametrize("layout", LAYOUTS, ids=str)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+def test_a_batch_norm_for_cudnn_takes_its_activation(dtype, layout, is_training):
+    def block(x, *affine):
+        running = running_for(x)
+        return F.batch_norm(x, *running, *affine, training=is_training).relu_(), *running
+
+    x = image(SHAPES[3], layout).to(dtype)
+    chains = chains_of(check(step_of(block, x, *vectors(x.shape))))
+    fused = {"native_batch_norm+relu_", "threshold_backward+cudnn_batch_norm_backward"}
+    assert (fused if is_training else {"cudnn_batch_norm+relu_"}) <= set(chains)
+
+
+def test_the_gradients_of_a_gate_and_a_bias_are_further_results_of_a_chain():
+    def gated(x, gate, bias):
+        return [(x * gate + bias).bfloat16()]
+
+    shapes = (6, 40, 32), (6, 1, 32), (6, 1, 32)
+    chains = chains_of(check(step_of(gated, *map(random_tensor, shapes))))
+    assert chains == ["_to_copy+sum+mul+mul+sum", "mul+add+_to_copy"]

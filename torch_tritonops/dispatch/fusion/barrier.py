@@ -3,6 +3,7 @@
 import atexit
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable, Container
 from typing import Any
@@ -19,6 +20,7 @@ _BASIC_VIEWS = "as_strided", "view", "_unsafe_view", "_reshape_alias", "alias"
 _TRANSPARENT = (
     *("empty.memory_format", "empty_strided", "empty_like", "new_empty", "new_empty_strided"),
     *("is_same_size", "_has_same_storage_numel", "unsafe_split.Tensor", "stack", "sum", "mean"),
+    "embedding",
     *(f"{name}.Scalar" for name in ("add", "add_", "sub", "sub_", "mul", "mul_", "div", "div_")),
 )
 
@@ -38,6 +40,9 @@ _EXPORTING: tuple[tuple[Any, str], ...] = (
     (torch.utils.dlpack, "to_dlpack"),
     (torch, "to_dlpack"),
 )
+
+# Each of these modules of torch.optim has a function that updates lists of tensors, by ops alone.
+_OPTIMIZERS = "adam", "sgd", "adagrad", "rmsprop"
 
 _libraries: list[torch.library.Library] = []  # one that is freed takes its kernels with it
 
@@ -69,7 +74,17 @@ def set_up(gate: Any, held: Container[str]) -> None:
         gate.join()
         return function(*args)
 
-    for wrapper, table in (flushing, _FLUSHING), (exporting, _EXPORTING):
+    def updating(name: str, function: Any, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return function(*args, **kwargs)
+        try:
+            gate.set_updating(True)
+            return function(*args, **kwargs)
+        finally:
+            gate.set_updating(False)
+
+    updates = [(sys.modules.get(f"torch.optim.{x}"), f"_multi_tensor_{x}") for x in _OPTIMIZERS]
+    for wrapper, table in (flushing, _FLUSHING), (exporting, _EXPORTING), (updating, updates):
         for owner, names in table:
             for name in filter(functools.partial(hasattr, owner), names.split()):
                 setattr(owner, name, _wrapped(getattr(owner, name), wrapper))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -10,17 +10,21 @@ import torch
 from ...core.plan import PlanBuilder, Results
 from ...core.record import Function, Op
 from ...families import OPS
-from ...families.expressions.fusion.chain import Given, Lower, describe
+from ...families.expressions.fusion.chain import Given, describe
 from ...families.expressions.fusion.groups import lower_chain
+from ...families.expressions.fusion.updates import LIST_OPS, lower_update
 from ...families.expressions.ops import composites
+from ...families.indexed.tolerance import of_a_chain
 from ...runtime.planning import Entry
 from ..schema import entry_for, schema_of
+
+_BY_ATOMICS = {"scatter_add_", "index_add_"}
 
 
 class Holdable(NamedTuple):
     overload: str
     op: str  # which switches it on, and counts its calls
-    lower: Lower
+    lower: Callable[..., Any]
     entry: Entry  # which plans its results, and no launch
 
 
@@ -38,6 +42,8 @@ def _holdables() -> Iterator[Holdable]:
         described = Function(function.name, functools.partial(describe, function.lower))
         entry = Entry(described, 0, arguments[0].is_write, scalars, dtypes)
         yield Holdable(overload, counts_as, function.lower, entry)
+    for overload, apply, counts_as in LIST_OPS:
+        yield Holdable(overload, counts_as, apply, CHAIN)  # the gate itself checks these calls
 
 
 @functools.cache
@@ -46,18 +52,21 @@ def holdables() -> list[Holdable]:
     return list(_holdables())
 
 
-def _lower(plan: PlanBuilder, calls: Sequence[Any], states: str) -> Results:
-    return lower_chain(
-        plan, [Given(x.lower, x.entry.in_place, *rest) for x, *rest in calls], states
-    )
+def _lower(plan: PlanBuilder, calls: Sequence[Any], buffers: Any) -> Results:
+    given = [Given(x.lower, x.entry.in_place, *rest) for x, *rest in calls]
+    return (lower_chain if isinstance(buffers, str) else lower_update)(plan, given, buffers)
 
 
 CHAIN = Entry(Function("a chain", _lower))
-"""Its arguments are the calls, each with its `Holdable` first, and the state of each buffer."""
+"""Its arguments are the calls, each with its `Holdable` first, and then the state of each buffer.
+
+An optimizer's update has its lists of tensors in the place of the states.
+"""
 
 
 @functools.cache
 def as_an_op(overloads: tuple[str, ...]) -> Op:
     """Return a record for a group of calls, whose results must have the bits of those calls."""
     name = "+".join([each.partition(".")[0] for each in overloads])
-    return Op(name, _lower, (), (), (), torch.clone)
+    races = not _BY_ATOMICS.isdisjoint(overloads)
+    return Op(name, _lower, (), (), (), torch.clone, tolerance=of_a_chain if races else None)

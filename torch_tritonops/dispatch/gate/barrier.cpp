@@ -13,6 +13,7 @@
 
 #include "override.hpp"
 #include "queue.hpp"
+#include "update.hpp"
 
 namespace tritonops {
 namespace {
@@ -22,7 +23,9 @@ using c10::DispatchKey, c10::DispatchKeySet;
 constexpr DispatchKeySet kBeneath(DispatchKeySet::FULL_AFTER, kBarrier);
 
 DispatchKey backend;
-std::atomic<Override*> statistics_pass;  // null until that op is registered
+// Each is null until its op is registered.
+std::atomic<Override*> statistics_pass;
+std::atomic<const Holdable*> frozen_norm;
 
 torch::Library& library() {
   static auto* const own = new torch::Library(torch::Library::IMPL, "aten", kBarrier, __FILE__, 0);
@@ -38,37 +41,54 @@ void pass(const c10::OperatorHandle& op, DispatchKeySet keys, c10::Stack* stack)
   // Only of ATen's ops do we know that they touch nothing but their arguments.
   const bool is_atens = op.operator_name().name.starts_with("aten::") && goes_to_a_kernel(keys);
   const bool is_elsewhere = is_atens && !keys.has_backend(c10::toBackendComponent(backend));
+  const char* name = op.operator_name().name.c_str();
+  const auto arguments = torch::jit::last(*stack, op.schema().arguments().size());
+  if (!is_elsewhere) is_atens ? Update::make_way_for(name, arguments) : Update::flush(name);
   std::optional<Queue::RunningOp> running;
   if (!is_elsewhere) running.emplace();
   if (!is_elsewhere && Queue::is_pending()) {
-    const auto arguments = torch::jit::last(*stack, op.schema().arguments().size());
-    is_atens ? Queue::get().make_way_for(op, arguments)
-             : void(Queue::get().flush(op.operator_name().name.c_str()));
+    is_atens ? Queue::get().make_way_for(op, arguments) : void(Queue::get().flush(name));
   }
   const c10::impl::ExcludeDispatchKeyGuard inside(kBarrier);
   op.redispatchBoxed(keys & kBeneath, stack);
 }
 
+namespace norm {
+enum Argument { kInput, kWeight, kBias, kMean, kVariance, kTrains, kMomentum, kEps, kCount };
+}
+
 // A batch norm that trains writes its running statistics, and no hook would see a read of those.
-// So its first pass runs now, as an op of its own. What is left is a norm by given statistics,
-// which has the same bits and can be held.
-void take_statistics(Override& norm, DispatchKeySet keys, c10::Stack& stack) {
-  enum { kInput, kWeight, kBias, kMean, kVariance, kTrains, kMomentum, kEps, kCount };
+// So its first pass runs now, as an op of its own. What is left is a `native_batch_norm` by given
+// statistics, which has the same bits and can be held. Returns whether the stack now has that call.
+bool take_statistics(Override& called, DispatchKeySet keys, c10::Stack& stack) {
+  using norm::kInput, norm::kMean, norm::kVariance, norm::kTrains, norm::kMomentum, norm::kCount;
   const std::span arguments(stack.end() - kCount, kCount);
   const auto is_single = [](const c10::IValue& each) {
     return each.isTensor() && each.toTensor().defined() && each.toTensor().dtype() == at::kFloat;
   };
   Override* const first_pass = statistics_pass;
-  if (!first_pass || !arguments[kTrains].toBool() || !is_single(arguments[kMean])) return;
+  const Holdable* const rest = frozen_norm;
+  if (!first_pass || !rest || !arguments[kTrains].toBool() || !is_single(arguments[kMean])) {
+    return false;
+  }
+  // Along a dim of size 1, cuDNN's result may have another stride.
+  const bool may_differ = std::ranges::count(arguments[kInput].toTensor().sizes(), 1);
+  if (&called != rest->override && may_differ) return false;
   c10::Stack frozen(arguments.begin(), arguments.end());
   frozen[kTrains] = false;
   c10::Stack values{frozen[kInput], frozen[kMean], frozen[kVariance], frozen[kMomentum]};
-  if (Queue::is_pending()) Queue::get().make_way_for(norm.handle, frozen);
-  if (!norm.would_accelerate(torch::jit::last(stack, kCount))) return;
-  const bool has_both = first_pass->would_accelerate(values) & norm.would_accelerate(frozen);
-  if (!has_both) return;
+  if (Queue::is_pending()) Queue::get().make_way_for(called.handle, frozen);
+  if (!called.would_accelerate(torch::jit::last(stack, kCount))) return false;
+  if (!(first_pass->would_accelerate(values) & rest->override->would_accelerate(frozen))) {
+    return false;
+  }
   pass(first_pass->handle, keys, &values);
   arguments[kMean] = values[0], arguments[kVariance] = values[1], arguments[kTrains] = false;
+  return true;
+}
+
+void hold_or_pass(const Holdable& holdable, DispatchKeySet keys, c10::Stack* stack) {
+  if (!Queue::get().hold(holdable, *stack)) pass(holdable.handle, keys, stack);
 }
 
 struct HoldingKernel final : c10::OperatorKernel {
@@ -78,12 +98,21 @@ struct HoldingKernel final : c10::OperatorKernel {
     const bool may_hold =
         Queue::is_on() && goes_to_a_kernel(keys) &&
         (holdable.is_factory || keys.has_backend(c10::toBackendComponent(backend)));
-    if (may_hold && is_batch_norm) take_statistics(*holdable.override, keys, *stack);
-    if (!may_hold || !Queue::get().hold(holdable, *stack)) pass(op, keys, stack);
+    if (!may_hold) return pass(op, keys, stack);
+    if (holdable.takes_lists) {
+      return Update::hold(holdable, *stack) ? void() : pass(op, keys, stack);
+    }
+    Update::flush(holdable.name.c_str());
+    const bool is_split = is_batch_norm && take_statistics(*holdable.override, keys, *stack);
+    if (!is_split || &holdable == frozen_norm) return hold_or_pass(holdable, keys, stack);
+    const auto device = torch::jit::peek(*stack, norm::kInput, norm::kCount).toTensor().device();
+    hold_or_pass(*frozen_norm, keys, stack);
+    // The last of cuDNN's results is a reserve, which it leaves empty.
+    stack->emplace_back(plain_tensor(storage_without_memory(0, device), {at::kByte, {0}, {1}}));
   }
 
   const Holdable holdable;
-  const bool is_batch_norm = holdable.name == "native_batch_norm";
+  const bool is_batch_norm = holdable.name.ends_with("_batch_norm");
 };
 
 // ATen builds nearly all other views on these few. Any that it does not asks for the storage.
@@ -148,9 +177,12 @@ void add_holdable(Gate& gate, const Op& op, const Overload& overload, size_t num
       .is_scalar = std::vector<char>(arguments.size()),
       .is_in_place = handle.schema().is_mutable(),
       .is_factory = arguments[0].type()->str().find("Tensor") == std::string::npos,
+      .is_dropout = overload.name == "aten::native_dropout",
+      .takes_lists = overload.name.starts_with("aten::_foreach_"),
   };
   for (const auto at : overload.scalars) holdable.is_scalar[at] = true;
   auto kernel = std::make_unique<HoldingKernel>(std::move(holdable));
+  if (kernel->holdable.name == "native_batch_norm") frozen_norm = &kernel->holdable;
   library().impl(c10::toString(handle.operator_name()).c_str(),
                  torch::CppFunction::makeFromBoxedFunctor(std::move(kernel)));
 }
@@ -182,7 +214,10 @@ void invite_to_the_barrier() {
   is_invited = call_between_lines([](void*) { return is_invited = false, join_the_barrier(), 0; });
 }
 
+void set_updating(bool is_updating) { Update::set_open(is_updating); }
+
 void flush_queue(const char* reason) {
+  Update::flush(reason);
   if (Queue::is_pending()) Queue::get().flush(reason);
 }
 

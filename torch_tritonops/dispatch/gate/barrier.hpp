@@ -32,6 +32,9 @@ void join_the_barrier();
 // Has the main thread join at its next line of Python. Inside an op that would not be safe.
 void invite_to_the_barrier();
 
+// Says whether this thread is inside an optimizer's update, whose calls may then be held.
+void set_updating(bool is_updating);
+
 void flush_queue(const char* reason);
 void note_export(const at::Tensor& tensor);
 std::vector<ChainCount> chain_counts();

@@ -1,5 +1,7 @@
 #include "chain.hpp"
 
+#include "dropout.hpp"
+
 namespace tritonops {
 namespace {
 
@@ -81,10 +83,16 @@ void Held::run_alone() const {
   c10::Stack stack;
   stack.reserve(arguments.size());
   size_t slot = holdable.is_factory;
-  for (const auto& [value, tensors, is_list] : arguments) {
-    if (is_list) {
+  for (const auto& [value, tensors, kind] : arguments) {
+    if (kind == Argument::kList) {
       c10::List<at::Tensor> list;
       while (list.size() < tensors) list.push_back(input(slot++));
+      stack.emplace_back(std::move(list));
+    } else if (kind == Argument::kOptionalList) {
+      c10::List<std::optional<at::Tensor>> list;
+      for (const auto& is_there : value.toListRef()) {
+        list.push_back(is_there.toBool() ? std::optional(input(slot++)) : std::nullopt);
+      }
       stack.emplace_back(std::move(list));
     } else {
       stack.push_back(tensors ? input(slot++) : value);
@@ -93,7 +101,7 @@ void Held::run_alone() const {
   if (holdable.is_factory) {  // the default may have changed since
     stack[*holdable.handle.schema().argumentIndexWithName("dtype")] = layout_of_result(0).dtype;
   }
-  holdable.handle.callBoxed(stack);
+  holdable.is_dropout ? dropout::run(call, stack) : holdable.handle.callBoxed(stack);
   for (size_t at = 0; at < results.size() && !holdable.is_in_place; ++at) {
     if (!results[at]) continue;
     auto made = std::move(stack[at]).toTensor();
@@ -165,7 +173,8 @@ c10::SmallVector<Buffer*, 32> Chain::write(Call& call) const {
       call.push(kInt, offset);
       call.addresses.push_back(reinterpret_cast<int64_t>(memory) + offset * itemsize);
     }
-    call.push(kList, op->arguments.size() + op->holdable.is_factory);
+    const size_t further = op->holdable.is_dropout ? dropout::kFurtherArguments : 0;
+    call.push(kList, op->holdable.is_factory + op->arguments.size() + further);
     call.words.append(op->call.words.begin() + kArguments, op->call.words.end());
     call.scalars.append(op->call.scalars);
     call.bytes += op->call.bytes;

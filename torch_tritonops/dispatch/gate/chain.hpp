@@ -21,7 +21,8 @@ struct Holdable {
   Override* override;      // null for one that ATen builds from others, such as `clone`
   std::string name;
   std::vector<char> is_scalar;
-  bool is_in_place, is_factory;
+  bool is_in_place, is_factory, is_dropout, takes_lists;
+  bool is_a_fill_like = name.starts_with("new_") || name.ends_with("_like");  // it reads no data
 };
 
 // A storage that held ops read or write.
@@ -73,11 +74,12 @@ struct Held {
     int64_t offset;
   };
 
-  // A tensor among the arguments is left out, and counted.
+  // A tensor among the arguments is left out, and counted. Of a list of optional tensors, the value
+  // says which are there.
   struct Argument {
     c10::IValue value;
     size_t tensors;
-    bool is_list;
+    enum { kPlain, kList, kOptionalList } kind;
   };
 
   const Holdable& holdable;

@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from ...core.tiles import LAUNCH_BOUND_ITERATIONS
+from ...families.expressions.fusion.updates import MOST_CASTS, TENSORS_OF_AN_UPDATE
 from ...families.expressions.ops.cat import MOST_INPUTS
 from ...families.expressions.schedule.concatenation import MOST_DIMS_IN_ONE_KERNEL
 from ...runtime.workers import LOWEST_PRIORITY, cores
@@ -20,6 +21,8 @@ FLAGS: tuple[str, ...]
 FLAGS = "-std=c++20", "-O2", "-DNDEBUG", "-fno-access-control", "-fPIC", "-fvisibility=hidden"
 FLAGS += (
     f"-DLAUNCH_BOUND_ITERATIONS={LAUNCH_BOUND_ITERATIONS}",
+    f"-DTENSORS_OF_AN_UPDATE={TENSORS_OF_AN_UPDATE}",
+    f"-DMOST_CASTS={MOST_CASTS}",
     f"-DMOST_CAT_INPUTS={MOST_INPUTS}",
     f"-DMOST_DIMS_IN_ONE_KERNEL={MOST_DIMS_IN_ONE_KERNEL}",
 )

@@ -31,6 +31,14 @@ class Driver {
     check(launch_(function, programs, 1, 1, threads, 1, 1, shared_bytes, stream, arguments, {}));
   }
 
+  // Returns the device's processors, and the most threads that each can hold.
+  std::pair<int, int> capacity_of(c10::Device device) const {
+    std::pair<int, int> capacity;
+    check(get_attribute_(&capacity.first, kProcessors, device.index()));
+    check(get_attribute_(&capacity.second, kThreadsOfAProcessor, device.index()));
+    return capacity;
+  }
+
   void record(uintptr_t event, uintptr_t stream) const { check(record_(event, stream)); }
 
  private:
@@ -50,7 +58,8 @@ class Driver {
     unsigned count;
   };
   static constexpr int kProgrammaticStreamSerialization = 6;
-  static constexpr int kFirstToCaptureAnOverlap = 12030;  // in a graph
+  static constexpr int kProcessors = 16, kThreadsOfAProcessor = 39;  // in CUdevice_attribute
+  static constexpr int kFirstToCaptureAnOverlap = 12030;             // in a graph
 
   Driver() {
     void* library = dlopen("libcuda.so.1", RTLD_NOW);
@@ -64,6 +73,7 @@ class Driver {
     find(set_context_, "cuCtxSetCurrent");
     find(retain_primary_context_, "cuDevicePrimaryCtxRetain");
     find(record_, "cuEventRecord");
+    find(get_attribute_, "cuDeviceGetAttribute");
     find(describe_, "cuGetErrorString");
     Function<int*> get_version;
     find(get_version, "cuDriverGetVersion");
@@ -87,6 +97,7 @@ class Driver {
   Function<void*> set_context_;
   Function<void**, int> retain_primary_context_;
   Function<uintptr_t, uintptr_t> record_;
+  Function<int*, int, int> get_attribute_;
   Function<int, const char**> describe_;
 };
 

@@ -3,8 +3,6 @@
 #include <ATen/record_function.h>
 #include <c10/util/ScopeExit.h>
 
-#include "examination.hpp"
-
 namespace tritonops {
 namespace {
 
@@ -20,9 +18,9 @@ constexpr int kCreditForFusing = 4096;   // against the times that a call is alo
 // `profiling/trace.py` knows these names.
 constexpr const char *kFlush = "tritonops::flush", *kFused = "tritonops::fused ";
 
-std::string name_of(c10::ArrayRef<Held*> group) {
-  std::string name = kFused;
-  for (const auto* op : group) name += (op == group[0] ? "" : "+") + op->holdable.name;
+std::string name_of(c10::ArrayRef<const Holdable*> calls) {
+  std::string name = kFused + calls[0]->name;
+  for (const auto* each : calls.slice(1)) name += "+" + each->name;
   return name;
 }
 
@@ -31,6 +29,23 @@ void retire(Chain& chain, c10::ArrayRef<Held*> group) {
 }
 
 }  // namespace
+
+c10::Stack copies_of(const Tensors& tensors) {
+  const Bypass natively;
+  c10::Stack copies;
+  for (const auto& each : tensors) copies.emplace_back(each.clone());
+  return copies;
+}
+
+c10::Stack written_on_the_side(const Tensors& targets, c10::function_ref<void()> write) {
+  const auto before = copies_of(targets);
+  const auto put_back = c10::make_scope_exit([&] {
+    const Bypass natively;
+    for (size_t at = 0; at < targets.size(); ++at) targets[at].copy_(before[at].toTensor());
+  });
+  write();
+  return copies_of(targets);
+}
 
 SharedAnswer Fuser::answer_for(const Call& call, Setting setting, bool is_a_chain) {
   if (auto answer = gate_.cache.find(call.words)) return answer;
@@ -97,7 +112,7 @@ void Fuser::run_a_group(Chain& chain, const char* reason) {
   if (chain.ops.size() == 1) return run_alone(chain, *chain.ops[0]);
   const Setting setting = chain.ops[0]->holdable.op->setting;
   Call call;
-  gate_.begin(call, planner_, {Coverage::kAll, /*force=*/true});
+  begin(call);
   const auto buffers = chain.write(call);
   call.device = chain.ops[0]->call.device;
   const auto answer = answer_for(call, setting, /*is_a_chain=*/true);
@@ -123,8 +138,22 @@ void Fuser::run_alone(Chain& chain, Held& held) {
 }
 
 bool Fuser::try_to_fuse(Chain& chain, Launching launching, const char* reason) {
-  auto& [answer, call, group, buffers] = launching;
-  const Setting setting = group[0]->holdable.op->setting;
+  c10::SmallVector<const Holdable*, 16> calls;
+  for (const auto* each : launching.group) calls.push_back(&each->holdable);
+  const auto launch = [&] {
+    auto made = launching.answer.run(launching.call);
+    for (size_t at = 0; at < made.size(); ++at) {
+      if (made[at].defined()) launching.buffers[at]->adopt(std::move(made[at]));
+    }
+    retire(chain, launching.group);
+  };
+  const auto compare = [&](PythonObject examiner) { return examine(chain, launching, examiner); };
+  return try_to_launch({launching.answer, launching.call, calls, launch, compare}, reason);
+}
+
+bool Fuser::try_to_launch(const Attempt& attempt, const char* reason) {
+  const auto& [answer, call, calls, launch, examine] = attempt;
+  const Setting setting = calls[0]->op->setting;
   const Plan& plan = *answer.plan;
   if (plan.standing == Standing::kFailed && !setting.verify) return false;
   if (answer.convert_scalars(call) || gate_.load_for(answer, call, setting.compile)) return false;
@@ -136,58 +165,37 @@ bool Fuser::try_to_fuse(Chain& chain, Launching launching, const char* reason) {
     if (standing == Standing::kFailed || standing == Standing::kPostponed) return false;
   }
 
-  c10::SmallVector<const Op*, 16> ops;
-  for (const auto* each : group) ops.push_back(each->holdable.op);
-  if (!plan.name) plan.name = &*names_.insert(name_of(group)).first;
+  if (!plan.name) plan.name = &*names_.insert(name_of(calls)).first;
   if (standing == Standing::kDue) {
-    standing = examine(chain, launching, examiner);
+    standing = examine(examiner);
     if (!setting.verify && standing != Standing::kPostponed) plan.standing = standing;
   } else {
     RECORD_FUNCTION(plan.name->c_str(), c10::ArrayRef<const c10::IValue>());
-    auto made = answer.run(call);
-    for (size_t at = 0; at < buffers.size(); ++at) {
-      if (made[at].defined()) buffers[at]->adopt(std::move(made[at]));
-    }
-    retire(chain, group);
-    for (const auto* op : ops) ++*op->accelerated;
-    *ops.back()->bytes_moved += answer.bytes_moved();
+    launch();
+    for (const auto* each : calls) ++*each->op->accelerated;
+    *calls.back()->op->bytes_moved += answer.bytes_moved();
   }
   if (standing != Standing::kPassed) return true;
-  for (const auto* op : ops) ++*op->fused;
+  for (const auto* each : calls) ++*each->op->fused;
   const std::lock_guard lock(tables_mutex);
   ++counts_[{plan.name, reason}];
   return true;
 }
 
-// The kernel runs on the side. The results that stand are those of the ops one by one.
 Standing Fuser::examine(Chain& chain, Launching launching, PythonObject examiner) {
   auto& [answer, call, group, buffers] = launching;
   Tensors targets;
   for (const auto* op : group) {
     if (op->holdable.is_in_place && op->results[0]->has_memory()) targets.push_back(op->input(0));
   }
-  const auto copies_of_targets = [&] {
-    const Bypass natively;
-    c10::Stack copies;
-    for (const auto& each : targets) copies.emplace_back(each.clone());
-    return copies;
-  };
-  const auto before = copies_of_targets();
-  const auto made = answer.run(call);
-  c10::Stack ours;
-  {
-    const auto put_back = c10::make_scope_exit([&] {
-      const Bypass natively;
-      for (size_t at = 0; at < targets.size(); ++at) targets[at].copy_(before[at].toTensor());
-    });
-    ours = copies_of_targets();
-  }
+  Tensors made;
+  auto ours = written_on_the_side(targets, [&] { made = launching.answer.run(launching.call); });
   c10::SmallVector<SharedBuffer, 32> kept;
   for (size_t at = 0; at < buffers.size(); ++at) {
     kept.push_back(SharedBuffer::reclaim_copy(made[at].defined() ? buffers[at] : nullptr));
   }
   for (auto* op : group) run_alone(chain, *op);
-  auto theirs = copies_of_targets();
+  auto theirs = copies_of(targets);
   for (size_t at = 0; at < kept.size(); ++at) {
     if (!kept[at]) continue;
     const Layout line{made[at].scalar_type(), made[at].sizes(), made[at].strides()};

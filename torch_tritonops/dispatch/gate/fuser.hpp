@@ -5,13 +5,35 @@
 
 #include "barrier.hpp"
 #include "chain.hpp"
+#include "examination.hpp"
 
 namespace tritonops {
+
+c10::Stack copies_of(const Tensors& tensors);
+
+// Returns copies of the targets as `write` leaves them, and then puts their old values back.
+c10::Stack written_on_the_side(const Tensors& targets, c10::function_ref<void()> write);
 
 // The queue's lock guards it.
 class Fuser {
  public:
   Fuser(Gate& gate, PythonObject planner) : gate_(gate), planner_(planner) {}
+
+  // A kernel that stands for some calls. `examine` runs it on the side, and then the calls one by
+  // one, whose results stand.
+  struct Attempt {
+    const Answer& answer;
+    Call& call;
+    c10::ArrayRef<const Holdable*> calls;
+    c10::function_ref<void()> launch;
+    c10::function_ref<Standing(PythonObject)> examine;
+  };
+
+  // Starts the key of a chain.
+  void begin(Call& call) const { gate_.begin(call, planner_, {Coverage::kAll, /*force=*/true}); }
+
+  // Returns whether the calls have been made.
+  bool try_to_launch(const Attempt& attempt, const char* reason);
 
   // The answer to the key of a chain or of one op's description, or none if that has to wait.
   SharedAnswer answer_for(const Call& call, Setting setting, bool is_a_chain);

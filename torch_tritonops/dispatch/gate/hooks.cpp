@@ -8,6 +8,7 @@
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <execinfo.h>
 
+#include "call.hpp"
 #include "driver.hpp"
 #include "queue.hpp"
 
@@ -280,6 +281,10 @@ at::Tensor held_tensor(c10::Storage storage, Layout layout) {
 
 at::Tensor plain_tensor(c10::Storage storage, Layout layout) {
   return tensor_on<c10::TensorImpl>(std::move(storage), layout);
+}
+
+c10::Storage storage_without_memory(size_t bytes, c10::Device device) {
+  return {{}, bytes, c10::DataPtr(nullptr, device), allocator_of(device), /*resizable=*/true};
 }
 
 // `set_trace` would keep it from PyTorch's sanitizer for good.

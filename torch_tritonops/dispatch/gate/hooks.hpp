@@ -47,6 +47,9 @@ struct Layout {
 at::Tensor held_tensor(c10::Storage storage, Layout layout);
 at::Tensor plain_tensor(c10::Storage storage, Layout layout);
 
+// Returns a storage that is to have so many bytes, and has no memory yet.
+c10::Storage storage_without_memory(size_t bytes, c10::Device device);
+
 // Takes or gives back the trace, which has one owner. Returns whether we have it.
 bool set_tracing(bool is_wanted);
 bool is_tracing();

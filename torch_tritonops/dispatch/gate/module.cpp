@@ -161,6 +161,7 @@ PYBIND11_MODULE(tritonops_gate, module) {
       .def("start_fusing", start_fusing)
       .def("stop_fusing", stop)
       .def("join", [](Gate&) { join_the_barrier(); })
+      .def("set_updating", [](Gate&, bool on) { raising_as_torch([=] { set_updating(on); }); })
       .def("flush", flush)
       .def("note_export", [](Gate&, py::handle tensor) { note_export_of(tensor.ptr()); })
       .def("chains", chains)

@@ -5,6 +5,7 @@
 #include <c10/util/ScopeExit.h>
 
 #include "barrier.hpp"
+#include "dropout.hpp"
 #include "override.hpp"
 
 namespace tritonops {
@@ -32,6 +33,17 @@ size_t buffers_in(const Chain& chain) {
   return count;
 }
 
+// Under autocast a layer's weight and its bias are each such a chain. They can share a launch.
+bool is_a_lone_cast(const Chain& chain) {
+  return chain.ops.size() == 1 && chain.ops[0]->holdable.name == "_to_copy";
+}
+
+// It stands for a tensor of which a fill takes only the metadata.
+at::Tensor phantom_on(c10::Device device) {
+  const auto dtype = c10::get_default_dtype_as_scalartype();
+  return plain_tensor(storage_without_memory(0, device), {dtype, {0}, {1}});
+}
+
 bool is_awaited(const c10::TensorImpl* tensor) {
   const auto* buffer = Buffer::of(storage_of(*tensor));
   return buffer && !buffer->has_memory();
@@ -44,6 +56,21 @@ c10::IValue snapshot_of(const c10::IValue& value) {
   if (tensor.is_wrapped_number()) return value;
   return at::detail::scalar_tensor_static(*number_in(tensor), value.toTensor().scalar_type(),
                                           at::kCPU);
+}
+
+// `next_input` is the tensor that the call's key has next, unless it has no more.
+Held::Argument argument_from(const c10::IValue& value, const c10::TensorImpl* next_input) {
+  if (value.isTensorList()) return {{}, value.toListRef().size(), Held::Argument::kList};
+  if (value.isOptionalTensorList()) {
+    std::vector<bool> are_there;
+    for (const auto& each : value.toListRef()) {
+      are_there.push_back(each.isTensor() && each.toTensor().defined());
+    }
+    const size_t count = std::ranges::count(are_there, true);
+    return {are_there, count, Held::Argument::kOptionalList};
+  }
+  const bool is_input = value.isTensor() && value.toTensor().unsafeGetTensorImpl() == next_input;
+  return {is_input ? c10::IValue() : snapshot_of(value), is_input, Held::Argument::kPlain};
 }
 
 }  // namespace
@@ -101,12 +128,12 @@ bool Queue::try_to_hold(const Holdable& holdable, c10::Stack& stack) {
   }
 
   for (size_t slot = holdable.is_factory; const auto& value : arguments) {
-    const bool is_list = value.isTensorList();
-    const bool is_input = slot < tensors.size() && value.isTensor() &&
-                          value.toTensor().unsafeGetTensorImpl() == tensors[slot];
-    const size_t own = is_list ? value.toListRef().size() : is_input;
-    held->arguments.push_back({own ? c10::IValue() : snapshot_of(value), own, is_list});
-    slot += own;
+    const auto* next = slot < tensors.size() ? tensors[slot] : nullptr;
+    slot += held->arguments.emplace_back(argument_from(value, next)).tensors;
+  }
+  if (holdable.is_dropout && !dropout::take_place(held->call)) return false;
+  if (holdable.is_a_fill_like) {
+    held->call.tensors[0] = (phantom = phantom_on(device)).unsafeGetTensorImpl();
   }
   Chain& chain = chain_for(*held);
   for (const auto* tensor : tensors) {
@@ -124,10 +151,9 @@ bool Queue::try_to_hold(const Holdable& holdable, c10::Stack& stack) {
     } else {
       const auto layout = held->layout_of_result(at);
       const auto bytes = c10::multiply_integers(layout.sizes) * c10::elementSize(layout.dtype);
-      const auto storage = c10::make_intrusive<c10::StorageImpl>(
-          c10::StorageImpl::use_byte_size_t(), bytes, c10::DataPtr(nullptr, device),
-          allocator_of(device), true);
-      held->results.push_back(c10::make_intrusive<Buffer>(storage, true));
+      const auto storage = storage_without_memory(bytes, device);
+      const auto owner = Buffer::Storage::reclaim_copy(storage.unsafeGetStorageImpl());
+      held->results.push_back(c10::make_intrusive<Buffer>(owner, true));
       results.push_back(held_tensor(storage, layout));
     }
     ++at;
@@ -158,13 +184,13 @@ bool Queue::describe(Held& held, c10::ArrayRef<c10::IValue> arguments, at::Tenso
     if (!named || named->is_cuda() != call.is_cuda || !(named->is_cuda() || named->is_cpu())) {
       return false;
     }
-    const c10::Storage nothing({}, 0, c10::DataPtr(nullptr, *named), allocator_of(*named), true);
-    call.write(phantom = plain_tensor(nothing, {c10::get_default_dtype_as_scalartype(), {0}, {1}}));
+    call.write(phantom = phantom_on(*named));
   }
   for (size_t at = 0; at < arguments.size(); ++at) {
     call.by_kind = holdable.is_scalar[at];
     arguments[at].isDevice() ? call.push(kNone) : call.write(arguments[at]);
   }
+  if (holdable.is_dropout) dropout::write_further_arguments(call);
   if (call.is_opaque || call.tensors.empty()) return false;
   if (named && *named != call.tensors[0]->device()) return false;
   for (const auto* tensor : call.tensors) {
@@ -253,10 +279,21 @@ void Queue::make_way_for(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValu
     value.isList() ? void(std::ranges::for_each(value.toListRef(), note)) : note(value);
   }
   if (may_touch_any) return run_all(reason);
+  Chain* casts = nullptr;
   for (auto next = chains_.begin(); next != chains_.end();) {
-    Chain& chain = *next++;
-    if (++chain.times_passed > kMostTimesPassed || chain.costs_memory()) run(chain, reason);
+    const auto place = next++;
+    Chain& chain = *place;
+    if (++chain.times_passed <= kMostTimesPassed && !chain.costs_memory()) continue;
+    if (!is_a_lone_cast(chain) || (casts && casts->ops.size() == MOST_CASTS)) {
+      run(chain, reason);
+    } else if (casts) {
+      casts->append(std::move(chain.ops[0]));
+      chains_.erase(place);
+    } else {
+      casts = &chain;
+    }
   }
+  if (casts) run(*casts, reason);
 }
 
 bool Queue::flush(const char* reason) {

@@ -12,6 +12,7 @@ from ...core.strides import c_contiguous_stride
 from .kernels import arithmetic, formulas
 from .kernels.statistics import MAXIMUM, SUM, Statistic
 from .nodes import (
+    Addend,
     Address,
     Apply,
     Axis,
@@ -22,6 +23,7 @@ from .nodes import (
     Pad,
     Position,
     Reduce,
+    RowIndex,
     Store,
     fastest_dims,
     first_along,
@@ -107,3 +109,18 @@ def element_at(x: Operand, dims: Dims, index: Node, stride: int) -> Node:
     """Return the element of each row that lies `index` strides from its start, or 0 for -1."""
     start = Position(first_along(x, dims)._replace(dtype=torch.int32))
     return Apply(formulas.looked_up, (Address(x), start, index, integer(stride)), x.dtype)
+
+
+def chosen_rows(table: Operand, rows: RowIndex) -> Node:
+    """Return the elements of the rows that an index chooses."""
+    return Apply(formulas.if_in_bounds, _with_bounds(Load(table, rows=rows), rows), table.dtype)
+
+
+def added_to_rows(table: Operand, rows: RowIndex, terms: Node) -> Store:
+    addend = Addend(formulas.if_in_bounds, _with_bounds(terms, rows), table.dtype, rows)
+    return Store(table, addend)
+
+
+def _with_bounds(value: Node, rows: RowIndex) -> list[Node]:
+    bounds = -rows.extent * rows.wraps, rows.extent
+    return [value, rows.index, *[Constant(each, torch.int64) for each in bounds]]

@@ -47,6 +47,18 @@ class Leaf(Node):
     arguments = ()
 
 
+class RowIndex(NamedTuple):
+    """An operand with a row index also advances by each index times `stride`.
+
+    It has a stride of 0 along the dims that the index runs through.
+    """
+
+    index: "Load"
+    extent: int
+    stride: int
+    wraps: bool = False  # a negative index counts from the end
+
+
 @dataclass(eq=False)
 class Load(Leaf):
     """A load gives an operand's elements. Along a dim in `valid` they have a start and a length.
@@ -58,6 +70,7 @@ class Load(Leaf):
     valid: Mapping[int, tuple[int, int]] = field(default_factory=dict)
     wraps: bool = False
     is_read: bool = True  # or else only its ranges count, and its operand may have no such memory
+    rows: RowIndex | None = None
 
     def __post_init__(self) -> None:
         self.dtype = self.operand.dtype
@@ -136,6 +149,13 @@ class Apply(Node):
     function: Any
     arguments: Sequence[Node]
     dtype: torch.dtype = torch.float32
+
+
+@dataclass(eq=False)
+class Addend(Apply):
+    """A store of this value adds it, by atomics, to the rows that an index chooses."""
+
+    rows: RowIndex | None = None
 
 
 class Axis(NamedTuple):

@@ -7,13 +7,13 @@ import torch
 
 from ...core.arguments import Arguments, integer_bits
 from ...core.device.addressing import Bits
+from ...core.device.indices import Lookup
 from ...core.integers import ceil_div
 from ...core.loops import Loop, volume
 from ...core.plan import Launch
 from ...core.tiles import Tile, Tiling
 from ...core.variant import Passed
 from .kernels import gather_scatter as kernels
-from .kernels.lookup import Lookup
 from .problem import INDEX, Indexing, is_indexed
 from .tiles import ENOUGH_PROGRAMS
 

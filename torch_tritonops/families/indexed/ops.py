@@ -21,6 +21,7 @@ GATHER = Op(
     lower=reads.lower_gather,
     reached_by=("`torch.gather`", "`torch.take_along_dim`", "the backward of scatter"),
     example=lambda x: x.gather(2, x.argsort(2)),
+    fuses=True,
 )
 
 INDEX_SELECT = Op(
@@ -30,6 +31,7 @@ INDEX_SELECT = Op(
     lower=reads.lower_index_select,
     reached_by=("`torch.index_select`", "`nn.Embedding`", "the backward of `index_add`"),
     example=lambda x: x.index_select(1, _example_index(x, 2, 0, 2)),
+    fuses=True,
 )
 
 INDEX = Op(
@@ -39,6 +41,7 @@ INDEX = Op(
     lower=reads.lower_index,
     reached_by=("`x[ids]`", "`x[:, i, j]`", "`x[mask]`"),
     example=lambda x: x[:, _example_index(x, -1, 0)],
+    fuses=True,
     takes_host_tensors=True,
 )
 
@@ -73,6 +76,8 @@ SCATTER_ADD = Op(
     reached_by=("`torch.scatter_add`", "the backward of `gather`"),
     example=lambda x: x.scatter_add(2, x.argsort(2) // 2, x),
     tolerance=tolerance.of_scatter_add,
+    fuses=True,
+    is_exact_if_held=True,  # as far as atomics are
 )
 
 INDEX_ADD = Op(
@@ -84,6 +89,8 @@ INDEX_ADD = Op(
     example=lambda x: x.index_add(0, _example_index(x, 1, 1), x, alpha=2),
     scalars=("alpha",),
     tolerance=tolerance.of_index_add,
+    fuses=True,
+    is_exact_if_held=True,  # as far as atomics are
     delegate="scatter_add",
 )
 

@@ -7,6 +7,7 @@ import torch
 from ...core.broadcasting import broadcast_sizes
 from ...core.operand import Operand
 from ...core.plan import Decline, PlanBuilder
+from .held import describe_read
 from .masks import Mask, mask_among, plan_masked_read
 from .plan import plan_read
 from .selection import Selection, Subscripts, by_element, by_slice, by_subscript, with_a_dim
@@ -24,7 +25,7 @@ def lower_index_select(plan: PlanBuilder, table: Operand, dim: int, index: Opera
 
 def lower_index(plan: PlanBuilder, table: Operand, indices: Subscripts) -> Operand:
     if mask := mask_among(plan, table, indices):
-        if not mask.keeps_order_of(table):
+        if plan.expressions is not None or not mask.keeps_order_of(table):
             raise Decline("the result of the mask would not be contiguous")
         return plan_masked_read(plan, table, mask)
     selection = by_subscript(table, [each and plan.on_device(each) for each in indices])
@@ -47,7 +48,9 @@ def _read(
     strides: tuple[int, ...] | None = None,
 ) -> Operand:
     output = plan.output(sizes, table.dtype, strides)
-    if 0 not in sizes:
+    if plan.expressions is not None:
+        describe_read(plan, table, selection, output)
+    elif 0 not in sizes:
         plan.visits_only(table, math.prod(sizes))
         plan_read(plan, selection.indexing(table, output, is_read=True))
     return output

@@ -12,6 +12,7 @@ from ...core.loops import volume
 from ...core.operand import VECTOR_BYTES, Operand
 from ...core.plan import BULK_ROWS, Adjustment, Decline, Fill, PlanBuilder, Scalar
 from .atomics import SERIAL_ENTRIES, plan_atomic_extremum, plan_atomic_sum
+from .held import describe_sum
 from .launch import Value
 from .on_chip import launch_on_chip, select_on_chip
 from .plan import plan_write
@@ -48,6 +49,8 @@ def lower_scatter_add(
 ) -> Operand:
     selection = by_element(table, dim, index)
     source = covering(source, table, selection)
+    if plan.expressions is not None:
+        return describe_sum(plan, table, selection, source, None)
     if _has_bulk_kernel(plan, table, selection, source):
         raise Decline(BULK_ROWS)
     return add(plan, table, selection, source)
@@ -62,6 +65,8 @@ def lower_index_add(
     # It is used in the accumulator's type. ATen's atomics round it to the table's first.
     wide = dtype if dtype.itemsize >= 4 else torch.float32
     source = matching(source, table, selection)
+    if plan.expressions is not None:
+        return describe_sum(plan, table, selection, source, alpha)
     checks = [Adjustment.DECLINE_ONE] * _has_bulk_kernel(plan, table, selection, source)
     word = plan.read(alpha, *checks, wide if plan.deterministic else dtype, wide)
     return add(plan, table, selection, source, word, in_order=_is_serial(table, selection))

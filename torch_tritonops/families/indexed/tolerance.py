@@ -71,6 +71,16 @@ def of_embedding_backward(result: Tensor, gradient: Tensor, index: Tensor, *rest
     return of_index_add(result, result, 0, index.flatten(), rows, 1)
 
 
+def of_a_chain(result: Tensor) -> Tensor:
+    """Return the tolerance of a fused kernel that adds by atomics, whose terms nobody has stored.
+
+    It allows for the roundings of a million terms, at the size of the largest sum.
+    """
+    if result.dtype is not torch.float32:
+        return result.new_zeros((), dtype=torch.float32)
+    return 2**-11 * result.nan_to_num(0, 0, 0).abs().max()
+
+
 def right_mean(reduce: Callable[..., Tensor], *arguments: Any) -> list[Expected]:
     """Return the mean in float64, which can count any number of terms."""
 

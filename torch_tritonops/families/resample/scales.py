@@ -6,13 +6,13 @@ computed at run time, which is slower.
 
 import functools
 import math
-import struct
 from typing import NamedTuple
 
 from ...core.arguments import Arguments
 from ...core.integers import ceil_div, maximum, minimum
 from ...core.periods import Period
 from ...core.plan import Decline
+from ...core.rounding import float32_bits, nearest_float32
 from ...core.window import Slide
 from .kernels import maps
 from .kernels.axes import Functions
@@ -44,16 +44,9 @@ _LINEAR = Functions(
 _SPREAD = Functions(maps.interpolated_from, maps.between, maps.itself, weight=maps.weight_of_output)
 
 
-def _bits(value: float) -> int:
-    return int.from_bytes(struct.pack(">f", value), "big")
-
-
-def _single(value: float) -> float:
-    """Return the nearest float32."""
-    return float(struct.unpack("f", struct.pack("f", value))[0])
-
-
-_PERIODIC = {factor: _bits(factor) for factor in (1, 2, 4, 8)}  # at these no place is rounded
+_PERIODIC = {
+    factor: float32_bits(factor) for factor in (1, 2, 4, 8)
+}  # at these no place is rounded
 
 
 class Ratio(NamedTuple):
@@ -79,7 +72,7 @@ class Ratio(NamedTuple):
 
     @classmethod
     def near(cls, value: float) -> "Ratio":
-        return cls(_bits(value), round(value * _FRACTION), _FRACTION)
+        return cls(float32_bits(value), round(value * _FRACTION), _FRACTION)
 
 
 def ratios(size: int, outputs: int, factor: float | None, corners: bool) -> tuple[Ratio, Ratio]:
@@ -128,7 +121,7 @@ def copies_of_each(size: int, outputs: int, factor: float | None) -> int:
         return 0
     copies = int(outputs // size)
     is_whole = factor is None or factor <= 0 or factor == copies
-    return copies if is_whole and _single(1 / copies) * copies >= 1 else 0
+    return copies if is_whole and nearest_float32(1 / copies) * copies >= 1 else 0
 
 
 def has_ratios(size: int, outputs: int, factor: float | None) -> bool:
@@ -139,9 +132,13 @@ def has_ratios(size: int, outputs: int, factor: float | None) -> bool:
 
 def _extreme_ratios(size: int, outputs: int, factor: float | None) -> tuple[Ratio, Ratio]:
     """Return `ratios` for any sizes and factor, by arithmetic that holds for this shape alone."""
-    ratio = 1 / factor if factor is not None and factor > 0 else _single(size) / _single(outputs)
+    ratio = (
+        1 / factor
+        if factor is not None and factor > 0
+        else nearest_float32(size) / nearest_float32(outputs)
+    )
     ratio = min(max(ratio, 2.0**-32), 2.0**32)  # beyond these every output reads the same position
-    pair = [(_bits(each), *each.as_integer_ratio()) for each in (ratio, 1 / ratio)]
+    pair = [(float32_bits(each), *each.as_integer_ratio()) for each in (ratio, 1 / ratio)]
     return Ratio(*pair[0]), Ratio(*pair[1])
 
 
@@ -202,5 +199,12 @@ def _scale(
     whole: int,
     arguments: Arguments,
 ) -> maps.Scale:
-    numbers = ratio.bits, inverse.bits, _bits(0.5 * is_centred), size - 1, outputs, whole // 2
+    numbers = (
+        ratio.bits,
+        inverse.bits,
+        float32_bits(0.5 * is_centred),
+        size - 1,
+        outputs,
+        whole // 2,
+    )
     return maps.Scale(*map(arguments.index, numbers))

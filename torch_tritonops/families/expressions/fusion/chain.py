@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ....core.operand import Operand
 from ....core.plan import Decline, PlanBuilder, Results
 from ..building import length_of
-from ..nodes import Address, Axis, Expression, Load, Node, Number, Reduce, nodes_under
+from ..nodes import Addend, Address, Axis, Expression, Load, Node, Number, Reduce, nodes_under
 from ..ops.pointwise import DTYPES
 
 # The gate's `chain.cpp` has the same letters.
@@ -29,7 +29,7 @@ class Place(NamedTuple):
 class Given(NamedTuple):
     """This is a held call as the chain's key has it."""
 
-    lower: Lower
+    lower: Callable[..., Any]
     is_in_place: bool
     buffers: str  # a letter for each input, and then for each result
     offsets: Sequence[int]  # of the inputs
@@ -69,6 +69,10 @@ class Call:
     def written(self) -> list[int]:
         """Return the buffer of each store."""
         return [self.places[each.operand.slot].buffer for each in self.expression.stores]
+
+    @property
+    def scatters(self) -> bool:
+        return isinstance(self.expression.stores[0].value, Addend)
 
     @functools.cached_property
     def buffers(self) -> set[int]:

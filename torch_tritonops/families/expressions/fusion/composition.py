@@ -12,6 +12,7 @@ from ....core.plan import Device
 from ....core.strides import ordered_stride
 from ..kernels import arithmetic
 from ..nodes import (
+    Addend,
     Apply,
     Axis,
     Cast,
@@ -23,6 +24,7 @@ from ..nodes import (
     Pad,
     Position,
     Reduce,
+    RowIndex,
     Total,
     memory_order,
 )
@@ -69,7 +71,7 @@ class Composition:
         self.sources: list[Source] = []
         self.originals: dict[Reduce, tuple[Call, Reduce]] = {}
         self.ranged: list[Call] = []  # the calls that pad, wrap or flip
-        self.positioned: list[Call] = []  # those that use their elements' indices
+        self.is_indexed = False  # it uses positions or looks up rows, as only kernels of rows can
         self._axes: list[tuple[Axis, object]] = []
         self._masks: list[Load] = []
         self._like = map.view_of(_in_order_of(first.expression.stores[0].operand))
@@ -84,7 +86,7 @@ class Composition:
             operand, (buffer, offset) = load.operand, call.places[load.operand.slot]
             if load.valid or operand.sizes != call.sizes or not operand.is_injective:
                 continue
-            if min(operand.steps, default=0) < 0:
+            if min(operand.steps, default=0) < 0 or load.rows:
                 continue
             own = operand.view(operand.sizes, operand.strides, offset)
             for view in self._views_of(buffer, call.writers.get(buffer), operand.dtype):
@@ -99,14 +101,19 @@ class Composition:
 
     def _views_of(self, buffer: int, writer: Call | None, dtype: torch.dtype) -> list[View]:
         if not writer:
-            return [x.view for x in self.sources if (x.buffer, x.load.dtype) == (buffer, dtype)]
+            return [each.view for each in self._plain_sources(buffer, dtype)]
         return [x.views[writer.written.index(buffer)] for x in self.instances if x.call is writer]
+
+    def _plain_sources(self, buffer: int, dtype: torch.dtype) -> list[Source]:
+        plain = [each for each in self.sources if not each.load.rows]
+        return [each for each in plain if (each.buffer, each.load.dtype) == (buffer, dtype)]
 
     def _instance(self, call: Call, map: IndexMap) -> Instance:
         others = [each for each in self.instances if each.call is call]
         if found := next((each for each in others if each.map == map), None):
             return found
-        if call.axes and (others or not self._runs_once(call, map)) or len(others) == _MOST_COPIES:
+        is_repeated = (call.axes or call.scatters) and (others or not self._runs_once(call, map))
+        if is_repeated or len(others) == _MOST_COPIES:
             raise Cut(call)
         nodes: dict[Node, Node | None] = {}
         views, values = [], []
@@ -122,7 +129,7 @@ class Composition:
 
     def _runs_once(self, call: Call, map: IndexMap) -> bool:
         """Return whether the kernel has each iteration of a call just once, and in order."""
-        like = _in_order_of(call.axes[0].like)
+        like = _in_order_of(call.axes[0].like if call.axes else call.expression.stores[0].operand)
         view = map.view_of(like)
         assert view
         is_whole = math.prod(self.sizes) == call.volume and not view.valid
@@ -135,7 +142,7 @@ class Composition:
         if node in known:
             return known[node]
         if isinstance(node, Load):
-            own = self._loaded(node, call, map)
+            own = self._loaded(node, call, map, self._rows(node.rows, call, map, known))
         elif isinstance(node, Position):
             own = self._position(node, call, map)
         elif isinstance(node, Leaf):
@@ -153,6 +160,9 @@ class Composition:
             elif isinstance(node, Reduce):
                 own = Reduce(node.statistic, arguments, self._axis(node, map))
                 self.originals[own] = call, node
+            elif isinstance(node, Addend):
+                rows = self._rows(node.rows, call, map, known)
+                own = dataclasses.replace(node, arguments=arguments, rows=rows)
             elif isinstance(node, Cast) and not node.function:
                 own = _cast(arguments[0], node.dtype)
             else:
@@ -160,11 +170,23 @@ class Composition:
         known[node] = own
         return own
 
+    def _rows(
+        self, rows: RowIndex | None, call: Call, map: IndexMap, known: dict[Node, Node | None]
+    ) -> RowIndex | None:
+        """Return a row index in the kernel, which reads it from memory before it computes."""
+        if not rows:
+            return None
+        if writer := call.writers.get(call.places[rows.index.operand.slot].buffer):
+            raise Cut(writer)
+        index, self.is_indexed = self._translated(rows.index, call, map, known), True
+        assert isinstance(index, Load)
+        return rows._replace(index=index)
+
     def _position(self, position: Position, call: Call, map: IndexMap) -> Position:
         view = map.view_of(position.operand)
         if not view or view.origin or view.valid or min(view.strides, default=0) < 0:
             raise Cut(call)
-        self.positioned.append(call)
+        self.is_indexed = True
         return Position(Operand(view.extents(self.sizes), view.strides, position.dtype))
 
     def _view(self, load: Load, call: Call, map: IndexMap) -> View | None:
@@ -178,18 +200,21 @@ class Composition:
             raise Cut(call)
         return view and view._replace(origin=view.origin + call.places[load.operand.slot].offset)
 
-    def _loaded(self, load: Load, call: Call, map: IndexMap) -> Node | None:
+    def _loaded(self, load: Load, call: Call, map: IndexMap, rows: RowIndex | None) -> Node | None:
         if not (view := self._view(load, call, map)):
             return None
         buffer, offset = call.places[load.operand.slot]
         if writer := call.writers.get(buffer):
+            if rows:
+                raise Cut(writer)
             return self._result(writer, writer.written.index(buffer), view)
-        for source in self.sources:
-            if (source.buffer, source.load.dtype) == (buffer, load.dtype) and source.view == view:
+        for source in () if rows else self._plain_sources(buffer, load.dtype):
+            if source.view == view:
                 return source.load
         operand = self.operand_of(view, load.operand._replace(origin=-offset))
-        self.sources.append(Source(buffer, view, Load(operand, view.valid, view.wraps), call))
-        return self.sources[-1].load
+        own = Load(operand, view.valid, view.wraps, rows=rows)
+        self.sources.append(Source(buffer, view, own, call))
+        return own
 
     def operand_of(self, view: View, memory: Operand) -> Operand:
         """Return a view as an operand. The origin of `memory` is that of the buffer's start."""

@@ -28,6 +28,7 @@ from ..schedule.stages import plan_rows
 from .chain import DEAD, IN_MEMORY, Call, Given, read_chain, with_needs
 from .composition import Composition, Cut, Instance, compose
 from .index_maps import View
+from .updates import plan_casts
 
 # More would spill registers. A kernel of rows holds 16 to 40 elements of each load along its rows,
 # so those are bounded by the bytes of one element of each.
@@ -67,6 +68,8 @@ def lower_chain(plan: PlanBuilder, given: Iterable[Given], states: str) -> Resul
     that call as it came.
     """
     group = calls = read_chain(plan, given)
+    if casts := plan_casts(plan, calls, states):
+        return casts
     results: list[Operand | None] = [None] * len(states)
     while len(group) > 1:
         attempt = plan.sibling()
@@ -98,11 +101,21 @@ def _shrunk(group: Group, cut: Call, states: str) -> Group:
     return [each for each in group if each in kept]
 
 
+def _check_scatters(group: Group) -> None:
+    """Cut off what a scatter adds to, and a scatter whose sums another call uses."""
+    for call in group:
+        for buffer in call.buffers & call.writers.keys():
+            writer = call.writers[buffer]
+            if writer.scatters or (call.scatters and buffer in call.written):
+                raise Cut(writer)
+
+
 class _Kernel:
     """This is one attempt to give a group one expression. It raises `Cut` if that fails."""
 
     def __init__(self, plan: PlanBuilder, calls: Sequence[Call], group: Group, states: str) -> None:
         self._plan, self._group, self._states = plan, group, states
+        _check_scatters(group)
         later = {buffer for each in calls if each not in group for buffer in each.buffers}
         writers = _last_writers(group)
         self._writers = {at: x for at, x in writers.items() if states[at] != DEAD or at in later}
@@ -133,7 +146,7 @@ class _Kernel:
         self._check_repeats(reduces)
         self._check_writes_in_place(outputs, loads, reduces)
         try:
-            if reduces or self._held_sizes():
+            if reduces or self._held_sizes() or self._composition.is_indexed:
                 self._plan_rows(outputs, loads, reduces)
             else:
                 self._plan_pointwise(outputs, loads)
@@ -157,10 +170,13 @@ class _Kernel:
         elements = math.prod(stored.sizes)
         for instance in self._composition.instances:
             view = instance.views[number] if instance.call is call else None
-            if not view or view.valid or view.volume(self._sizes) != elements:
+            if not view or view.valid:
                 continue
-            sizes = view.extents(self._sizes)
-            if not stored.view(sizes, view.strides).is_injective:
+            sizes = self._sizes if call.scatters else view.extents(self._sizes)
+            is_whole = (
+                math.prod(sizes) == elements and stored.view(sizes, view.strides).is_injective
+            )
+            if not (is_whole or call.scatters):
                 continue
             if self._states[buffer] == IN_MEMORY:
                 memory = stored._replace(origin=-call.places[stored.slot].offset)
@@ -205,13 +221,12 @@ class _Kernel:
                 if source.buffer == buffer and source.load in loads:
                     view = View(call.places[target.slot].offset + target.origin, target.steps)
                     is_alike = source.view == view and source.load.dtype is target.dtype
+                    is_alike = is_alike and not (source.load.rows or call.scatters)
                     is_last = set(reduces) <= set(nodes_under([value], {}))
                     if not (is_alike and is_last and target.sizes == self._sizes):
                         raise Cut(call)
 
     def _plan_pointwise(self, outputs: Sequence[_Output], loads: Sequence[Load]) -> None:
-        if self._composition.positioned:  # only the kernels of rows know indices
-            raise Cut(self._composition.positioned[0])
         first = outputs[0].store.operand
         for _, call, (target, _) in outputs:
             if target.sizes != self._sizes or (target is not first and not first.lies_as(target)):
@@ -229,7 +244,8 @@ class _Kernel:
         if composition.ranged:
             raise Cut(composition.ranged[0])
         for load in loads:
-            idle = [dim for dim, stride in enumerate(load.operand.strides) if not stride]
+            moving = [load.operand, *([load.rows.index.operand] if load.rows else [])]
+            idle = [dim for dim in range(len(sizes)) if not any(x.strides[dim] for x in moving)]
             load.operand = load.operand.view(collapsed(sizes, idle), load.operand.strides)
         shapes = [
             sizes,

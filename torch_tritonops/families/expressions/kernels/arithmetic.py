@@ -281,6 +281,12 @@ def minimum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def first_if_greater(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """Return the maximum as ATen takes it over lists, where the second wins a tie."""
+    return tl.where(is_nan(a) | (wide(a) > wide(b)), wide(a), wide(b))
+
+
+@triton.jit
 def clamp(x: tl.tensor, low: tl.tensor, high: tl.tensor) -> tl.tensor:
     if len(low.shape) == 0:
         result = _limited(x, low, high, _past(low, 0), _past(high, 2**31))

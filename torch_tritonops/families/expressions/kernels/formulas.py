@@ -4,6 +4,7 @@ A total may be in float64, so a function takes the totals themselves and rounds 
 `rstd` is the reciprocal of the standard deviation.
 """
 
+from ....core.device.indices import require
 from ....core.device.language import libdevice, tl, triton
 from .statistics import finite_shift, mean_shift
 
@@ -191,3 +192,10 @@ def looked_up(
     """Return the element at an index from an offset, or 0 where the index is negative."""
     pointers, exists = tl.broadcast(start + offset + index.to(tl.int64) * stride, index >= 0)
     return tl.load(pointers, exists, 0)
+
+
+@triton.jit
+def if_in_bounds(x: tl.tensor, index: tl.tensor, lowest: tl.tensor, extent: tl.tensor) -> tl.tensor:
+    """Return `x`, once its row's index is checked. By then a step has issued all its loads."""
+    require((index >= lowest) & (index < extent))
+    return x

@@ -7,8 +7,9 @@ each thread and a column for each element of its vector, or one column if those 
 from typing import Any, NamedTuple
 
 from ....core.device.addressing import Array, Nest, advanced, integer, offsets_at
+from ....core.device.indices import Lookup, index_at
 from ....core.device.language import tl, triton
-from ....core.device.vectors import load_vectors, store_vectors
+from ....core.device.vectors import add_vectors, load_vectors, store_vectors
 from ....core.tiles import Tile
 
 
@@ -25,6 +26,14 @@ class Layout(NamedTuple):
     quad: int = 1  # so many neighbours are one thread's, in several tiles if a vector is shorter
 
 
+class Chosen(NamedTuple):
+    """This is the index that chooses an array's rows. It is the same throughout a vector."""
+
+    lookup: Lookup
+    number: int
+    origin: Any
+
+
 class Pieces(NamedTuple):
     """This is the access of an `Array` in a kernel that works along rows."""
 
@@ -32,6 +41,7 @@ class Pieces(NamedTuple):
     is_held: bool = True  # it is the same all along the reduced axis
     streams: bool = False
     is_position: bool = False  # it has no memory, and its values are its offsets
+    chosen: tuple[Chosen, ...] = ()  # it has one at most. A store then adds, by atomics.
 
 
 class Axes(NamedTuple):
@@ -97,10 +107,23 @@ def reduced_places(start: tl.tensor, axes: Axes, IS_FULL: tl.constexpr = False) 
 
 
 @triton.jit
-def _starts(array: Array, kept: tl.tuple, reduced: tl.tuple) -> tl.tensor:
-    """Return each vector's address, from its offsets along each axis."""
+def _starts(array: Array, kept: tl.tuple, reduced: tl.tuple) -> tl.tuple:
+    """Return each vector's address, from its offsets along each axis, and whether it has one.
+
+    A vector whose index is out of bounds has the address of the first row.
+    """
     starts = advanced(array.pointer + array.origin, kept[array.number])
-    return starts if array.access.is_held else advanced(starts, reduced[array.number])
+    starts = starts if array.access.is_held else advanced(starts, reduced[array.number])
+    is_valid = tl.full(starts.shape, True, tl.int1)
+    for at in tl.static_range(len(array.access.chosen)):
+        places = array.access.chosen[at].origin + kept[array.access.chosen[at].number]
+        if not array.access.is_held:
+            places += reduced[array.access.chosen[at].number]
+        index, is_valid = index_at(array.access.chosen[at].lookup, places, is_valid)
+        starts = advanced(
+            starts, tl.where(is_valid, index, 0) * array.access.chosen[at].lookup.stride
+        )
+    return starts, is_valid
 
 
 @triton.jit
@@ -133,7 +156,9 @@ def _load(starts: tl.tensor, array: Array, axes: Axes, COUNT: tl.constexpr) -> t
 
 @triton.jit
 def _store(starts: tl.tensor, values: tl.tensor, mask: tl.tensor, array: Array, axes: Axes) -> None:
-    if max(array.access.piece, 1) == values.shape[1]:
+    if max(array.access.piece, 1) == values.shape[1] and len(array.access.chosen) > 0:
+        add_vectors(starts, values, mask)
+    elif max(array.access.piece, 1) == values.shape[1]:
         store_vectors(starts, values, mask)
     else:
         HALF: tl.constexpr = values.shape[1] // 2
@@ -147,10 +172,13 @@ def load(array: Array, kept: tl.tuple, reduced: tl.tuple, axes: Axes) -> tl.tens
     COUNT: tl.constexpr = axes.layout.tile.load_vector if array.access.piece else 1
     if array.access.is_position:
         starts = kept[array.number] + (0 if array.access.is_held else reduced[array.number])
-        fast = axes.reduced.strides if axes.layout.is_inner else axes.kept.strides
-        values = starts[:, None] + tl.arange(0, COUNT)[None, :] * fast[array.number][0]
+        if array.access.piece > 1:  # the mask changes nothing, but shows which bits they share
+            values = (starts & -array.access.piece)[:, None] + tl.arange(0, COUNT)[None, :]
+        else:
+            fast = axes.reduced.strides if axes.layout.is_inner else axes.kept.strides
+            values = starts[:, None] + tl.arange(0, COUNT)[None, :] * fast[array.number][0]
     else:
-        values = _load(_starts(array, kept, reduced), array, axes, COUNT)
+        values = _load(_starts(array, kept, reduced)[0], array, axes, COUNT)
     return values
 
 
@@ -166,7 +194,8 @@ def store(
 ) -> None:
     COUNT: tl.constexpr = axes.layout.tile.load_vector if array.access.piece else 1
     values = tl.broadcast_to(values, [mask.shape[0], COUNT]).to(array.pointer.dtype.element_ty)
-    _store(_starts(array, kept, reduced) + displacement, values, mask, array, axes)
+    starts, is_valid = _starts(array, kept, reduced)
+    _store(starts + displacement, values, mask & is_valid, array, axes)
 
 
 @triton.jit

@@ -1,8 +1,8 @@
-"""Casts, clones and fills that ATen builds from an allocation and a `copy_` or a `fill_`.
+"""The calls that can be held although they have no record: casts, clones, fills and dropout.
 
-Alone they need no record, since they reach those two. To be held they must allocate nothing, so
-here each is one expression. The gate gives a factory such as `zeros` a first tensor that has the
-default dtype, and holds a call only if it stays on one device.
+ATen builds the first three from an allocation and a `copy_` or a `fill_`. To be held they must
+allocate nothing, so here each is one expression. The gate gives a factory such as `zeros` a first
+tensor that has the default dtype, and holds a call only if it stays on one device.
 """
 
 from functools import partial
@@ -16,6 +16,7 @@ from ....core.plan import ZERO, Decline, PlanBuilder, Scalar
 from ....core.record import Function
 from ..nodes import Constant, Expression, Node, Number, Store
 from ..plan import plan_copy, plan_expression
+from .dropout import lower_dropout
 
 # The numbers of torch's layouts and memory formats.
 _STRIDED = 0
@@ -113,6 +114,7 @@ for _value, _name in enumerate(("zeros", "ones")):
 COMPOSITES = (
     Composite("_to_copy", Function("_to_copy", _to_copy), "copy_"),
     Composite("clone", Function("clone", _clone), "copy_"),
+    Composite("native_dropout", Function("native_dropout", lower_dropout), "mul"),
     *(Composite(name, Function(name, lower), "fill_") for name, lower in _FILLS.items()),
 )
 SCALARS = "fill_value", "s"

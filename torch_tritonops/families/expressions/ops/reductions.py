@@ -234,6 +234,7 @@ REDUCTIONS = (
         _cudnn_example,
         float64.of_cudnn_gradients,
         dtypes=(torch.float16, torch.float32),
+        fuses=True,
         needs_gpu=True,
     ),
 )

@@ -1,7 +1,6 @@
 """From nodes to the evaluator's steps, and which expressions share a compiled kernel."""
 
 import functools
-import struct
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,6 +10,7 @@ from ....core.arguments import Arguments
 from ....core.dtypes import WORDS
 from ....core.operand import WIDEST_ELEMENT, Operand
 from ....core.plan import ZERO, PlanBuilder
+from ....core.rounding import float32_bits
 from ..kernels import activations, arithmetic
 from ..kernels.evaluator import ADDRESS, DTYPES, Choice, Program, Step, Uniform
 from ..nodes import (
@@ -87,9 +87,7 @@ class Values:
             word = self._plan.read(node.scalar, *node.conversions, node.dtype) + node.half
             return Uniform(self._arguments.scalar(word), DTYPES.index(dtype))
         assert isinstance(node, Constant)
-        bits: Any = node.value
-        if node.dtype is torch.float32:
-            (bits,) = struct.unpack("i", struct.pack("f", node.value))
+        bits: Any = float32_bits(node.value) if node.dtype is torch.float32 else node.value
         passed = bits if node.is_compiled_in else self._arguments.word(bits)
         return Uniform(passed, DTYPES.index(dtype))
 

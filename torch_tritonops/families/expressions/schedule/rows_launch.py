@@ -6,15 +6,28 @@ from typing import Any
 from ....core.arguments import Arguments, integer_bits
 from ....core.device import reducers
 from ....core.device.addressing import Array
+from ....core.device.indices import Lookup
 from ....core.device.overlap import OLDEST_CAPABILITY, Overlap
-from ....core.integers import ceil_div, maximum
+from ....core.integers import ceil_div, gcd, maximum
 from ....core.loops import Loop, Loops, max_offset, volume
 from ....core.operand import VECTOR_BYTES, Operand
-from ....core.plan import Launch, PlanBuilder
-from ..kernels.lanes import Axes, Layout, Pieces
+from ....core.plan import Decline, Launch, PlanBuilder
+from ..kernels.lanes import Axes, Chosen, Layout, Pieces
 from ..kernels.rows import Output, Pass, Steps, Work, in_one_step, in_steps, with_column_sums
 from ..kernels.totals import Summation
-from ..nodes import Axis, Load, Node, Position, Reduce, Replaced, Store, nodes_under, resolved
+from ..nodes import (
+    Addend,
+    Axis,
+    Load,
+    Node,
+    Position,
+    Reduce,
+    Replaced,
+    RowIndex,
+    Store,
+    nodes_under,
+    resolved,
+)
 from .order import Order
 from .programs import STEPS, UNIFORMS, Values
 from .rows_problem import Problem, problem_of
@@ -38,6 +51,7 @@ class Stage:
         # The first sets the vector. A narrower one would leave a float32 half of each sector.
         operands.sort(key=lambda each: (each.sizes != axis.like.sizes, each.itemsize != 4))
         self.positions = [each.operand for each in self.nodes if isinstance(each, Position)]
+        self.indices = [x.rows for x in self.nodes if isinstance(x, (Load, Addend)) and x.rows]
         self.problem = problem_of(axis, operands, self.positions)
 
 
@@ -51,6 +65,7 @@ class _Arguments(Arguments):
         ends = [abs(x.origin) + max_offset(loops, problem.number(x)) for x in operands]
         kept, reduced = sides_of(layout)
         length = maximum(volume(problem.kept) + kept, volume(problem.reduced) + reduced, reach)
+        reach += sum([each.extent * maximum(each.stride, 1) for each in stage.indices])
         super().__init__(integer_bits(length, maximum(*ends) + reach), programs, layout.tile)
         self._plan, self._stage, self._problem, self._layout = plan, stage, problem, layout
         self._values = Values(plan, self, stage.replaced)
@@ -77,7 +92,7 @@ class _Arguments(Arguments):
         numbers = [each for each in stage.nodes if isinstance(each, UNIFORMS)]
         uniforms = tuple([values.uniform(each, each.dtype) for each in numbers])
         arrays = {
-            each: self._array(each.operand, streams, isinstance(each, Position))
+            each: self._array(each.operand, each, streams)
             for each in stage.nodes
             if isinstance(each, (Load, Position))
         }
@@ -111,7 +126,10 @@ class _Arguments(Arguments):
 
     def outputs(self, stores: Sequence[Store]) -> tuple[Output, ...]:
         numbers = self._values.numbers_of([each.value for each in stores])
-        return tuple(map(Output, numbers, [self._array(each.operand) for each in stores]))
+        arrays = [
+            self._array(x, value if isinstance(value, Addend) else None) for x, value in stores
+        ]
+        return tuple(map(Output, numbers, arrays))
 
     def _pass_of(
         self,
@@ -148,16 +166,32 @@ class _Arguments(Arguments):
         others = [each for each in nodes if each not in values.numbers]
         return Pass(tuple(held), tuple([values.step(each, each.dtype) for each in others]))
 
-    def _array(self, operand: Operand, streams: bool = False, is_position: bool = False) -> Array:
+    def _array(
+        self, operand: Operand, node: Load | Position | Addend | None, streams: bool = False
+    ) -> Array:
         problem = self._problem
         piece = int(problem.piece(operand, self._layout.tile.load_vector))
         is_held = not problem.varies(operand, problem.reduced)
-        # Whole vectors of a large operand leave no sector for another load to come back to.
-        is_whole = piece * operand.itemsize == VECTOR_BYTES and operand.sizes == problem.lead.sizes
-        access = Pieces(piece, is_held, streams and is_whole, is_position)
-        if is_position:
-            return Array(0, access, problem.number(operand))
+        if isinstance(node, Position):
+            return Array(0, Pieces(piece, is_held, is_position=True), problem.number(operand))
+        if node and node.rows:
+            is_held = is_held and not problem.varies(node.rows.index.operand, problem.reduced)
+            piece = piece and int(gcd(piece, node.rows.stride))
+            access = Pieces(piece, is_held, chosen=(self._chosen(node.rows),))
+        else:
+            # Whole vectors of a large operand leave no sector for another load to come back to.
+            is_large = operand.sizes == problem.lead.sizes
+            is_whole = piece * operand.itemsize == VECTOR_BYTES and is_large
+            access = Pieces(piece, is_held, streams and is_whole)
         return self.array(operand, access, problem.number(operand))
+
+    def _chosen(self, rows: RowIndex) -> Chosen:
+        index, problem = rows.index.operand, self._problem
+        if problem.varies(index, problem.fast[:1]):
+            raise Decline("neighbouring elements have different indices")
+        numbers = map(self.offset, (rows.extent, rows.stride, rows.extent * rows.wraps))
+        lookup = Lookup(self.pointer(index), *numbers, False)
+        return Chosen(lookup, problem.number(index), self.offset(index.origin))
 
 
 def reads_again(launch: Launch) -> bool:

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from ....core.device.addressing import Divisor, unravel, within
+from ....core.device.indices import index_at, require
 from ....core.device.language import tl, triton
 from ....core.device.numbers import from_accumulator, from_word, to_accumulator
 from ....core.device.reducers import negative_zeros
@@ -10,7 +11,7 @@ from ....core.device.vectors import add_vectors, elements_of, load_vectors, vect
 from ....core.tiles import Tile
 from .gather_scatter import Moves, locate, vectors_in
 from .hot_rows import HotRows, divert
-from .lookup import Addends, index_at, look_up, require
+from .lookup import Addends, look_up
 
 
 class Entries(NamedTuple):

@@ -6,11 +6,12 @@ A tile has a row for each vector. With `read_once`, the side that is not the tab
 from typing import Any, NamedTuple
 
 from ....core.device.addressing import Nest, lanes, offsets_at, unravel
+from ....core.device.indices import Lookup, require
 from ....core.device.language import tl, triton
 from ....core.device.numbers import from_accumulator, to_accumulator
 from ....core.device.vectors import load_vectors, store_vectors, vectors_of
 from ....core.tiles import Tile
-from .lookup import Lookup, look_up, require
+from .lookup import look_up
 
 NO_ADDITION, PLAIN, FROM_ZERO = map(tl.constexpr, range(3))
 """How a gather adds to its target. A term that is first added to zero loses the sign of a -0."""

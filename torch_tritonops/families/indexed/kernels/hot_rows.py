@@ -7,10 +7,10 @@ A poor sample costs time and nothing else.
 
 from typing import Any, NamedTuple
 
+from ....core.device.indices import Lookup, index_at
 from ....core.device.language import tl, triton
 from ....core.device.numbers import from_accumulator, to_accumulator
 from ....core.device.reducers import negative_zeros
-from .lookup import Lookup, index_at
 
 BUCKETS = tl.constexpr(256)
 REPLICAS = tl.constexpr(16)

@@ -1,8 +1,8 @@
 """The offset calculator as a kernel of its own."""
 
 from ....core.device.addressing import Nest, lanes, offsets_at
+from ....core.device.indices import require
 from ....core.device.language import tl, triton
-from .lookup import require
 
 
 @triton.jit(repr=lambda _: "tritonops_offsets")

@@ -7,12 +7,13 @@ of one row, and afterwards as many neighbouring elements of it.
 from typing import Any, NamedTuple
 
 from ....core.device.addressing import Nest, offsets_at
+from ....core.device.indices import Lookup, checked, require
 from ....core.device.language import tl, triton
 from ....core.device.numbers import from_accumulator, from_word, to_accumulator
 from ....core.device.shared import add_to_shared, clear_shared, load_shared, shared_sums
 from ....core.device.vectors import elements_of, load_vectors, store_vectors, vectors_of
 from ....core.tiles import Tile
-from .lookup import Addends, Lookup, checked, require
+from .lookup import Addends
 
 
 class Banks(NamedTuple):

@@ -8,12 +8,13 @@ in order. The last level is one chunk. So any segment is summed as a tree, and r
 from typing import Any, NamedTuple
 
 from ....core.device.addressing import Nest, lanes, offsets_at
+from ....core.device.indices import require
 from ....core.device.language import tl, triton
 from ....core.device.numbers import from_accumulator, from_word, to_accumulator
 from ....core.device.reducers import Reducer
 from ....core.device.vectors import load_vectors, store_vectors
 from ....core.tiles import Tile
-from .lookup import Addends, look_up, require
+from .lookup import Addends, look_up
 
 NO_KEY = tl.constexpr(-1)
 
