@@ -93,6 +93,16 @@ class Position(Leaf):
 
 
 @dataclass(eq=False)
+class Draws(Position):
+    """This is the random word that ATen's dropout draws for each offset."""
+
+    seed: Scalar
+    offset: Scalar
+    threads: int  # of ATen's kernel
+    quads: int  # in each of its vectors
+
+
+@dataclass(eq=False)
 class Address(Leaf):
     """This is where an operand starts, for a device function that loads from it by an index."""
 

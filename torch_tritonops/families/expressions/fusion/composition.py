@@ -187,7 +187,8 @@ class Composition:
         if not view or view.origin or view.valid or min(view.strides, default=0) < 0:
             raise Cut(call)
         self.is_indexed = True
-        return Position(Operand(view.extents(self.sizes), view.strides, position.dtype))
+        operand = Operand(view.extents(self.sizes), view.strides, position.dtype)
+        return dataclasses.replace(position, operand=operand)
 
     def _view(self, load: Load, call: Call, map: IndexMap) -> View | None:
         if load.valid or min(load.operand.steps, default=0) < 0:

@@ -93,12 +93,18 @@ def _shrunk(group: Group, cut: Call, states: str) -> Group:
     wanted = [call for buffer, call in _last_writers(group).items() if states[buffer] != DEAD]
     if any(cut in each.needs for each in group):
         # Its result is stored now, and others of its size may yet follow it in that kernel.
-        kept = with_needs([cut, *[x for x in wanted if cut in x.needs and x.volume == cut.volume]])
+        followers = [x for x in wanted if cut in x.needs and x.volume == cut.volume]
+        kept = with_needs([cut, *followers, *[x for x in group if _reduce_alike(x, cut)]])
         kept = with_needs([cut]) if len(kept) == len(group) else kept
     else:
         others = [x for x in group if x is not cut and (x in wanted or x not in cut.needs)]
         kept = with_needs(others) or cut.needs
     return [each for each in group if each in kept]
+
+
+def _reduce_alike(a: Call, b: Call) -> bool:
+    """Return whether two calls reduce the same dims, as the gradients of a scale and a shift do."""
+    return bool(a.axes and b.axes) and (a.sizes, a.axes[0].dims) == (b.sizes, b.axes[0].dims)
 
 
 def _check_scatters(group: Group) -> None:
@@ -258,7 +264,8 @@ class _Kernel:
                 raise Cut(call)
             users.append((call, target))
         like = reduces[0].axis.like if reduces else outputs[0].store.operand
-        if not reduces and not (like.sizes == sizes and _has_rows(sizes, [x for _, x in users])):
+        can_hold = not self._held_sizes() or _has_rows(sizes, [x for _, x in users])
+        if not reduces and not (like.sizes == sizes and can_hold):
             raise Cut(self._group[-1])
         # A kernel of rows has no transpose, so one that a reduction did not have alone stays apart.
         for call, operand in users if self._is_large else ():

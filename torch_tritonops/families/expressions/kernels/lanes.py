@@ -11,6 +11,7 @@ from ....core.device.indices import Lookup, index_at
 from ....core.device.language import tl, triton
 from ....core.device.vectors import add_vectors, load_vectors, store_vectors
 from ....core.tiles import Tile
+from .random import Generator, drawn
 
 
 class Layout(NamedTuple):
@@ -41,6 +42,7 @@ class Pieces(NamedTuple):
     is_held: bool = True  # it is the same all along the reduced axis
     streams: bool = False
     is_position: bool = False  # it has no memory, and its values are its offsets
+    generator: tuple[Generator, ...] = ()  # with one, its values are drawn for those offsets
     chosen: tuple[Chosen, ...] = ()  # it has one at most. A store then adds, by atomics.
 
 
@@ -172,10 +174,10 @@ def load(array: Array, kept: tl.tuple, reduced: tl.tuple, axes: Axes) -> tl.tens
     COUNT: tl.constexpr = axes.layout.tile.load_vector if array.access.piece else 1
     if array.access.is_position:
         starts = kept[array.number] + (0 if array.access.is_held else reduced[array.number])
-        if array.access.piece > 1:  # the mask changes nothing, but shows which bits they share
-            values = (starts & -array.access.piece)[:, None] + tl.arange(0, COUNT)[None, :]
+        fast = axes.reduced.strides if axes.layout.is_inner else axes.kept.strides
+        if len(array.access.generator) > 0:
+            values = drawn(starts, array.access.generator[0], COUNT)
         else:
-            fast = axes.reduced.strides if axes.layout.is_inner else axes.kept.strides
             values = starts[:, None] + tl.arange(0, COUNT)[None, :] * fast[array.number][0]
     else:
         values = _load(_starts(array, kept, reduced)[0], array, axes, COUNT)

@@ -1,34 +1,51 @@
-"""Dropout's mask, from the numbers that ATen's own kernel would draw.
+"""The random words that ATen's dropout would draw for each element.
 
 That kernel's threads take vectors in turn, each from a stream of its own in the Philox generator.
-One draw gives a number for each of four neighbours, a *quad*. Those are one thread's in our kernels
-too, and the compiler finds that they share their draw.
+One draw gives a word for each of four neighbours in memory, a *quad*.
 """
 
+from typing import Any, NamedTuple
+
 from ....core.device.language import tl, triton
+from ....core.device.vectors import vectors_of
 from .arithmetic import wide
 
 
+class Generator(NamedTuple):
+    seed: Any
+    offset: Any
+    threads: int
+    quads: int  # in a vector of ATen's
+
+
 @triton.jit
-def is_kept(
-    position: tl.tensor,
-    seed: tl.tensor,
-    offset: tl.tensor,
-    probability: tl.tensor,
-    threads: tl.tensor,
-    quads: tl.tensor,
-) -> tl.tensor:
-    """Return whether the element at this place in memory is kept. A vector has so many `quads`."""
-    place, threads, quads = position.to(tl.uint32), threads.to(tl.uint32), quads.to(tl.uint32)
-    quad = place >> 2
-    vector = quad // quads
-    draw = (offset >> 2) + (vector // threads * quads + quad % quads)
-    counter = draw.to(tl.uint32), (draw >> 32).to(tl.uint32), vector % threads, tl.zeros_like(quad)
-    first, second, third, fourth = tl.philox(seed, *counter)
-    is_odd = place & 1 != 0
-    word = tl.where(
-        place & 2 != 0, tl.where(is_odd, fourth, third), tl.where(is_odd, second, first)
-    )
+def _draw(place: tl.tensor, generator: Generator) -> tl.tuple:
+    quad = place.to(tl.uint32) >> 2
+    vector = quad // generator.quads
+    turn, thread = vector // generator.threads, vector % generator.threads
+    number = (generator.offset >> 2) + (turn * generator.quads + quad % generator.quads)
+    counter = number.to(tl.uint32), (number >> 32).to(tl.uint32), thread, tl.zeros_like(thread)
+    words: tl.tuple = tl.philox(generator.seed, *counter)
+    return words
+
+
+@triton.jit
+def drawn(starts: tl.tensor, generator: Generator, COUNT: tl.constexpr) -> tl.tensor:
+    """Return a row of words for each start. A row is one element, or whole quads."""
+    if COUNT == 1:
+        first, second, third, fourth = _draw(starts, generator)
+        is_odd, is_late = starts & 1 != 0, starts & 2 != 0
+        early, late = tl.where(is_odd, second, first), tl.where(is_odd, fourth, third)
+        words = (tl.where(is_late, late, early),)
+    else:
+        words = ()  # type: ignore[assignment]
+        for quad in tl.static_range(0, COUNT, 4):
+            words += _draw(starts + quad, generator)
+    return vectors_of(words, 0, COUNT)
+
+
+@triton.jit
+def is_kept(word: tl.tensor, probability: tl.tensor) -> tl.tensor:
     return word.to(tl.float32) * 2.0**-32 + 2.0**-33 < probability
 
 

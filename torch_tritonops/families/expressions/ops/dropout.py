@@ -10,10 +10,9 @@ from ....core.operand import VECTOR_BYTES, Operand
 from ....core.plan import Decline, PlanBuilder, Results, Scalar
 from ....core.rounding import nearest_float32
 from ..kernels import random
-from ..nodes import Apply, Constant, Expression, Load, Number, Position, Store
+from ..nodes import Apply, Constant, Draws, Expression, Load, Store
 from ..plan import plan_expression
-
-_QUAD = 4
+from ..schedule.order import QUAD
 
 
 def lower_dropout(
@@ -33,10 +32,9 @@ def lower_dropout(
     if not is_in_vectors or not 0 < elements <= INT32_MAX:
         raise Decline("ATen draws in another order for a tensor that is not in whole vectors")
     y, mask = (plan.allocate(x.sizes, dtype, x.strides) for dtype in (x.dtype, torch.bool))
-    state = [Number(each, torch.int64) for each in (seed, offset)]
-    shape = [Constant(int(n), torch.int32, is_compiled_in=True) for n in (threads, vector // _QUAD)]
-    position, kept = Position(Operand(x.sizes, x.strides, torch.int32)), nearest_float32(1 - p)
-    is_kept = Apply(random.is_kept, (position, *state, Constant(kept), *shape), torch.bool)
+    draws = Draws(Operand(x.sizes, x.strides, torch.int32), seed, offset, threads, vector // QUAD)
+    kept = nearest_float32(1 - p)
+    is_kept = Apply(random.is_kept, (draws, Constant(kept)), torch.bool)
     value = Apply(random.dropped, (Load(x), is_kept, Constant(1 / kept)), x.dtype)
     plan_expression(plan, Expression("dropout", [Store(y, value), Store(mask, is_kept)]))
     return y, mask

@@ -9,16 +9,17 @@ import torch
 
 from ....core.arguments import Arguments
 from ....core.device.addressing import Bits
-from ....core.integers import ceil_div
+from ....core.integers import INT32_MAX, ceil_div, maximum
 from ....core.operand import VECTOR_BYTES, Operand
-from ....core.plan import PlanBuilder, Scalar
+from ....core.plan import TOO_LARGE, Decline, PlanBuilder, Scalar
 from ....core.tiles import Tile
 from ..kernels.evaluator import Program
-from ..kernels.lists import Lane, Roles, across_lists
+from ..kernels.lists import Extent, Lane, Roles, across_lists
 from ..nodes import Leaf, Node, nodes_under
 from .programs import STEPS, UNIFORMS, Values
 
-_TILE = Tile(1, 2048, warps=8)  # so that a thread has 32 bytes of each float32 under way
+_TILE = Tile(1, 2048, warps=8, registers=80)  # a thread has 32 bytes of each float32 under way
+_LANES_FOR_A_STEP = 8  # a program takes a step for so many, since it must look through them all
 
 
 @dataclass(eq=False)
@@ -47,19 +48,24 @@ def plan_lists(plan: PlanBuilder, stores: dict[Tensors, Node], room: int) -> Non
     lists = list(dict.fromkeys([*sources, *stores]))
     lengths = [math.prod(each.sizes) for each in lists[0].operands]
     vector = VECTOR_BYTES // max([each.dtype.itemsize for each in lists])
-    tile = _TILE._replace(load_vector=vector)
-    firsts = [0, *itertools.accumulate([ceil_div(each, tile.width) for each in lengths])]
-    arguments = Arguments(Bits(32, 64), firsts[-1], tile)
+    tile = _TILE._replace(load_vector=vector, depth=ceil_div(room, _LANES_FOR_A_STEP))
+    share = tile.width * tile.depth
+    if maximum(0, *lengths) + share > INT32_MAX:
+        raise Decline(TOO_LARGE)
+    firsts = [0, *itertools.accumulate([ceil_div(each, share) for each in lengths])]
+    arguments = Arguments(Bits(32, 32), firsts[-1], tile)
     words = [[plan.read(scalar, torch.float32) for scalar in each.scalars] for each in numbers]
 
     def lane(place: int) -> Lane:
         at = min(place, len(lengths) - 1)
         operands = [each.operands[at] for each in lists]
         is_aligned = all(each.alignment == VECTOR_BYTES for each in operands)
+        first, aligned = (
+            firsts[min(place, len(lengths))],
+            lengths[at] // vector * vector * is_aligned,
+        )
         return Lane(
-            arguments.index(firsts[min(place, len(lengths))]),
-            arguments.offset(lengths[at]),
-            arguments.offset(lengths[at] // vector * vector * is_aligned),
+            Extent(*map(arguments.index, (first, lengths[at], aligned))),
             tuple(map(arguments.pointer, operands)),
             tuple([arguments.scalar(each[at]) for each in words]),
         )

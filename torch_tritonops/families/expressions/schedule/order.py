@@ -32,7 +32,7 @@ from .rows_problem import LONGEST_VECTOR, is_small
 THREADS = 256  # of a program that steps
 MOST_THREADS = 1024
 
-_QUAD = 4
+QUAD = 4
 _STEP_ELEMENTS = 16  # that a lane loads before it waits: 64 bytes for each thread
 _SECTOR, _LINE = 16, 64  # in elements
 _MOST_UNSPLIT_STEPS = 6  # a second launch takes as long
@@ -118,7 +118,7 @@ def _shape_of(axis: Axis) -> _Shape:
 def _vector_of(shape: _Shape) -> tuple[int, int]:
     """Return the longest vector, and the longest in float32."""
     vector = 1 if shape.is_small else int(gcd(shape.run, LONGEST_VECTOR))
-    return vector, min(vector, _QUAD)
+    return vector, min(vector, QUAD)
 
 
 def _rows_for(shape: _Shape, axis: Axis, elements: int) -> int:
@@ -140,11 +140,11 @@ def _whole_row(shape: _Shape, axis: Axis) -> Order | None:
     # Where a row is stored too, its threads must write whole sectors between them.
     width = minimum(2 * _SECTOR if quads >= _STEP_ELEMENTS else _SECTOR, shape.length)
     least = (width if axis.rereads else vector) // quad
-    if quad < _QUAD:  # one short load for each thread would leave the memory idle
-        least = minimum(least, ceil_div(shape.length, _QUAD))
+    if quad < QUAD:  # one short load for each thread would leave the memory idle
+        least = minimum(least, ceil_div(shape.length, QUAD))
     lanes = int(next_power_of_two(maximum(ceil_div(quads, deepest), least)))
     # With an address for each element, a program that has a processor to itself is slow.
-    most_rows, rows = MOST_THREADS * quad // _QUAD // lanes, _rows_for(shape, axis, 2 * _SECTOR)
+    most_rows, rows = MOST_THREADS * quad // QUAD // lanes, _rows_for(shape, axis, 2 * _SECTOR)
     # A tile that is half as high as a sector is long still beats a second read.
     if not most_rows or (axis.is_crossed and 2 * most_rows < rows):
         return None

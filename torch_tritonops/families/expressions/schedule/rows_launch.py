@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 from ....core.arguments import Arguments, integer_bits
 from ....core.device import reducers
 from ....core.device.addressing import Array
@@ -13,11 +15,13 @@ from ....core.loops import Loop, Loops, max_offset, volume
 from ....core.operand import VECTOR_BYTES, Operand
 from ....core.plan import Decline, Launch, PlanBuilder
 from ..kernels.lanes import Axes, Chosen, Layout, Pieces
+from ..kernels.random import Generator
 from ..kernels.rows import Output, Pass, Steps, Work, in_one_step, in_steps, with_column_sums
 from ..kernels.totals import Summation
 from ..nodes import (
     Addend,
     Axis,
+    Draws,
     Load,
     Node,
     Position,
@@ -28,7 +32,7 @@ from ..nodes import (
     nodes_under,
     resolved,
 )
-from .order import Order
+from .order import QUAD, Order
 from .programs import STEPS, UNIFORMS, Values
 from .rows_problem import Problem, problem_of
 from .rows_tiles import sides_of
@@ -173,7 +177,8 @@ class _Arguments(Arguments):
         piece = int(problem.piece(operand, self._layout.tile.load_vector))
         is_held = not problem.varies(operand, problem.reduced)
         if isinstance(node, Position):
-            return Array(0, Pieces(piece, is_held, is_position=True), problem.number(operand))
+            generator = (self._generator(node, piece),) if isinstance(node, Draws) else ()
+            return Array(0, Pieces(piece, is_held, False, True, generator), problem.number(operand))
         if node and node.rows:
             is_held = is_held and not problem.varies(node.rows.index.operand, problem.reduced)
             piece = piece and int(gcd(piece, node.rows.stride))
@@ -184,6 +189,12 @@ class _Arguments(Arguments):
             is_whole = piece * operand.itemsize == VECTOR_BYTES and is_large
             access = Pieces(piece, is_held, streams and is_whole)
         return self.array(operand, access, problem.number(operand))
+
+    def _generator(self, draws: Draws, piece: int) -> Generator:
+        if piece != QUAD and not (self._problem.is_small and self._layout.tile.load_vector == 1):
+            raise Decline("a draw for each element would take longer than ATen's dropout")
+        state = [self.scalar(self._plan.read(x, torch.int64)) for x in (draws.seed, draws.offset)]
+        return Generator(state[0], state[1], int(draws.threads), draws.quads)
 
     def _chosen(self, rows: RowIndex) -> Chosen:
         index, problem = rows.index.operand, self._problem

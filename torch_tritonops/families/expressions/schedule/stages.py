@@ -261,6 +261,7 @@ class _Stages:
         dims = [dim for dim in range(len(like.sizes)) if all(x.sizes[dim] == 1 for x in small)]
         if reduced and math.prod([like.sizes[dim] for dim in dims]) < SHORTEST_HELD:
             dims = list(reduced.dims)
+        dims = dims or memory_order(like)[:1]
         # A source that lies along another of them needs that dim on the tile's other axis.
         first, *others = fastest_dims(like.sizes, [like, *operands]) or [0]
         if first in dims and all(each.operand.sizes == like.sizes for each in self._stores):
