@@ -68,6 +68,7 @@ _TABLES: dict[str, list[Callable[[results.Results], str]]] = {
     "random_along_a_dim": [
         functools.partial(reduce_tables.random_reductions, part="random_along_a_dim")
     ],
+    "random_assorted": [functools.partial(reduce_tables.random_reductions, part="random_assorted")],
     "random_resamplings": [resample_tables.random_resamplings],
     "random_windows": [window_tables.random_windows],
     "random_indexed": [indexed_tables.random_indexed],

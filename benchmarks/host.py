@@ -10,6 +10,7 @@ import torch
 
 import torch_tritonops as tto
 
+from .assorted import image_assorted
 from .aten_case import aten_case
 from .case import Case
 from .families.conv.cases import image_convolutions
@@ -34,6 +35,7 @@ SMALL = (
     *image_expressions("small", "float32", [2, 3, 10, 10]),
     *image_reductions("small", "float32", [2, 3, 10, 10]),
     *image_resamplings("small", "float32", [2, 3, 10, 10]),
+    *image_assorted("small", "float32", [2, 3, 10, 10]),
     *image_convolutions("small", "float32", [2, 3, 10, 10]),
 )
 

@@ -14,6 +14,7 @@ from torch_tritonops.dispatch import routes
 from torch_tritonops.dispatch.gate.binding import Gate, NewShapes
 from torch_tritonops.runtime import loader
 
+from .assorted import image_assorted
 from .case import Case
 from .cases import WORKLOADS
 from .families.copy.cases import image_cases
@@ -157,7 +158,8 @@ def _image_cases(pixel: int) -> dict[str, Case]:
         *window_cases({**WORKLOADS["windows"][pixel % 6], "shape": shape}, "float32"),
         Case("unsqueeze_copy", "", "float32", tuple(shape), (0,), lambda x: x.movedim(1, 3)),
     ]
-    for kind in image_cases, image_expressions, image_lookups, image_reductions, image_resamplings:
+    kinds = image_cases, image_expressions, image_lookups, image_reductions, image_resamplings
+    for kind in *kinds, image_assorted:
         cases += kind("", "float32", shape)
     return {case.op: case for case in cases}
 

@@ -13,6 +13,7 @@ from torch_tritonops.dispatch import routes
 from torch_tritonops.families import OPS
 from torch_tritonops.runtime import loader
 
+from . import assorted
 from .case import Case, Inputs
 from .families.copy import random_copies
 from .families.elementwise import random_expressions
@@ -34,6 +35,7 @@ GENERATORS: dict[str, Callable[[], Iterator[Case]]] = {
     "random_functions": random_expressions.random_function_cases,
     "random_reductions": random_reductions.random_cases,
     "random_along_a_dim": along_a_dim.measured_cases,
+    "random_assorted": assorted.measured_cases,
     "random_resamplings": random_resamplings.random_cases,
     "random_windows": random_geometries.random_cases,
     "random_indexed": random_indexing.random_cases,

@@ -9,9 +9,11 @@ from typing import Any
 import torch
 
 from torch_tritonops.families.conv.ops import CONVOLUTIONS
-from torch_tritonops.families.expressions.ops import REDUCTIONS
+from torch_tritonops.families.expressions.ops import REDUCTIONS, SCANS, TOPK
+from torch_tritonops.families.indexed.ops import BAGS
 from torch_tritonops.families.resample.ops import RESAMPLING
 
+from .assorted import image_assorted
 from .case import Case
 from .families.conv.cases import image_convolutions
 from .families.copy.cases import CopyCase, image_cases
@@ -152,11 +154,12 @@ def _cast_case(op: str, name: str, dtype: str, elements: int) -> Case:
 def _image_case(op: str, name: str, dtype: str, elements: int) -> Case:
     facts = name, dtype, _images(elements, smallest=4), name == "channels last"
     cases = *image_cases(*facts), *image_expressions(*facts), *image_reductions(*facts)
+    cases += tuple(image_assorted(*facts))
     return next(case for case in cases if case.op == op)
 
 
 def _resampling_case(op: str, name: str, dtype: str, elements: int) -> Case:
-    growth = 2 ** int(op.removesuffix("_backward")[-2]) if "upsample" in op else 1
+    growth = 2 ** int(op[op.index("d", op.index("upsample")) - 1]) if "upsample" in op else 1
     shape = _images(elements // growth, smallest=4)
     cases = image_resamplings(name, dtype, shape, name == "channels last")
     return next(case for case in cases if case.op == op)
@@ -183,6 +186,7 @@ SERIES: dict[str, Series] = {
         *((op, _image_case, ["images", "channels last"], _FLOATS) for op in _ON_IMAGES),
         *((op, _image_case, ["images", "channels last"], ("bfloat16",)) for op in _EXPRESSIONS),
         *((op.name, _image_case, ["images", "channels last"], ("float16",)) for op in REDUCTIONS),
+        *((op.name, _image_case, ["images"], ("float32",)) for op in (*SCANS, TOPK, *BAGS)),
         *((op.name, _resampling_case, ["images"], ("bfloat16",)) for op in RESAMPLING),
         *((op.name, _convolution_case, ["dense", "depthwise"], _FLOATS) for op in CONVOLUTIONS),
         ("gather", _indexed_case, _BY_ELEMENT, _FLOATS),

@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import torch_tritonops as tto
+from benchmarks.assorted import image_assorted
 from benchmarks.aten_case import AtenCase
 from benchmarks.case import Case
 from benchmarks.cases import WORKLOADS
@@ -61,7 +62,7 @@ def launches(monkeypatch, gpu_tiles):
     monkeypatch.setattr(masks, "Resize", lambda count, *_: Fill(count, 0))  # nothing has counted
     monkeypatch.setattr(loader, "_loaded", {})
     monkeypatch.setattr(torch.Tensor, "normal_", lambda tensor: tensor)
-    monkeypatch.setattr(ReduceCase, "make_consistent", lambda *_: None)
+    monkeypatch.setattr(ReduceCase, "make_inputs", AtenCase.make_inputs)
     monkeypatch.setattr(ResampleCase, "make_inputs", AtenCase.make_inputs)
     return launches
 
@@ -83,6 +84,7 @@ def random_case(op, kind, chance):
         *image_cases("", dtype, shape, last),
         *image_expressions("", dtype, shape, last),
         *image_reductions("", dtype, shape, last),
+        *image_assorted("", dtype, shape, last),
         *image_convolutions("dense" if last else "depthwise", dtype, [shape[0], 64, *shape[2:]]),
         Case("unsqueeze_copy", "", dtype, tuple(shape), (0,), lambda x: x.permute(order)[1:]),
         *image_lookups("", dtype, [1, *shape[1:]]),

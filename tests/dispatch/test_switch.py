@@ -43,11 +43,13 @@ ALL = {"im2col", "col2im", "unsqueeze_copy"}
 
 def test_supported_ops():
     pools = "avg_pool{}d", "max_pool{}d_with_indices", "_adaptive_avg_pool{}d"
+    pools += ("adaptive_max_pool{}d",)
     others = "upsample_nearest", "_upsample_nearest_exact", "reflection_pad", "replication_pad"
     resampling = (
         *(each.format(rank) for each in pools for rank in (2, 3)),
         *(f"{each}{rank}d" for each in others for rank in (1, 2, 3)),
         *("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"),
+        *("upsample_bicubic2d", "_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa"),
     )
     assert tto.supported_ops()[:16] == (
         *("im2col", "col2im", "unsqueeze_copy", "gather", "index_select", "index"),
@@ -73,7 +75,9 @@ def test_supported_ops():
             )
             for end in ("", "_backward")
         ),
-        *("amax", "amin", "max", "min", "argmax", "argmin", "any", "all", "adaptive_max_pool2d"),
+        *("amax", "amin", "max", "min", "argmax", "argmin", "any", "all", "topk"),
+        *("cumsum", "cumprod", "_logcumsumexp", "_embedding_bag", "_embedding_bag_forward_only"),
+        *("_embedding_bag_dense_backward", "_embedding_bag_per_sample_weights_backward"),
         *("var", "std", "var_mean", "std_mean", "linalg_vector_norm", "logsumexp", "_safe_softmax"),
         *("_softmax", "_log_softmax", "_softmax_backward_data", "_log_softmax_backward_data"),
         *("nll_loss_forward", "nll_loss_backward", "nll_loss2d_forward", "nll_loss2d_backward"),

@@ -14,7 +14,7 @@ from tests.families.resample.support import SAMPLED as RESAMPLED
 from tests.support import DEVICE
 from tests.support.checks import accelerated, check_against_reference, declined
 from tests.support.tensors import LAYOUTS, assert_same_bits, laid_out, random_bits, random_tensor
-from torch_tritonops.families import OPS
+from torch_tritonops.families import BAGS, OPS, SCANS, TOPK
 
 pytestmark = pytest.mark.both_routes
 
@@ -52,7 +52,7 @@ def warnings_of(call):
 def test_every_op_has_samples_for_all_its_dtypes():
     others = {*(call.op for call in CALLS.values()), *SAMPLED, *RESAMPLED}
     others |= {"masked_select", "embedding_dense_backward", "convolution", "convolution_backward"}
-    others.add("fill_")
+    others |= {"fill_", *(op.name for op in (*SCANS, TOPK, *BAGS))}
     assert {*OPINFOS, *others} == set(tto.supported_ops())
     for name, info in OPINFOS.items():
         assert info.samples

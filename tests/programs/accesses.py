@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 
 import torch_tritonops as tto
+from benchmarks.assorted import image_assorted
 from benchmarks.aten_case import AtenCase
 from benchmarks.families.indexed.subscripts import image_lookups
 from benchmarks.families.resample.cases import image_resamplings
@@ -98,6 +99,11 @@ def resamplings(is_last):
     return called(image_resamplings("odd", "bfloat16", [3, 10, 13, 19], is_last))
 
 
+def assorted():
+    shapes = [3, 10, 13, 19], [1, 2, 1, 40001]
+    return called(x for shape in shapes for x in image_assorted("odd", "bfloat16", shape))
+
+
 def called(cases):
     cases = list(cases)
     for case in cases:
@@ -107,7 +113,7 @@ def called(cases):
 
 PARTS = {
     **{f"samples-{shard}": lambda shard=shard: samples(shard) for shard in range(3)},
-    **{part.__name__: part for part in (indexed, copies, windows, filters, reductions)},
+    **{part.__name__: part for part in (indexed, copies, windows, filters, reductions, assorted)},
     "resamplings": lambda: resamplings(False),
     "resamplings-channels-last": lambda: resamplings(True),
 }

@@ -17,15 +17,16 @@ from tests.programs.op_db import compare_errors
 from tests.support import DEVICE
 from torch_tritonops.families.resample.ops import RESAMPLING
 
+POOLS = "avg", "max", "adaptive_avg", "adaptive_max"
 NAMES = (
-    *(f"{kind}_pool{rank}d" for kind in ("avg", "max", "adaptive_avg") for rank in (1, 2, 3)),
+    *(f"{kind}_pool{rank}d" for kind in POOLS for rank in (1, 2, 3)),
     *(f"interpolate.{x}" for x in ("nearest", "nearest-exact", "linear", "bilinear", "trilinear")),
-    *("pad.reflect", "pad.replicate"),
+    *("interpolate.bicubic", "pad.reflect", "pad.replicate"),
 )
 # Max pooling has up to 1,440 samples, which need a hundred kernels, so it is cut into parts.
 PARTS = {name: 4 if name.startswith("max") else 1 for name in NAMES}
 SHARDS = [(name, part) for name, count in PARTS.items() for part in range(count)]
-DECLINED = {"the input is empty", "the divisor is not positive"}
+DECLINED = {"the input is empty", "the divisor is not positive", "the size does not change"}
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")

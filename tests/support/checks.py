@@ -7,6 +7,7 @@ import subprocess
 import sys
 import textwrap
 import time
+import warnings
 from pathlib import Path
 from unittest import mock
 
@@ -17,7 +18,7 @@ import torch_tritonops as tto
 from torch_tritonops.dispatch import routes
 from torch_tritonops.dispatch.switch import ops_of
 from torch_tritonops.families import OPS
-from torch_tritonops.families.expressions.ops import REDUCTIONS
+from torch_tritonops.families.expressions.ops import REDUCTIONS, SCANS
 from torch_tritonops.runtime import loader
 
 from . import DEVICE, ROOT
@@ -25,7 +26,9 @@ from .sanitizer import sanitized
 from .tensors import assert_same_bits, poison_free_memory
 
 ELEMENTWISE = {name for name, op in OPS.items() if op.is_elementwise}
-_IN_TESTS = ELEMENTWISE | {op.name for op in REDUCTIONS} | {"slice_backward", "select_backward"}
+_IN_TESTS = (
+    ELEMENTWISE | {op.name for op in (*REDUCTIONS, *SCANS)} | {"slice_backward", "select_backward"}
+)
 
 _PYTHONPATH = list(filter(None, [os.environ.get("PYTHONPATH")]))
 
@@ -49,6 +52,28 @@ def declined(op, reason, force=False):
         yield
     assert report[op].accelerated == 0, report
     assert report[op].declined == {reason: 1}, report
+
+
+def outcome(call):
+    """Return what a call raises, if anything, and its warnings."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            call()
+            error = None
+        except Exception as raised:
+            error = type(raised), str(raised)
+    return error, [str(each.message) for each in caught]
+
+
+def same_outcome(call, *ops, raises=True):
+    """The call must be declined, and so end as it does natively. With no `ops`, all are on."""
+    expected = outcome(call)
+    with tto.enable(force=True, mode="max", include=ops or None) as report:
+        assert outcome(call) == expected
+    assert bool(expected[0]) == raises
+    assert sum(sum(each.declined.values()) for each in report.values()) >= 1
+    assert not any(report[op].accelerated for op in report if op != "fill_")
 
 
 @contextlib.contextmanager

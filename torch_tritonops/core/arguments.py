@@ -58,6 +58,9 @@ class Arguments:
     def offset(self, value: int) -> Passed:
         return self._pass(value, self._offset)
 
+    def narrow(self, value: int) -> Passed:
+        return self._pass(value, "i32")
+
     def word(self, value: int) -> Passed:
         return self._pass(value, "i64")
 

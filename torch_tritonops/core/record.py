@@ -40,14 +40,14 @@ class Op(Function):
     reached_by: tuple[str, ...]  # what users write, for the docs
     example: Callable[[torch.Tensor], object]  # for `doctor`, on a tensor of `EXAMPLE_SHAPE`
     scalars: tuple[str, ...] = ()  # what `lower` gets as a `Scalar` if it is on the host, by name
-    tolerance: Callable[..., torch.Tensor] | None = None  # for `--verify`, if bits may differ
+    tolerance: Callable[..., torch.Tensor | None] | None = None  # if bits may differ
     free_plans: int = 8  # for each class of shapes, before small calls must recur to be planned
     delegate: str | None = None  # an op that ATen's kernel may call to do this one's work
     exact: Callable[..., Sequence[torch.Tensor | None]] | None = None  # its results in float64
     # The right results of the calls that `lower` corrects, by other PyTorch ops than ATen's kernel.
     reference: Callable[..., Sequence[Expected | None]] | None = None
     needs_gate: bool = False
-    needs_gpu: bool = False  # ATen has no kernel for the CPU, so the interpreter leaves it alone
+    needs_gpu: bool = False  # on the CPU ATen has no such results, so the interpreter leaves it
     mode: Mode = "default"  # the first that takes it unasked; in "max" its bits may not be ATen's
     takes_host_tensors: bool = False  # so `lower` gives all but the first to `on_device`
     follows_cudnn: bool = False  # so its plans may depend on the flags of `torch.backends.cudnn`

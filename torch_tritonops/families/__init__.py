@@ -1,9 +1,9 @@
 """The ops, by family. Each reads from `ops` (the records) to `plan` to `kernels`."""
 
 from .conv.ops import CONVOLUTIONS
-from .expressions.ops import CAT, COPIES, ELEMENTWISE, REDUCTIONS
+from .expressions.ops import CAT, COPIES, ELEMENTWISE, REDUCTIONS, SCANS, TOPK
 from .expressions.ops.copies import COPY, UNSQUEEZE_COPY
-from .indexed.ops import INDEXED, INDEXED_REDUCTIONS, MASKED_SELECT
+from .indexed.ops import BAGS, INDEXED, INDEXED_REDUCTIONS, MASKED_SELECT
 from .resample.ops import RESAMPLING
 from .windows.ops import COL2IM, IM2COL, UNFOLD_BACKWARD
 
@@ -13,9 +13,9 @@ OPS = {
         *(IM2COL, COL2IM, UNSQUEEZE_COPY),
         *INDEXED,
         *(COPY, CAT, *COPIES, UNFOLD_BACKWARD),
-        *(MASKED_SELECT, *INDEXED_REDUCTIONS),
+        *(MASKED_SELECT, *INDEXED_REDUCTIONS, *BAGS),
         *ELEMENTWISE,
-        *REDUCTIONS,
+        *(*REDUCTIONS, *SCANS, TOPK),
         *RESAMPLING,
         *CONVOLUTIONS,
     )

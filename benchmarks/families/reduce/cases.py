@@ -9,7 +9,7 @@ from torch import Tensor
 from benchmarks.case import Case
 from torch_tritonops.core.integers import gcd
 
-from .along_a_dim import dim_cases, loss_cases, plane_case
+from .along_a_dim import dim_cases, loss_cases
 from .reduce_case import EPS, reduce_case
 
 
@@ -77,4 +77,3 @@ def image_reductions(
     yield from dim_cases(name, laid_out, 1)
     yield from loss_cases(name, laid_out)
     yield from loss_cases(name, x.movedim(1, 3).flatten(0, 2))
-    yield plane_case(name, laid_out)

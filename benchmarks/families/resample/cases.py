@@ -15,6 +15,7 @@ from torch_tritonops.families.resample.pooling import HAS_SHIFTED_GRADIENT
 aten = torch.ops.aten
 
 LINEAR = {1: "linear", 2: "bilinear", 3: "trilinear"}
+FILTERS = "upsample_bicubic2d", "_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa"
 
 
 @dataclass(frozen=True)
@@ -26,16 +27,21 @@ class ResampleCase(AtenCase):
         return self.op.endswith("_backward")
 
     @property
-    def has_atomics(self) -> bool:
-        """In ATen, whose bits are then no reference."""
+    def rounds_otherwise(self) -> bool:
+        """ATen has atomics, or we have an order of our own. Its bits are then no reference."""
         kinds = "linear", "pad", "adaptive", "pool3d"
-        return self.is_backward and any(each in self.op for each in kinds)
+        has_atomics = self.is_backward and any(each in self.op for each in kinds)
+        return has_atomics or self.op.startswith(FILTERS)
 
     def make_inputs(self, device: str = "cuda") -> Inputs:
         inputs = super().make_inputs(device)
         if self.op.endswith("indices_backward") and device != "meta":
             _, x, *geometry, indices = self.given(inputs)
             indices.copy_(getattr(aten, self.op.removesuffix("_backward"))(x, *geometry)[1])
+        if self.op.startswith("adaptive_max") and self.is_backward and device != "meta":
+            gradient, x, indices = inputs
+            bins = gradient.shape[-int(self.op.removesuffix("d_backward")[-1]) :]
+            indices.copy_(getattr(aten, self.op.removesuffix("_backward"))(x, bins)[1])
         return inputs
 
     def function(self) -> Function:
@@ -50,20 +56,24 @@ class ResampleCase(AtenCase):
 
     def references(self, inputs: Inputs) -> list[Tensor]:
         """ATen's results on a GPU. Where it has atomics, and on the CPU, those of float32."""
-        if inputs[0].is_floating_point() and (self.has_atomics or not inputs[0].is_cuda):
+        if inputs[0].is_floating_point() and (self.rounds_otherwise or not inputs[0].is_cuda):
             inputs = tuple(x.float() if x.is_floating_point() else x for x in inputs)
         elif self.op == "avg_pool2d_backward" and HAS_SHIFTED_GRADIENT:
             inputs = tuple(x.clone(memory_format=torch.contiguous_format) for x in inputs)
         return self.results(self.function(), inputs)
 
     def expected(self, inputs: Inputs) -> tuple[Tensor, float]:
-        is_exact = (inputs[0].is_cuda and not self.has_atomics) or not inputs[0].is_floating_point()
+        is_exact = (inputs[0].is_cuda and not self.rounds_otherwise) or not inputs[
+            0
+        ].is_floating_point()
         return self.references(inputs)[0], 0 if is_exact else 2 * torch.finfo(inputs[0].dtype).eps
 
     def limits(self, inputs: Inputs, result: Tensor) -> dict[str, int]:
         """A backward has the op's input only for its shape."""
         read = inputs[:1] + inputs[2:] if self.is_backward else inputs
-        written = result.numel() * (inputs[0].itemsize + 8 * self.op.endswith("indices"))
+        written = result.numel() * (
+            inputs[0].itemsize + 8 * ("max" in self.op and not self.is_backward)
+        )
         return {"limit": sum(map(distinct_bytes, read)) + written}
 
 
@@ -84,7 +94,7 @@ def with_backward(
     if "upsample" in op:
         backward = dy, arguments[0], tuple(x.shape), *arguments[1:]
     elif "adaptive" in op:
-        backward = dy, x
+        backward = dy, x, *[y.long()] * ("max" in op)
     else:
         backward = dy, x, *arguments, *[y.long()] * ("indices" in op)
     return resample_case(op, name, x, *arguments), resample_case(op + "_backward", name, *backward)
@@ -112,5 +122,8 @@ def image_resamplings(
             calls["avg_pool{}d"] = (2,) * rank, (2,) * rank, (0,) * rank, False, True, None
             calls["max_pool{}d_with_indices"] = *window, (1,) * rank, False
             calls["_adaptive_avg_pool{}d"] = (tuple(each * 2 // 7 + 1 for each in sizes[2:]),)
+            calls["adaptive_max_pool{}d"] = calls["_adaptive_avg_pool{}d"]
+        if rank == 2:
+            calls |= dict.fromkeys(FILTERS, (doubled, False, *factors))
         for op, arguments in calls.items():
             yield from with_backward(op.format(rank), name, x, *arguments)

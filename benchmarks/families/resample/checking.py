@@ -25,7 +25,7 @@ def check_results(case: ResampleCase, inputs: Inputs) -> list[torch.Tensor]:
         for result, like, reference in zip(results, native, expected, strict=True):
             assert (result.dtype, result.shape) == (like.dtype, like.shape), case.name
             assert result.stride() == like.stride() or not is_cuda, f"{case.name} has other strides"
-            if result.is_floating_point() and (case.has_atomics or not is_cuda):
+            if result.is_floating_point() and (case.rounds_otherwise or not is_cuda):
                 # A sum's terms may be rounded, and may cancel.
                 eps = 2 * torch.finfo(result.dtype).eps + 1e-5
                 largest = float(reference.nan_to_num(0, 0, 0).abs().max())

@@ -1,10 +1,11 @@
 """Calls that between them take each map and each reducer, and the check of one."""
 
+import itertools
 import math
 
 import torch
 
-from benchmarks.families.resample.cases import LINEAR, with_backward
+from benchmarks.families.resample.cases import FILTERS, LINEAR, with_backward
 from benchmarks.families.resample.checking import check_results
 from tests.support import DEVICE
 from tests.support.planning import meta
@@ -21,6 +22,7 @@ def _pooling(rank):
 
     average, maximum = f"avg_pool{rank}d", f"max_pool{rank}d_with_indices"
     size, adaptive = _SIZES[rank], f"_adaptive_avg_pool{rank}d"
+    maxima = f"adaptive_max_pool{rank}d"
     uneven = (2, 3, 4)[-rank:], (1, 2, 3)[-rank:], (1, 0, 2)[-rank:]
     wide = (1, 11, 9)[-rank:] if rank == 2 else (5, 6, 7), (4, 9, 2)[-rank:], (0,) * rank
     return {
@@ -39,6 +41,9 @@ def _pooling(rank):
         "even bins": (adaptive, tuple(x // 2 if x % 2 == 0 else x for x in size)),
         "uneven bins": (adaptive, (3, 5, 7)[-rank:]),
         "one long bin": (adaptive, (2, 5, 1)[-rank:]),
+        "even bins of maxima": (maxima, tuple(x // 2 if x % 2 == 0 else x for x in size)),
+        "uneven bins of maxima": (maxima, (3, 5, 7)[-rank:]),
+        "more maxima than positions": (maxima, tuple(x + 3 for x in size)),
         "more bins than positions": (adaptive, tuple(x + 3 for x in size)),
     }
 
@@ -61,6 +66,13 @@ def _upsampling(rank):
         calls[f"exact, {name}"] = f"_upsample_nearest_exact{rank}d", outputs, *factors
         calls[f"linear, {name}"] = linear, outputs, False, *factors
         calls[f"corners, {name}"] = linear, outputs, True, *factors
+    if rank == 2:
+        scalings["halved"], scalings["quartered"] = ((6, 8), none), ((3, 4), none)
+        scalings["down and up"] = (5, 32), none
+        del scalings["the same size"]
+        for (name, (outputs, factors)), op in itertools.product(scalings.items(), FILTERS):
+            calls[f"{op}, {name}"] = op, outputs, False, *factors
+            calls[f"{op}, corners, {name}"] = op, outputs, True, *factors
     return calls
 
 
@@ -100,6 +112,8 @@ def check(case, inputs=None):
     inputs = inputs or case.make_inputs(DEVICE)
     with sanitized() as accesses:
         result, *others = check_results(case, inputs)
+    if case.op.startswith(FILTERS):  # whose workspace only compute-sanitizer can see
+        return
     accesses.assert_within(inputs, result, others)
     if not others:
         accesses.assert_wrote_once(result)

@@ -1,7 +1,6 @@
 """Errors, deterministic mode, autograd and verifying."""
 
 import json
-import warnings
 
 import pytest
 import torch
@@ -9,7 +8,7 @@ import torch.nn.functional as F
 
 import torch_tritonops as tto
 from tests.support import DEVICE
-from tests.support.checks import accelerated, declined, deterministic, python
+from tests.support.checks import accelerated, declined, deterministic, outcome, python, same_outcome
 from tests.support.planning import meta, plan_for, plan_of
 from tests.support.tensors import random_tensor
 from torch_tritonops.core.plan import Decline
@@ -55,32 +54,21 @@ BAD = {
     "no outputs": lambda: aten.upsample_nearest2d(image(), [0, 4]),
     "no batch": lambda: aten.upsample_bilinear2d(ones(3, 6, 6), [4, 4], False),
     "other sizes": lambda: aten.upsample_nearest2d_backward(image(), [6, 5], [2, 3, 3, 3]),
+    "no bicubic outputs": lambda: aten.upsample_bicubic2d(image(), [0, 4], False),
+    "another smoothed gradient": lambda: aten._upsample_bilinear2d_aa_backward(
+        image(), [6, 5], [2, 3, 3, 3], False
+    ),
+    "three bins": lambda: aten.adaptive_max_pool2d(image(), [2, 2, 2]),
     "a reflection as wide": lambda: aten.reflection_pad2d(image(), [6, 0, 0, 0]),
     "all cropped": lambda: aten.replication_pad1d(ones(2, 4), [-2, -2]),
     "too few widths": lambda: aten.reflection_pad2d(image(), [1, 1]),
 }
 
 
-def outcome(call):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        try:
-            call()
-            error = None
-        except Exception as raised:
-            error = type(raised), str(raised)
-    return error, [str(each.message) for each in caught]
-
-
 @pytest.mark.both_routes
 @pytest.mark.parametrize("call", BAD.values(), ids=BAD)
 def test_a_bad_call_raises_as_in_aten(call):
-    expected = outcome(call)
-    with tto.enable(force=True) as report:
-        assert outcome(call) == expected
-    assert expected[0]
-    assert sum(sum(each.declined.values()) for each in report.values()) >= 1
-    assert not any(report[op].accelerated for op in report if op != "fill_")
+    same_outcome(call)
 
 
 RACING = (
@@ -88,6 +76,8 @@ RACING = (
     "halving, 3d",
     "uneven max, 3d",
     "linear, far, 1d",
+    "upsample_bicubic2d, doubled, 2d",
+    "uneven bins of maxima, 2d",
     "reflection, narrow, 2d",
 )
 
@@ -109,11 +99,14 @@ def test_deterministic_mode_takes_the_rest(name):
         assert plan_for(case.op, *arguments, deterministic=True).launches
 
 
-def test_what_atens_32_bits_cannot_reach_is_left_to_it():
+def test_only_a_plane_must_fit_32_bits():
+    for op, *arguments in (
+        ("reflection_pad2d", meta((2**11, 1, 2**10, 2**10)), [1, 1, 1, 1]),
+        ("upsample_nearest2d", meta((2**9, 1, 2**10, 2**10)), [2**11] * 2, None, None),
+    ):
+        assert plan_for(op, *arguments, force=False).launches
     with pytest.raises(Decline, match="too large"):
-        plan_for("reflection_pad2d", meta((2**11, 1, 2**10, 2**10)), [1, 1, 1, 1])
-    with pytest.raises(Decline, match="too large"):
-        plan_for("upsample_nearest2d", meta((2**9, 1, 2**10, 2**10)), [2**11] * 2, None, None)
+        plan_for("upsample_nearest2d", meta((1, 1, 2**15, 2**15)), [2**16] * 2, None, None)
 
 
 def network(x):
@@ -144,7 +137,7 @@ def test_a_verified_run_agrees(layout, dtype):
     assert len(backward) == 4
 
 
-SHARDS = 25
+SHARDS = 29
 
 
 @pytest.mark.sampled(1)

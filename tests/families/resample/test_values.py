@@ -43,7 +43,7 @@ def test_both_passes(name, layout, dtype):
     passes = 1 if DEVICE == "cpu" and name.startswith("exact, to one") else 2
     for case in cases_of(name, dtype, layout)[:passes]:
         check(case)
-        if DEVICE == "cuda" and not case.has_atomics:
+        if DEVICE == "cuda" and not case.rounds_otherwise:
             first, *others = case.make_inputs(DEVICE)
             check(case, (with_special_values(first), *others))
 

@@ -12,7 +12,11 @@ import torch
 from ...core.tiles import LAUNCH_BOUND_ITERATIONS
 from ...families.expressions.fusion.updates import MOST_CASTS, TENSORS_OF_AN_UPDATE
 from ...families.expressions.ops.cat import MOST_INPUTS
-from ...families.expressions.schedule.concatenation import MOST_DIMS_IN_ONE_KERNEL
+from ...families.expressions.schedule.concatenation import (
+    LEAST_THIN_ELEMENTS,
+    MOST_DIMS_IN_ONE_KERNEL,
+    THIN_BYTES,
+)
 from ...runtime.workers import LOWEST_PRIORITY, cores
 from .builder import Order
 
@@ -24,6 +28,8 @@ FLAGS += (
     f"-DTENSORS_OF_AN_UPDATE={TENSORS_OF_AN_UPDATE}",
     f"-DMOST_CASTS={MOST_CASTS}",
     f"-DMOST_CAT_INPUTS={MOST_INPUTS}",
+    f"-DTHIN_BYTES={THIN_BYTES}",
+    f"-DLEAST_THIN_ELEMENTS={LEAST_THIN_ELEMENTS}",
     f"-DMOST_DIMS_IN_ONE_KERNEL={MOST_DIMS_IN_ONE_KERNEL}",
 )
 LINKER_FLAGS = "-shared", "-s", "-lc10", "-ltorch_cpu", "-ltorch_python", "-ldl", "-pthread"

@@ -85,6 +85,8 @@ class Prefilter {
       }
       const auto slice = c10::multiply_integers(tensor.sizes().slice((dim + rank) % rank));
       if (slice == 1 && tensor.numel() > 1) return std::nullopt;  // an interleaving
+      const bool is_large = tensor.numel() * tensors.size() >= LEAST_THIN_ELEMENTS;
+      if (is_large && slice * tensor.itemsize() < THIN_BYTES) return std::nullopt;
     }
     return kLaidOutAlike;
   }

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from ...core.dtypes import SHORT_FLOATS
+from ...core.expected import in_float64
 from ...core.flags import allows_tf32
 from ...core.record import EVERY_PLAN, Op
 from .lowering import lower_convolution, lower_convolution_backward
@@ -25,17 +26,12 @@ _op = functools.partial(
 )
 
 
-def _exact(name: str, *arguments: Any) -> list[Tensor | None]:
-    doubled = tree_map_only(Tensor, Tensor.double, arguments)
-    return tree_leaves(getattr(torch.ops.aten, name)(*doubled))
-
-
 def _tolerance(name: str, result: Tensor, *arguments: Any) -> Tensor:
     """Return what rounding its terms may cost each element, whether they cancel or not.
 
     cuDNN may do without TF32 where that is allowed, so its own error is no measure of this.
     """
-    squares = _exact(name, *tree_map_only(Tensor, lambda x: x.double().square(), arguments))
+    squares = in_float64(name, *tree_map_only(Tensor, lambda x: x.double().square(), arguments))
     alike = [each for each in squares if each is not None and each.shape == result.shape]
     eps = _TF32_EPS if result.dtype is torch.float32 and allows_tf32() else _SUMMING_EPS
     return eps * (result.abs() + 4 * torch.stack(alike).amax(0).abs().sqrt())
@@ -57,7 +53,7 @@ CONVOLUTIONS = (
         lower=lower_convolution,
         reached_by=("`F.conv1d`, `F.conv2d`, `F.conv3d`", "`F.conv_transpose1d`, `2d` and `3d`"),
         example=_example,
-        exact=functools.partial(_exact, "convolution"),
+        exact=functools.partial(in_float64, "convolution"),
         tolerance=functools.partial(_tolerance, "convolution"),
     ),
     _op(
@@ -66,7 +62,7 @@ CONVOLUTIONS = (
         lower=lower_convolution_backward,
         reached_by=("their gradients",),
         example=_backward_example,
-        exact=functools.partial(_exact, "convolution_backward"),
+        exact=functools.partial(in_float64, "convolution_backward"),
         tolerance=functools.partial(_tolerance, "convolution_backward"),
     ),
 )

@@ -116,6 +116,12 @@ def chosen_rows(table: Operand, rows: RowIndex) -> Node:
     return Apply(formulas.if_in_bounds, _with_bounds(Load(table, rows=rows), rows), table.dtype)
 
 
+def zero_where_equal(value: Node, index: Node, number: int) -> Node:
+    differs = Apply(arithmetic.ne, (index, Constant(number, torch.int64)), torch.bool)
+    zero = Constant(0, is_compiled_in=True).to(value.dtype)
+    return Apply(arithmetic.where, (differs, value, zero), value.dtype)
+
+
 def added_to_rows(table: Operand, rows: RowIndex, terms: Node) -> Store:
     addend = Addend(formulas.if_in_bounds, _with_bounds(terms, rows), table.dtype, rows)
     return Store(table, addend)
@@ -123,4 +129,4 @@ def added_to_rows(table: Operand, rows: RowIndex, terms: Node) -> Store:
 
 def _with_bounds(value: Node, rows: RowIndex) -> list[Node]:
     bounds = -rows.extent * rows.wraps, rows.extent
-    return [value, rows.index, *[Constant(each, torch.int64) for each in bounds]]
+    return [value, rows.indices, *[Constant(each, torch.int64) for each in bounds]]

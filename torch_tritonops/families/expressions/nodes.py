@@ -53,7 +53,7 @@ class RowIndex(NamedTuple):
     It has a stride of 0 along the dims that the index runs through.
     """
 
-    index: "Load"
+    indices: "Load"
     extent: int
     stride: int
     wraps: bool = False  # a negative index counts from the end

@@ -90,14 +90,16 @@ def plan_sum(
     plan_rows(plan, Expression("sum", [Store(target, value)]))
 
 
+def has_even_planes(image: Operand) -> bool:
+    """Return whether the pixels of the last two dims are evenly spaced."""
+    return 1 in image.sizes[-2:] or image.strides[-2] == image.sizes[-1] * image.strides[-1]
+
+
 def plan_plane_maxima(plan: PlanBuilder, values: Operand, indices: Operand, image: Operand) -> None:
-    """Pool over the whole of the last two dims. As in ATen's pooling, the last NaN wins."""
-    *_, height, width = image.sizes
-    if min(height, width) > 1 and image.strides[-2] != width * image.strides[-1]:
-        raise Decline("the rows of a plane are not evenly spaced")
+    """Pool over the whole of each even plane. As in ATen's pooling, the last NaN wins."""
     axis = Axis(image, range(len(image.sizes) - 2, len(image.sizes)))
     index = place_of_extremum(image, axis, is_least=False, last_nan=True)
-    value = element_at(image, axis.dims, index, image.strides[-1 if width > 1 else -2])
+    value = element_at(image, axis.dims, index, image.strides[-1 if image.sizes[-1] > 1 else -2])
     plan_rows(plan, Expression("pool", [Store(values, value), Store(indices, index)]))
 
 

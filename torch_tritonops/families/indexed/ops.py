@@ -1,12 +1,15 @@
 """ATen's ops that read, write or reduce into a tensor by an index or a mask."""
 
 import functools
+from typing import Any
 
 import torch
+import torch.nn.functional as F
 
-from ...core.dtypes import COMMON, COMPLEX, FLOAT8, FLOATS
+from ...core.dtypes import COMMON, COMPLEX, FLOAT8, FLOATS, SHORT_FLOATS
+from ...core.expected import in_float64
 from ...core.record import EVERY_PLAN, Op
-from . import reads, reductions, tolerance, writes
+from . import bags, reads, reductions, tolerance, writes
 from .reductions import ADDED
 
 
@@ -149,6 +152,38 @@ EMBEDDING_BACKWARD = Op(
     tolerance=tolerance.of_embedding_backward,
     free_plans=EVERY_PLAN,
     mode="max",
+)
+
+
+def _bags_example(x: torch.Tensor, trains: bool) -> object:
+    table, weights = (each.detach().requires_grad_(trains) for each in (x[0], x[1, 0]))
+    offsets = _example_index(x, 0, 3, 3, 11)
+    y = F.embedding_bag(x[1, 1].argsort(), table, offsets, mode="sum", per_sample_weights=weights)
+    return torch.autograd.grad(y, (table, weights), torch.randn_like(y)) if trains else y
+
+
+def _bags(name: str, lower: Any, reached_by: str, trains: bool = True, **facts: Any) -> Op:
+    example = functools.partial(_bags_example, trains=trains)
+    return Op(name, lower, (name,), SHORT_FLOATS, (reached_by,), example, **facts)
+
+
+def _gradient_of_bags(name: str, lower: Any, reached_by: str) -> Op:
+    exact, bound = functools.partial(in_float64, name), tolerance.of_bags_gradient
+    return _bags(
+        name, lower, reached_by, exact=exact, tolerance=bound, free_plans=EVERY_PLAN, mode="max"
+    )
+
+
+_OF_BAGS: dict[str, Any] = {"tolerance": tolerance.of_bags, "needs_gpu": True}
+BAGS = (
+    _bags("_embedding_bag", bags.lower_bags, "`nn.EmbeddingBag`", **_OF_BAGS),
+    _bags("_embedding_bag_forward_only", bags.lower_bags, "the same, frozen", False, **_OF_BAGS),
+    _gradient_of_bags("_embedding_bag_dense_backward", bags.lower_table_gradient, "its gradient"),
+    _gradient_of_bags(
+        "_embedding_bag_per_sample_weights_backward",
+        bags.lower_weights_gradient,
+        "the gradient of its `per_sample_weights`",
+    ),
 )
 
 INDEXED = GATHER, INDEX_SELECT, INDEX, SCATTER, SCATTER_ADD, INDEX_ADD, INDEX_COPY, INDEX_PUT

@@ -10,13 +10,29 @@ import torch
 from ...core.arguments import Arguments, integer_bits
 from ...core.device.reducers import MEAN, SIGNED_ZERO_SUM, Reducer
 from ...core.dtypes import accumulator_of
-from ...core.integers import ceil_div, gcd, previous_power_of_two
+from ...core.integers import (
+    ceil_div,
+    gcd,
+    maximum,
+    minimum,
+    next_power_of_two,
+    previous_power_of_two,
+)
 from ...core.loops import TARGET, Loop, Loops, max_offset, volume
 from ...core.operand import Operand
 from ...core.plan import Decline, Launch, PlanBuilder, Sort
-from ...core.tiles import LARGEST_TILE, Tile
+from ...core.tiles import LARGEST_TILE, WARP, Tile
 from .kernels.lookup import Addends
-from .kernels.segmented import NO_KEY, Carry, Counts, Entries, reduce_segments, sort_keys
+from .kernels.segmented import (
+    NO_KEY,
+    Bagging,
+    Carry,
+    Counts,
+    Entries,
+    add_to_columns,
+    reduce_segments,
+    sort_keys,
+)
 from .launch import factor, lookups
 from .problem import INDEX, Indexing, is_indexed
 
@@ -25,6 +41,9 @@ _SHORTEST_CHUNK, _LONGEST_CHUNK = 8, 64
 _ENOUGH_LANES = 2**16
 
 _SEGMENT_LANES, _LOADS_IN_FLIGHT = 128, 4
+
+# One lane adds all of a column's entries, which at worst are all there are. Rows repay the sort.
+_MOST_COLUMNS, _ROWS_FOR_COLUMNS, _ROWS_OF_A_LANE = 2048, 1024, 16
 
 # With uniform indices, ATen's shorter sort and single pass are ahead by up to 40 us. That is made
 # good by many entries, or lost in many elements: sooner in 16 bits, which ATen does not vectorise.
@@ -46,11 +65,21 @@ class _Level(NamedTuple):
     counts: Operand | None = None
 
 
+class BagRows(NamedTuple):
+    """The source has a row for each bag of entries. Each may have a weight, or each bag a size."""
+
+    bag_of_entry: Operand
+    bags: int
+    weights: Operand | None
+    sizes: Operand | None
+
+
 class Reduction(NamedTuple):
     reducer: Reducer = SIGNED_ZERO_SUM
     keeps: bool = True  # the table's own element is one of the terms
     alpha: int | None = None  # the scalar word that scales the source
     skipped: int | None = None  # an index whose entries are left out
+    bags: BagRows | None = None
 
 
 class SegmentedReduction:
@@ -69,6 +98,7 @@ class SegmentedReduction:
 
         room = (self._count + 2 * _LONGEST_CHUNK) * self._width  # for any level's sums
         largest = max(problem.largest_offset(problem.loops), room)
+        largest = maximum(largest, problem.source.span) if reduction.bags else largest
         self._bits = integer_bits(volume(loops) + LARGEST_TILE, largest)
         strides = [each.stride for each in problem.indices]
         self._unit = gcd(*strides, *[loop.target for loop in self._entries]) or 1
@@ -89,6 +119,8 @@ class SegmentedReduction:
 
         entries = [Loop(loop.size, (loop.source,)) for loop in self._entries]
         level = _Level(ordered, order, problem.source, entries, self._vectors)
+        if self._is_by_columns:
+            return plan.add(self._launch_by_columns(level))
         total = accumulator_of(problem.source.dtype)
         while (count := 2 * ceil_div(count, self._chunk(count))) > 2:
             carried = plan.allocate((count,), key), plan.allocate((count * self._width,), total)
@@ -99,6 +131,8 @@ class SegmentedReduction:
 
     def decline_if_slower(self) -> None:
         """Decline where ATen's ordered sum is faster."""
+        if self._is_by_columns:
+            return
         entries = _MANY_ODD_ENTRIES if self._vector == 1 < self._width else _MANY_ENTRIES
         elements = _MANY_NARROW_ELEMENTS if self._problem.source.itemsize == 2 else _MANY_ELEMENTS
         if self._count < entries and self._count * self._width < elements:
@@ -108,6 +142,46 @@ class SegmentedReduction:
         rows_in_table = any(loop.target < self._problem.stride for loop in self._vectors)
         if within and between and (within < between) != rows_in_table:
             raise Decline("ATen is faster for an ordered sum of a transposed tensor")
+
+    @property
+    def _is_by_columns(self) -> bool:
+        """Return whether a few entries are added along the fastest dims, in each of many rows."""
+        problem = self._problem
+        if self._reduction.reducer is not SIGNED_ZERO_SUM or self._width < _ROWS_FOR_COLUMNS:
+            return False
+        is_slowest = all(loop.target > problem.stride for loop in self._vectors)
+        return is_slowest and self._vector == 1 and self._count <= _MOST_COLUMNS
+
+    def _launch_by_columns(self, level: _Level) -> Launch:
+        rows = [Loop(each.size, each.strides[:INDEX]) for each in self._vectors]
+        height = minimum(maximum(next_power_of_two(self._count), WARP), _SEGMENT_LANES)
+        tile = Tile(int(height), 1, int(height) // WARP, depth=_ROWS_OF_A_LANE)
+        grid = (
+            Loop(ceil_div(self._count, tile.height), (tile.height, 0)),
+            Loop(ceil_div(self._width, tile.depth), (0, tile.depth)),
+        )
+        arguments, problem = Arguments(self._bits, volume(grid), tile), self._problem
+        scale = factor(arguments, problem, self._reduction.alpha)
+        return arguments.launch(
+            add_to_columns,
+            Addends(arguments.pointer(problem.source), scale),
+            arguments.pointer(problem.target),
+            self._entries_of(level, arguments, 0),
+            arguments.nest(grid, 2),
+            arguments.nest(rows, 2),
+            tile,
+        )
+
+    def _entries_of(self, level: _Level, arguments: Arguments, chunk: int) -> Entries:
+        pointer, offset, bagging = arguments.pointer, arguments.offset, None
+        if level.order and self._reduction.bags:
+            bag_of_entry, count, weights, sizes = self._reduction.bags
+            scales = (pointer(weights), offset(weights.steps[0])) if weights else ()
+            bagging = Bagging(
+                pointer(bag_of_entry), offset(count), scales, (pointer(sizes),) if sizes else ()
+            )
+        by_key = pointer(level.keys), offset(self._unit), level.order and pointer(level.order)
+        return Entries(*by_key, arguments.nest(level.entries, 1), arguments.index(chunk), bagging)
 
     @property
     def _is_mean(self) -> bool:
@@ -157,8 +231,7 @@ class SegmentedReduction:
         tile = Tile(_SEGMENT_LANES, self._vector, depth=_LOADS_IN_FLIGHT)
         arguments, tile = self._arguments(tile, volume(loops))
         pointer, offset, order = arguments.pointer, arguments.offset, level.order
-        by_key = pointer(level.keys), offset(self._unit), order and pointer(order)
-        reducer, keeps, alpha, _ = self._reduction
+        reducer, keeps, alpha, *_ = self._reduction
         tallies = None
         if self._is_mean:
             tallies = Counts(pointer(level.counts or counts), pointer(counts), int(keeps))
@@ -170,7 +243,7 @@ class SegmentedReduction:
                 factor(arguments, self._problem, alpha) if is_scaled else None,
             ),
             pointer(self._problem.target),
-            Entries(*by_key, arguments.nest(level.entries, 1), arguments.index(chunk)),
+            self._entries_of(level, arguments, chunk),
             Carry(pointer(keys), pointer(sums), offset(stride)),
             tallies,
             arguments.nest(loops, 5),

@@ -71,6 +71,20 @@ def of_embedding_backward(result: Tensor, gradient: Tensor, index: Tensor, *rest
     return of_index_add(result, result, 0, index.flatten(), rows, 1)
 
 
+def of_bags(result: Tensor, _: Tensor, index: Tensor, offsets: Tensor, *rest: Any) -> Tensor | None:
+    """Return no tolerance, but for the size beside a spare offset, which ATen leaves unwritten."""
+    *_others, has_spare_offset, _padding = rest
+    if not has_spare_offset or result.shape != offsets.shape:
+        return None
+    return torch.cat([_zeros(result[1:]), _zeros(result[:1]) + math.inf])
+
+
+def of_bags_gradient(result: Tensor, gradient: Tensor, *rest: Any) -> Tensor:
+    """Return a few roundings at the size of the largest term or sum."""
+    largest = [each.float().nan_to_num(0, 0, 0).abs().max() for each in (result, gradient)]
+    return 8 * torch.finfo(torch.float32).eps * torch.maximum(*largest)
+
+
 def of_a_chain(result: Tensor) -> Tensor:
     """Return the tolerance of a fused kernel that adds by atomics, whose terms nobody has stored.
 

@@ -7,7 +7,7 @@ from ...core.integers import ceil_div, previous_power_of_two
 from ...core.tiles import WARP
 from .problem import Map
 
-_UNROLLED_PERIODIC, _UNROLLED = 64, 36
+UNROLLED_PERIODIC, _UNROLLED = 64, 36
 _UNROLLED_ALIASES = 4
 _EXACT_TERMS = 8  # more are rounded up, so that windows share variants
 _LONGEST_STEP = 32
@@ -18,7 +18,7 @@ def unrolled_terms(maps: tuple[Map, ...]) -> tuple[int, ...]:
 
     Outside a loop it is one, to keep their order.
     """
-    room = _UNROLLED_PERIODIC if all(each.period for each in maps) else _UNROLLED
+    room = UNROLLED_PERIODIC if all(each.period for each in maps) else _UNROLLED
     counts: tuple[int, ...] = ()
     for each in reversed(maps):
         if each.functions.tally:

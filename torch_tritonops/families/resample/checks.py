@@ -9,8 +9,7 @@ OUT_OF_RANGE = "a size, stride, dilation or padding is out of range"
 WRONG_LENGTH = "an argument has the wrong number of entries"
 RACES = "ATen has atomics here, and its own answer to deterministic mode"
 
-# Beyond this many of ATen's kernels raise, each with its own words. Spare threads need some room.
-_MOST_ELEMENTS = 2**31 - 2**20
+_MOST_ELEMENTS = 2**31 - 2**20  # spare threads need some room
 
 
 def spatial_sizes(tensor: Operand, rank: int, needs_batch: bool = False) -> tuple[int, ...]:
@@ -41,12 +40,7 @@ def is_in_reach(operand: Operand) -> bool:
     return elements <= _MOST_ELEMENTS and operand.span <= _MOST_ELEMENTS * operand.itemsize
 
 
-def check_reach(plan: PlanBuilder, *operands: Operand) -> None:
-    """Decline operands whose offsets do not fit 32 bits.
-
-    A call that we correct may be larger, since only a position in a plane must fit 32 bits.
-    """
-    for each in operands:
-        plane = each.view(each.sizes[2:], (0,) * len(each.sizes[2:]))
-        if not is_in_reach(plane if plan.corrects else each):
-            raise Decline(TOO_LARGE)
+def check_reach(*operands: Operand) -> None:
+    """Decline operands in whose planes a position does not fit 32 bits."""
+    if any(math.prod(each.sizes[2:]) > _MOST_ELEMENTS for each in operands):
+        raise Decline(TOO_LARGE)

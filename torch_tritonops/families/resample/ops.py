@@ -9,9 +9,10 @@ import torch
 import torch.nn.functional as F
 
 from ...core.dtypes import SHORT_FLOATS
+from ...core.expected import in_float64, of_a_mean
 from ...core.plan import Results
-from ...core.record import Op
-from . import padding, pooling, references, tolerance, upsampling
+from ...core.record import EVERY_PLAN, Op
+from . import filtering, padding, pooling, references, tolerance, upsampling
 
 _LINEAR = {1: "linear", 2: "bilinear", 3: "trilinear"}
 _EXAMPLE_SIZES = {1: (540,), 2: (27, 20), 3: (3, 9, 20)}  # of half of `EXAMPLE_SHAPE`
@@ -55,10 +56,12 @@ def _pooling(rank: int) -> Iterator[Op]:
     average = pooling.lower_average, pooling.lower_average_backward
     maximum = pooling.lower_maximum, pooling.lower_maximum_backward
     adaptive = pooling.lower_adaptive, pooling.lower_adaptive_backward
+    adaptive_maximum = pooling.lower_adaptive_maximum, pooling.lower_adaptive_maximum_backward
     for name, function, lowers, arguments in (
         ("avg_pool{}d", "avg_pool{}d", average, (3, 2, 1)),
         ("max_pool{}d_with_indices", "max_pool{}d", maximum, (3, 2, 1)),
         ("_adaptive_avg_pool{}d", "adaptive_avg_pool{}d", adaptive, (2,)),
+        ("adaptive_max_pool{}d", "adaptive_max_pool{}d", adaptive_maximum, (2,)),
     ):
         ranks = (1, 2) if rank == 2 else (3,)
         yield from _pair(
@@ -67,7 +70,7 @@ def _pooling(rank: int) -> Iterator[Op]:
             _with(lowers, rank),
             ", ".join(f"`F.{function.format(each)}`" for each in ranks),
             functools.partial(_called, getattr(F, function.format(rank)), arguments),
-            has_atomics=rank == 3 or lowers is adaptive,
+            has_atomics=rank == 3 or lowers in (adaptive, adaptive_maximum),
         )
 
 
@@ -94,6 +97,24 @@ def _upsampling(rank: int) -> Iterator[Op]:
         )
 
 
+def _filtering() -> Iterator[Op]:
+    """Yield the resizings by tables. ATen's gradients of them have no fixed bits to keep."""
+    lowers = filtering.lower_filtered, filtering.lower_filtered_backward
+    for name, mode, filter in (
+        ("upsample_bicubic2d", "bicubic", filtering.BICUBIC),
+        ("_upsample_bilinear2d_aa", "bilinear", filtering.SMOOTH_BILINEAR),
+        ("_upsample_bicubic2d_aa", "bicubic", filtering.SMOOTH_BICUBIC),
+    ):
+        smooths = filter.is_antialiased
+        reached_by = f'`F.interpolate(mode="{mode}"{", antialias=True" * smooths})`'
+        example = functools.partial(F.interpolate, size=(13, 30), mode=mode, antialias=smooths)
+        forward, backward = (
+            replace(x, exact=functools.partial(in_float64, x.name), tolerance=of_a_mean)
+            for x in _pair(name, 2, _with(lowers, filter), reached_by, example, has_atomics=True)
+        )
+        yield from (replace(forward, mode="max", free_plans=EVERY_PLAN), backward)
+
+
 def _padding(rank: int) -> Iterator[Op]:
     lowers = padding.lower_pad, padding.lower_pad_backward
     for name, mode in ("reflection", "reflect"), ("replication", "replicate"):
@@ -110,5 +131,6 @@ def _padding(rank: int) -> Iterator[Op]:
 
 POOLING = tuple(op for rank in (2, 3) for op in _pooling(rank))
 UPSAMPLING = tuple(op for rank in (1, 2, 3) for op in _upsampling(rank))
+FILTERING = tuple(_filtering())
 PADDING = tuple(op for rank in (1, 2, 3) for op in _padding(rank))
-RESAMPLING = *POOLING, *UPSAMPLING, *PADDING
+RESAMPLING = *POOLING, *UPSAMPLING, *FILTERING, *PADDING

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from ...core.dtypes import WORDS
 from ...core.operand import SECTOR_BYTES, Operand
 from ...core.plan import Decline, PlanBuilder
-from ..expressions.plan import plan_copy
 from .checks import check_reach
 from .kernels.recipes import COPY, SUM
 from .launch import launch_resample
@@ -19,7 +18,7 @@ _MOST_ROWS = 16
 def plan_resampling(plan: PlanBuilder, problem: Resampling) -> None:
     """Add a resampling's launch. The operands may lack a batch dim. None is empty."""
     problem = problem.with_merged_planes()
-    check_reach(plan, *problem.operands)
+    check_reach(*problem.operands)
     if problem.recipe is COPY:
         source, target = [each._replace(dtype=WORDS[each.itemsize]) for each in problem.operands]
         problem = problem._replace(sources=(source,), targets=(target,))
@@ -59,8 +58,3 @@ def plan_unpad(
         plan_resampling(plan, Resampling((padded,), (thinner,), (maps[0], *same[1:]), SUM))
         padded, maps[0] = thinner, same[0]
     plan_resampling(plan, Resampling((padded,), (image,), tuple(maps), SUM))
-
-
-def plan_same_size(plan: PlanBuilder, target: Operand, source: Operand) -> None:
-    check_reach(plan, target, source)
-    plan_copy(plan, target, source)

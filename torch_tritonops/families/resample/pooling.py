@@ -12,7 +12,7 @@ from ...core.plan import TOO_LARGE, Decline, PlanBuilder
 from ...core.strides import c_contiguous_stride
 from ...core.tiles import LAUNCH_BOUND_ITERATIONS
 from ...core.window import Slide
-from ..expressions.plan import plan_plane_maxima
+from ..expressions.plan import has_even_planes, plan_plane_maxima
 from .checks import OUT_OF_RANGE, WRONG_LENGTH, check_gradient, check_may_race, spatial_sizes
 from .kernels import maps, recipes
 from .plan import plan_resampling
@@ -140,8 +140,7 @@ def lower_maximum_backward(
     slides = _slides(size, kernel, stride, padding, dilation, ceil_mode)
     check_gradient(gradient, x, tuple(map(Slide.windows, slides, size)))
     _check_count(plan, _taps_of(slides))
-    if indices.dtype != torch.int64 or indices.sizes != gradient.sizes:
-        raise Decline("the indices do not match the output")
+    _check_indices(indices, gradient)
     if rank == 3:
         check_may_race(plan)
         _check_volume(x)
@@ -186,6 +185,41 @@ def lower_adaptive_backward(rank: int, plan: PlanBuilder, gradient: Operand, x: 
     return _plan_gradient(plan, (gradient,), x, tuple(map(unbinned, size, bins)), recipe, is_last)
 
 
+def lower_adaptive_maximum(
+    rank: int, plan: PlanBuilder, x: Operand, bins: Sizes
+) -> tuple[Operand, Operand]:
+    size, is_last = spatial_sizes(x, rank), rank == 2 and _is_last(x, rank)
+    lengths = _bin_lengths(size, bins)
+    found = tuple(map(binned, size, bins, c_contiguous_stride(size)))
+    targets = _output(plan, x, found, is_last), _output(plan, x, found, is_last, torch.int64)
+    if bins == (1, 1) and has_even_planes(x):
+        plan_plane_maxima(plan, *targets, x)
+    else:
+        _check_count(plan, math.prod(lengths))
+        plan_resampling(plan, Resampling((x,), targets, found, recipes.MAXIMUM, (-math.inf,)))
+    return targets
+
+
+def lower_adaptive_maximum_backward(
+    rank: int, plan: PlanBuilder, gradient: Operand, x: Operand, indices: Operand
+) -> Operand:
+    size, is_last = spatial_sizes(x, rank), rank == 2 and _is_last(x, rank)
+    bins = spatial_sizes(gradient, rank)
+    check_gradient(gradient, x, bins)
+    _check_indices(indices, gradient)
+    check_may_race(plan)
+    is_halving = all(a == 2 * b for a, b in zip(size, bins, strict=True))
+    if not (plan.force or is_last or is_halving) and math.prod(x.sizes) > LAUNCH_BOUND_ITERATIONS:
+        raise Decline("ATen is as fast at scattering this gradient")
+    found = tuple(map(unbinned, size, bins, c_contiguous_stride(size)))
+    return _plan_gradient(plan, (gradient, indices), x, found, recipes.CHOSEN, is_last)
+
+
+def _check_indices(indices: Operand, gradient: Operand) -> None:
+    if indices.dtype != torch.int64 or indices.sizes != gradient.sizes:
+        raise Decline("the indices do not match the output")
+
+
 def _is_last(x: Operand, rank: int) -> bool:
     return len(x.sizes) == rank + 2 and looks_channels_last(x)
 
@@ -194,7 +228,7 @@ def _is_one_window(x: Operand, slides: tuple[Slide, ...]) -> bool:
     """Return whether a window is exactly a plane, whose pixels are evenly spaced."""
     pairs = zip(slides, x.sizes[-2:], strict=True)
     is_plane = all(each.kernel == each.span == size and not each.padding for each, size in pairs)
-    return is_plane and x.strides[-2] == x.sizes[-1] * x.strides[-1]
+    return is_plane and has_even_planes(x)
 
 
 def _loses_to_a_scatter(x: Operand, slides: tuple[Slide, ...]) -> bool:

@@ -47,24 +47,33 @@ def unpooled(
     return Map(slide.windows(size), size, terms, functions, geometry, period)
 
 
-def binned(size: int, bins: int) -> Map:
+def binned(size: int, bins: int, step: int = 0) -> Map:
     """Return the map from each bin to its positions.
 
-    Bin `n` runs from `n * size / bins`, rounded down, to the next one's start, rounded up.
+    Bin `n` runs from `n * size / bins`, rounded down, to the next one's start, rounded up. Its tag
+    is its extent. With the dim's `step` in a plane's linear index, tags are parts of that index.
     """
     if size % bins == 0:
         width = size // bins
-        return pooled(Slide(width, stride=width), size, (maps.itself, maps.fixed_extent), width)
-    functions = Functions(maps.position_in_bin, maps.itself, maps.bin_extent)
-    return Map(size, bins, most_overlapped(size, bins), functions, _bins_of(size, bins))
+        tags = (
+            (maps.index_part, maps.first_index_part) if step else (maps.itself, maps.fixed_extent)
+        )
+        return pooled(Slide(width, stride=width), size, tags, step or width)
+    tags = (
+        (maps.index_part, maps.first_index_part_of_bin) if step else (maps.itself, maps.bin_extent)
+    )
+    functions = Functions(maps.position_in_bin, *tags)
+    return Map(size, bins, most_overlapped(size, bins), functions, _bins_of(size, bins, step))
 
 
-def unbinned(size: int, bins: int) -> Map:
-    if size % bins == 0:
-        width = size // bins
-        return unpooled(Slide(width, stride=width), size, (maps.itself, maps.fixed_extent), width)
-    functions = Functions(maps.bin_over, maps.bin_extent, maps.itself)
-    return Map(bins, size, most_overlapped(bins, size), functions, _bins_of(size, bins))
+def unbinned(size: int, bins: int, step: int = 0) -> Map:
+    is_even = size % bins == 0
+    extent = maps.fixed_extent if is_even else maps.bin_extent
+    tags = (maps.index_part, maps.itself) if step else (maps.itself, extent)
+    if is_even:
+        return unpooled(Slide(size // bins, stride=size // bins), size, tags, step or size // bins)
+    functions = Functions(maps.bin_over, *tags[::-1])
+    return Map(bins, size, most_overlapped(bins, size), functions, _bins_of(size, bins, step))
 
 
 def _is_short(slide: Slide) -> bool:
@@ -101,9 +110,12 @@ def most_overlapped(theirs: int, ours: int) -> int:
     return ceil_div(theirs + ours - gcd(theirs, ours), ours)
 
 
-def _bins_of(size: int, bins: int) -> Any:
+def _bins_of(size: int, bins: int, step: int) -> Any:
     common = gcd(size, bins)
     bits = 64 if (size + 2) * (bins // common + 1) + bins > INT32_MAX // 2 else 32
-    return lambda arguments: maps.Bins(
-        arguments.divisor(size // common), arguments.divisor(bins // common), bits
-    )
+
+    def geometry(arguments: Arguments) -> maps.Bins:
+        positions, numbers = map(arguments.divisor, (size // common, bins // common))
+        return maps.Bins(positions, numbers, bits, arguments.index(step))
+
+    return geometry

@@ -107,7 +107,7 @@ def nearest_inverse(size: int, outputs: int, factor: float | None, is_exact: boo
     # The last position also has every output that would lie beyond it.
     place = ((size - 1) * inverse.numerator << FUZZ_BITS) // inverse.denominator
     first = ceil_div(place - (is_exact << FUZZ_BITS - 1) - 2 * outputs - 4, 2**FUZZ_BITS)
-    terms = maximum(_most_within(1, inverse, outputs), outputs - maximum(first, 0))
+    terms = maximum(most_within(1, inverse, outputs), outputs - maximum(first, 0))
     geometry = functools.partial(_scale, ratio, inverse, is_exact, size, outputs, 0)
     return Map(outputs, size, terms, _COPIES, geometry)
 
@@ -154,7 +154,7 @@ def linear_inverse(size: int, outputs: int, factor: float | None, corners: bool)
     ratio, inverse = ratios(size, outputs, factor, corners)
     whole = 0 if corners else _whole_factor(size, outputs, inverse)
     geometry = functools.partial(_scale, ratio, inverse, not corners, size, outputs, whole)
-    terms = 2 * whole or _most_within(2, inverse, outputs)
+    terms = 2 * whole or most_within(2, inverse, outputs)
     periodic = _SPREAD._replace(source_tag=maps.is_in_margin, weight=maps.periodic_weight_of_output)
     return Map(outputs, size, terms, _SPREAD, geometry, _interpolated(whole), periodic)
 
@@ -184,7 +184,7 @@ def _whole_factor(size: int, outputs: int, inverse: Ratio) -> int:
     return next((n for n, x in _PERIODIC.items() if outputs == n * size and inverse.bits == x), 0)
 
 
-def _most_within(positions: int, inverse: Ratio, outputs: int) -> int:
+def most_within(positions: int, inverse: Ratio, outputs: int) -> int:
     """Return the outputs whose places may lie within so many positions of the input."""
     length = (positions * inverse.numerator << FUZZ_BITS) // inverse.denominator
     return minimum((length + 2 * outputs + 4 >> FUZZ_BITS) + 1, outputs)

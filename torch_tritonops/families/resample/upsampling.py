@@ -5,11 +5,12 @@ import torch
 from ...core.operand import Operand
 from ...core.output_strides import looks_channels_last, suggested_strides
 from ...core.plan import Decline, PlanBuilder
+from ..expressions.plan import plan_copy
 from . import scales
 from .checks import OUT_OF_RANGE, WRONG_LENGTH, check_may_race, spatial_sizes
 from .kernels.interpolation import INTERPOLATION, UNEVEN_INTERPOLATION
 from .kernels.recipes import COPY, SUM
-from .plan import plan_resampling, plan_same_size
+from .plan import plan_resampling
 from .problem import Resampling
 
 Sizes = tuple[int, ...]
@@ -23,7 +24,7 @@ def lower_nearest(
     is_exact: bool, plan: PlanBuilder, x: Operand, outputs: Sizes, *factors: Factor
 ) -> Operand:
     size = spatial_sizes(x, len(factors), needs_batch=True)
-    y = _output(plan, x, size, outputs)
+    y = resized_output(plan, x, size, outputs)
     factors = _nearest_factors(size, outputs, factors)
     found = tuple(map(scales.nearest, size, outputs, factors, [is_exact] * len(size)))
     plan_resampling(plan, Resampling((x,), (y,), found, COPY))
@@ -38,13 +39,13 @@ def lower_nearest_backward(
     sizes: Sizes,
     *factors: Factor,
 ) -> Operand:
-    size = _input_size(gradient, outputs, sizes, len(factors))
-    result = _output(plan, gradient, outputs, size, keeps_format=len(size) == 2)
+    size = input_size(gradient, outputs, sizes, len(factors))
+    result = resized_output(plan, gradient, outputs, size, keeps_format=len(size) == 2)
     # ATen's backward rounds a scale of its own, and so may not find the outputs that it copied to.
     plan.correct_if(not all(map(scales.copies_of_each, size, outputs, factors)))
     factors = _nearest_factors(size, outputs, factors)
     if len(size) == 2 and size == outputs:
-        plan_same_size(plan, result, gradient)
+        plan_copy(plan, result, gradient)
     else:
         found = tuple(map(scales.nearest_inverse, size, outputs, factors, [is_exact] * len(size)))
         plan_resampling(plan, Resampling((gradient,), (result,), found, SUM))
@@ -55,9 +56,9 @@ def lower_linear(
     plan: PlanBuilder, x: Operand, outputs: Sizes, corners: bool, *factors: Factor
 ) -> Operand:
     size = spatial_sizes(x, len(factors), needs_batch=True)
-    y = _output(plan, x, size, outputs)
+    y = resized_output(plan, x, size, outputs)
     if size == outputs:
-        plan_same_size(plan, y, x)
+        plan_copy(plan, y, x)
         return y
     found = tuple(map(scales.linear, size, outputs, factors, [corners] * len(size)))
     has_own_kernel = len(size) == 2 and looks_channels_last(x) and x.sizes[1] >= _MANY_CHANNELS
@@ -74,11 +75,11 @@ def lower_linear_backward(
     corners: bool,
     *factors: Factor,
 ) -> Operand:
-    size = _input_size(gradient, outputs, sizes, len(factors))
+    size = input_size(gradient, outputs, sizes, len(factors))
     check_may_race(plan)
-    result = _output(plan, gradient, outputs, size)
+    result = resized_output(plan, gradient, outputs, size)
     if size == outputs:
-        plan_same_size(plan, result, gradient)
+        plan_copy(plan, result, gradient)
     else:
         found = tuple(map(scales.linear_inverse, size, outputs, factors, [corners] * len(size)))
         plan_resampling(plan, Resampling((gradient,), (result,), found, INTERPOLATION))
@@ -95,7 +96,7 @@ def _nearest_factors(size: Sizes, outputs: Sizes, given: tuple[Factor, ...]) -> 
     return tuple([None if a == b else x for a, b, x in zip(size, outputs, given, strict=True)])
 
 
-def _input_size(gradient: Operand, outputs: Sizes, sizes: Sizes, rank: int) -> Sizes:
+def input_size(gradient: Operand, outputs: Sizes, sizes: Sizes, rank: int) -> Sizes:
     if len(sizes) != rank + 2:
         raise Decline(WRONG_LENGTH)
     if (
@@ -106,7 +107,7 @@ def _input_size(gradient: Operand, outputs: Sizes, sizes: Sizes, rank: int) -> S
     return sizes[2:]
 
 
-def _output(
+def resized_output(
     plan: PlanBuilder, source: Operand, given: Sizes, wanted: Sizes, keeps_format: bool = True
 ) -> Operand:
     if len(wanted) != len(given):

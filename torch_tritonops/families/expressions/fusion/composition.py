@@ -176,11 +176,11 @@ class Composition:
         """Return a row index in the kernel, which reads it from memory before it computes."""
         if not rows:
             return None
-        if writer := call.writers.get(call.places[rows.index.operand.slot].buffer):
+        if writer := call.writers.get(call.places[rows.indices.operand.slot].buffer):
             raise Cut(writer)
-        index, self.is_indexed = self._translated(rows.index, call, map, known), True
+        index, self.is_indexed = self._translated(rows.indices, call, map, known), True
         assert isinstance(index, Load)
-        return rows._replace(index=index)
+        return rows._replace(indices=index)
 
     def _position(self, position: Position, call: Call, map: IndexMap) -> Position:
         view = map.view_of(position.operand)

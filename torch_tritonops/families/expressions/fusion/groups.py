@@ -250,7 +250,7 @@ class _Kernel:
         if composition.ranged:
             raise Cut(composition.ranged[0])
         for load in loads:
-            moving = [load.operand, *([load.rows.index.operand] if load.rows else [])]
+            moving = [load.operand, *([load.rows.indices.operand] if load.rows else [])]
             idle = [dim for dim in range(len(sizes)) if not any(x.strides[dim] for x in moving)]
             load.operand = load.operand.view(collapsed(sizes, idle), load.operand.strides)
         shapes = [

@@ -11,7 +11,7 @@ from .statistics import finite_shift, mean_shift
 SPARE_BITS = tl.constexpr(13)
 """A float32 has so many more digits than a float16."""
 
-_SPARE_MASK = tl.constexpr(2**SPARE_BITS.value - 1)
+SPARE_MASK = tl.constexpr(2**SPARE_BITS.value - 1)
 
 
 @triton.jit
@@ -133,6 +133,14 @@ def flipped(x: tl.tensor, flip: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def ordered(x: tl.tensor) -> tl.tensor:
+    """Return an integer that grows with a float32. The two zeros tie, and NaNs tie above all."""
+    PLUS_ZERO: tl.constexpr = "add.f32 $0, $1, 0f00000000;"  # which also gives the GPU's own NaN
+    bits = tl.inline_asm_elementwise(PLUS_ZERO, "=r,f", [x], tl.int32, True, 1)
+    return bits ^ (bits >> 31 & 0x7FFFFFFF)
+
+
+@triton.jit
 def _key_and_place(
     x: tl.tensor, index: tl.tensor, flip: tl.tensor, last_nan: tl.tensor
 ) -> tl.tuple:
@@ -142,10 +150,7 @@ def _key_and_place(
     """
     key, place = flipped(x, flip), ~index.to(tl.int32)
     if x.dtype.is_floating():
-        # This turns -0 into +0, and every NaN into the GPU's own, whose key is above all.
-        PLUS_ZERO: tl.constexpr = "add.f32 $0, $1, 0f00000000;"
-        bits = tl.inline_asm_elementwise(PLUS_ZERO, "=r,f", [key], tl.int32, True, 1)
-        key, place = bits ^ (bits >> 31 & 0x7FFFFFFF), tl.where(x != x, place ^ last_nan, place)
+        key, place = ordered(key), tl.where(x != x, place ^ last_nan, place)
     return key, place
 
 
@@ -162,7 +167,7 @@ def ranked_in_a_word(
 ) -> tl.tensor:
     """Return a rank in 32 bits, with the index where a float of 16 bits has no digits."""
     key, place = _key_and_place(x, index, flip, last_nan)
-    return key >> SPARE_BITS << SPARE_BITS | place & _SPARE_MASK
+    return key >> SPARE_BITS << SPARE_BITS | place & SPARE_MASK
 
 
 @triton.jit

@@ -4,12 +4,13 @@ import math
 
 import torch
 
+from ....core.checks import require_elements, require_like
 from ....core.integers import INT32_MAX
 from ....core.operand import Operand
 from ....core.output_strides import is_channels_last, preserved_strides, suggested_strides
 from ....core.plan import Decline, PlanBuilder, Results, Scalar
 from ..nodes import collapsed
-from .checks import placed, require_elements, require_gradients, require_like, saved_view
+from .checks import placed, require_gradients, saved_view
 from .norms import (
     Gradients,
     Norm,

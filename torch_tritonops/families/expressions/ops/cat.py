@@ -18,6 +18,7 @@ from ..plan import plan_expression
 from ..schedule.concatenation import (
     MOST_DIMS_IN_ONE_KERNEL,
     Inputs,
+    interleaves,
     plan_concatenation,
     plan_many,
 )
@@ -86,10 +87,11 @@ def _is_fast_in_aten(inputs: Inputs, output: Operand, dim: int) -> bool:
         return True
     if len(output.sizes) > MOST_DIMS_IN_ONE_KERNEL:  # it has memcpy along the slowest dim
         return output.sizes[dim] * output.strides[dim] == math.prod(output.sizes)
-    interleaves = output.strides[dim] == 1 and output.sizes[dim] == len(inputs) in (2, 4)
     in_vectors = all(gcd(each.span, each.alignment) == VECTOR_BYTES for each in inputs)
     is_large = output.span >= _LEAST_INTERLEAVED_BYTES
-    return not (interleaves and in_vectors and output.itemsize <= 4 and is_large)
+    return not (
+        interleaves(output, inputs, dim) and in_vectors and output.itemsize <= 4 and is_large
+    )
 
 
 CAT = Op(

@@ -9,18 +9,6 @@ from ....core.operand import Operand
 from ....core.plan import Decline
 
 
-def require_elements(x: Operand) -> None:
-    if 0 in x.sizes:
-        raise Decline("ATen is as fast for an empty tensor")
-
-
-def require_like(x: Operand, sizes: Sequence[int], dtype: torch.dtype, name: str) -> None:
-    if x.sizes != tuple(sizes):
-        raise Decline(f"the {name} has the wrong shape")
-    if x.dtype is not dtype:
-        raise Decline(f"the {name} has another dtype")
-
-
 def saved_view(x: Operand | None, sizes: tuple[int, ...], dtype: torch.dtype) -> Operand:
     """Return a saved statistic with these sizes.
 

@@ -5,28 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
-from ....core.expected import Expected
-
-_EPS = torch.finfo(torch.float32).eps
-_IN_FLOAT64 = {"dtype": None, "half_to_float": False, "input_dtype": torch.float64}
-
-
-def exact(overload: str, *arguments: Any) -> list[Tensor | None]:
-    """Return an op's results in float64, and then any running statistics as it leaves them."""
-    doubled = [
-        x.double() if isinstance(x, Tensor) and x.is_floating_point() else x for x in arguments
-    ]
-    name, _, form = overload.partition(".")
-    op = getattr(getattr(torch.ops.aten, name), form or "default")
-    named = {each.name: value for each, value in zip(op._schema.arguments, doubled, strict=True)}
-    named.update({key: value for key, value in _IN_FLOAT64.items() if key in named})
-    if name == "_fused_rms_norm" and named["eps"] is None:
-        named["eps"] = _EPS
-    results = tree_leaves(op(**named))
-    is_updating = "running_mean" in named and not name.endswith("backward")
-    return [*results, named["running_mean"], named["running_var"]] if is_updating else results
+from ....core.expected import FLOAT32_EPS, Expected, of_a_mean
 
 
 def right_layer_norm(x: Tensor, shape: list[int], *rest: Any) -> list[Expected]:
@@ -57,7 +37,7 @@ def right_row_norm_gradients(gradient: Tensor, x: Tensor, shape: list[int], *res
 
 
 def _of_column_sums(terms: Tensor, dtype: torch.dtype) -> Tensor:
-    return torch.finfo(dtype).eps * terms.sum(0).abs() + 4 * _EPS * terms.abs().sum(0)
+    return torch.finfo(dtype).eps * terms.sum(0).abs() + 4 * FLOAT32_EPS * terms.abs().sum(0)
 
 
 def _about(values: Tensor, dtype: torch.dtype | None = None) -> Expected:
@@ -66,16 +46,12 @@ def _about(values: Tensor, dtype: torch.dtype | None = None) -> Expected:
     A norm's terms may cancel, which leaves errors of the size of its largest result.
     """
     largest = torch.maximum(values.amax(), -values.amin()).nan_to_num(0, 0).double()
-    return Expected(values, (torch.finfo(dtype or values.dtype).eps + 32 * _EPS) * largest)
+    return Expected(values, (torch.finfo(dtype or values.dtype).eps + 32 * FLOAT32_EPS) * largest)
 
 
 def of_a_sum(result: Tensor, terms: Tensor, *rest: Any) -> Tensor:
     """Return a sum's tolerance. Terms that cancel leave the rounding errors of their own size."""
-    return 4 * _EPS * _norm(terms) / math.sqrt(result.numel())
-
-
-def of_a_mean(result: Tensor, terms: Tensor, *rest: Any) -> Tensor:
-    return 4 * _EPS * _norm(terms) / math.sqrt(terms.numel())
+    return of_a_mean(result, terms) * math.sqrt(terms.numel() / result.numel())
 
 
 def of_a_loss(
@@ -96,7 +72,3 @@ def of_an_extremum(result: Tensor, *arguments: Any) -> Tensor:
 
 def of_cudnn_gradients(result: Tensor, x: Tensor, gradient: Tensor, *rest: Any) -> Tensor:
     return of_a_sum(result, gradient)
-
-
-def _norm(terms: Tensor) -> Tensor:
-    return terms.double().square().sum().sqrt()

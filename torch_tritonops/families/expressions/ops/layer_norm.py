@@ -4,11 +4,12 @@ import math
 
 import torch
 
+from ....core.checks import require_elements, require_like
 from ....core.operand import Operand
 from ....core.plan import Decline, PlanBuilder, Results, Scalar
 from ....core.tiles import WARP
 from ..nodes import collapsed
-from .checks import placed, require_elements, require_gradients, require_like, saved_view
+from .checks import placed, require_gradients, saved_view
 from .norms import Gradients, Norm, Running, Statistics, plan_backward, plan_forward
 
 Shape = tuple[int, ...]

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from ....core.dtypes import INTEGERS, SHORT_FLOATS
+from ....core.expected import in_float64, of_a_mean
 from ....core.plan import Results
 from ....core.record import EVERY_PLAN, Op
 from . import batch_norm, float64, group_norm, layer_norm, softmax, sums
@@ -25,11 +26,11 @@ def _reduction(name: str, forms: str, lower: Any, example: Any, **facts: Any) ->
         "its gradient" if "backward" in name else f"`torch.{public.replace('linalg_', 'linalg.')}`"
     )
     overloads = tuple(forms.replace("{}", name).split())
-    exact = functools.partial(float64.exact, overloads[0])
+    exact = functools.partial(in_float64, overloads[0])
     defaults: dict[str, Any] = {
         "reached_by": (reached_by,),
         "exact": exact,
-        "tolerance": float64.of_a_mean,
+        "tolerance": of_a_mean,
         "fuses": True,
     }
     return _op(name=name, overloads=overloads, lower=lower, example=example, **defaults | facts)
@@ -107,7 +108,7 @@ def _norm(
 ) -> list[Op]:
     """Return the records of a norm and of its backward."""
     passes = (
-        (name, reached_by, example, float64.of_a_mean),
+        (name, reached_by, example, of_a_mean),
         (f"{name}_backward", ("its gradient",), _gradient_of(example), of_gradients),
     )
     return [
@@ -118,7 +119,7 @@ def _norm(
             reached_by=reached_by,
             example=example,
             scalars=("eps", "epsilon", "momentum", "exponential_average_factor"),
-            exact=functools.partial(float64.exact, name),
+            exact=functools.partial(in_float64, name),
             tolerance=tolerance,
             reference=reference,
             **facts,
@@ -146,14 +147,6 @@ REDUCTIONS = (
         for name in ("argmax", "argmin")
     ),
     *(_extremum(name, "{}.dim {}.dims {}", sums.lower_any_or_all) for name in ("any", "all")),
-    Op(
-        name="adaptive_max_pool2d",
-        overloads=("adaptive_max_pool2d",),
-        lower=sums.lower_global_max_pool,
-        dtypes=SHORT_FLOATS,
-        reached_by=("`F.adaptive_max_pool1d`, `F.adaptive_max_pool2d` to one pixel",),
-        example=lambda x: F.adaptive_max_pool2d(x, 1),
-    ),
     _reduction(
         "sum",
         "{}.dim_IntList {}.IntList_out",

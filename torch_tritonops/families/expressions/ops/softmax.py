@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from ....core.checks import require_elements, require_like
 from ....core.integers import INT32_MAX
 from ....core.operand import Operand
 from ....core.output_strides import iterated_strides, preserved_strides
@@ -24,7 +25,7 @@ from ..nodes import (
     collapsed,
 )
 from ..plan import plan_expression
-from .checks import placed, require_elements, require_like
+from .checks import placed
 from .sums import reduction_of
 
 _NO_REDUCTION, _MEAN, _SUM = range(3)

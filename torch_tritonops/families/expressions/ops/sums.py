@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import torch
 
+from ....core.checks import require_elements
 from ....core.dtypes import SHORT_FLOATS
 from ....core.operand import Operand
-from ....core.output_strides import suggested_strides
 from ....core.plan import Decline, PlanBuilder, Results
 from ....core.record import wrapped_dim
 from ..building import element_at, integer, length_of, place_of_extremum, total_of, widened
@@ -24,8 +24,7 @@ from ..nodes import (
     collapsed,
     first_along,
 )
-from ..plan import plan_copy, plan_expression, plan_plane_maxima
-from .checks import require_elements
+from ..plan import plan_copy, plan_expression
 
 Given = tuple[int, ...] | int | None
 """The dims that a call names. None, or an empty list, stands for all."""
@@ -174,17 +173,6 @@ def lower_any_or_all(
     reduction = reduction_of(plan, x, dims, keepdim)
     result = _extremum(Load(reduction.x).to(torch.bool), reduction.axis, is_all)
     return reduction.results(result.to(torch.uint8 if x.dtype is torch.uint8 else torch.bool))
-
-
-def lower_global_max_pool(plan: PlanBuilder, x: Operand, size: tuple[int, ...]) -> Results:
-    require_elements(x)
-    if size != (1, 1) or len(x.sizes) not in (3, 4):
-        raise Decline("it does not pool images over their whole planes")
-    sizes = *x.sizes[:-2], 1, 1
-    strides = suggested_strides(sizes, [x])
-    values, indices = (plan.output(sizes, dtype, strides) for dtype in (x.dtype, torch.int64))
-    plan_plane_maxima(plan, values, indices, x)
-    return values, indices
 
 
 def _extremum(values: Node, axis: Axis, is_least: bool) -> Node:

@@ -4,8 +4,8 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 
-from ....core.integers import minimum
-from ....core.operand import LINE_BYTES, VECTOR_BYTES, WIDEST_ELEMENT, Operand
+from ....core.integers import maximum, minimum
+from ....core.operand import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, WIDEST_ELEMENT, Operand
 from ....core.plan import Decline, PlanBuilder
 from ....core.tiles import LAUNCH_BOUND_ITERATIONS
 from ..building import joined
@@ -21,6 +21,8 @@ _MOST_SOURCES = 4
 _ELEMENTS_FOR_A_LAUNCH, _BYTES_IN_A_RUN = 2**20, 1024
 
 _ROWS_FOR_MANY = 32  # a thread finds its input once, and needs several rows to repay that
+THIN_BYTES, LEAST_THIN_ELEMENTS = 2 * SECTOR_BYTES, 2**20
+
 MOST_DIMS_IN_ONE_KERNEL = 4  # beyond that, or with a cast, ATen makes a launch for each input
 
 Inputs = Sequence[Operand]
@@ -28,7 +30,8 @@ Inputs = Sequence[Operand]
 
 def plan_many(plan: PlanBuilder, output: Operand, inputs: Inputs, dim: int) -> bool:
     """Join many inputs that are laid out as the output is, if that gains. Return whether it did."""
-    is_many = len(inputs) > _MOST_SOURCES and not _casts(output, inputs)
+    is_thin = _is_thin(output, inputs, dim)
+    is_many = (is_thin or len(inputs) > _MOST_SOURCES) and not _casts(output, inputs)
     if not (matrices := is_many and as_matrices(inputs, dim, output)):
         return False
     # ATen takes one input after another, and has vectors only for contiguous ones.
@@ -37,10 +40,32 @@ def plan_many(plan: PlanBuilder, output: Operand, inputs: Inputs, dim: int) -> b
     )
     rows, row_bytes = matrices[0].sizes
     is_large = rows * row_bytes >= _ELEMENTS_FOR_A_LAUNCH and rows >= _ROWS_FOR_MANY
-    gains = plan.force or (is_slow and is_large and vector_bytes(matrices) == VECTOR_BYTES)
+    gains = (
+        plan.force or is_thin or (is_slow and is_large and vector_bytes(matrices) == VECTOR_BYTES)
+    )
     if gains:
         plan.add(*launch_many(matrices, plan.tile_scale))
     return gains
+
+
+def _is_thin(output: Operand, inputs: Inputs, dim: int) -> bool:
+    """Return whether each input has a short stretch of many rows.
+
+    ATen writes one input after another, and so each sector several times. A stack of 2 or 4 is left
+    to a tile that takes the inputs in vectors.
+    """
+    if (
+        len(inputs) < 2
+        or math.prod(output.sizes) < LEAST_THIN_ELEMENTS
+        or interleaves(output, inputs, dim)
+    ):
+        return False
+    widest = maximum(*[each.sizes[dim] for each in inputs])
+    return widest * output.strides[dim] * output.itemsize < THIN_BYTES
+
+
+def interleaves(output: Operand, inputs: Inputs, dim: int) -> bool:
+    return output.strides[dim] == 1 and output.sizes[dim] == len(inputs) in (2, 4)
 
 
 def plan_concatenation(plan: PlanBuilder, output: Operand, inputs: Inputs, dim: int) -> None:

@@ -5,14 +5,15 @@ from collections.abc import Sequence
 
 from ....core.arguments import Arguments, integer_bits
 from ....core.dtypes import WORDS
-from ....core.integers import ceil_div, gcd
+from ....core.integers import ceil_div, gcd, minimum, next_power_of_two
 from ....core.loops import Loop, coalesce, loops_over, volume
 from ....core.operand import VECTOR_BYTES, WIDEST_ELEMENT, Operand
 from ....core.plan import Launch
 from ....core.tiles import WARP, Tile
 from ..kernels.many import Stretch, cat_many
 
-_SOURCES = 32  # of a launch. Idle ones make up the number, so that all counts share a kernel.
+# A launch has so many sources, or else few. Idle ones make up the number, so counts share a kernel.
+_SOURCES, _FEW_SOURCES = 32, 4
 _LANES, _ROWS_EACH, _COLUMNS = 256, 4, 16
 
 
@@ -42,7 +43,10 @@ def launch_many(matrices: Sequence[Operand], scale: int) -> list[Launch]:
     word = WORDS[min(vector_bytes(matrices), WIDEST_ELEMENT)]
     vector, rows = 2 if vector_bytes(matrices) == VECTOR_BYTES else 1, output.sizes[0]
     starts = [0, *itertools.accumulate([each.sizes[1] // word.itemsize for each in inputs])]
-    spare = scale * _LANES * _ROWS_EACH
+    spare, room = (
+        2 * scale * _LANES * _ROWS_EACH,
+        _SOURCES if len(inputs) > _FEW_SOURCES else _FEW_SOURCES,
+    )
     reach = max([(rows + spare) * each.strides[0] + starts[-1] + 2 * spare for each in matrices])
 
     def launch(first: int) -> Launch:
@@ -52,7 +56,11 @@ def launch_many(matrices: Sequence[Operand], scale: int) -> list[Launch]:
         if rows < _LANES // _COLUMNS * _ROWS_EACH:
             tile = tile._replace(depth=min(rows, 2))
         else:
-            tile = tile._replace(height=_LANES // _COLUMNS, width=_COLUMNS, depth=_ROWS_EACH)
+            # With single words, a thread needs twice the rows to have as many bytes under way.
+            width = int(next_power_of_two(minimum(columns, _COLUMNS)))
+            tile = tile._replace(
+                height=_LANES // width, width=width, depth=2 * _ROWS_EACH // vector
+            )
         tile = tile.scaled(scale, ceil_div(rows, tile.depth), columns)
         height = tile.height * tile.depth
         grid = (
@@ -65,7 +73,7 @@ def launch_many(matrices: Sequence[Operand], scale: int) -> list[Launch]:
             numbers = map(arguments.offset, (start, matrix.strides[0] // word.itemsize))
             return Stretch(arguments.pointer(matrix.pointer_to(word)), *numbers)
 
-        numbers = [min(at, last - 1) for at in range(first, first + _SOURCES)]
+        numbers = [min(at, last - 1) for at in range(first, first + room)]
         return arguments.launch(
             cat_many,
             stretch(output, starts[first]),

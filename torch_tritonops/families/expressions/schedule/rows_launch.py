@@ -180,7 +180,7 @@ class _Arguments(Arguments):
             generator = (self._generator(node, piece),) if isinstance(node, Draws) else ()
             return Array(0, Pieces(piece, is_held, False, True, generator), problem.number(operand))
         if node and node.rows:
-            is_held = is_held and not problem.varies(node.rows.index.operand, problem.reduced)
+            is_held = is_held and not problem.varies(node.rows.indices.operand, problem.reduced)
             piece = piece and int(gcd(piece, node.rows.stride))
             access = Pieces(piece, is_held, chosen=(self._chosen(node.rows),))
         else:
@@ -197,11 +197,13 @@ class _Arguments(Arguments):
         return Generator(state[0], state[1], int(draws.threads), draws.quads)
 
     def _chosen(self, rows: RowIndex) -> Chosen:
-        index, problem = rows.index.operand, self._problem
+        index, problem = rows.indices.operand, self._problem
         if problem.varies(index, problem.fast[:1]):
             raise Decline("neighbouring elements have different indices")
-        numbers = map(self.offset, (rows.extent, rows.stride, rows.extent * rows.wraps))
-        lookup = Lookup(self.pointer(index), *numbers, False)
+        extent, stride, wrap = map(
+            self.offset, (rows.extent, rows.stride, rows.extent * rows.wraps)
+        )
+        lookup = Lookup(self.pointer(index), extent, stride, wrap, False)
         return Chosen(lookup, problem.number(index), self.offset(index.origin))
 
 

@@ -19,12 +19,22 @@ from .lookup import Addends, look_up
 NO_KEY = tl.constexpr(-1)
 
 
+class Bagging(NamedTuple):
+    """An entry has the source of its bag, times its own weight or over the bag's size."""
+
+    bag_of_entry: Any
+    count: Any
+    weights: tuple[Any, ...]  # a pointer and a stride, or nothing
+    sizes: tuple[Any, ...]  # a pointer, or nothing
+
+
 class Entries(NamedTuple):
     keys: Any  # rising
     unit: Any  # a key times this is an offset in the target
     order: Any  # its linear index in `nest`; None if that is its own place
     nest: Nest  # through the source
     chunk: Any  # how many a lane walks through
+    bagging: Bagging | None = None
 
 
 class Counts(NamedTuple):
@@ -62,10 +72,19 @@ def sort_keys(
 
 
 @triton.jit
-def _source_offset(entries: Entries, entry: tl.tensor, present: tl.tensor) -> tl.tensor:
+def _source_of(entries: Entries, entry: tl.tensor, present: tl.tensor) -> tl.tuple:
+    """Return an entry's offset in the source, and what its bag scales it by."""
+    scale = tl.full(entry.shape, 1, tl.float32)
     if entries.order is not None:
         entry = tl.load(entries.order + entry, present)
-    return offsets_at(entry, entries.nest)[0]
+    if entries.bagging is not None:
+        bag_of_entry, count, weights, sizes = entries.bagging
+        if len(weights) > 0:
+            scale = tl.load(weights[0] + entry * weights[1], present).to(tl.float32)
+        entry = tl.minimum(tl.maximum(tl.load(bag_of_entry + entry, present), 0), count - 1)
+        if len(sizes) > 0:
+            scale = tl.div_rn(scale, tl.load(sizes[0] + entry, present, 1).to(tl.float32))
+    return offsets_at(entry, entries.nest)[0], scale
 
 
 @triton.jit(repr=lambda _: "tritonops_sum_runs")
@@ -107,7 +126,8 @@ def reduce_segments(
             entry = first + walked + step
             present = key != NO_KEY
             following = tl.load(entries.keys + entry + 1, exists & (entry < last), NO_KEY)
-            offset = start + _source_offset(entries, entry, exists & (entry <= last))
+            offset, scale = _source_of(entries, entry, exists & (entry <= last))
+            offset += start
             ends = present & (following != key) & ~(carries & (key == tail))
             settles = ends & ~(carries & (key == head))
             term = load_vectors(addends.source + offset, exists & (entry <= last), tile.width, True)
@@ -116,11 +136,13 @@ def reduce_segments(
             weight = present.to(tl.int32)
             if counts is not None and entries.order is None:
                 weight = tl.load(counts.given + entry, present, 0)
-            steps += ((at, present, ends, settles, term, before, weight),)
+            steps += ((at, present, ends, settles, term, scale, before, weight),)
             key = following
         for step in tl.static_range(tile.depth):
-            at, present, ends, settles, term, before, weight = steps[step]
+            at, present, ends, settles, term, scale, before, weight = steps[step]
             term = to_accumulator(term)
+            if entries.bagging is not None:
+                term *= scale[:, None]
             if addends.factor is not None:
                 term *= from_word(addends.factor, SUM)
             total = tl.where(present[:, None], reducer.combine(total, term, STORED), total)
@@ -142,3 +164,40 @@ def reduce_segments(
         tl.store(counts.carried + 2 * chunk + 1, tally, exists & carries & (vector == 0))
     store_vectors(carry.sums + carried, head_total, exists & carries)
     store_vectors(carry.sums + carried + carry.stride, total, exists & carries)
+
+
+@triton.jit(repr=lambda _: "tritonops_sum_columns")
+def add_to_columns(
+    addends: Addends, target: tl.tensor, entries: Entries, grid: Nest, rows: Nest, tile: Tile
+) -> None:
+    """Add a few sorted entries to the same columns of many rows. A lane has one entry.
+
+    The first lane of each run of equal keys adds the whole run, in each of `tile.depth` rows.
+    """
+    first, top = offsets_at(tl.program_id(0), grid)
+    entry, count = first + tl.arange(0, tile.height), entries.nest.length
+    key = tl.load(entries.keys + entry, entry < count, NO_KEY)
+    goes_on = key != tl.load(entries.keys + entry - 1, (entry > 0) & (entry < count), NO_KEY)
+    length = tl.zeros([tile.height], tl.int32)
+    while tl.max(goes_on.to(tl.int32)) > 0:
+        length += goes_on.to(tl.int32)
+        goes_on &= tl.load(entries.keys + entry + length, entry + length < count, NO_KEY) == key
+    places: tl.tuple = ()
+    totals: tl.tuple = ()
+    for at in tl.static_range(tile.depth):
+        end, start = offsets_at(top + at, rows)
+        ends, is_there = target + end + key.to(end.dtype) * entries.unit, top + at < rows.length
+        places += ((ends, start, is_there),)
+        totals += (to_accumulator(tl.load(ends, is_there & (length > 0))),)
+    for term in tl.range(tl.max(length), loop_unroll_factor=1):
+        offset, _ = _source_of(entries, entry + term, term < length)
+        sums: tl.tuple = ()
+        for at in tl.static_range(tile.depth):
+            value = tl.load(
+                addends.source + places[at][1] + offset, places[at][2] & (term < length)
+            )
+            addend = to_accumulator(value) * from_word(addends.factor, totals[at].dtype)
+            sums += (tl.where(term < length, totals[at] + addend, totals[at]),)
+        totals = sums
+    for at in tl.static_range(tile.depth):
+        tl.store(places[at][0], totals[at], places[at][2] & (length > 0))

@@ -36,6 +36,7 @@ class Bins(NamedTuple):
     positions: Divisor
     bins: Divisor
     bits: int  # of the product of a position and a bin's number
+    weight: Any  # of a position in a plane's linear index
 
 
 class Scale(NamedTuple):
@@ -103,8 +104,8 @@ def fixed_extent(window: tl.tensor, slide: Windows) -> tl.tensor:
 
 
 @triton.jit
-def index_part(position: tl.tensor, slide: Windows) -> tl.tensor:
-    return position * slide.weight
+def index_part(position: tl.tensor, geometry: Windows | Bins) -> tl.tensor:
+    return position * geometry.weight
 
 
 @triton.jit
@@ -154,6 +155,11 @@ def bin_over(position: tl.tensor, term: tl.tensor, bins: Bins) -> tl.tuple:
 def bin_extent(number: tl.tensor, bins: Bins) -> tl.tensor:
     start, stop = _overlapped(number, bins.positions, bins.bins, bins.bits)
     return tl.maximum(stop - start, 1)
+
+
+@triton.jit
+def first_index_part_of_bin(number: tl.tensor, bins: Bins) -> tl.tensor:
+    return _overlapped(number, bins.positions, bins.bins, bins.bits)[0] * bins.weight
 
 
 @triton.jit

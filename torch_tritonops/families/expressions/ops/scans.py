@@ -1,0 +1,69 @@
+"""The records of running sums, products and log-sum-exps."""
+
+import functools
+import math
+
+import torch
+from torch import Tensor
+
+from ....core.checks import require_elements
+from ....core.dtypes import INTEGERS, SHORT_FLOATS
+from ....core.expected import FLOAT32_EPS, in_float64
+from ....core.operand import Operand
+from ....core.plan import Decline, PlanBuilder
+from ....core.record import EVERY_PLAN, Mode, Op, wrapped_dim
+from ..kernels import arithmetic
+from ..kernels.scan import log_add_exp
+from ..plan import plan_copy
+from ..schedule.scans import Scan, plan_scan
+
+
+def _lower(
+    kind: Scan, plan: PlanBuilder, x: Operand, dim: int, dtype: torch.dtype | None = None
+) -> Operand:
+    require_elements(x)
+    dim, is_float = int(wrapped_dim(dim, len(x.sizes))), x.dtype.is_floating_point
+    dtype = dtype or (x.dtype if is_float or plan.in_place else torch.int64)
+    # ATen first converts the terms, which must then change no more than our totals do.
+    if dtype is torch.bool or dtype not in (x.dtype, torch.float32, *INTEGERS * (not is_float)):
+        raise Decline("the input would first be rounded")
+    if plan.in_place and (dtype is not x.dtype or not x.is_contiguous):
+        raise Decline("the input is not contiguous, or is not of the result's dtype")
+    if dtype.is_floating_point:
+        plan.reorder()
+    y = plan.update(x) if plan.in_place else plan.output(x.sizes, dtype)
+    if not x.is_contiguous:
+        plan_copy(plan, y, x)
+    plan_scan(plan, kind, y, x if x.is_contiguous else y, dim)
+    return y
+
+
+def _tolerance(result: Tensor, *_: object) -> Tensor | None:
+    """Return the roundings that a total may have met on its way, at the size of the largest."""
+    if not result.is_floating_point():
+        return None
+    return 8 * FLOAT32_EPS * result.float().nan_to_num(0, 0, 0).abs().max()
+
+
+def _record(name: str, forms: str, kind: Scan, mode: Mode = "default") -> Op:
+    public = name.strip("_")
+    return Op(
+        name=name,
+        overloads=tuple(forms.replace("{}", name).split()),
+        lower=functools.partial(_lower, kind),
+        dtypes=(*SHORT_FLOATS, *INTEGERS, torch.bool) if mode == "default" else SHORT_FLOATS,
+        reached_by=(f"`torch.{public}`",),
+        example=lambda x: getattr(x > 0 if mode == "default" else x, public)(1),
+        exact=functools.partial(in_float64, name),
+        tolerance=_tolerance,
+        free_plans=EVERY_PLAN,  # so that the bits of floats repeat
+        needs_gate=True,  # most calls are small, and Python would add microseconds to each
+        mode=mode,
+    )
+
+
+SCANS = (
+    _record("cumsum", "{} {}_ {}.out", Scan(arithmetic.plus, 0)),
+    _record("cumprod", "{} {}_ {}.out", Scan(arithmetic.mul, 1)),
+    _record("_logcumsumexp", "{} {}.out", Scan(log_add_exp, -math.inf), "max"),
+)
