@@ -1,5 +1,6 @@
 """Running sums, products and log-sum-exps, against ATen's in float64."""
 
+import functools
 import math
 
 import pytest
@@ -10,7 +11,7 @@ from tests.support.checks import accelerated, declined, same_outcome
 from tests.support.planning import kernels_of, meta
 from tests.support.sanitizer import sanitized
 from tests.support.tensors import LAYOUTS, assert_same_bits, poison_free_memory, random_tensor
-from torch_tritonops.core.plan import REORDERED
+from torch_tritonops.core.plan import REORDERED, Coverage, Decline
 
 pytestmark = pytest.mark.gate
 
@@ -104,6 +105,15 @@ def test_infinities_and_nans_reach_only_what_follows_them(op):
 def test_floats_need_the_mode_max():
     with declined("cumsum", REORDERED):
         random_tensor((4, 9)).cumsum(1)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64], ids=str)
+def test_one_long_line_is_left_to_aten_unless_floats_must_repeat(dtype):
+    call = functools.partial(kernels_of, "cumsum", force=False, coverage=Coverage.ALL)
+    with pytest.raises(Decline, match="single pass"):
+        call(meta((1, 10**6), dtype), 1, None)
+    assert call(meta((2, 10**6), dtype), 1, None)
+    assert call(meta((10**6,)), 0, None, deterministic=True)
 
 
 BAD = {

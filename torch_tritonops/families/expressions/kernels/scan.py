@@ -4,12 +4,14 @@ A program takes a *share* of that length, tile by tile, and carries each tile's 
 next. Nothing depends on the order in which programs run, so results repeat.
 """
 
+import math
 from typing import Any, NamedTuple
 
 from ....core.device.access import load_tile, store_tile
 from ....core.device.addressing import Nest, integer, offsets_at
 from ....core.device.language import libdevice, rounds_as_written, tl, triton
 from ....core.tiles import Tile
+from .arithmetic import mul, plus
 
 
 class Lines(NamedTuple):
@@ -21,17 +23,42 @@ class Lines(NamedTuple):
     shares: Any
 
 
-class Terms(NamedTuple):
-    pointer: Any
-    is_bool: bool
+class Scan(NamedTuple):
+    combine: Any  # a device function of two totals
+    running: Any  # it scans a tile by `combine`, which Triton takes only as a global name
     identity: float  # which changes no total
 
 
+class Terms(NamedTuple):
+    pointer: Any
+    is_bool: bool
+    kind: Scan
+
+
 @triton.jit
-def log_add_exp(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+def _log_add_exp(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     least, most = tl.minimum(a, b, tl.PropagateNan.ALL), tl.maximum(a, b, tl.PropagateNan.ALL)
     gap = tl.where(least == most, 0, least - most)  # two infinities would leave a NaN
     return most + libdevice.log1p(libdevice.exp(gap))
+
+
+@triton.jit
+def _running_sums(values: tl.tensor) -> tl.tensor:
+    return tl.associative_scan(values, 1, plus)
+
+
+@triton.jit
+def _running_products(values: tl.tensor) -> tl.tensor:
+    return tl.associative_scan(values, 1, mul)
+
+
+@triton.jit
+def _running_log_sum_exps(values: tl.tensor) -> tl.tensor:
+    return tl.associative_scan(values, 1, _log_add_exp)
+
+
+SUMS, PRODUCTS = Scan(plus, _running_sums, 0), Scan(mul, _running_products, 1)
+LOG_SUM_EXPS = Scan(_log_add_exp, _running_log_sum_exps, -math.inf)
 
 
 @triton.jit
@@ -51,7 +78,6 @@ def scan(
     lines: Lines,
     tile: Tile,
     SIDE: tl.constexpr,
-    COMBINE: tl.constexpr,
     ONLY_LAST: tl.constexpr,
 ) -> None:
     """Store the running totals of a share, or ONLY_LAST its whole total.
@@ -65,7 +91,7 @@ def scan(
     along, inner = tl.arange(0, SIDE)[None, :, None], left + tl.arange(0, tile.width)[None, None, :]
     is_kept = (outer < lines.outer) & (inner < lines.inner)
     own_total = (outer * lines.shares + number) * lines.inner + inner
-    carried = tl.full(is_kept.shape, terms.identity, TOTAL)
+    carried = tl.full(is_kept.shape, terms.kind.identity, TOTAL)
     if earlier is not None:
         carried = tl.load(earlier + own_total - lines.inner, is_kept & (number > 0), carried)
     first = integer(number, lines.grid.bits.offsets) * lines.share
@@ -74,8 +100,8 @@ def scan(
         exists = is_kept & (start + along < lines.length)
         loaded = load_tile(terms.pointer + offsets, exists, None, tile)
         values = (loaded != 0 if terms.is_bool else loaded).to(TOTAL)
-        values = tl.where(exists, values, tl.full((), terms.identity, TOTAL))
-        totals = COMBINE(carried, tl.associative_scan(values, 1, COMBINE))
+        values = tl.where(exists, values, tl.full((), terms.kind.identity, TOTAL))
+        totals = terms.kind.combine(carried, terms.kind.running(values))
         if not ONLY_LAST:
             store_tile(target + offsets, totals.to(ELEMENT), exists, tile)
         carried = _last(totals, along == SIDE - 1)

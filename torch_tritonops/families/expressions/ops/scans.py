@@ -12,10 +12,11 @@ from ....core.expected import FLOAT32_EPS, in_float64
 from ....core.operand import Operand
 from ....core.plan import Decline, PlanBuilder
 from ....core.record import EVERY_PLAN, Mode, Op, wrapped_dim
-from ..kernels import arithmetic
-from ..kernels.scan import log_add_exp
+from ..kernels.scan import LOG_SUM_EXPS, PRODUCTS, SUMS, Scan
 from ..plan import plan_copy
-from ..schedule.scans import Scan, plan_scan
+from ..schedule.scans import plan_scan
+
+_LONGEST_LINE = 2**13  # one program takes it, where ATen has two launches
 
 
 def _lower(
@@ -31,11 +32,24 @@ def _lower(
         raise Decline("the input is not contiguous, or is not of the result's dtype")
     if dtype.is_floating_point:
         plan.reorder()
+    if x.dtype is dtype and _is_one_pass_in_aten(kind, plan, x, dim):
+        raise Decline("ATen scans one long line in a single pass")
     y = plan.update(x) if plan.in_place else plan.output(x.sizes, dtype)
     if not x.is_contiguous:
         plan_copy(plan, y, x)
     plan_scan(plan, kind, y, x if x.is_contiguous else y, dim)
     return y
+
+
+def _is_one_pass_in_aten(kind: Scan, plan: PlanBuilder, x: Operand, dim: int) -> bool:
+    """Return whether ATen's scan, whose totals of floats do not repeat, spares our second read.
+
+    In 16 bits that read is cheap, but the logarithms of a second pass are not.
+    """
+    if plan.force or (plan.deterministic and x.dtype.is_floating_point):
+        return False
+    is_one_line = math.prod(x.sizes) == x.sizes[dim] > _LONGEST_LINE
+    return is_one_line and (x.itemsize >= 4 or kind is LOG_SUM_EXPS)
 
 
 def _tolerance(result: Tensor, *_: object) -> Tensor | None:
@@ -63,7 +77,7 @@ def _record(name: str, forms: str, kind: Scan, mode: Mode = "default") -> Op:
 
 
 SCANS = (
-    _record("cumsum", "{} {}_ {}.out", Scan(arithmetic.plus, 0)),
-    _record("cumprod", "{} {}_ {}.out", Scan(arithmetic.mul, 1)),
-    _record("_logcumsumexp", "{} {}.out", Scan(log_add_exp, -math.inf), "max"),
+    _record("cumsum", "{} {}_ {}.out", SUMS),
+    _record("cumprod", "{} {}_ {}.out", PRODUCTS),
+    _record("_logcumsumexp", "{} {}.out", LOG_SUM_EXPS, "max"),
 )

@@ -200,9 +200,8 @@ class _Arguments(Arguments):
         index, problem = rows.indices.operand, self._problem
         if problem.varies(index, problem.fast[:1]):
             raise Decline("neighbouring elements have different indices")
-        extent, stride, wrap = map(
-            self.offset, (rows.extent, rows.stride, rows.extent * rows.wraps)
-        )
+        numbers = rows.extent, rows.stride, rows.extent * rows.wraps
+        extent, stride, wrap = map(self.offset, numbers)
         lookup = Lookup(self.pointer(index), extent, stride, wrap, False)
         return Chosen(lookup, problem.number(index), self.offset(index.origin))
 

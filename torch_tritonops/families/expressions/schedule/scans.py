@@ -6,7 +6,6 @@ the input twice, from L2 if it is small.
 """
 
 import math
-from typing import Any, NamedTuple
 
 import torch
 
@@ -17,17 +16,12 @@ from ....core.loops import Loop, volume
 from ....core.operand import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, Operand
 from ....core.plan import PlanBuilder
 from ....core.tiles import LAUNCH_BOUND_ITERATIONS, Tile, tile_sizes
-from ..kernels.scan import Lines, Terms, scan
+from ..kernels.scan import Lines, Scan, Terms, scan
 
 _TILE_BYTES, _WARPS = 2**14, 8  # of totals
 _LOWEST_TILE = 4  # places along the length, which are then one thread's
 _BUSY_PROGRAMS, _SHARES_OF_A_PROCESSOR = 2, 6
 _MOST_UNSPLIT_STEPS = 6  # two more launches take as long
-
-
-class Scan(NamedTuple):
-    combine: Any  # a device function of two totals
-    identity: float
 
 
 def plan_scan(plan: PlanBuilder, kind: Scan, target: Operand, source: Operand, dim: int) -> None:
@@ -52,13 +46,11 @@ def plan_scan(plan: PlanBuilder, kind: Scan, target: Operand, source: Operand, d
 
     def add(target: Operand, earlier: Operand | None, only_last: bool) -> None:
         arguments = Arguments(integer_bits(volume(grid), reach), volume(grid), tile)
-        terms = Terms(arguments.pointer(source), source.dtype is torch.bool, kind.identity)
+        terms = Terms(arguments.pointer(source), source.dtype is torch.bool, kind)
         pointers = arguments.pointer(target), earlier and arguments.pointer(earlier)
         numbers = map(arguments.offset, (outer, length, inner, steps * side, shares))
         lines = Lines(arguments.nest(grid, 3), *numbers)
-        plan.add(
-            arguments.launch(scan, terms, *pointers, lines, tile, side, kind.combine, only_last)
-        )
+        plan.add(arguments.launch(scan, terms, *pointers, lines, tile, side, only_last))
 
     if shares == 1:
         return add(target, None, False)

@@ -61,8 +61,10 @@ def _add_launch(
     candidates = (wanted << bits) + length % (1 << bits) if best else length
     room = int(next_power_of_two(maximum(wanted, 2)))
     most = _THREADS_FOR_FEW_ROWS if volume(rows) < 2 * plan.device.processors else _THREADS
-    step = int(next_power_of_two(minimum(maximum(candidates, room), most * _RANKS_OF_A_THREAD)))
-    depth = min(step, _RANKS_OF_A_THREAD)
+    # A loop has a second network, and with as many ranks it spills and takes 20 s to compile.
+    ranks = _RANKS_OF_A_THREAD // (2 if candidates > most * _RANKS_OF_A_THREAD else 1)
+    step = int(next_power_of_two(minimum(maximum(candidates, room), most * ranks)))
+    depth = min(step, ranks)
     threads = max(step // depth, _THREADS)
     tile = Tile(threads * depth // step, step // depth, threads // WARP, depth=depth)
     tile = tile.scaled(plan.tile_scale // depth or 1, volume(rows), 1)
