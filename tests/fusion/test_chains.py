@@ -241,6 +241,12 @@ def test_the_profiler_and_compare_name_a_chain_by_its_ops():
     assert_same_bits(result, x * 2 + 1)
 
 
+def test_compare_computes_what_a_step_returns():
+    x = random_tensor((8, 64))
+    comparison = tto.compare(lambda: x * 2 + 1, steps=2, fuse=True, force=True).to_dict()
+    assert {each["op"]: each["accelerated"] for each in comparison["ops"]}["mul+add"] == 1
+
+
 def test_verify_compares_a_fused_kernel_with_its_calls():
     x = random_tensor((8, 16))
     with scope(verify=True) as report:

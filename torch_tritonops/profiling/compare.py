@@ -84,7 +84,7 @@ class Contest:
         contexts = self._contexts[0], second or self._contexts[1]
         for side in self._turns(_WARM_UP_STEPS):
             with contexts[side]():
-                self._step()
+                self._run()
         self._gpus = gpus_in_use()
 
     def time(self) -> None:
@@ -95,8 +95,7 @@ class Contest:
                     torch.cuda.reset_peak_memory_stats(gpu)
                 synchronize(self._gpus)
                 start = time.perf_counter()
-                self._step()
-                routes.flush()
+                self._run()
                 synchronize(self._gpus)
                 self._times[side].append(1000 * (time.perf_counter() - start))
             self._peaks[side].append(sum(map(_peak_bytes, self._gpus)))
@@ -104,8 +103,7 @@ class Contest:
     def profile(self) -> None:
         for side in self._turns(_PROFILED_STEPS if self._gpus else 0):
             with self._contexts[side](), traced() as trace:
-                self._step()
-                routes.flush()
+                self._run()
             self._traces[side].append(trace)
 
     def sides(self) -> tuple[Side, Side]:
@@ -122,6 +120,12 @@ class Contest:
             for op, _, ms in (call for trace in traces for call in trace.supported_calls()):
                 totals[op][side] += ms / len(traces)
         return {op: (first, second) for op, (first, second) in totals.items()}
+
+    def _run(self) -> object:
+        """Launch all of a step. Fusion would skip the work on a result that was dropped first."""
+        result = self._step()
+        routes.flush()
+        return result
 
     def _turns(self, rounds: int) -> Iterator[int]:
         for number in range(rounds):
