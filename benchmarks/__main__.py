@@ -16,15 +16,18 @@ import triton
 from tqdm import tqdm
 
 from . import (
+    compiled,
     fusion,
     measure,
     model_tables,
     models,
     new_shapes,
+    optimizers,
     random_calls,
     results,
     sweep,
     tables,
+    untaken,
 )
 from .cases import all_cases, all_function_cases, case_named
 from .chains import CHAINS
@@ -73,6 +76,7 @@ _TABLES: dict[str, list[Callable[[results.Results], str]]] = {
     "random_windows": [window_tables.random_windows],
     "random_indexed": [indexed_tables.random_indexed],
     "chains": [fusion.table],
+    "optimizers": [optimizers.table],
     "models": [model_tables.models],
     "models_max": [functools.partial(model_tables.models, part="models_max")],
     "models_fused": [functools.partial(model_tables.models, part="models_fused")],
@@ -82,6 +86,7 @@ _TABLES: dict[str, list[Callable[[results.Results], str]]] = {
     "programs_fused": [functools.partial(tables.programs, part="programs_fused")],
     "new_shapes": [tables.new_shapes],
     "sweep": [tables.sweep],
+    "untaken": [untaken.table],
 }
 
 # The options of `enable`, by the end of a part's name.
@@ -116,6 +121,8 @@ _WHOLE: dict[str, Callable[[], dict[str, Any]]] = {
     "first_minute": measure_first_minute,
     "host": measure_host,
     "scan": measure_scan,
+    "optimizers": optimizers.measure_optimizers,
+    "untaken": untaken.measure_untaken,
 }
 
 
@@ -152,7 +159,7 @@ def main() -> None:
         "chains": CHAINS,
         **{f"models{suffix}": SUITE | OTHERS for suffix in _MODES},
         **{f"programs{suffix}": PROGRAMS for suffix in _MODES},
-        "compiled": models.COMPILED,
+        "compiled": compiled.NAMES,
         "new_shapes": (case.op for case in SMALL),
     }
     chosen = {part: list(filter(pattern.search, names)) for part, names in every.items()}
@@ -213,7 +220,7 @@ def _measure(part: str, names: list[str]) -> Iterator[dict[str, Any]]:
         _compile_in_parallel(warm_caches, names)
         measured: Iterable[tuple[str, Any]] = ((name, measure_one(name)) for name in names)
     elif part == "compiled":
-        measured = models.measure_compiled(names)
+        measured = compiled.measure_compiled(names)
     elif part in results.BY_NAME:
         measured = models.measure_models(_MODES[part.removeprefix("models")], names)
     elif part in random_calls.GENERATORS:

@@ -2,7 +2,7 @@
 
 import functools
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -55,13 +55,22 @@ def measure_chain(name: str) -> dict[str, Any]:
         side: functools.partial(enable_waiting, mode="max", fuse=fuse)
         for side, fuse in _SIDES.items()
     }
+    figures = both_clocks_of({side: (context, step) for side, context in sides.items()})
+    with sides["fused"]() as report:
+        step()
+    assert report is not None
+    return figures | {"chains": [each.ops for each in report.chains()]}
+
+
+def both_clocks_of(sides: Mapping[str, tuple[Any, Callable[[], object]]]) -> dict[str, Any]:
+    """Return the microseconds of each side's step in its context. A profile comes last."""
     figures: dict[str, Any] = {side: {} for side in sides}
     for clock, measure in ("wall", _wall_microseconds), ("device", _device_microseconds):
-        for side, context in sides.items():
-            with context() as report:
+        for side, (context, step) in sides.items():
+            with context():
+                step()
                 figures[side][clock] = measure(step)
-    assert report is not None  # the last side is the fused one
-    return figures | {"chains": [each.ops for each in report.chains()]}
+    return figures
 
 
 def _wall_microseconds(step: Callable[[], object]) -> float:

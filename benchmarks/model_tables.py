@@ -1,10 +1,13 @@
 """The model suite's results as Markdown tables."""
 
 import statistics
+from collections.abc import Iterable
 from typing import Any
 
+from .programs import PROGRAMS
 from .results import Results
 from .suite import SUITE
+from .suite.whole_programs import WHOLE_PROGRAMS
 from .tables import gpu_of, markdown
 
 PARTS = {"models": "default", "models_max": '`"max"`'}
@@ -48,21 +51,28 @@ def models(results: Results, part: str = "models") -> str:
 
 
 def compiled(results: Results) -> str:
-    """A run may have measured only some of our models, or none."""
-    names = [name for name in SUITE if name in results["compiled"]]
+    """A run may have measured only some of the workloads, or of our modes."""
+    measured = results["compiled"]
+    sides = {f"ours, {mode}": results.get(part, {}) for part, mode in PARTS.items()}
+    waits = {}
+    if fused := {name: each["fused"] for name, each in measured.items() if "fused" in each}:
+        sides["ours, fused"] = waits["fused at full speed, s"] = fused
+    sides["compiled"] = waits["compiled first step, s"] = measured
 
-    def speeds(part: str, chosen: list[str]) -> str:
-        figures = [results.get(part, {}).get(name) for name in chosen]
-        if not all(figures):
+    def cell(figures: dict[str, Any], keys: Iterable[str], chosen: list[str], form: str) -> str:
+        if not figures.keys() >= set(chosen):
             return ""
-        means = (statistics.geometric_mean(each[clock] for each in figures) for clock in _CLOCKS)
-        return " / ".join(f"{mean:.2f}" for mean in means)
+        means = (statistics.geometric_mean(figures[x][key] for x in chosen) for key in keys)
+        return " / ".join(format(mean, form) for mean in means)
 
     def row(label: str, chosen: list[str]) -> list[str]:
-        wait = statistics.geometric_mean(results["compiled"][name]["first_step"] for name in chosen)
-        return [label, *(speeds(part, chosen) for part in (*PARTS, "compiled")), f"{wait:.0f}"]
+        speeds = (cell(each, _CLOCKS, chosen, ".2f") for each in sides.values())
+        return [label, *speeds, *(cell(x, ["first_step"], chosen, ".0f") for x in waits.values())]
 
+    rows = []
+    groups = {"geometric mean": [*SUITE, *WHOLE_PROGRAMS], "mean with new shapes": [*PROGRAMS]}
+    for label, group in groups.items():
+        if names := [name for name in group if name in measured]:
+            rows += [*(row(name, [name]) for name in names), row(label, names)]
     title = f"speed-up, wall / device, on an {gpu_of(results, 'compiled')}"
-    ours = (f"ours, {mode}" for mode in PARTS.values())
-    rows = [*(row(name, [name]) for name in names), row("geometric mean", names)]
-    return markdown([title, *ours, "compiled", "compiled first step, s"], rows)
+    return markdown([title, *sides, *waits], rows)

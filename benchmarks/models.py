@@ -1,4 +1,4 @@
-"""Whole models by `compare`, and some of them under `torch.compile`.
+"""Whole models by `compare`.
 
 Each has a process of its own, since a profile leaves the launches that follow it slower.
 """
@@ -7,27 +7,20 @@ import contextlib
 import functools
 import multiprocessing
 import os
-import tempfile
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor, as_completed
 from typing import Any
 
 import torch
 
 import torch_tritonops as tto
-from torch_tritonops.profiling.compare import Contest, compare_with
+from torch_tritonops.profiling.compare import compare_with
 from torch_tritonops.profiling.comparison import Comparison
 
 from .suite import build
-from .timing import Options, enable_waiting, profiled_milliseconds, seconds_each, without_overrides
+from .timing import Options, enable_waiting, profiled_milliseconds, step_seconds, without_overrides
 
-COMPILED = (
-    *("volo_d1_224", "convnext_tiny", "vit_base_patch16_224", "resnet50/channels_last"),
-    *("poolformer_s24", "sam_encoder", "unet2d", "bert_base", "llama_prefill", "pyg_gcn"),
-)
-
-_STEPS = 24
-_STEPS_TO_FUSE = 5  # each finds more chains, once those before it are known
+STEPS = 24
+STEPS_TO_FUSE = 5  # each finds more chains, once those before it are known
 _COMPILING_AT_ONCE = 5
 _REMAINING_KEPT = 3
 
@@ -36,24 +29,14 @@ Figures = dict[str, Any]
 
 def measure_models(options: Options, names: list[str]) -> Iterator[tuple[str, Figures]]:
     """Several compile side by side, and then they are timed one at a time."""
-    with _forkserver().Pool(_COMPILING_AT_ONCE, maxtasksperchild=1) as pool:
+    with forkserver().Pool(_COMPILING_AT_ONCE, maxtasksperchild=1) as pool:
         pool.map(functools.partial(_warm_model, options), names, chunksize=1)
-    with _forkserver().Pool(1, maxtasksperchild=1) as pool:
+    with forkserver().Pool(1, maxtasksperchild=1) as pool:
         measured = pool.imap(functools.partial(_measure_model, options), names)
         yield from zip(names, measured, strict=True)
 
 
-def measure_compiled(names: list[str]) -> Iterator[tuple[str, Figures]]:
-    """They compile side by side, and then are timed one at a time."""
-    context = _forkserver()
-    with context.Manager() as manager, ProcessPoolExecutor(len(names), context) as pool:
-        turns = manager.Barrier(len(names)), manager.Lock()
-        futures = {pool.submit(_measure_compiled, name, *turns): name for name in names}
-        for future in sorted(as_completed(futures), key=lambda each: bool(each.exception())):
-            yield futures[future], future.result()
-
-
-def _forkserver() -> Any:
+def forkserver() -> Any:
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # an import must not initialise CUDA
     multiprocessing.set_forkserver_preload([__name__, "timm", "transformers.modeling_utils"])
     return multiprocessing.get_context("forkserver")
@@ -64,40 +47,18 @@ def _warm_model(options: Options, name: str) -> None:
     with contextlib.suppress(torch.OutOfMemoryError):
         step = build(name)
         with tto.enable(**options, compile="background"):
-            for _ in range(_STEPS_TO_FUSE if options.get("fuse") else 1):
-                step()
+            for _ in range(STEPS_TO_FUSE if options.get("fuse") else 1):
+                step_seconds(step)
                 tto.wait()
 
 
 def _measure_model(options: Options, name: str) -> Figures:
     step = build(name)
-    figures = _figures(compare_with(without_overrides, step, _STEPS, **options))
+    figures = _figures(compare_with(without_overrides, step, STEPS, **options))
     # By another reader of the profiler, as a check on `compare`.
     sides = without_overrides(), enable_waiting(**options)
     native, enabled = (side(profiled_milliseconds)(step) for side in sides)
     return figures | {"separate_device_ms": [round(native, 4), round(enabled, 4)]}
-
-
-def _measure_compiled(name: str, all_compiled: Any, turn: Any) -> Figures:
-    with tempfile.TemporaryDirectory() as empty:
-        os.environ.update(TORCHINDUCTOR_CACHE_DIR=empty, TRITON_CACHE_DIR=f"{empty}/triton")
-        try:
-            step = build(name)
-            step.model.compile()
-            first_step = seconds_each(step, 1)
-            step.model.zero_grad()
-            torch.cuda.empty_cache()
-        finally:
-            all_compiled.wait()
-        eager = functools.partial(torch.compiler.set_stance, "force_eager")
-        with turn, Contest(step, eager, contextlib.nullcontext, _STEPS) as contest:
-            contest.warm_up()
-            contest.time()
-            contest.profile()
-            step.model.zero_grad()
-            torch.cuda.empty_cache()
-    figures = _figures(Comparison(*contest.sides(), [], []))
-    return figures | {"verdict": None, "first_step": round(first_step, 1)}
 
 
 def _figures(comparison: Comparison) -> Figures:

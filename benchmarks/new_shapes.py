@@ -31,7 +31,7 @@ from .timing import (
     Settings,
     enable_waiting,
     profiled_milliseconds,
-    seconds_each,
+    step_seconds,
     without_overrides,
 )
 
@@ -45,7 +45,7 @@ def warm_program(options: Options, name: str) -> None:
     """This fills Triton's cache alone: the plans end with the process."""
     with enable_waiting(**options):
         for step in _steps(PROGRAMS[name]("cuda"), _WARM_UP_STEPS + _STEPS):
-            step()
+            step_seconds(step)
 
 
 def warm_calls(op: str) -> None:
@@ -125,7 +125,7 @@ def _steps(draw: Program, count: int) -> Iterator[Step]:
 
 
 def _milliseconds(step: Step) -> float:
-    return 1000 * seconds_each(step, 1)
+    return 1000 * step_seconds(step)
 
 
 def _under_each_setting(

@@ -118,13 +118,18 @@ def seconds_each(function: Callable[[], object], calls: int) -> float:
     return (time.perf_counter() - start) / calls
 
 
+def step_seconds(step: Callable[[], object]) -> float:
+    """Its result outlives the wait, since fusion would skip the work on one that was dropped."""
+    results = []
+    return seconds_each(lambda: results.append(step()), 1)
+
+
 def profiled_milliseconds(step: Callable[[], object]) -> float:
     """Device time as the sum over every kernel and transfer."""
     torch.cuda.synchronize()
     activities = [torch.profiler.ProfilerActivity.CUDA]
     with torch.profiler.profile(activities=activities, acc_events=True) as profile:
-        step()
-        torch.cuda.synchronize()
+        step_seconds(step)
     events = profile.events() or []
     return float(sum(each.device_time for each in events if each.device_type.name == "CUDA")) / 1000
 
