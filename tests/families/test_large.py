@@ -116,3 +116,48 @@ def test_indexing_more_than_2_31_elements(width):
         restored = torch.zeros_like(table).index_copy_(0, backwards, flipped)
     assert torch.equal(flipped[:9], table[-9:].flip(0))
     assert torch.equal(restored, table)
+
+
+FAR_APART = {
+    "upsample_nearest2d": lambda x: F.interpolate(x, scale_factor=2),
+    "upsample_bicubic2d": lambda x: F.interpolate(x, (5, 13), mode="bicubic"),
+    "avg_pool2d": lambda x: F.avg_pool2d(x, 2),
+    "adaptive_max_pool2d": lambda x: F.adaptive_max_pool2d(x, 3),
+    "reflection_pad2d": lambda x: F.pad(x, (1, 2, 2, 1), "reflect"),
+    "topk": lambda x: x.topk(3).values,
+}
+
+
+@pytest.mark.sampled(8)
+@pytest.mark.parametrize("dim", [0, 2, 3])
+@pytest.mark.parametrize("op", FAR_APART)
+def test_resampling_and_ranking_elements_that_lie_past_2_31(op, dim):
+    dense = random_tensor((2, 3, 8, 6), torch.half)
+    strides = list(dense.stride())
+    strides[dim] = 2**31 // (dense.shape[dim] - 1) + dense.numel()
+    tensor = torch.empty_strided(dense.shape, strides, dtype=torch.half, device=DEVICE).copy_(dense)
+    with accelerated(op):
+        result = FAR_APART[op](tensor)
+    torch.testing.assert_close(result, FAR_APART[op](dense.float()).half(), rtol=2e-3, atol=1e-3)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_resampling_more_than_2_31_elements(layout):
+    image = torch.empty(2, 272, 1024, 1024, dtype=torch.half, device=DEVICE, memory_format=layout)
+    with accelerated("upsample_nearest2d", "avg_pool2d", force=False):
+        doubled = F.interpolate(image.random_(100), scale_factor=2)
+        halved = F.avg_pool2d(doubled, 2)
+    assert doubled.numel() > 2**31
+    assert torch.equal(doubled[..., 1::2, ::2], image)
+    assert torch.equal(halved, image)
+
+
+@pytest.mark.gpu
+@pytest.mark.gate
+def test_a_scan_of_more_than_2_31_elements():
+    ones = torch.ones(3, 2**30, dtype=torch.uint8, device=DEVICE)
+    with accelerated("cumsum"):
+        ones.cumsum_(1)
+    period = torch.arange(1, 257, device=DEVICE).byte()
+    assert torch.equal(ones.view(-1, 256), period.expand(3 * 2**22, 256))
