@@ -158,7 +158,10 @@ EMBEDDING_BACKWARD = Op(
 def _bags_example(x: torch.Tensor, trains: bool) -> object:
     table, weights = (each.detach().requires_grad_(trains) for each in (x[0], x[1, 0]))
     offsets = _example_index(x, 0, 3, 3, 11)
-    y = F.embedding_bag(x[1, 1].argsort(), table, offsets, mode="sum", per_sample_weights=weights)
+    # With no padding, ATen's CPU kernel would not record each entry's bag, as a GPU's does.
+    y = F.embedding_bag(
+        x[1, 1].argsort(), table, offsets, mode="sum", per_sample_weights=weights, padding_idx=0
+    )
     return torch.autograd.grad(y, (table, weights), torch.randn_like(y)) if trains else y
 
 
