@@ -62,6 +62,8 @@ def launches(monkeypatch, gpu_tiles):
     monkeypatch.setattr(masks, "Resize", lambda count, *_: Fill(count, 0))  # nothing has counted
     monkeypatch.setattr(loader, "_loaded", {})
     monkeypatch.setattr(torch.Tensor, "normal_", lambda tensor: tensor)
+    # A declined call runs natively, so each integer must be a valid index or class.
+    monkeypatch.setattr(torch.Tensor, "random_", lambda tensor, *_: tensor.zero_())
     monkeypatch.setattr(ReduceCase, "make_inputs", AtenCase.make_inputs)
     monkeypatch.setattr(ResampleCase, "make_inputs", AtenCase.make_inputs)
     return launches
