@@ -125,7 +125,8 @@ def by_numpy(x):
 
 
 READS = {
-    "an op": lambda x: x.y.cumsum(0)[0].item(),
+    "an op": lambda x: x.y.cummax(0).values[0].item(),
+    "an op of ours that is never held": lambda x: x.y.topk(2).values[0].item(),
     "a list of tensors": lambda x: torch._foreach_abs([x.other, x.y])[1][0].item(),
     "tolist": lambda x: x.y.tolist()[0],
     "print": lambda x: 9 * ("[9., 9." in repr(x.y)),
@@ -144,7 +145,7 @@ READS = {
     "set_": lambda x: x.other.set_(x.y)[0].item(),
     "a lazy clone": lambda x: torch._lazy_clone(x.y)[0].item(),
     "a list as index": lambda x: x.y[[0, 1]][0].item(),
-    "a new thread": lambda x: on_a_new_thread(lambda: x.y.cumsum(0)[0].item()),
+    "a new thread": lambda x: on_a_new_thread(lambda: x.y.cummax(0).values[0].item()),
     "a sparse tensor": lambda x: x.y.to_sparse().values()[0].item(),
 }
 
@@ -175,7 +176,7 @@ def test_a_write_to_an_input_comes_after_the_held_ops(name):
 
 
 def test_a_thread_that_passes_no_barrier(outsider):
-    assert while_held(lambda x: outsider(lambda: x.y[:2].cumsum(0)[0].item())) == (9, 9)
+    assert while_held(lambda x: outsider(lambda: x.y[:2].cummax(0)[0][0].item())) == (9, 9)
     assert while_held(lambda x: outsider(lambda: x.a.uniform_(50, 60)))[1] == 9
     assert while_held(lambda x: outsider(lambda: x.a.resize_(4096).zero_()))[1] == 9
 

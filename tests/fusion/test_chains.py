@@ -29,7 +29,7 @@ WHOLE = {
     "casts": lambda x, y: x.half().float().clone().bfloat16(),
     "a fill": lambda x, y: torch.full_like(x, 3) * y + torch.zeros(16, device=DEVICE),
     "in place": lambda x, y: (x * 2).add_(y).relu_(),
-    "into memory": lambda x, y: y.cumsum(0)[1:].add_(x[1:] * 2),
+    "into memory": lambda x, y: y.cummax(0).values[1:].add_(x[1:] * 2),
     "two results": lambda x, y: (z := x + y, z.float().exp()),
     "two branches": lambda x, y: (x * y, x.exp()),
     "a transpose": lambda x, y: (x + y).transpose(0, 2).contiguous(),
@@ -73,7 +73,6 @@ def test_a_nan_loses_its_payload_as_it_does_unfused():
     check(lambda: (x.float().bfloat16(), x.float().half().clone(), x.clone().flip(0)))
 
 
-@pytest.mark.interpreter
 @pytest.mark.interpreter
 def test_a_cat_of_cats_reads_only_its_input():
     x = random_tensor((3, 8, 16))
