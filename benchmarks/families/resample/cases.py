@@ -94,7 +94,9 @@ def with_backward(
     if "upsample" in op:
         backward = dy, arguments[0], tuple(x.shape), *arguments[1:]
     elif "adaptive" in op:
-        backward = dy, x, *[y.long()] * ("max" in op)
+        # ATen's forward gives a volume contiguous indices, and its backward relies on that.
+        indices = y.long().contiguous() if op.endswith("3d") else y.long()
+        backward = dy, x, *[indices] * ("max" in op)
     else:
         backward = dy, x, *arguments, *[y.long()] * ("indices" in op)
     return resample_case(op, name, x, *arguments), resample_case(op + "_backward", name, *backward)
