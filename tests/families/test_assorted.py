@@ -12,7 +12,7 @@ from tests.families.opinfos import case_of
 from tests.support import DEVICE
 from tests.support.binaries import compiled, for_each_architecture
 from tests.support.checks import accelerated, python
-from tests.support.planning import kernels_of, meta, plan_of
+from tests.support.planning import H100, kernels_of, meta, plan_of
 from tests.support.tensors import assert_same_bits, random_tensor
 from torch_tritonops.core.plan import Coverage
 from torch_tritonops.dispatch.switch import scope_of, select
@@ -51,7 +51,8 @@ def test_random_calls(op, case):
 @for_each_architecture
 @pytest.mark.parametrize("case", list(assorted.reported_cases()), ids=lambda case: case.name)
 def test_a_reported_call_is_taken_and_needs_no_atomics(case, capability):
-    for launch in plan_of(case, force=False, coverage=Coverage.ALL).launches:
+    device = H100._replace(capability=capability)
+    for launch in plan_of(case, force=False, coverage=Coverage.ALL, device=device).launches:
         assert not compiled(launch, capability).has_atomics
 
 

@@ -13,7 +13,7 @@ from tests.support import DEVICE
 from tests.support.checks import lowered_by, run_script
 from tests.support.planning import meta, plan_for
 from tests.support.tensors import assert_same_bits, random_tensor, whole_numbers
-from torch_tritonops.core.plan import Fill
+from torch_tritonops.core.plan import NEEDS_NO_CORRECTION, Coverage, Fill
 from torch_tritonops.dispatch import verify
 from torch_tritonops.families import OPS
 from torch_tritonops.families.expressions.ops import layer_norm
@@ -245,12 +245,13 @@ def test_a_correction_may_span_more_than_2_to_the_31_elements():
     assert indices[0, 0, -1, -1] == 4092 * 4100 + 4096
 
 
-def test_only_a_correction_is_planned_past_2_to_the_31_elements():
+def test_a_correction_is_planned_past_2_to_the_31_elements():
     window = [2], [2], [0], [1], False
     x = meta((40, 2048, 2048, 16)).permute(0, 3, 1, 2)
-    assert plan_for("max_pool2d_with_indices", x, *window, force=False).launches
-    with pytest.raises(Exception, match="too large"):
-        plan_for("max_pool2d_with_indices", x.contiguous(), *window)
+    policy = {"force": False, "coverage": Coverage.CORRECTIONS}
+    assert plan_for("max_pool2d_with_indices", x, *window, **policy).launches
+    with pytest.raises(Exception, match=NEEDS_NO_CORRECTION):
+        plan_for("max_pool2d_with_indices", x.contiguous(), *window, **policy)
 
 
 def test_verify_catches_a_correction_that_is_wrong(monkeypatch):

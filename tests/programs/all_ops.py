@@ -75,6 +75,7 @@ def compare(entry, number):
         has_values = "empty" not in entry.name and not entry.name.startswith("resize")
         found = difference(results, expected, has_values, 0)
         sums = "scatter_add", "index_add", "index_put", "col2im", "scatter_reduce"
+        sums += "cumsum", "cumprod"  # `force` lets them take floats, in an order of their own
         sums += tuple(op.name for op in RESAMPLING if op.name.endswith("_backward"))
         reruns = (outcome(entry, number) for _ in range(RERUNS))
         # Our arithmetic is that of ATen's GPU kernels, and the interpreter's stands in for it.

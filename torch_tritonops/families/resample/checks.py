@@ -21,9 +21,7 @@ def spatial_sizes(tensor: Operand, rank: int, needs_batch: bool = False) -> tupl
 
 
 def check_gradient(gradient: Operand, like: Operand, size: tuple[int, ...]) -> None:
-    """Decline unless the gradient is that of an output of this spatial size, from an input `like`
-    this.
-    """
+    """Decline unless the gradient fits the input `like` and an output of this spatial size."""
     if gradient.dtype != like.dtype or gradient.sizes != (*like.sizes[: -len(size)], *size):
         raise Decline("the gradient does not match the output")
 
