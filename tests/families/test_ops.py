@@ -196,10 +196,9 @@ def test_gradients(info):
         assert torch.autograd.gradgradcheck(function, tensor, **options)
 
 
-@pytest.mark.parametrize("name", [name for name in OPINFOS if name != "copy_"])
-def test_lazy_negation_and_conjugation(name):
+@pytest.mark.parametrize("info", [case_of(x) for x in OPINFOS.values() if x.name != "copy_"])
+def test_lazy_negation_and_conjugation(info):
     """ATen resolves them first, by a `copy_`."""
-    info = OPINFOS[name]
     tensor = random_tensor(info.typical.shape, torch.complex64)
     for lazy in (each for each in (tensor.conj(), tensor.conj().imag) if each.dtype in info.dtypes):
         assert lazy.is_conj() or lazy.is_neg()
