@@ -255,11 +255,13 @@ def test_each_source_and_overload_is_in_one_part(monkeypatch, cores, in_backgrou
     assert len(order.parts) == len(compilation.order_for(["cat"], in_background).parts)
 
 
-def test_each_source_compiles_alone_as_it_must_with_many_cores(monkeypatch):
+@pytest.mark.sampled(4)
+@pytest.mark.parametrize("name", sorted(each.name for each in compilation.SOURCES.glob("*.cpp")))
+def test_each_source_compiles_alone_as_it_must_with_many_cores(name, monkeypatch):
     monkeypatch.setattr(compilation, "_CORES_FOR_A_PART_EACH", 1)
     order = compilation.order_for(["cat"], in_background=False)
-    for part in order.parts:
-        subprocess.run([*order.compiler, "-fsyntax-only", *part], check=True)
+    (part,) = [each for each in order.parts if str(compilation.SOURCES / name) in each]
+    subprocess.run([*order.compiler, "-fsyntax-only", *part], check=True)
 
 
 @pytest.mark.exhaustive

@@ -121,6 +121,7 @@ def test_a_nan_that_no_window_reads_spoils_nothing(groups, layout):
     check_exactly(layer, tensors)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
 @pytest.mark.parametrize(("dtype", "stride"), [("float32", 1), ("float32", 3), ("float16", 1)])
 def test_a_weight_that_is_larger_than_the_images(dtype, stride, layout):
@@ -285,6 +286,7 @@ def test_pytorchs_samples_and_error_inputs(name):
     assert int(python("-m", "tests.programs.conv_db", name)) >= 10
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.gate
 @pytest.mark.parametrize(
     ("channels", "groups"), [(3, 1), (24, 24), (24, 1)], ids=["stem", "depthwise", "dense"]

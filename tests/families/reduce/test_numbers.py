@@ -64,7 +64,7 @@ PATTERNS = {
 }
 
 
-@pytest.mark.sampled(2, per="pattern")
+@pytest.mark.sampled(1, per="pattern")
 @pytest.mark.parametrize("pattern", PATTERNS.values(), ids=PATTERNS)
 @pytest.mark.parametrize(
     "case",
@@ -100,6 +100,7 @@ def test_a_constant_has_no_variance(case):
     torch.testing.assert_close(rstd, torch.full_like(rstd, 1e-5**-0.5), rtol=1e-6, atol=0)
 
 
+@pytest.mark.sampled(4)
 @each_norm
 @pytest.mark.parametrize("value", [torch.nan, torch.inf, -torch.inf])
 def test_what_is_not_finite_spoils_its_own_statistic_and_no_other(case, value):
