@@ -22,7 +22,7 @@ NAMES = "cumsum", "cumprod", "logcumsumexp", "topk", "nn.functional.embedding_ba
 
 
 @pytest.mark.gate
-@pytest.mark.sampled(1)
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("name", NAMES)
 def test_pytorchs_samples_and_error_inputs(name):
     assert int(python("-m", "tests.programs.assorted_db", name)) > 3

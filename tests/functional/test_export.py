@@ -131,7 +131,6 @@ def by_onnxruntime(model, image):
     return lambda image: program(image.cpu())[0].to(DEVICE)
 
 
-@pytest.mark.sampled(1, per="export")
 @pytest.mark.parametrize("weight", [None, "gaussian"])
 @pytest.mark.parametrize(
     "export",

@@ -136,7 +136,6 @@ class Involution(torch.nn.Module):
         return dynamic_filter2d(image, taps.unflatten(1, (2, 3)), (1, 3), padding=(0, 1))
 
 
-@pytest.mark.sampled(1)
 @pytest.mark.parametrize("padding", [1, "same"])
 def test_one_compiled_graph_serves_every_size(padding):
     model = Involution(padding)

@@ -314,7 +314,6 @@ def test_a_program_has_the_unfused_results(name):
     check(PROGRAMS[name])
 
 
-@pytest.mark.sampled(1)
 @pytest.mark.parametrize("strategy", ["collectives", "ddp", "fsdp"])
 def test_distributed_training(strategy):
     output = run_script(f"""

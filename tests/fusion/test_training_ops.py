@@ -146,7 +146,6 @@ def test_the_gradient_of_dropout_joins_that_of_a_softmax():
     assert "_to_copy+native_dropout_backward+_softmax_backward_data+_to_copy" in chains
 
 
-@pytest.mark.sampled(1, per="shape")
 @pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
 @pytest.mark.parametrize("shape", [(24, 100), (3, 70001), (4, 80, 6, 6)], ids=str)
 def test_the_gradient_of_a_cross_entropy_stores_no_zeros(shape, reduction):

@@ -186,7 +186,7 @@ def test_a_lone_window_is_folded_with_one_term_for_each_position(mode, layout, m
     check_fold(windows, matrix, "mean", whole_weights(windows, matrix.dtype))
 
 
-@pytest.mark.sampled(1, per="mode")
+@pytest.mark.sampled(2, per="mode")
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
 @pytest.mark.parametrize("mode", MODES[1:])
 @pytest.mark.parametrize(
