@@ -12,7 +12,6 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor, as_completed
 from typing import Any
 
 import torch
@@ -20,7 +19,8 @@ import torch
 import torch_tritonops as tto
 from torch_tritonops.profiling.trace import traced
 
-from .models import STEPS, STEPS_TO_FUSE, Figures, forkserver
+from .models import STEPS, STEPS_TO_FUSE
+from .processes import Figures, measure_each
 from .programs import PROGRAMS
 from .suite import SUITE, build
 from .suite.step import Step
@@ -30,38 +30,28 @@ from .timing import enable_waiting, step_seconds, without_overrides
 NAMES = *SUITE, *WHOLE_PROGRAMS, *PROGRAMS
 
 _SIDES = "native", "fused", "compiled"
-_AT_ONCE = 4  # they share the GPU's memory, and the cores
 _PROFILED_STEPS = 3
 
 
 def measure_compiled(names: list[str]) -> Iterator[tuple[str, Figures]]:
-    """A few compile side by side, and then are timed one at a time."""
-    context = forkserver()
-    for first in range(0, len(names), _AT_ONCE):
-        batch = names[first : first + _AT_ONCE]
-        with context.Manager() as manager, ProcessPoolExecutor(len(batch), context) as pool:
-            turns = manager.Barrier(len(batch)), manager.Lock()
-            futures = {pool.submit(_measure, name, *turns): name for name in batch}
-            for future in sorted(as_completed(futures), key=lambda each: bool(each.exception())):
-                yield futures[future], future.result()
+    return measure_each(_prepared, names)
 
 
-def _measure(name: str, all_compiled: Any, turn: Any) -> Figures:
+@contextlib.contextmanager
+def _prepared(name: str) -> Iterator[Callable[[], Figures]]:
     """The kernels' caches start empty. The gate is built once for a machine, and so does not."""
+
+    def measure() -> Figures:
+        # Where shapes change, a total counts each plan and each further compile.
+        figures = speeds_of(steps, statistics.mean if name in PROGRAMS else statistics.median)
+        fused, compiled = (figures[side] | {"first_step": waits[side]} for side in _SIDES[1:])
+        return {**compiled, "fused": fused, "native": figures["native"]}
+
     with tempfile.TemporaryDirectory() as empty:
         os.environ.update(TORCHINDUCTOR_CACHE_DIR=empty, TRITON_CACHE_DIR=f"{empty}/triton")
-        try:
-            steps = steps_of(name)
-            waits = seconds_to_full_speed(steps)
-            torch.cuda.empty_cache()
-        finally:
-            all_compiled.wait()
-        with turn:
-            # Where shapes change, a total counts each plan and each further compile.
-            figures = speeds_of(steps, statistics.mean if name in PROGRAMS else statistics.median)
-            torch.cuda.empty_cache()
-    fused, compiled = (figures[side] | {"first_step": waits[side]} for side in _SIDES[1:])
-    return {**compiled, "fused": fused, "native": figures["native"]}
+        steps = steps_of(name)
+        waits = seconds_to_full_speed(steps)
+        yield measure
 
 
 def steps_of(name: str, device: str = "cuda") -> Iterator[Step]:

@@ -1,63 +1,54 @@
-"""Whole models by `compare`.
-
-Each has a process of its own, since a profile leaves the launches that follow it slower.
-"""
+"""Whole models by `compare`."""
 
 import contextlib
 import functools
-import multiprocessing
-import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import torch
-
 import torch_tritonops as tto
-from torch_tritonops.profiling.compare import compare_with
+from torch_tritonops.profiling.compare import Contest, compare_with
 from torch_tritonops.profiling.comparison import Comparison
 
+from .processes import Figures, measure_each
 from .suite import build
+from .suite.step import Step
 from .timing import Options, enable_waiting, profiled_milliseconds, step_seconds, without_overrides
 
 STEPS = 24
 STEPS_TO_FUSE = 5  # each finds more chains, once those before it are known
-_COMPILING_AT_ONCE = 5
 _REMAINING_KEPT = 3
-
-Figures = dict[str, Any]
 
 
 def measure_models(options: Options, names: list[str]) -> Iterator[tuple[str, Figures]]:
-    """Several compile side by side, and then they are timed one at a time."""
-    with forkserver().Pool(_COMPILING_AT_ONCE, maxtasksperchild=1) as pool:
-        pool.map(functools.partial(_warm_model, options), names, chunksize=1)
-    with forkserver().Pool(1, maxtasksperchild=1) as pool:
-        measured = pool.imap(functools.partial(_measure_model, options), names)
-        yield from zip(names, measured, strict=True)
+    return measure_each(functools.partial(_prepared, options), names)
 
 
-def forkserver() -> Any:
-    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # an import must not initialise CUDA
-    multiprocessing.set_forkserver_preload([__name__, "timm", "transformers.modeling_utils"])
-    return multiprocessing.get_context("forkserver")
-
-
-def _warm_model(options: Options, name: str) -> None:
-    # One that finds no room beside the others compiles when it is measured.
-    with contextlib.suppress(torch.OutOfMemoryError):
-        step = build(name)
-        with tto.enable(**options, compile="background"):
-            for _ in range(STEPS_TO_FUSE if options.get("fuse") else 1):
-                step_seconds(step)
-                tto.wait()
-
-
-def _measure_model(options: Options, name: str) -> Figures:
+@contextlib.contextmanager
+def _prepared(options: Options, name: str) -> Iterator[Callable[[], Figures]]:
     step = build(name)
-    figures = _figures(compare_with(without_overrides, step, STEPS, **options))
+    for fuse in [False] + [True] * STEPS_TO_FUSE * options.get("fuse", False):
+        with tto.enable(**{"compile": "background"} | options | {"fuse": fuse}):
+            step_seconds(step)
+            tto.wait()
+    yield functools.partial(_measure_model, options, step)
+
+
+def _measure_model(options: Options, step: Step) -> Figures:
+    """A fused model is also set beside itself unfused. Each profile comes after each wall time."""
+    sides = (functools.partial(enable_waiting, **options | {"fuse": x}) for x in (False, True))
+    with Contest(step, next(sides), next(sides), STEPS) as contest:
+        if fuses := options.get("fuse"):
+            contest.warm_up()
+            contest.time()
+        figures = _figures(compare_with(without_overrides, step, STEPS, **options))
+        if fuses:
+            contest.profile()
+            over_unfused = _figures(Comparison(*contest.sides(), [], []))
+            kept = "speedup", "speedup_interval", "device_speedup", "native"
+            figures["over_unfused"] = {key: over_unfused[key] for key in kept}
     # By another reader of the profiler, as a check on `compare`.
-    sides = without_overrides(), enable_waiting(**options)
-    native, enabled = (side(profiled_milliseconds)(step) for side in sides)
+    contexts = without_overrides(), enable_waiting(**options)
+    native, enabled = (each(profiled_milliseconds)(step) for each in contexts)
     return figures | {"separate_device_ms": [round(native, 4), round(enabled, 4)]}
 
 

@@ -19,7 +19,7 @@ from torch_tritonops.profiling.trace import Trace, traced
 
 from .case import distinct_bytes
 from .measure import limit_for
-from .models import forkserver
+from .processes import Figures, forkserver
 from .results import Results
 from .tables import gpu_of, markdown
 from .timing import seconds_each
@@ -31,8 +31,6 @@ _BY_ARITHMETIC = re.compile(
 )
 _UNCHECKED = "batch_norm"  # with tiled channels, ATen writes past the running statistics
 _ELEMENTS, _SAMPLES, _MOST_SECONDS, _WORST = 2**23, 2, 20, 20
-
-Figures = dict[str, Any]
 
 
 @functools.cache
