@@ -27,7 +27,8 @@ def measure_models(options: Options, names: list[str]) -> Iterator[tuple[str, Fi
 def _prepared(options: Options, name: str) -> Iterator[Callable[[], Figures]]:
     step = build(name)
     for fuse in [False] + [True] * STEPS_TO_FUSE * options.get("fuse", False):
-        with tto.enable(**{"compile": "background"} | options | {"fuse": fuse}):
+        chosen: Options = {"compile": "background"} | options | {"fuse": fuse}
+        with tto.enable(**chosen):
             step_seconds(step)
             tto.wait()
     yield functools.partial(_measure_model, options, step)
