@@ -240,6 +240,16 @@ def test_the_profiler_and_compare_name_a_chain_by_its_ops():
     assert_same_bits(result, x * 2 + 1)
 
 
+def test_a_profile_that_records_shapes_has_the_right_ones_and_ends_no_chain():
+    x = random_tensor((256, 64))
+    with torch.autograd.profiler.profile(record_shapes=True) as profile, scope() as report:
+        result = ((x * x)[:100] + x[:1]).relu()
+    assert chains_of(report) == ["mul+add+relu"]
+    add = next(each for each in profile.function_events if each.name == "aten::add")
+    assert add.input_shapes[:2] == [[100, 64], [1, 64]]
+    assert_same_bits(result, ((x * x)[:100] + x[:1]).relu())
+
+
 def test_compare_computes_what_a_step_returns():
     x = random_tensor((8, 64))
     comparison = tto.compare(lambda: x * 2 + 1, steps=2, fuse=True, force=True).to_dict()

@@ -145,23 +145,31 @@ Mark::~Mark() {
 
 namespace {
 
-// Before autograd adds two gradients, it asks whether the first has its storage to itself, so that
-// it may add in place. That reads no data, and a flush there would end most chains of a backward
-// pass. No flag tells that question from a request for a pointer, so its place in the code does.
-[[gnu::noinline]] bool is_autograds_question(void* return_address) {
-  thread_local std::unordered_map<void*, bool> verdicts;
-  const auto [verdict, is_new] = verdicts.try_emplace(return_address, false);
-  if (!is_new) return verdict->second;
+// Two parts of torch ask for a tensor's storage, and read no data. Before autograd adds two
+// gradients, it asks whether the first has its storage to itself, so that it may add in place. A
+// flush there would end most chains of a backward pass. A profiler that records shapes notes each
+// argument's address, and the ops of a flush would be written into the middle of that record.
+enum class Asker { kAutograd, kProfiler, kOther };
+
+// No flag tells those questions from a request for a pointer, so their place in the code does.
+[[gnu::noinline]] Asker asker_at(void* return_address) {
+  thread_local std::unordered_map<void*, Asker> askers;
+  const auto [known, is_new] = askers.try_emplace(return_address, Asker::kOther);
+  if (!is_new) return known->second;
   std::array<void*, 6> frames{};
   backtrace(frames.data(), frames.size());
-  // The question stands in `InputBuffer::add`, or in a helper that it calls.
-  const auto asker = std::ranges::find(frames, return_address);
-  return verdict->second = std::any_of(asker, std::min(asker + 3, frames.end()), [](void* frame) {
-           Dl_info place{};
-           return dladdr(frame, &place) && place.dli_sname &&
-                  std::string_view(place.dli_sname)
-                      .starts_with("_ZN5torch8autograd11InputBuffer3add");
-         });
+  const auto first = std::ranges::find(frames, return_address);
+  // The question stands in the function itself, or in a helper that it calls.
+  const auto is_inside = [&](std::string_view symbol) {
+    return std::any_of(first, std::min(first + 3, frames.end()), [&](void* frame) {
+      Dl_info place{};
+      return dladdr(frame, &place) && place.dli_sname &&
+             std::string_view(place.dli_sname).starts_with(symbol);
+    });
+  };
+  if (is_inside("_ZN5torch8autograd11InputBuffer3add")) known->second = Asker::kAutograd;
+  if (is_inside("_ZN5torch8profiler4impl17RawTensorMetadata")) known->second = Asker::kProfiler;
+  return known->second;
 }
 
 thread_local const c10::TensorImpl* asked_by_autograd = nullptr;
@@ -184,8 +192,9 @@ struct HeldTensor final : c10::TensorImpl {
   [[gnu::noinline]] bool has_storage() const override {
     const bool has_one_owner =
         c10::raw::intrusive_ptr::use_count(const_cast<HeldTensor*>(this)) == 1;
-    if (has_one_owner && Queue::is_pending() &&
-        is_autograds_question(__builtin_return_address(0))) {
+    const auto asker = Queue::is_pending() ? asker_at(__builtin_return_address(0)) : Asker::kOther;
+    if (asker == Asker::kProfiler && is_awaited()) return false;
+    if (asker == Asker::kAutograd && has_one_owner) {
       if (!is_awaited()) return std::ranges::count(sizes(), 1);
       asked_by_autograd = this;
     } else {
