@@ -70,6 +70,9 @@ def test_the_benchmark_can_take_the_overrides_out_and_put_them_back(image):
 
 def test_an_override_beneath_ours_is_used_and_may_be_removed():
     output = run_script("""
+        from torch_tritonops.dispatch import trials
+
+        trials.is_tested = lambda device: True  # or ours would give way to the other's results
         native = torch.library.get_kernel("aten::im2col", DEVICE.upper())
         other = torch.library.Library("aten", "IMPL")
         doubled = lambda keys, *args: 2 * native.call_boxed(keys, *args)

@@ -56,6 +56,24 @@ def test_one_wrong_bit_is_caught_once_and_the_next_process_does_not_check_again(
     assert run_script(script) == "['flip'] 0 3 0\n"
 
 
+def test_a_verdict_against_another_librarys_kernel_does_not_outlast_that(tmp_path):
+    script = """
+        import pathlib
+        from torch_tritonops.dispatch import routes, trials
+
+        routes.choose()
+        trials.files.cache_root = lambda: pathlib.Path({cache!r})
+        trials.is_tested = lambda device: False
+        if {has_another}:
+            other = torch.library.Library("aten", "IMPL")
+            other.impl("flip", lambda x, dims: x + 0, DEVICE.upper(), allow_override=True)
+        with tto.enable(include="flip", force=True) as report:
+            print(torch.arange(2, device=DEVICE).flip(0).tolist(), report["flip"].accelerated)
+    """
+    assert run_script(script.format(cache=str(tmp_path), has_another=True)) == "[0, 1] 0\n"
+    assert run_script(script.format(cache=str(tmp_path), has_another=False)) == "[1, 0] 1\n"
+
+
 @pytest.fixture
 def compared(monkeypatch, tmp_path, fresh_plans):
     """The ops that are compared from here on, on a setup that counts as untested."""

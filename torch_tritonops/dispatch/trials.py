@@ -83,6 +83,15 @@ def _kind_of(argument: Any) -> Any:
     return argument if argument is None or isinstance(argument, str) else ""
 
 
+def _kernels_of(op: Op, device: torch.device) -> list[int]:
+    """Return how many kernels the dispatcher has for each of an op's overloads.
+
+    Beneath ours there may be another library's. A verdict against that says nothing of ATen's.
+    """
+    dumps = (torch._C._dispatch_dump(f"aten::{each}") for each in op.overloads)
+    return [each.count(f"\n{device.type.upper()}") for each in dumps]
+
+
 class Trial:
     """This is the `Examiner` of an op's calls with one kind of arguments and the same kernels."""
 
@@ -90,7 +99,7 @@ class Trial:
         self, op: Op, kinds: tuple[Any, ...], variants: tuple[Variant, ...], device: torch.device
     ) -> None:
         self._op, self._device = op, device
-        subject = repr((kinds, [each.name for each in variants])).encode()
+        subject = repr((kinds, [each.name for each in variants], _kernels_of(op, device))).encode()
         name = f"{op.name[:100]}-{files.digest(subject)}"  # a chain's may be too long for a file
         self._path = _folder_of(files.cache_root(), device) / name
         self._verdict: Standing | None = None
