@@ -17,7 +17,7 @@ import torch
 
 import torch_tritonops as tto
 from torch_tritonops.dispatch.interim import BUILDING
-from torch_tritonops.runtime.loader import COMPILING
+from torch_tritonops.runtime.loader import COMPILING, count_compiling
 
 from .first_use import empty_caches, in_a_new_process
 from .new_shapes import STALL_SECONDS
@@ -25,12 +25,10 @@ from .programs import PROGRAMS
 from .suite import build
 from .timing import seconds_each
 
-MODEL = "volo_d1_224"
-
-_SETTINGS: dict[str, dict[str, Any]] = {
-    "no argument": {},
-    '`mode="max"`': {"mode": "max"},
-    '`compile="wait"`': {"compile": "wait"},
+_SETTINGS: dict[str, tuple[str, dict[str, Any]]] = {
+    "VOLO": ("volo_d1_224", {}),
+    'VOLO, `"max"`': ("volo_d1_224", {"mode": "max"}),
+    'Llama, `"max"` and fused': ("llama_train", {"mode": "max", "fuse": True}),
 }
 _NATIVE_STEPS, _SETTLED_STEPS, _MOST_SECONDS = 10, 40, 90
 _PROGRAM_SECONDS = 30  # which is past the gate's arrival, and that of most kernels
@@ -101,17 +99,18 @@ def _changing_shapes(name: str) -> dict[str, float]:
 
 
 def _first_steps(setting: str) -> dict[str, float]:
-    """Until no call has waited for a compile, or been declined for one, in many steps."""
-    step = build(MODEL)
+    """Take steps until, for many of them, nothing has been compiled or has waited for that."""
+    model, options = _SETTINGS[setting]
+    step = build(model)
     seconds_each(step, 3)
     native = statistics.median(seconds_each(step, 1) for _ in range(_NATIVE_STEPS))
     ends, settled = [time.perf_counter()], 0
-    tto.install(**_SETTINGS[setting])
+    tto.install(**options)
     while len(ends) <= settled + _SETTLED_STEPS and ends[-1] - ends[0] < _MOST_SECONDS:
         unready = _unready_calls()
         seconds = seconds_each(step, 1)
         ends.append(time.perf_counter())
-        if seconds > 2 * native or _unready_calls() > unready:
+        if seconds > 2 * native or _unready_calls() > unready or count_compiling():
             settled = len(ends) - 1
     steps = [end - start for start, end in itertools.pairwise(ends)]
     figures = {

@@ -265,13 +265,13 @@ def cold_start(results: Results) -> str:
     labels = {
         "first": "added to the first step, with `install()`",
         "worst_later": "the most added to a later step",
-        "settled": "until no call waits or is declined for a compile",
+        "settled": "until full speed, with nothing left to compile",
         "native": "a native step",
         "finally": "a step after that",
     }
     modes = results["cold_start"]
     rows = [[text, *(f"{x[key]:.3f}" for x in modes.values())] for key, text in labels.items()]
-    title = f"VOLO with empty caches, on an {gpu_of(results, 'cold_start')}, s"
+    title = f"a training step with empty caches, on an {gpu_of(results, 'cold_start')}, s"
     return markdown([title, *modes], rows)
 
 
