@@ -62,11 +62,11 @@ def test_running_statistics_are_written_while_the_result_is_still_held():
         F.batch_norm(x, *expected, training=True)
     with scope() as report:
         y = F.batch_norm(x, *running, training=True).relu_()
-        seen = [each.cumsum(0) for each in running]
+        seen = [each.sort().values for each in running]
         assert not report["native_batch_norm"].accelerated
     assert y.any()
     for ours, other in zip(seen, expected, strict=True):
-        assert_same_bits(ours, other.cumsum(0))
+        assert_same_bits(ours, other.sort().values)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS, ids=str)

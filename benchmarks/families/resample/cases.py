@@ -17,6 +17,10 @@ aten = torch.ops.aten
 LINEAR = {1: "linear", 2: "bilinear", 3: "trilinear"}
 FILTERS = "upsample_bicubic2d", "_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa"
 
+# There ATen's own results are wrong, so the reference takes contiguous copies.
+_WRONG_IF_CHANNELS_LAST = ["max_pool2d_with_indices"]
+_WRONG_IF_CHANNELS_LAST += ["avg_pool2d_backward"] * HAS_SHIFTED_GRADIENT
+
 
 @dataclass(frozen=True)
 class ResampleCase(AtenCase):
@@ -58,7 +62,7 @@ class ResampleCase(AtenCase):
         """ATen's results on a GPU. Where it has atomics, and on the CPU, those of float32."""
         if inputs[0].is_floating_point() and (self.rounds_otherwise or not inputs[0].is_cuda):
             inputs = tuple(x.float() if x.is_floating_point() else x for x in inputs)
-        elif self.op == "avg_pool2d_backward" and HAS_SHIFTED_GRADIENT:
+        elif self.op in _WRONG_IF_CHANNELS_LAST:
             inputs = tuple(x.clone(memory_format=torch.contiguous_format) for x in inputs)
         return self.results(self.function(), inputs)
 

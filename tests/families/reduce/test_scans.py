@@ -127,4 +127,5 @@ BAD = {
 
 @pytest.mark.parametrize("name", BAD)
 def test_a_bad_call_ends_as_in_aten(name):
-    same_outcome(lambda: BAD[name](torch.ones(4, 6, device=DEVICE)), *OPS)
+    raises = DEVICE == "cpu" or "overlaps" not in name  # ATen's scans for a GPU do not check that
+    same_outcome(lambda: BAD[name](torch.ones(4, 6, device=DEVICE)), *OPS, raises=raises)
