@@ -64,7 +64,7 @@ struct Call {
 
   template <class... Integers>
   void push(Integers... integers) {
-    (words.push_back(static_cast<int64_t>(integers)), ...);
+    words.append({static_cast<int64_t>(integers)...});
   }
 
   void write(const c10::IValue& value, int64_t scalars_dtype = kNoDtype) {
@@ -150,8 +150,9 @@ struct Call {
          address == 0, plain ? tensor.dim() : 0);
     if (!plain) return;
     bytes += std::min(tensor.numel(), int64_t{1} << 40) * static_cast<int64_t>(tensor.itemsize());
-    for (const auto size : tensor.sizes()) push(size);
-    for (const auto stride : tensor.strides()) push(stride);
+    for (const auto each : {tensor.sizes(), tensor.strides()}) {
+      words.append(each.begin(), each.end());
+    }
   }
 
   template <class Other>

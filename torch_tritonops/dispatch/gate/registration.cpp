@@ -17,13 +17,19 @@ bool is_from_python_path(const c10::impl::AnnotatedKernel& kernel) {
 }  // namespace
 
 Registration::Registration(c10::OperatorHandle handle, c10::DispatchKey key)
-    : handle(handle), older_(newest_), key_(key) {
-  newest_ = this;
+    : handle(handle), older_(newest_beside(handle)), key_(key) {
+  newest_beside(handle) = this;
+}
+
+std::atomic<Registration*>& Registration::newest_beside(const c10::OperatorHandle& handle) {
+  constexpr size_t kBuckets = 2039;  // a prime, since the hash is an address
+  static std::array<std::atomic<Registration*>, kBuckets> buckets;
+  return buckets[std::hash<c10::OperatorHandle>{}(handle) % kBuckets];
 }
 
 void Registration::call_owner(const c10::OperatorHandle& handle, c10::DispatchKeySet keys,
                               c10::Stack* stack) {
-  Registration* owner = newest_;
+  Registration* owner = newest_beside(handle);
   while (owner->handle != handle) owner = owner->older_;
   owner->call_boxed(keys, *stack);
 }

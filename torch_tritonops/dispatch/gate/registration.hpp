@@ -45,8 +45,10 @@ class Registration {
   static void call_owner(const c10::OperatorHandle&, c10::DispatchKeySet, c10::Stack*);
   Kernels kernels_now() const;
 
-  static inline std::atomic<Registration*> newest_ = nullptr;
-  Registration* const older_;
+  // A boxed call finds its owner in this hash table, which needs no lock since it only grows.
+  static std::atomic<Registration*>& newest_beside(const c10::OperatorHandle& handle);
+
+  Registration* const older_;  // in the same bucket
   const c10::DispatchKey key_;
   torch::Library* library_ = nullptr;
   c10::BoxedKernel::InternalBoxedKernelFunction* entry_ = nullptr;
