@@ -37,11 +37,11 @@ LINKER_FLAGS = "-shared", "-s", "-lc10", "-ltorch_cpu", "-ltorch_python", "-ldl"
 _TORCH = Path(torch.__file__).absolute().parent
 _LONGEST_SECONDS = 900  # over twenty times what one core needs
 
-# Half of a part's time goes to parsing headers. So with fewer cores, the sources that include
-# pybind11 are one part, and all the others, most of which include ATen, are another.
-_CORES_FOR_A_PART_EACH = 4
-_WITH_PYBIND11 = "bridge.cpp", "module.cpp"
-_SLOWEST = *_WITH_PYBIND11, "typed.cpp", "barrier.cpp", "override.cpp", "gate.cpp"
+# Each part takes some 5 s to parse its headers, and the code of all the sources takes 35 s. So there
+# is one part for each core, up to the number at which none takes longer than `_TYPED` alone.
+_MOST_PARTS = 7
+_WITH_PYBIND11 = "bridge.cpp", "module.cpp"  # the others' headers are ATen's
+_TYPED = "typed.cpp"
 
 
 def compiler() -> list[str]:
@@ -69,15 +69,16 @@ def order_for(overloads: Sequence[str], in_background: bool) -> Order:
 
 def _parts(cores: int) -> list[list[str]]:
     """Return the names of each part's sources."""
-    names = dict.fromkeys([*_SLOWEST, *sorted(path.name for path in SOURCES.glob("*.cpp"))])
-    if cores >= _CORES_FOR_A_PART_EACH:
-        return [[name] for name in names]
-    return [[name for name in names if name not in _WITH_PYBIND11], list(_WITH_PYBIND11)]
+    longest_first = sorted(SOURCES.glob("*.cpp"), key=lambda each: (-each.stat().st_size, each))
+    others = [each.name for each in longest_first if each.name not in (*_WITH_PYBIND11, _TYPED)]
+    count = min(cores, _MOST_PARTS) - 2
+    shares = [[_TYPED], *(others[at::count] for at in range(count))]
+    return [*(shares if count > 0 else [[_TYPED, *others]]), list(_WITH_PYBIND11)]
 
 
 def _arguments(names: Sequence[str], overloads: Sequence[str]) -> list[str]:
     first, *others = (str(SOURCES / name) for name in names)
-    declarations = _declarations(overloads) if "typed.cpp" in names else []
+    declarations = _declarations(overloads) if _TYPED in names else []
     return [*declarations, *(f"-include{each}" for each in others), first]
 
 
