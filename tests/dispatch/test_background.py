@@ -4,17 +4,18 @@ import functools
 import inspect
 import os
 import threading
+import time
 from unittest import mock
 
 import pytest
 import torch.nn.functional as F
 
 import torch_tritonops as tto
-from tests.support.checks import deterministic, forget_plans, run_script
+from tests.support.checks import deterministic, forget_plans, lowered_by, run_script
 from tests.support.tensors import assert_same_bits, random_tensor
 from torch_tritonops import warn
 from torch_tritonops.dispatch import routes, verify
-from torch_tritonops.dispatch.gate.binding import RARE
+from torch_tritonops.dispatch.gate.binding import PACED, RARE
 from torch_tritonops.runtime import backend, loader, patience, workers
 from torch_tritonops.runtime.loader import COMPILING, FAILED
 

@@ -243,7 +243,7 @@ def test_a_compiler_command_that_cannot_be_parsed_is_a_warning(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("cores", "in_background", "share"), [(1, True, 1), (2, False, 2), (16, True, 8)]
+    ("cores", "in_background", "share"), [(1, True, 1), (3, False, 3), (16, True, 8)]
 )
 def test_each_source_and_overload_is_in_one_part(monkeypatch, cores, in_background, share):
     monkeypatch.setattr(compilation, "cores", lambda: cores)
@@ -257,16 +257,16 @@ def test_each_source_and_overload_is_in_one_part(monkeypatch, cores, in_backgrou
 
 @pytest.mark.sampled(4)
 @pytest.mark.parametrize("name", sorted(each.name for each in compilation.SOURCES.glob("*.cpp")))
-def test_each_source_compiles_alone_as_it_must_with_many_cores(name, monkeypatch):
-    monkeypatch.setattr(compilation, "_CORES_FOR_A_PART_EACH", 1)
+def test_each_source_compiles_alone_and_so_in_any_part(name, monkeypatch):
+    monkeypatch.setattr(compilation, "_parts", lambda cores: [[name]])
     order = compilation.order_for(["cat"], in_background=False)
-    (part,) = [each for each in order.parts if str(compilation.SOURCES / name) in each]
+    (part,) = order.parts
     subprocess.run([*order.compiler, "-fsyntax-only", *part], check=True)
 
 
 @pytest.mark.exhaustive
 def test_the_gate_builds_in_many_parts(monkeypatch, tmp_path):
-    monkeypatch.setattr(compilation, "_CORES_FOR_A_PART_EACH", 1)
+    monkeypatch.setattr(compilation, "cores", lambda: 16)
     monkeypatch.setenv("TORCH_TRITONOPS_CACHE_DIR", str(tmp_path))
     built()
     assert run_script(PROGRAM, CXX=tmp_path / "missing") == "on\n"
@@ -337,10 +337,10 @@ except ChildProcessError:
 # As on a GPU: calls wait for so long, and then workers compile for an H100.
 WITH_PATIENCE = """
     import os, time
-    from torch_tritonops.dispatch import routes
+    from torch_tritonops.dispatch import interim, routes
     from torch_tritonops.runtime import allowance, backend, interpreter, loader, patience
 
-    backend.NEEDS_BINARIES, patience.SECONDS, allowance.FIRST_SECONDS = True, 3600, 3600
+    backend.NEEDS_BINARIES, patience.SECONDS, interim.MOST_FRUITLESS_SECONDS = True, 3600, 3600
     interpreter.FACTS = interpreter.FACTS._replace(tile_scale=1)
     image = torch.randn(1, 2, 4, 4, device=DEVICE)
 
@@ -369,20 +369,47 @@ def test_with_no_gate_yet_a_first_call_runs_our_kernel_and_later_ones_ask_for_th
     ]
 
 
-def test_while_the_gate_is_built_patience_runs_out_by_the_clock_and_planning_stops(compiler):
+@pytest.mark.parametrize(("fails", "route"), [(False, "Gate"), (True, "PythonPath")])
+def test_while_the_gate_is_built_python_stops_planning_and_leaves_the_ops_way(
+    compiler, fails, route
+):
     compiler.hold.touch()
+    compiler.path.write_text(compiler.path.read_text() + "exit 1\n" * fails)
     script = """
-    patience.SECONDS = 0.5
+    patience.SECONDS, interim.MOST_FRUITLESS_SECONDS = 0.5, 0
     show("im2col", lambda: F.unfold(image, 2))
     time.sleep(0.5)
-    allowance.FIRST_SECONDS, allowance.SHARE_OF_LATER_TIME = 0, 0
-    for size in 1, 3, 4:
+    for size in 3, 3, 4, 4:  # a new kernel, no new one, the last call through Python, and another
         show("im2col", lambda: F.unfold(image, size))
     print(routes.chosen.cached_plans())
+    add = lambda: image.index_add(1, torch.tensor([0, 0], device=DEVICE), image)
+    show("index_add", add)
+    os.remove(os.environ["HOLD"])
+    tto.wait()
+    patience.SECONDS = 3600
+    show("im2col", lambda: F.unfold(image, 2))
+    """
+    building = f"PythonPath 0 {BUILDING}"
+    assert run_script(WITH_PATIENCE + script, HOLD=compiler.hold).splitlines() == [
+        *("PythonPath 1", building, building, building, "PythonPath 0", "2", building),
+        f"{route} 1",
+    ]
+
+
+def test_an_op_that_several_threads_call_stays_in_pythons_hands(compiler):
+    compiler.hold.touch()
+    script = """
+    import threading
+
+    patience.SECONDS, interim.MOST_FRUITLESS_SECONDS = 0, 0
+    other = threading.Thread(target=lambda: F.unfold(image, 2))
+    show("im2col", lambda: (other.start(), other.join()))
+    for _ in range(3):
+        show("im2col", lambda: F.unfold(image, 2))
     os.remove(os.environ["HOLD"])
     """
     output = run_script(WITH_PATIENCE + script, HOLD=compiler.hold)
-    assert output.splitlines() == ["PythonPath 1", *[f"PythonPath 0 {BUILDING}"] * 3, "2"]
+    assert output.splitlines() == [f"PythonPath 0 {BUILDING}"] * 4
 
 
 def test_without_the_gate_planning_has_an_allowance_that_no_result_depends_on():

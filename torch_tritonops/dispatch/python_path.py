@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import threading
 import warnings
 from collections import Counter
@@ -24,7 +25,7 @@ from ..runtime.planning import Entry
 from . import setting as settings
 from . import trials, verify
 from .examiner import Examiner, Standing
-from .interim import Interim
+from .interim import BUILDING, Interim
 from .schema import entry_for, schema_of
 from .setting import Setting
 from .tally import Label, Tally, Total
@@ -59,16 +60,19 @@ class _Bypass:
 class PythonPath:
     def __init__(self, why: str, interim: Interim | None = None) -> None:
         """With `interim` it only stands in until the gate is built."""
+        self._overrides: dict[str, list[_Override]] = {}
         self.stay(why)
         self.interim = interim
         self.allowance = Allowance()  # this route plans each shape anew, in about a millisecond
         self.is_retired = False  # the gate has taken over, and may still pass calls down to it
-        self._overrides: dict[str, list[_Override]] = {}
         self._tally: Counter[tuple[str, Label]] = Counter()
 
     def stay(self, why: str) -> None:
         self.description = f"off, so calls pass through Python: {why}"
-        self.interim = None
+        with _lock:
+            self.interim = None
+            for override in itertools.chain(*self._overrides.values()):
+                override.enter()
 
     def register(self, names: frozenset[str]) -> None:
         with _lock:
@@ -92,7 +96,7 @@ class PythonPath:
         with _lock:
             while self._overrides:
                 for override in self._overrides.popitem()[1]:
-                    override.library._destroy()
+                    override.leave()
 
     def obey(self) -> None:
         """Do nothing, since this route reads the setting at each call."""
@@ -118,7 +122,7 @@ class PythonPath:
 
 class _Override:
     def __init__(self, path: PythonPath, op: Op, overload: str, entry: Entry) -> None:
-        self._path, self._op, self._entry = path, op, entry
+        self._path, self._op, self._overload, self._entry = path, op, overload, entry
         parameters = schema_of(overload).arguments
         self._defaults = [(each.name, each.default_value) for each in parameters]
         self._positional = sum(not each.kwarg_only for each in parameters)
@@ -126,19 +130,53 @@ class _Override:
         self._keys = torch.DispatchKeySet(getattr(torch.DispatchKey, _DISPATCH_KEY))
         self._beneath = _topmost_kernel(overload)
         self._atens = _ATENS_KERNELS.get(overload, self._beneath)
-        self.library = torch.library.Library("aten", "IMPL")
+        self._library: torch.library.Library | None = None
+        self._kernels: list[Any] = []  # a call may be inside one that has left the dispatcher
+        self._callers: set[tuple[bool, int]] = set()  # whether in a backward pass, and the thread
+        self._has_atens_bits = not (op.tolerance or op.reference)
+        if not (self._has_atens_bits and path.interim and path.interim.is_over):
+            self.enter()
+
+    def enter(self) -> None:
+        if self._library:
+            return
+        self._beneath = _topmost_kernel(self._overload)
+        self._library = torch.library.Library("aten", "IMPL")
         kernel = functools.partial(untraced, self._call)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-            self.library.impl(overload, kernel, _DISPATCH_KEY, allow_override=True)
+            self._library.impl(self._overload, kernel, _DISPATCH_KEY, allow_override=True)
+        self._kernels.append(_topmost_kernel(self._overload))
+
+    def leave(self) -> None:
+        if self._library:
+            self._library._destroy()
+            self._library = None
+
+    def _leave_if_idle(self, interim: Interim) -> None:
+        """Spare an op's calls their way through Python, once that can gain them nothing.
+
+        torch rewrites its table without a lock, so no other thread may be calling the op. One
+        thread and its backward pass take turns. A library above ours may have kept our kernel.
+        """
+        self._callers.add((torch._C._current_graph_task_id() >= 0, threading.get_ident()))
+        if interim.is_over and len(dict(self._callers)) == len(self._callers):
+            with _lock:
+                if self._path.interim and __file__ in repr(_topmost_kernel(self._overload)):
+                    self.leave()
 
     def _call(self, *args: Any, **kwargs: Any) -> Any:
-        op, path = self._op, self._path
+        op, path, interim = self._op, self._path, self._path.interim
         setting = _OFF if path.is_retired else settings.current
         coverage = setting.coverage_of(op.name)
+        if interim and self._has_atens_bits and not path.is_retired:
+            self._leave_if_idle(interim)
         if op.name in _thread.bypassed or not (coverage or op.delegate):
             return self._call_native(args, kwargs)
-        if coverage:
+        is_free = not (op.reference or torch._C._get_deterministic_algorithms())
+        if coverage and is_free and interim and interim.is_over:
+            path.count(op, BUILDING)
+        elif coverage:
             try:
                 return self._accelerate(coverage, setting, args, kwargs)
             except Decline as decline:

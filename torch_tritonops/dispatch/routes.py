@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -229,6 +230,10 @@ def _keep_building() -> None:
         except (OSError, ImportError) as error:
             return _do_without_gate(error)
         workers.background.submit_to_a_thread(workers.Task(job, finish))
+        # The plans that are to come could tip Python into a full collection, which stalls a step
+        # for 0.2 s. After this one, its objects must first grow by a quarter.
+        if gc.isenabled():
+            gc.collect()
 
 
 def _result_of(building: build.Build) -> Path:

@@ -12,12 +12,12 @@ class Allowance:
     """An allowance grows with the time since it was first asked for."""
 
     def __init__(self) -> None:
-        self.start: float | None = None
+        self._start: float | None = None
         self._seconds_spent = 0.0
 
     def remains(self) -> bool:
-        self.start = self.start or time.monotonic()
-        earned = FIRST_SECONDS + SHARE_OF_LATER_TIME * (time.monotonic() - self.start)
+        self._start = self._start or time.monotonic()
+        earned = FIRST_SECONDS + SHARE_OF_LATER_TIME * (time.monotonic() - self._start)
         return self._seconds_spent <= earned
 
     def spend_since(self, start: float) -> None:

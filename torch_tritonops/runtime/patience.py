@@ -10,6 +10,9 @@ from . import backend
 # The interpreter compiles nothing, and is for trying things out, so there it waits for the gate.
 SECONDS = 3.0 if backend.NEEDS_BINARIES else math.inf
 
+# A compile that has begun is finished, and takes about a second. So none begins in this last share.
+_UNUSED_SHARE = 1 / 6
+
 _waited = 0.0
 
 
@@ -18,7 +21,7 @@ def is_endless() -> bool:
 
 
 def remains() -> bool:
-    return _waited < SECONDS
+    return _waited < SECONDS * (1 - _UNUSED_SHARE)
 
 
 @contextlib.contextmanager

@@ -47,11 +47,12 @@ RARE_IN_ITS_CLASS = (
 )
 AWAITING_ADMISSION = frozenset({RARE, RARE_IN_ITS_CLASS})
 BUSY = "Python is busy or is ending, so the call could not be planned"
+PACED = "many calls are new at once, so a later one will be planned or tried"
 
 # Those for which the gate declines by itself, in the order of its `Reason`.
 _REASONS = (
     *(OVERLAP, UNFIT_SCALAR, BULK_ROWS, MISCOUNTED, OPAQUE, RARE, RARE_IN_ITS_CLASS, BUSY),
-    *(PLANNING_FAILED, trials.UNTRIED, trials.DIFFERS),
+    *(PACED, PLANNING_FAILED, trials.UNTRIED, trials.DIFFERS),
     *(OTHER_DEVICE, DENSE, MANY, LAID_OUT_ALIKE, DENSE_OPERANDS),
     *(loader.NOT_LOADED, loader.COMPILING, loader.FAILED),
 )

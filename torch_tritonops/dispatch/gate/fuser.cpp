@@ -6,12 +6,6 @@
 namespace tritonops {
 namespace {
 
-using namespace std::chrono_literals;
-
-// Unless calls are to wait, planning gets a tenth of the time, and at most so much at once.
-constexpr int kTimeEarnedForEachSpent = 10;
-constexpr auto kLongestBurst = 50ms;
-
 constexpr size_t kFreeDescriptions = 8;  // for each class
 constexpr int kCreditForFusing = 4096;   // against the times that a call is alone
 
@@ -58,25 +52,19 @@ SharedAnswer Fuser::answer_for(const Call& call, Setting setting, bool is_a_chai
     const bool may_wait = !setting.admits_all && !setting.force;
     const size_t free_plans = is_a_chain ? 0 : kFreeDescriptions;
     const bool is_new = !gate_.admission.recall(hash);
-    if ((may_wait && setting.compile != Compile::kWait && !has_time_to_plan()) ||
+    const bool keeps_pace = may_wait && setting.compile != Compile::kWait;
+    if ((keeps_pace && !gate_.pace.has_time()) ||
         (may_wait && !gate_.admission.admits(hash, missing, call.bytes, free_plans))) {
       if (is_new && setting.compiles_in_background())
         gate_.remember_as_waiting(call.words, nullptr);
       return nullptr;
     }
-    const auto start = Clock::now();
-    auto planned = gate_.ask_python(call.words, nullptr);
-    const auto end = Clock::now();
-    if (may_wait) repaid_ = std::max(repaid_, end) + kTimeEarnedForEachSpent * (end - start);
+    auto planned = gate_.pace.spend(keeps_pace, [&] { return gate_.ask_python(call.words, {}); });
     if (std::holds_alternative<Reason>(planned)) return nullptr;
     answer = std::get<SharedAnswer>(std::move(planned));
   }
   gate_.cache.put(call.words, answer);
   return answer;
-}
-
-bool Fuser::has_time_to_plan() {
-  return repaid_ < Clock::now() + kTimeEarnedForEachSpent * kLongestBurst;
 }
 
 void Fuser::run(Chain& chain, const char* reason, size_t most_left) try {
@@ -160,6 +148,7 @@ bool Fuser::try_to_launch(const Attempt& attempt, const char* reason) {
   const auto examiner = setting.verify ? plan.verifier : plan.trial;
   Standing standing = Standing::kPassed;
   if (setting.verify || plan.standing != Standing::kPassed) {
+    if (gate_.is_paced(setting) && !gate_.pace.has_time()) return false;
     standing = standing_of(examiner, *call.device, answer.bytes_moved());
     if (!setting.verify && standing != Standing::kPostponed) plan.standing = standing;
     if (standing == Standing::kFailed || standing == Standing::kPostponed) return false;
@@ -167,7 +156,7 @@ bool Fuser::try_to_launch(const Attempt& attempt, const char* reason) {
 
   if (!plan.name) plan.name = &*names_.insert(name_of(calls)).first;
   if (standing == Standing::kDue) {
-    standing = examine(examiner);
+    standing = gate_.pace.spend(gate_.is_paced(setting), [&] { return examine(examiner); });
     if (!setting.verify && standing != Standing::kPostponed) plan.standing = standing;
   } else {
     RECORD_FUNCTION(plan.name->c_str(), c10::ArrayRef<const c10::IValue>());

@@ -60,13 +60,9 @@ class Fuser {
   Standing examine(Chain& chain, Launching launching, PythonObject examiner);
   void run_alone(Chain& chain, Held& held);
   void finish_after_an_error(Chain& chain);
-  bool has_time_to_plan();
-
-  using Clock = std::chrono::steady_clock;
 
   Gate& gate_;
   const PythonObject planner_;
-  Clock::time_point repaid_ = {};  // when the time that planning took will have been earned
   std::set<std::string> names_;
   std::map<std::pair<const std::string*, const char*>, int64_t> counts_;  // by name and by reason
 };

@@ -71,11 +71,20 @@ std::variant<SharedAnswer, Reason> Gate::answer_new_key(const Call& call, const 
   }
   const bool may_wait = op && !setting.admits_all && !call.words[kForce] &&  //
                         !(op->needs_same_path && call.words[kDeterministic]);
-  if (may_wait && !admission.admits(hash, *missing, call.bytes, op->free_plans)) {
-    if (is_new && setting.compiles_in_background()) remember_as_waiting(call.words, op);
-    return by_admission += is_new, Admission::is_small(call.bytes) ? kRare : kRareInItsClass;
+  const bool keeps_pace = may_wait && !op->may_correct && is_paced(setting);
+  const bool has_time = !keeps_pace || pace.has_time();
+  if (has_time && (!may_wait || admission.admits(hash, *missing, call.bytes, op->free_plans))) {
+    return pace.spend(keeps_pace, [&] { return ask_python(call.words, op); });
   }
-  return ask_python(call.words, op);
+  if (is_new && setting.compiles_in_background()) remember_as_waiting(call.words, op);
+  by_admission += is_new;
+  return !has_time ? kPaced : Admission::is_small(call.bytes) ? kRare : kRareInItsClass;
+}
+
+bool Gate::is_paced(Setting setting) const {
+  const bool may_be = !setting.force && !context.deterministicAlgorithms();
+  return may_be && (setting.compile == Compile::kBackground ||
+                    (setting.compile == Compile::kAuto && !has_patience_));
 }
 
 std::variant<SharedAnswer, Reason> Gate::ask_python(Words words, const Op* op) {
@@ -146,6 +155,7 @@ std::optional<Reason> Gate::load(Kernel& kernel, Compile compile) {
     const Bypass loading_copies_too;
     Refusal refusal{.compile = compile, .loads = loads};
     if (load_in_python(kernel, refusal)) return;
+    if (compile == Compile::kAuto && refusal.reason == kCompiling) has_patience_ = false;
     const std::lock_guard lock(tables_mutex);
     kernel.refusal = refusal;
   };
@@ -163,6 +173,7 @@ void Gate::forget_plans() {
   cache.clear();
   classes.clear();
   admission.clear();
+  pace.clear();
   const std::lock_guard lock(tables_mutex);
   waiting_calls_.clear();
 }

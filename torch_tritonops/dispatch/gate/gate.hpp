@@ -6,6 +6,7 @@
 #include <deque>
 
 #include "admission.hpp"
+#include "pace.hpp"
 
 namespace tritonops {
 
@@ -38,7 +39,7 @@ struct Op {
   PythonObject name, verifier;
   size_t free_plans;     // for each class, before admission begins
   bool needs_same_path;  // in deterministic mode, since its bits may differ from ATen's
-  bool is_exact_if_held;
+  bool is_exact_if_held, may_correct;
   bool is_elementwise, follows_cudnn;
   const Op* delegate;  // which its native kernel may call to do the work
   Counter *accelerated, *bytes_moved, *left_to_max, *fused;
@@ -93,6 +94,9 @@ struct Gate {
   void remember_as_waiting(Words key, const Op* op);
   std::optional<Reason> load_for(const Answer& answer, Call& call, Compile compile);
 
+  // Whether a call runs natively when `pace` has no time for its plan or its trial.
+  bool is_paced(Setting setting) const;
+
   // The label is a reason to decline, or names a total. It needs the GIL.
   Counter* counter(const std::string& op, const std::string& label);
 
@@ -109,6 +113,7 @@ struct Gate {
   Cache<SharedAnswer> cache;
   ShapeClasses classes;
   Admission admission;
+  Pace pace;
   std::map<std::string, Op> ops;
   std::deque<Kernel> kernels;
   std::atomic<size_t> loads = 0;
@@ -119,6 +124,7 @@ struct Gate {
  private:
   std::map<Label, Counter*> counters_by_label_;
   std::deque<std::pair<Row, const Op*>> waiting_calls_;  // each has its key
+  std::atomic<bool> has_patience_ = true;                // until a call under `kAuto` does not wait
 
   std::variant<SharedAnswer, Reason> answer_new_key(const Call& call, const Op* op,
                                                     Setting setting);

@@ -26,6 +26,7 @@ enum Reason {
   kRare,
   kRareInItsClass,
   kBusy,
+  kPaced,
   kUnplanned,
   kUntried,
   kDiffers,

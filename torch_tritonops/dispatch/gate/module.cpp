@@ -37,8 +37,8 @@ void add_op(Gate& gate, py::handle record, py::handle overloads, py::handle veri
   op.name = kept(record.attr("name"));
   op.verifier = kept(verifier);
   // Only its plan shows whether a call needs correcting, and then it must not be left waiting.
-  const bool may_correct = !record.attr("reference").is_none();
-  op.free_plans = may_correct ? SIZE_MAX : record.attr("free_plans").cast<size_t>();
+  op.may_correct = !record.attr("reference").is_none();
+  op.free_plans = op.may_correct ? SIZE_MAX : record.attr("free_plans").cast<size_t>();
   op.needs_same_path = !record.attr("tolerance").is_none();
   op.is_exact_if_held = record.attr("is_exact_if_held").cast<bool>();
   op.is_elementwise = record.attr("is_elementwise").cast<bool>();

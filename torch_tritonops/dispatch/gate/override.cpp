@@ -136,9 +136,15 @@ void Override::call_boxed(c10::DispatchKeySet keys, c10::Stack& stack) {
     write_key(call, setting, torch::jit::last(stack, count_));
     Tensors results;
     if (const auto answer = gate_.decide(call, &op_, setting)) {
-      const bool is_examined = setting.verify || answer->plan->standing != Standing::kPassed;
-      results = is_examined ? run_examined(*answer, call, keys, stack, setting.verify)
-                            : counted(*answer, answer->run(call));
+      const bool keeps_pace = !answer->plan->corrects && gate_.is_paced(setting);
+      if (!setting.verify && answer->plan->standing == Standing::kPassed) {
+        results = counted(*answer, answer->run(call));
+      } else if (keeps_pace && !gate_.pace.has_time()) {
+        ++*op_.declined[kPaced];
+      } else {
+        results = gate_.pace.spend(
+            keeps_pace, [&] { return run_examined(*answer, call, keys, stack, setting.verify); });
+      }
       complete(results, answer->plan->left_to_aten, keys, stack);
     }
     if (!results.empty()) {
