@@ -46,6 +46,7 @@ class Op(Function):
     exact: Callable[..., Sequence[torch.Tensor | None]] | None = None  # its results in float64
     # The right results of the calls that `lower` corrects, by other PyTorch ops than ATen's kernel.
     reference: Callable[..., Sequence[Expected | None]] | None = None
+    fewest_corrected: int = 0  # elements of the first tensor; Python need not plan a smaller call
     needs_gate: bool = False
     needs_gpu: bool = False  # on the CPU ATen has no such results, so the interpreter leaves it
     mode: Mode = "default"  # the first that takes it unasked; in "max" its bits may not be ATen's

@@ -171,9 +171,12 @@ class _Override:
         coverage = setting.coverage_of(op.name)
         if interim and self._has_atens_bits and not path.is_retired:
             self._leave_if_idle(interim)
+        may_correct = op.reference and args[0].numel() >= op.fewest_corrected
+        if coverage == Coverage.CORRECTIONS and not may_correct:
+            coverage = Coverage.NONE
         if op.name in _thread.bypassed or not (coverage or op.delegate):
             return self._call_native(args, kwargs)
-        is_free = not (op.reference or torch._C._get_deterministic_algorithms())
+        is_free = not (may_correct or torch._C._get_deterministic_algorithms())
         if coverage and is_free and interim and interim.is_over:
             path.count(op, BUILDING)
         elif coverage:

@@ -214,7 +214,8 @@ class _Kernel:
             if is_repeated and not _is_held(instance, reduces):
                 is_cheap = all(x.function in _CHEAP for x in call.nodes if isinstance(x, Apply))
                 # Most lanes of a small part of a concatenation would only find that they are idle.
-                is_mostly_idle = instance.map.valid and 4 * call.volume < math.prod(self._sizes)
+                # As one of three parts, a rotary embedding's gradient took 3.6 times as long.
+                is_mostly_idle = instance.map.valid and 3 * call.volume <= math.prod(self._sizes)
                 if not is_cheap or (is_mostly_idle and len(call.loads) > 1):
                     raise Cut(call)
 

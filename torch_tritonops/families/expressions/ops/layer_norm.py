@@ -17,6 +17,8 @@ Shape = tuple[int, ...]
 OVERFLOWS_32_BITS = torch.__version__ < "2.13.0.dev0"  # compared as a version
 """ATen's layer norm finds a row by an offset of 32 bits."""
 
+MOST_ADDRESSED = 2**32  # elements, by such an offset
+
 _MANY_ROWS = 2**16
 
 
@@ -29,7 +31,7 @@ def lower_layer_norm(
     eps: Scalar,
 ) -> Results:
     norm = _norm(x, shape, weight, bias)
-    plan.correct_if(OVERFLOWS_32_BITS and math.prod(x.sizes) > 2**32)
+    plan.correct_if(OVERFLOWS_32_BITS and math.prod(x.sizes) > MOST_ADDRESSED)
     y = plan.output(x.sizes, x.dtype)
     saved = [plan.output(collapsed(x.sizes, norm.dims), torch.float32) for _ in range(2)]
     plan_forward(plan, norm, y, Statistics(*saved), eps, Running())

@@ -104,6 +104,7 @@ def _norm(
     example: Callable[[torch.Tensor], torch.Tensor],
     of_gradients: Callable[..., torch.Tensor] = float64.of_a_sum,
     references: tuple[Callable[..., Any] | None, ...] = (None, None),
+    fewest_corrected: tuple[int, int] = (0, 0),
     **facts: Any,
 ) -> list[Op]:
     """Return the records of a norm and of its backward."""
@@ -122,10 +123,11 @@ def _norm(
             exact=functools.partial(in_float64, name),
             tolerance=tolerance,
             reference=reference,
+            fewest_corrected=fewest,
             **facts,
         )
-        for lower, reference, (name, reached_by, example, tolerance) in zip(
-            lowers, references, passes, strict=True
+        for lower, reference, fewest, (name, reached_by, example, tolerance) in zip(
+            lowers, references, fewest_corrected, passes, strict=True
         )
     ]
 
@@ -187,6 +189,7 @@ REDUCTIONS = (
             float64.right_layer_norm if layer_norm.OVERFLOWS_32_BITS else None,
             float64.right_row_norm_gradients,
         ),
+        fewest_corrected=(layer_norm.MOST_ADDRESSED + 1, 0),
     ),
     *_norm(
         "_fused_rms_norm",
