@@ -16,14 +16,13 @@ from typing import Any
 import torch
 
 import torch_tritonops as tto
-from torch_tritonops.dispatch.interim import BUILDING
-from torch_tritonops.runtime.loader import COMPILING, count_compiling
+from torch_tritonops.dispatch import routes
 
 from .first_use import empty_caches, in_a_new_process
 from .new_shapes import STALL_SECONDS
 from .programs import PROGRAMS
 from .suite import build
-from .timing import seconds_each
+from .timing import seconds_each, without_overrides
 
 _SETTINGS: dict[str, tuple[str, dict[str, Any]]] = {
     "VOLO": ("volo_d1_224", {}),
@@ -31,6 +30,7 @@ _SETTINGS: dict[str, tuple[str, dict[str, Any]]] = {
     'Llama, `"max"` and fused': ("llama_train", {"mode": "max", "fuse": True}),
 }
 _NATIVE_STEPS, _SETTLED_STEPS, _MOST_SECONDS = 10, 40, 90
+_FULL_SPEED = 1.03  # times the last steps' time, for the median of some steps in a row
 _PROGRAM_SECONDS = 30  # which is past the gate's arrival, and that of most kernels
 
 _SHORT_PROGRAM = """
@@ -79,7 +79,7 @@ def _second_run_has_the_gate() -> bool:
 def _changing_shapes(name: str) -> dict[str, float]:
     """Time each step with the ops on and off. The first, which may wait, is in no total."""
     draw, chance = PROGRAMS[name]("cuda"), random.Random(0)
-    scopes = tto.disable(), tto.enable()
+    scopes = without_overrides(), tto.enable()
     times: list[tuple[float, float]] = []
     end = time.perf_counter() + _PROGRAM_SECONDS
     while time.perf_counter() < end:
@@ -107,25 +107,23 @@ def _first_steps(setting: str) -> dict[str, float]:
     ends, settled = [time.perf_counter()], 0
     tto.install(**options)
     while len(ends) <= settled + _SETTLED_STEPS and ends[-1] - ends[0] < _MOST_SECONDS:
-        unready = _unready_calls()
         seconds = seconds_each(step, 1)
         ends.append(time.perf_counter())
-        if seconds > 2 * native or _unready_calls() > unready or count_compiling():
+        if seconds > 2 * native or routes.unfinished_work():
             settled = len(ends) - 1
     steps = [end - start for start, end in itertools.pairwise(ends)]
+    last = statistics.median(steps[-_SETTLED_STEPS:])
+    medians = (statistics.median(steps[at : at + _NATIVE_STEPS]) for at in range(len(steps)))
+    fast = next(at for at, median in enumerate(medians) if median <= _FULL_SPEED * last)
     figures = {
         "native": native,
         "first": steps[0] - native,
         "worst_later": max(steps[1:]) - native,
+        "fast": ends[min(fast + _NATIVE_STEPS // 2, len(steps))] - ends[0],
         "settled": ends[settled] - ends[0],
-        "finally": statistics.median(steps[-_NATIVE_STEPS:]),
+        "finally": last,
     }
     return {name: round(seconds, 4) for name, seconds in figures.items()}
-
-
-def _unready_calls() -> int:
-    declined = [counts.declined for counts in tto.report().values()]
-    return sum(each.get(BUILDING, 0) + each.get(COMPILING, 0) for each in declined)
 
 
 if __name__ == "__main__":

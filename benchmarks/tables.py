@@ -265,7 +265,8 @@ def cold_start(results: Results) -> str:
     labels = {
         "first": "added to the first step, with `install()`",
         "worst_later": "the most added to a later step",
-        "settled": "until full speed, with nothing left to compile",
+        "fast": "until steps are within 3% of their final speed",
+        "settled": "until the last small kernel is compiled",
         "native": "a native step",
         "finally": "a step after that",
     }

@@ -16,6 +16,7 @@ from tests.support.tensors import assert_same_bits, random_tensor
 from torch_tritonops import warn
 from torch_tritonops.dispatch import routes, verify
 from torch_tritonops.dispatch.gate.binding import PACED, RARE
+from torch_tritonops.families import OPS
 from torch_tritonops.runtime import backend, loader, patience, workers
 from torch_tritonops.runtime.loader import COMPILING, FAILED
 
@@ -113,6 +114,17 @@ def test_one_wait_brings_the_kernels_of_calls_that_were_too_rare_to_plan():
     assert [each.declined for each in steps(1)] == [{RARE: 1}] * 2
     tto.wait()
     assert [(each.accelerated, each.declined) for each in steps(2)] == [(2, {})] * 2
+
+
+@pytest.mark.gate
+def test_after_a_burst_of_planning_new_calls_run_natively_and_one_wait_brings_them(unfold):
+    lower = OPS["im2col"].lower
+    with lowered_by("im2col", lambda *arguments: time.sleep(1) or lower(*arguments)):
+        assert [unfold(size=size) for size in (3, 2)] == [(0, {COMPILING: 1}), (0, {PACED: 1})]
+        with deterministic():
+            assert unfold(size=4) == (1, {})
+        tto.wait()
+        assert unfold(size=2) == (1, {})
 
 
 def test_verifying_waits(unfold, monkeypatch):

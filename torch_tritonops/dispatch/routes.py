@@ -113,6 +113,13 @@ def flush() -> None:
         chosen.flush("the end of a block")
 
 
+def unregister_all() -> None:
+    """Do what `Route.unregister_all` does, and do not wait for a gate that is being built."""
+    with _lock:
+        for route in filter(None, (chosen, _stand_in)):
+            route.unregister_all()
+
+
 def tally() -> Tally:
     calls: Counter[tuple[str, Label]] = Counter()
     for route in {chosen, _stand_in}:

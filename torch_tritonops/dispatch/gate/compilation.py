@@ -37,7 +37,7 @@ LINKER_FLAGS = "-shared", "-s", "-lc10", "-ltorch_cpu", "-ltorch_python", "-ldl"
 _TORCH = Path(torch.__file__).absolute().parent
 _LONGEST_SECONDS = 900  # over twenty times what one core needs
 
-# Each part takes some 5 s to parse its headers, and the code of all the sources takes 35 s. So there
+# Each part takes some 5 s to parse its headers, and the code of all the sources 35 s. So there
 # is one part for each core, up to the number at which none takes longer than `_TYPED` alone.
 _MOST_PARTS = 7
 _WITH_PYBIND11 = "bridge.cpp", "module.cpp"  # the others' headers are ATen's
