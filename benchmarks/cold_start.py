@@ -31,6 +31,7 @@ _SETTINGS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 _NATIVE_STEPS, _SETTLED_STEPS, _MOST_SECONDS = 10, 40, 90
 _FULL_SPEED = 1.03  # times the last steps' time, for the median of some steps in a row
+_STEPS_OF_A_ROUND = 16
 _PROGRAM_SECONDS = 30  # which is past the gate's arrival, and that of most kernels
 
 _SHORT_PROGRAM = """
@@ -77,17 +78,21 @@ def _second_run_has_the_gate() -> bool:
 
 
 def _changing_shapes(name: str) -> dict[str, float]:
-    """Time each step with the ops on and off. The first, which may wait, is in no total."""
+    """Time each step with the ops on and off. The first, which may wait, is in no total.
+
+    To take the overrides out and put them back takes longer than a step, so steps go in rounds.
+    """
     draw, chance = PROGRAMS[name]("cuda"), random.Random(0)
-    scopes = without_overrides(), tto.enable()
+    scopes = without_overrides, tto.enable
     times: list[tuple[float, float]] = []
     end = time.perf_counter() + _PROGRAM_SECONDS
     while time.perf_counter() < end:
-        step = draw(chance)
-        step()  # cuBLAS, cuDNN and the allocator meet the shape here
-        order = (0, 1) if len(times) % 2 else (1, 0)
-        seconds = {side: scopes[side](seconds_each)(step, 1) for side in order}
-        times.append((seconds[0], seconds[1]))
+        steps, seconds = [draw(chance) for _ in range(_STEPS_OF_A_ROUND)], {}
+        # In the first pass cuBLAS, cuDNN and the allocator meet the shapes.
+        for side in (0, 0, 1) if len(times) // _STEPS_OF_A_ROUND % 2 else (0, 1, 0):
+            with scopes[side]():
+                seconds[side] = [seconds_each(step, 1) for step in steps]
+        times += zip(seconds[0], seconds[1], strict=True)
     first, *later = (ours - off for off, ours in times)
     off, ours = map(sum, zip(*times[1:], strict=True))
     return {
