@@ -24,6 +24,7 @@ SOURCES = Path(__file__).absolute().parent
 FLAGS: tuple[str, ...]
 FLAGS = "-std=c++20", "-O2", "-DNDEBUG", "-fno-access-control", "-fPIC", "-fvisibility=hidden"
 FLAGS += (
+    "-DAT_PER_OPERATOR_HEADERS",  # or one of ATen's headers brings those of all its ops
     f"-DLAUNCH_BOUND_ITERATIONS={LAUNCH_BOUND_ITERATIONS}",
     f"-DTENSORS_OF_AN_UPDATE={TENSORS_OF_AN_UPDATE}",
     f"-DMOST_CASTS={MOST_CASTS}",
