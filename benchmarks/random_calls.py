@@ -106,7 +106,7 @@ def _check_bits(case: Case, inputs: Inputs, expected: torch.Tensor) -> None:
     function = case.function()
     force = OPS[case.op].is_elementwise  # any other op must take the call of its own accord
     if not force:
-        case.settle(functools.partial(function, *inputs))
+        case.settle(functools.partial(case.result, function, inputs))
     torch.full_like(expected, 99)  # poisons the block that is recycled next
     with tto.disable() as report:
         result = case.result(
