@@ -384,6 +384,12 @@ def test_while_the_gate_is_built_python_stops_planning_and_leaves_the_ops_way(
     print(routes.chosen.cached_plans())
     add = lambda: image.index_add(1, torch.tensor([0, 0], device=DEVICE), image)
     show("index_add", add)
+    with tto.enable(mode="max") as report:  # whose results must repeat in deterministic mode
+        add()
+        torch._C._set_deterministic_algorithms(True)
+        image.sum(1)
+        torch._C._set_deterministic_algorithms(False)
+    print(*report["index_add"].declined, report["sum"].accelerated)
     os.remove(os.environ["HOLD"])
     tto.wait()
     patience.SECONDS = 3600
@@ -392,7 +398,7 @@ def test_while_the_gate_is_built_python_stops_planning_and_leaves_the_ops_way(
     building = f"PythonPath 0 {BUILDING}"
     assert run_script(WITH_PATIENCE + script, HOLD=compiler.hold).splitlines() == [
         *("PythonPath 1", building, building, building, "PythonPath 0", "2", building),
-        f"{route} 1",
+        *(f"{BUILDING} 1", f"{route} 1"),
     ]
 
 

@@ -99,7 +99,10 @@ class PythonPath:
                     override.leave()
 
     def obey(self) -> None:
-        """Do nothing, since this route reads the setting at each call."""
+        """Bring back each op that has left, and whose bits may now differ from ATen's."""
+        with _lock:
+            for override in itertools.chain(*self._overrides.values()) if self.interim else ():
+                override.stay_if_it_reorders()
 
     def call(self, entry: Entry, arguments: Sequence[Any]) -> Any:
         call = Call(entry, arguments)
@@ -133,8 +136,14 @@ class _Override:
         self._library: torch.library.Library | None = None
         self._kernels: list[Any] = []  # a call may be inside one that has left the dispatcher
         self._callers: set[tuple[bool, int]] = set()  # whether in a backward pass, and the thread
-        self._has_atens_bits = not (op.tolerance or op.reference)
-        if not (self._has_atens_bits and path.interim and path.interim.is_over):
+        self._may_leave = not op.reference
+        if not (self._may_leave and path.interim and path.interim.is_over):
+            self.enter()
+
+    def stay_if_it_reorders(self) -> None:
+        """Keep an op that sums in our order, which it must do if deterministic mode begins."""
+        if self._op.tolerance and settings.current.coverage_of(self._op.name) == Coverage.ALL:
+            self._may_leave = False
             self.enter()
 
     def enter(self) -> None:
@@ -162,14 +171,15 @@ class _Override:
         self._callers.add((torch._C._current_graph_task_id() >= 0, threading.get_ident()))
         if interim.is_over and len(dict(self._callers)) == len(self._callers):
             with _lock:
-                if self._path.interim and __file__ in repr(_topmost_kernel(self._overload)):
+                is_topmost = __file__ in repr(_topmost_kernel(self._overload))
+                if is_topmost and self._may_leave and self._path.interim:
                     self.leave()
 
     def _call(self, *args: Any, **kwargs: Any) -> Any:
         op, path, interim = self._op, self._path, self._path.interim
         setting = _OFF if path.is_retired else settings.current
         coverage = setting.coverage_of(op.name)
-        if interim and self._has_atens_bits and not path.is_retired:
+        if interim and self._may_leave and not path.is_retired:
             self._leave_if_idle(interim)
         may_correct = op.reference and args[0].numel() >= op.fewest_corrected
         if coverage == Coverage.CORRECTIONS and not may_correct:

@@ -17,7 +17,7 @@ from ...families.expressions.ops.cat import LAID_OUT_ALIKE, MANY
 from ...families.expressions.ops.copies import DENSE
 from ...families.expressions.ops.pointwise_results import DENSE_OPERANDS
 from ...locks import fork_safe_lock
-from ...runtime import INTERPRETED, loader
+from ...runtime import INTERPRETED, loader, patience
 from ...runtime.cuda import DriverLauncher
 from ...runtime.planning import (
     MISCOUNTED,
@@ -86,6 +86,8 @@ class Gate:
         self._can_fuse: bool | None = None  # until fusion is first asked for
         self._kernel = functools.cache(self._hand_over)
         self._function = functools.cache(lambda entry: self._native.function(self._asks(entry)))
+        if not patience.remains():
+            self._native.lose_patience()
         loader.listeners.append(self._native.forget_refusals)
         atexit.register(self._native.close)
 

@@ -84,7 +84,7 @@ std::variant<SharedAnswer, Reason> Gate::answer_new_key(const Call& call, const 
 bool Gate::is_paced(Setting setting) const {
   const bool may_be = !setting.force && !context.deterministicAlgorithms();
   return may_be && (setting.compile == Compile::kBackground ||
-                    (setting.compile == Compile::kAuto && !has_patience_));
+                    (setting.compile == Compile::kAuto && !has_patience));
 }
 
 std::variant<SharedAnswer, Reason> Gate::ask_python(Words words, const Op* op) {
@@ -155,7 +155,7 @@ std::optional<Reason> Gate::load(Kernel& kernel, Compile compile) {
     const Bypass loading_copies_too;
     Refusal refusal{.compile = compile, .loads = loads};
     if (load_in_python(kernel, refusal)) return;
-    if (compile == Compile::kAuto && refusal.reason == kCompiling) has_patience_ = false;
+    if (compile == Compile::kAuto && refusal.reason == kCompiling) has_patience = false;
     const std::lock_guard lock(tables_mutex);
     kernel.refusal = refusal;
   };

@@ -114,6 +114,7 @@ struct Gate {
   ShapeClasses classes;
   Admission admission;
   Pace pace;
+  std::atomic<bool> has_patience = true;  // so a call under `kAuto` waits for its kernel
   std::map<std::string, Op> ops;
   std::deque<Kernel> kernels;
   std::atomic<size_t> loads = 0;
@@ -124,7 +125,6 @@ struct Gate {
  private:
   std::map<Label, Counter*> counters_by_label_;
   std::deque<std::pair<Row, const Op*>> waiting_calls_;  // each has its key
-  std::atomic<bool> has_patience_ = true;                // until a call under `kAuto` does not wait
 
   std::variant<SharedAnswer, Reason> answer_new_key(const Call& call, const Op* op,
                                                     Setting setting);

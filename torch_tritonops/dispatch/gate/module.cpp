@@ -162,6 +162,7 @@ PYBIND11_MODULE(tritonops_gate, module) {
       .def("stop_fusing", stop)
       .def("join", [](Gate&) { join_the_barrier(); })
       .def("set_updating", [](Gate&, bool on) { raising_as_torch([=] { set_updating(on); }); })
+      .def("lose_patience", [](Gate& gate) { gate.has_patience = false; })
       .def("flush", flush)
       .def("note_export", [](Gate&, py::handle tensor) { note_export_of(tensor.ptr()); })
       .def("chains", chains)

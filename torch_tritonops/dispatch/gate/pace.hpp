@@ -30,7 +30,7 @@ class Pace {
 
   // They get a tenth of the time, and at most so much at once.
   static constexpr int kEarnedForEachSpent = 10;
-  static constexpr std::chrono::milliseconds kBurst{50};
+  static constexpr std::chrono::milliseconds kBurst{30};
 
   std::atomic<Clock::time_point> repaid_;  // when the time that they took will have been earned
 };
