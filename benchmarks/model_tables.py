@@ -13,6 +13,7 @@ from .tables import gpu_of, markdown
 PARTS = {"models": "default", "models_max": '`"max"`'}
 
 _CLOCKS = {"speedup": "wall time", "device_speedup": "device time"}
+_OVER_UNFUSED = "over unfused, wall / device", "peak memory over unfused"
 
 
 def of_the_suite(results: Results, part: str = "models") -> dict[str, Any]:
@@ -42,12 +43,27 @@ def models(results: Results, part: str = "models") -> str:
             "{:.2f} to {:.2f}".format(*figures["speedup_interval"]),
             f"{figures['device_speedup']:.2f}",
             f"{enabled['peak_bytes'] / native['peak_bytes']:.3f}",
+            *(_over_unfused(figures) if is_fused else ()),
         ]
 
+    is_fused = all("over_unfused" in each for each in results[part].values())
     title = f"model, on an {gpu_of(results, part)}"
     speeds = "speed-up", "its interval", "in device time"
-    header = title, "slowest call that remains", "native, ms", *speeds, "peak memory"
+    header: tuple[str, ...] = (
+        title,
+        "slowest call that remains",
+        "native, ms",
+        *speeds,
+        "peak memory",
+    )
+    header += _OVER_UNFUSED * is_fused
     return markdown(header, [row(*model) for model in results[part].items()], text_columns=2)
+
+
+def _over_unfused(figures: dict[str, Any]) -> list[str]:
+    pair = figures["over_unfused"]
+    memory = figures["enabled"]["peak_bytes"] / pair["native"]["peak_bytes"]
+    return [" / ".join(f"{pair[clock]:.2f}" for clock in _CLOCKS), f"{memory:.3f}"]
 
 
 def compiled(results: Results) -> str:

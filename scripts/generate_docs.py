@@ -61,6 +61,7 @@ def regenerate(page: str) -> str:
         "programs_max": tables.programs(RESULTS, "programs_max"),
         "new_shapes": tables.new_shapes(RESULTS),
         "cold_start": tables.cold_start(RESULTS),
+        "first_minute": tables.first_minute(RESULTS),
         "first_use": tables.first_use(RESULTS),
         "sweep": tables.sweep(RESULTS),
         "cases": tables.cases(RESULTS),
