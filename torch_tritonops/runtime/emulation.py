@@ -121,6 +121,9 @@ def patches() -> list[tuple[Any, str, Any]]:
     return [
         *language,
         (interpreter, "_patch_lang", lambda function: interpreter._LangPatchScope()),
+        (interpreter, "_get_np_dtype", _once_for_a_type(interpreter._get_np_dtype)),
+        (tl.block_type, "__init__", _once_for_a_block(tl.block_type.__init__)),
+        (tl.tensor, "__init__", _once_for_a_tensor(tl.tensor.__init__)),
         (tl.tensor, "__index__", lambda scalar: scalar.handle.data.item()),  # for Triton 3.6
         (builder, "options", dataclasses.replace(builder.options, **ASSERT_OPTIONS)),
         (builder, "create_assert", _assert),
@@ -136,6 +139,36 @@ def patches() -> list[tuple[Any, str, Any]]:
         (tl, "topk", _top),
         (tl, "inline_asm_elementwise", _instruction),
     ]
+
+
+def _once_for_a_type(function: Callable[[tl.dtype], Any]) -> Callable[[tl.dtype], Any]:
+    """Remember a function's results. With the next two, this saves a quarter of the time."""
+    known: dict[str, Any] = {}
+    return lambda x: known[x.name] if x.name in known else known.setdefault(x.name, function(x))
+
+
+def _once_for_a_block(initialise: Any) -> Any:
+    known: dict[Any, dict[str, Any]] = {}
+
+    def remembering(block: tl.block_type, element: tl.dtype, shape: Sequence[Any]) -> None:
+        key = element.name, *map(int, shape)
+        if key not in known:
+            initialise(block, element, shape)
+        block.__dict__ = known.setdefault(key, vars(block))
+
+    return remembering
+
+
+def _once_for_a_tensor(initialise: Any) -> Any:
+    known: dict[str, dict[str, Any]] = {}
+
+    def remembering(tensor: tl.tensor, handle: TensorHandle, type: tl.dtype) -> None:
+        if type.name not in known:
+            initialise(tensor, handle, type)
+            known[type.name] = vars(tensor).copy()
+        tensor.__dict__ = known[type.name] | {"handle": handle}
+
+    return remembering
 
 
 def _assert(condition: TensorHandle, message: str) -> None:
