@@ -17,7 +17,7 @@ Figures = dict[str, Any]
 Prepared = Callable[[str], AbstractContextManager[Callable[[], Figures]]]
 """It gets a workload ready, and gives the function that times it."""
 
-AT_ONCE = 4  # they share the GPU's memory, and the cores
+_BYTES_FOR_EACH = 17 * 2**30  # of the GPU's memory; a workload takes 9 GB in the mean, and up to 24
 
 
 def forkserver() -> Any:
@@ -31,8 +31,9 @@ def forkserver() -> Any:
 def measure_each(prepared: Prepared, names: list[str]) -> Iterator[tuple[str, Figures]]:
     """A failure is raised once the figures of the workloads beside it have been yielded."""
     context = forkserver()
-    for first in range(0, len(names), AT_ONCE):
-        batch = names[first : first + AT_ONCE]
+    at_once = torch.cuda.get_device_properties().total_memory // _BYTES_FOR_EACH or 1
+    for first in range(0, len(names), at_once):
+        batch = names[first : first + at_once]
         with context.Manager() as manager, ProcessPoolExecutor(len(batch), context) as pool:
             turns = manager.Barrier(len(batch)), manager.Lock()
             futures = {pool.submit(_measure, prepared, name, *turns): name for name in batch}
