@@ -92,7 +92,7 @@ def test_a_release_has_working_links_and_an_sdist_from_which_the_tests_run(check
     for folder in "torch_tritonops", "tests", "benchmarks", "docs", "examples", "scripts":
         names = (path.relative_to(checkout) for path in (checkout / folder).rglob("*"))
         assert [name for name in names if not (unpacked / name).exists()] == []
-    chosen = "tests/test_stored.py", "tests/test_project.py::test_the_generated_docs_are_current"
+    chosen = "tests/test_stored.py", "tests/benchmarks/test_resume.py"
     output = python("-m", "pytest", "-q", "--exhaustive", *chosen, cwd=unpacked, PYTHONPATH=None)
     assert re.search(r"\d+ passed", output)
 

@@ -255,7 +255,7 @@ def test_each_source_and_overload_is_in_one_part(monkeypatch, cores, in_backgrou
     assert len(order.parts) == len(compilation.order_for(["cat"], in_background).parts)
 
 
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("name", sorted(each.name for each in compilation.SOURCES.glob("*.cpp")))
 def test_each_source_compiles_alone_and_so_in_any_part(name, monkeypatch):
     monkeypatch.setattr(compilation, "_parts", lambda cores: [[name]])

@@ -193,6 +193,7 @@ def test_the_padded_gradient_of_a_channels_last_average_is_taken_for_every_shape
         torch.testing.assert_close(result, aten.avg_pool2d_backward(gradient, x, *window))
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.usefixtures("fresh_plans")
 @verified_or_not
 @pytest.mark.parametrize(

@@ -75,7 +75,7 @@ def test_onnxruntime_gives_our_results_for_any_batch(model, dynamo, tmp_path):
     assert_close(list(map(torch.tensor, results)), expected, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("layout", ORDERS)
 @pytest.mark.parametrize("mode", PADDING_MODES)
 @pytest.mark.parametrize(("rank", "batch"), [(1, ()), (2, (2,)), (3, (1,))])
@@ -131,6 +131,7 @@ def by_onnxruntime(model, image):
     return lambda image: program(image.cpu())[0].to(DEVICE)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("weight", [None, "gaussian"])
 @pytest.mark.parametrize(
     "export",

@@ -309,11 +309,13 @@ PROGRAMS = {
 }
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_program_has_the_unfused_results(name):
     check(PROGRAMS[name])
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("strategy", ["collectives", "ddp", "fsdp"])
 def test_distributed_training(strategy):
     output = run_script(f"""

@@ -40,7 +40,7 @@ def running_for(x):
     return [torch.full(x.shape[1:2], each, device=DEVICE) for each in (0.5, 2.0)]
 
 
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("layout", LAYOUTS, ids=str)
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_a_batch_norm_that_trains_takes_what_follows_it_and_its_gradient(shape, layout):
@@ -91,7 +91,7 @@ AFTERWARDS = {
 }
 
 
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("layout", LAYOUTS, ids=str)
 @pytest.mark.parametrize("shape", [SHAPES[0], SHAPES[3]], ids=str)
 @pytest.mark.parametrize("name", AFTERWARDS)
@@ -146,6 +146,7 @@ def test_the_gradient_of_dropout_joins_that_of_a_softmax():
     assert "_to_copy+native_dropout_backward+_softmax_backward_data+_to_copy" in chains
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
 @pytest.mark.parametrize("shape", [(24, 100), (3, 70001), (4, 80, 6, 6)], ids=str)
 def test_the_gradient_of_a_cross_entropy_stores_no_zeros(shape, reduction):

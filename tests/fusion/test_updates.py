@@ -65,6 +65,7 @@ def updates_in(report):
     return [each for each in chains_of(report) if each.startswith("_foreach")]
 
 
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_an_update_is_one_launch(name, dtype):

@@ -286,7 +286,7 @@ def test_pytorchs_samples_and_error_inputs(name):
     assert int(python("-m", "tests.programs.conv_db", name)) >= 10
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(1)
 @pytest.mark.gate
 @pytest.mark.parametrize(
     ("channels", "groups"), [(3, 1), (24, 24), (24, 1)], ids=["stem", "depthwise", "dense"]

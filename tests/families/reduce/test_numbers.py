@@ -64,7 +64,7 @@ PATTERNS = {
 }
 
 
-@pytest.mark.sampled(2, per="pattern")
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("pattern", PATTERNS.values(), ids=PATTERNS)
 @pytest.mark.parametrize(
     "case",

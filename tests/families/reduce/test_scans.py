@@ -42,7 +42,7 @@ def check(op, x, dim, **options):
     return result, accesses
 
 
-@pytest.mark.sampled(3, per="op")
+@pytest.mark.sampled(2, per="op")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
 @pytest.mark.parametrize(("shape", "dim"), LINES, ids=str)
 @pytest.mark.parametrize("op", OPS)
