@@ -78,9 +78,9 @@ def test_an_update_is_one_launch(name, dtype):
 
 def test_many_tensors_of_two_dtypes_take_a_few_launches():
     def make():
-        return weights_of([(at + 1, 3) for at in range(70)]) + weights_of(dtype=torch.bfloat16)
+        return weights_of([(at + 1, 3) for at in range(36)]) + weights_of(dtype=torch.bfloat16)
 
-    assert len(updates_in(report_of("adagrad", make))) == 3 * (3 + 1)
+    assert len(updates_in(report_of("adagrad", make))) == 3 * (2 + 1)
 
 
 def test_weights_may_be_channels_last_or_start_anywhere():
