@@ -74,6 +74,19 @@ def test_a_verdict_against_another_librarys_kernel_does_not_outlast_that(tmp_pat
     assert run_script(script.format(cache=str(tmp_path), has_another=False)) == "[1, 0] 1\n"
 
 
+def test_our_own_overrides_do_not_change_which_verdict_is_read():
+    output = run_script("""
+        from torch_tritonops.dispatch import python_path, trials
+
+        count = lambda: trials._kernels_of(tto.families.OPS["flip"], torch.device(DEVICE))
+        native, stand_in = count(), python_path.PythonPath("")
+        stand_in.register(frozenset({"flip"}))
+        with tto.enable(include="flip", compile="wait"):
+            print(native, count())
+    """)
+    assert output == "[1] [1]\n"
+
+
 @pytest.fixture
 def compared(monkeypatch, tmp_path, fresh_plans):
     """The ops that are compared from here on, on a setup that counts as untested."""

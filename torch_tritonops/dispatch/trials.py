@@ -7,6 +7,7 @@ kernel's first call runs natively too. The verdict is kept in the cache for late
 import contextlib
 import functools
 import logging
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,9 @@ The exhaustive suite has run on each, with the kernels as they now are.
 # A trial holds the native results beside ours, and two copies of what the call writes. It leaves as
 # much again to the program, and some for the comparison's own pieces.
 _MEMORY_FACTOR, _SPARE_BYTES = 6, 2**28
+
+# How the dispatcher names the gate's kernel, and that of the stand-in which may lie beneath it.
+_OURS = re.compile(r"at torch_tritonops:|torch_tritonops/dispatch/python_path\.py")
 
 _log = logging.getLogger("torch_tritonops")
 
@@ -84,12 +88,13 @@ def _kind_of(argument: Any) -> Any:
 
 
 def _kernels_of(op: Op, device: torch.device) -> list[int]:
-    """Return how many kernels the dispatcher has for each of an op's overloads.
+    """Return how many kernels the dispatcher has for each of an op's overloads, besides ours.
 
     Beneath ours there may be another library's. A verdict against that says nothing of ATen's.
     """
-    dumps = (torch._C._dispatch_dump(f"aten::{each}") for each in op.overloads)
-    return [each.count(f"\n{device.type.upper()}") for each in dumps]
+    key = device.type.upper()
+    dumps = (torch._C._dispatch_dump(f"aten::{each}").splitlines() for each in op.overloads)
+    return [sum(x.startswith(key) and not _OURS.search(x) for x in each) for each in dumps]
 
 
 class Trial:
