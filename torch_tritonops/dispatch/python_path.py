@@ -186,8 +186,8 @@ class _Override:
             coverage = Coverage.NONE
         if op.name in _thread.bypassed or not (coverage or op.delegate):
             return self._call_native(args, kwargs)
-        is_free = not (may_correct or torch._C._get_deterministic_algorithms())
-        if coverage and is_free and interim and interim.is_over:
+        awaits_the_gate = coverage and interim and interim.is_over and not may_correct
+        if awaits_the_gate and not torch._C._get_deterministic_algorithms():
             path.count(op, BUILDING)
         elif coverage:
             try:

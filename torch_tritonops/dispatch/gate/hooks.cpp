@@ -192,7 +192,8 @@ struct HeldTensor final : c10::TensorImpl {
   [[gnu::noinline]] bool has_storage() const override {
     const bool has_one_owner =
         c10::raw::intrusive_ptr::use_count(const_cast<HeldTensor*>(this)) == 1;
-    const auto asker = Queue::is_pending() ? asker_at(__builtin_return_address(0)) : Asker::kOther;
+    const bool asker_matters = Queue::is_pending() && (has_one_owner || is_awaited());
+    const auto asker = asker_matters ? asker_at(__builtin_return_address(0)) : Asker::kOther;
     if (asker == Asker::kProfiler && is_awaited()) return false;
     if (asker == Asker::kAutograd && has_one_owner) {
       if (!is_awaited()) return std::ranges::count(sizes(), 1);
