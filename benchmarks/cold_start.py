@@ -3,6 +3,7 @@
 Run as a module, this is the process that takes the steps.
 """
 
+import contextlib
 import itertools
 import json
 import os
@@ -11,6 +12,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -22,7 +24,7 @@ from .first_use import empty_caches, in_a_new_process
 from .new_shapes import STALL_SECONDS
 from .programs import PROGRAMS
 from .suite import build
-from .timing import seconds_each, without_overrides
+from .timing import seconds_each
 
 _SETTINGS: dict[str, tuple[str, dict[str, Any]]] = {
     "VOLO": ("volo_d1_224", {}),
@@ -77,13 +79,20 @@ def _second_run_has_the_gate() -> bool:
         return subprocess.check_output(command, env=environment).startswith(b"on,")
 
 
+@contextlib.contextmanager
+def _natively() -> Iterator[None]:
+    """Take the overrides out. `without_overrides` would first wait for the gate's build."""
+    routes.unregister_all()
+    yield
+
+
 def _changing_shapes(name: str) -> dict[str, float]:
     """Time each step with the ops on and off. The first, which may wait, is in no total.
 
     To take the overrides out and put them back takes longer than a step, so steps go in rounds.
     """
     draw, chance = PROGRAMS[name]("cuda"), random.Random(0)
-    scopes = without_overrides, tto.enable
+    scopes = _natively, tto.enable
     times: list[tuple[float, float]] = []
     end = time.perf_counter() + _PROGRAM_SECONDS
     while time.perf_counter() < end:

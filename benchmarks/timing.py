@@ -30,7 +30,7 @@ enable_waiting = functools.partial(tto.enable, compile="wait")
 @contextmanager
 def without_overrides() -> Iterator[None]:
     """PyTorch as it was, until the next `enable`: ATen is not to pay for an idle override."""
-    routes.unregister_all()
+    routes.choose().unregister_all()
     yield
 
 
