@@ -243,7 +243,7 @@ def test_a_compiler_command_that_cannot_be_parsed_is_a_warning(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("cores", "in_background", "share"), [(1, True, 1), (3, False, 3), (16, True, 8)]
+    ("cores", "in_background", "share"), [(1, True, 1), (2, False, 2), (3, False, 3), (16, True, 8)]
 )
 def test_each_source_and_overload_is_in_one_part(monkeypatch, cores, in_background, share):
     monkeypatch.setattr(compilation, "cores", lambda: cores)
