@@ -8,7 +8,7 @@ import torch_tritonops as tto
 from benchmarks.chains import ROWS
 from tests.fusion.support import chains_of, check, fused_calls, scope
 from tests.support import DEVICE
-from tests.support.checks import variants_loaded
+from tests.support.checks import run_script, variants_loaded
 from tests.support.sanitizer import sanitized
 from tests.support.tensors import assert_same_bits, random_bits, random_tensor
 from torch_tritonops.dispatch import routes
@@ -176,6 +176,26 @@ def test_a_chain_whose_kernel_is_not_loaded_runs_one_by_one():
         result = (x * 3).abs().neg() - x
     assert_same_bits(result, expected)
     assert not fused_calls(report)
+
+
+def test_a_chain_is_split_where_one_kernel_would_raise_the_peak_of_memory():
+    """Each result is kept, so only the input's memory can be spared, and only if it has died."""
+    output = run_script("""
+        from tests.fusion.support import chains_of, scope
+        def step(is_kept):
+            inputs = [torch.randn(2**19, device=DEVICE)]
+            with scope() as report:
+                first = (inputs[0] if is_kept else inputs.pop()) * 2
+                second = first + 1
+                third = second.abs()
+            assert third.equal((first + 1).abs())
+            print(*chains_of(report))
+        step(False), step(True)
+        if DEVICE == "cuda":
+            torch.empty(2**24, device=DEVICE)
+            step(False)
+    """)
+    assert output.split() == ["add+abs", *["mul+add+abs"] * (2 if DEVICE == "cuda" else 1)]
 
 
 def test_an_op_that_is_off_is_not_held():

@@ -115,6 +115,9 @@ void Fuser::run_a_group(Chain& chain, const char* reason) {
     alone = group.size() > 1 ? -kCreditForFusing : alone + 1;
   }
   const bool has_a_kernel = answer && answer->plan && !answer->plan->steps.empty();
+  if (has_a_kernel && headroom_.is_exceeded_by(chain, group, *call.device)) {
+    return run_alone(chain, *group[0]);  // which may free an input, and leave room for the rest
+  }
   if (has_a_kernel && try_to_fuse(chain, {*answer, call, group, buffers}, reason)) return;
   for (auto* op : group) run_alone(chain, *op);
 }

@@ -6,6 +6,7 @@
 #include "barrier.hpp"
 #include "chain.hpp"
 #include "examination.hpp"
+#include "headroom.hpp"
 
 namespace tritonops {
 
@@ -63,6 +64,7 @@ class Fuser {
 
   Gate& gate_;
   const PythonObject planner_;
+  Headroom headroom_;
   std::set<std::string> names_;
   std::map<std::pair<const std::string*, const char*>, int64_t> counts_;  // by name and by reason
 };
