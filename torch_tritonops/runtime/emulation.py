@@ -32,7 +32,7 @@ _ASSEMBLY: dict[str, Callable[..., tl.tensor | None]] = {
     "hi.u32": lambda a, b, base: base + a.to(tl.uint32).to(tl.int64) * b.to(tl.uint32).to(tl.int64),
     "hi.s32": lambda a, b, base: base + a.to(tl.int64) * b.to(tl.int64),
     "add.rn": lambda a, b: a + b,
-    "add.f32 $0": lambda x: tl.where(x != x, 0x7FFFFFFF, (x + 0.0).to(tl.int32, bitcast=True)),
+    "fma.rn": lambda x, y: tl.where(x != x, 0x7FFFFFFF, (x * y + 0.0).to(tl.int32, bitcast=True)),
     "mov.b32": lambda x: x,
     "tf32": lambda x: x,  # its products are exact here
     "bf16x2": lambda x: x.to(tl.bfloat16).to(tl.float32),

@@ -16,7 +16,7 @@ def test_nothing_is_atomic_and_only_a_kernel_that_waits_starts_early(name, capab
     for number, launch in enumerate(launches):
         binary = compiled(launch, capability)
         assert not binary.has_atomics
-        is_of_rows = launch.variant.kernel.__name__ != "in_order"
+        is_of_rows = launch.variant.kernel.__name__ not in ("in_order", "tiled")
         assert binary.has(r"griddepcontrol\.wait") == (capability >= 90 and is_of_rows)
         assert launch.overlaps == (capability >= 90 and is_of_rows and number > 0)
 

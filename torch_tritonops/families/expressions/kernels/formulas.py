@@ -133,10 +133,11 @@ def flipped(x: tl.tensor, flip: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def ordered(x: tl.tensor) -> tl.tensor:
-    """Return an integer that grows with a float32. The two zeros tie, and NaNs tie above all."""
-    PLUS_ZERO: tl.constexpr = "add.f32 $0, $1, 0f00000000;"  # which also gives the GPU's own NaN
-    bits = tl.inline_asm_elementwise(PLUS_ZERO, "=r,f", [x], tl.int32, True, 1)
+def ordered(x: tl.tensor, sign: tl.tensor) -> tl.tensor:
+    """Return an integer that grows with `x * sign`. The two zeros tie, and NaNs tie above all."""
+    PLUS_ZERO: tl.constexpr = "fma.rn.f32 $0, $1, $2, 0f00000000;"  # with the GPU's own NaN
+    factors = [x, tl.cast(sign, tl.float32)]
+    bits = tl.inline_asm_elementwise(PLUS_ZERO, "=r,f,f", factors, tl.int32, True, 1)
     return bits ^ (bits >> 31 & 0x7FFFFFFF)
 
 
@@ -148,9 +149,11 @@ def _key_and_place(
 
     The two zeros tie, and so do all NaNs. Of those the last wins if `last_nan` is -1.
     """
-    key, place = flipped(x, flip), ~index.to(tl.int32)
+    place = ~index.to(tl.int32)
     if x.dtype.is_floating():
-        key, place = ordered(key), tl.where(x != x, place ^ last_nan, place)
+        key, place = ordered(x, 2 * flip + 1), tl.where(x != x, place ^ last_nan, place)
+    else:
+        key = x ^ flip
     return key, place
 
 

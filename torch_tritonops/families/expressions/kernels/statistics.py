@@ -6,12 +6,16 @@ sums about it. Two sets of totals are merged by moving both to the shift of thei
 pattern in the data can make them cancel.
 """
 
+import math
 from typing import Any, NamedTuple
 
 from ....core.device import reducers
 from ....core.device.language import libdevice, tl, triton
 from ....core.device.numbers import approximate_reciprocal
 from ....core.device.reducers import Reducer
+from .transcendental import approximate_exp2
+
+_LOG2_E = tl.constexpr(math.log2(math.e))
 
 
 class Statistic(NamedTuple):
@@ -66,18 +70,25 @@ def _exponential(x: tl.tensor, shift: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def rough_exp(x: tl.tensor) -> tl.tensor:
-    """Return exp(x) in a third of the instructions. It errs by far less than 16 bits can show."""
-    return tl.exp(x)
+    """Return exp(x) in three instructions. It errs by far less than 16 bits can show."""
+    root = approximate_exp2(x * (_LOG2_E / 2))  # which is not subnormal where its square is
+    return root * root
 
 
 @triton.jit
 def _rough_exponential(x: tl.tensor, shift: tl.tensor) -> tl.tuple:
-    return (rough_exp(x - shift),)
+    """A subnormal term may be flushed, since the maximum's own is 1."""
+    return (approximate_exp2((x - shift) * _LOG2_E),)
 
 
 @triton.jit
 def _moved_exponentials(top: tl.tensor, total: tl.tensor, shift: tl.tensor) -> tl.tuple:
     return (total * libdevice.exp(top - shift),)
+
+
+@triton.jit
+def _roughly_moved_exponentials(top: tl.tensor, total: tl.tensor, shift: tl.tensor) -> tl.tuple:
+    return (total * _rough_exponential(top, shift)[0],)
 
 
 SUM = Statistic(reducers.SUM)
@@ -92,4 +103,6 @@ EXPONENTIALS = Statistic(
 )
 """The maximum, and the sum of the exponentials of the terms less the shift."""
 
-ROUGH_EXPONENTIALS = EXPONENTIALS._replace(shifted=_rough_exponential)
+ROUGH_EXPONENTIALS = EXPONENTIALS._replace(
+    shifted=_rough_exponential, moved=_roughly_moved_exponentials
+)

@@ -38,7 +38,7 @@ class Targets(NamedTuple):
 @triton.jit
 def key_of(x: tl.tensor, flip: tl.tensor) -> tl.tensor:
     """Return an integer that grows with `x`, or falls if `flip` is -1. A NaN is greatest."""
-    return (ordered(x.to(tl.float32)) if x.dtype.is_floating() else x.to(tl.int32)) ^ flip
+    return (ordered(x.to(tl.float32), 1) if x.dtype.is_floating() else x.to(tl.int32)) ^ flip
 
 
 @triton.jit

@@ -207,14 +207,16 @@ class _Arguments(Arguments):
 
 
 def reads_again(launch: Launch) -> bool:
-    """Return whether a kernel of rows is a pass of its own, after those that have reduced."""
-    work: Work = launch.variant.parameters[0]
-    return bool(work.outputs) and not work.passes
+    """Return whether a launch is a pass of its own, after those that have reduced."""
+    work = launch.variant.parameters[0]
+    return not isinstance(work, Work) or (bool(work.outputs) and not work.passes)
 
 
 def unrolled_size(launch: Launch) -> int:
     """Return the loads, steps and stores in a kernel of rows, once Triton has unrolled them."""
     work, *_, axes, _ = launch.variant.parameters
+    if not isinstance(work, Work):  # a transpose, which has each step once
+        return 0
     passes = [*work.passes, work.last._replace(outputs=work.outputs)]
     sizes = [len(each.steps) + len(each.outputs) for each in passes]
     if launch.variant.kernel is in_steps:  # each pass loads anew, and has its first step apart

@@ -15,6 +15,7 @@ from ....core.plan import PlanBuilder
 from ....core.strides import ordered_stride
 from ..kernels.statistics import SUM
 from ..nodes import (
+    Addend,
     Address,
     Apply,
     Axis,
@@ -30,8 +31,10 @@ from ..nodes import (
     memory_order,
     nodes_under,
     resolved,
+    substituted,
 )
 from .order import Order, select_order
+from .pointwise import plan_pointwise
 from .rows_launch import (
     Stage,
     launch_in_one_step,
@@ -39,6 +42,7 @@ from .rows_launch import (
     launch_with_column_sums,
     widening_of,
 )
+from .rows_problem import is_small
 from .rows_tiles import can_reread, layout_for, select_pass, select_row_steps
 
 SHORTEST_HELD = 16
@@ -87,8 +91,26 @@ class _Stages:
             self._plan_stage(
                 [x for x in reduces if x.axis is axis and not self._reduces_under(x.arguments)]
             )
-        if self._stores:
+        if axis and self._transposes():
+            ((target, value),) = self._stores
+            store = Store(target, substituted(value, self._replaced))
+            plan_pointwise(self._plan, Expression("rows", [store], is_fused=True))
+        elif self._stores:
             self._plan_pass(axis)
+
+    def _transposes(self) -> bool:
+        """Return whether the last pass is better as a transpose, which no kernel of rows can make."""
+        if len(self._stores) != 1:
+            return False
+        ((target, value),) = self._stores
+        nodes = nodes_under([value], self._replaced)
+        loads = [each for each in nodes if isinstance(each, Load)]
+        if any(isinstance(x, (Position, Address, Addend)) for x in nodes) or any(
+            x.rows for x in loads
+        ):
+            return False
+        fastest = fastest_dims(target.sizes, [target, *[each.operand for each in loads]])
+        return len(set(fastest)) > 1 and not is_small(math.prod(target.sizes), is_inner=False)
 
     def _reduces_under(self, roots: Sequence[Node]) -> list[Reduce]:
         return [each for each in nodes_under(roots, self._replaced) if isinstance(each, Reduce)]
