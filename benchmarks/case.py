@@ -97,7 +97,8 @@ class Case:
 
     def enabled(self, force: bool = False) -> Scope:
         """Return the mode that takes its call. A sum by an index may be in an order of its own."""
-        is_reordered = self.deterministic or self.op in ("index_put", "cumsum", "cumprod")
+        reordered = "index_put", "cumsum", "cumprod", "amax", "amin"
+        is_reordered = self.deterministic or self.op in reordered
         mode = OPS[self.op].mode if self.op in OPS else "default"
         return enable_waiting(mode="max" if is_reordered else mode, force=force)
 

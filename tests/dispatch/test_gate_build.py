@@ -315,7 +315,8 @@ kept = open("kept", "w")
 os.set_inheritable(kept.fileno(), True)
 work()
 try:
-    os.wait()
+    while os.wait():  # on a GPU it has workers that compile, which end once they are idle
+        pass
 except ChildProcessError:
     print("no child")
 """

@@ -169,6 +169,27 @@ def test_a_small_chain_earns_its_kernel_by_recurring(fresh_plans):
     assert_same_bits(results[-1], results[0])
 
 
+def test_a_call_that_nothing_joins_is_soon_not_held_there_but_still_is_elsewhere(fresh_plans):
+    x = random_tensor((8, 16))
+
+    def step():
+        (x * 2).data_ptr()
+        (x * 2 + 1).data_ptr()
+
+    def flushes(steps):
+        with torch.autograd.profiler.profile() as profile:
+            for _ in range(steps):
+                step()
+        return [each.name for each in profile.function_events].count("tritonops::flush")
+
+    with scope(force=False):
+        assert flushes(10) == 20
+    with tto.enable(mode="max", fuse=True, compile="wait") as report:
+        assert flushes(10) == 10
+        assert flushes(100) > 100
+    assert chains_of(report) == ["mul+add"] * 110
+
+
 def test_a_chain_whose_kernel_is_not_loaded_runs_one_by_one():
     x = random_tensor((3, 5, 7), torch.half)
     expected = (x * 3).abs().neg() - x

@@ -8,7 +8,6 @@ import torch.nn.functional as F
 
 import torch_tritonops as tto
 from benchmarks.assorted import image_assorted
-from benchmarks.aten_case import AtenCase
 from benchmarks.families.indexed.subscripts import image_lookups
 from benchmarks.families.resample.cases import image_resamplings
 from tests.families.conv.support import Convolution, DynamicFilter, operands_for, with_gradients
@@ -91,7 +90,9 @@ def filters():
 
 def reductions():
     for case, _ in SCHEDULES.values():
-        accelerated(case.op)(case.function())(*AtenCase.make_inputs(case))
+        with tto.disable():
+            inputs = case.make_inputs(DEVICE)
+        accelerated(case.op)(case.function())(*inputs)
     return [case.op for case, _ in SCHEDULES.values()]
 
 

@@ -25,7 +25,9 @@ NAMES = (
 
 
 def verify(entry, dtype):
-    for sample in entry.sample_inputs(DEVICE, dtype, requires_grad=dtype.is_floating_point):
+    # With a bare "cuda", the gradient of a softmax has samples that ATen itself refuses.
+    device = "cuda:0" if DEVICE == "cuda" else DEVICE
+    for sample in entry.sample_inputs(device, dtype, requires_grad=dtype.is_floating_point):
         is_training = sample.kwargs.get("training", "batch" not in entry.name)
         if DEVICE == "cpu" and not (is_training and sample.kwargs.get("use_input_stats", 1)):
             continue

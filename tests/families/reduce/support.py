@@ -106,7 +106,7 @@ SCHEDULES = {
     ),
     "batch back, crossed": (
         batch(BATCH + BACK, last(meta((7, 24, 41, 43))), meta((7, 24, 41, 43))),
-        [STEPS, STEPS, "tiled"],
+        [STEPS, STEPS, ONE],
     ),
     "batch back, frozen": (
         batch(BATCH + BACK, meta((5, 24, 9, 9)), is_training=False),
@@ -118,8 +118,15 @@ SCHEDULES = {
     "softmax, channels": (along("_softmax", meta((2, 14, 100, 100)), 1), [ONE]),
     "softmax, columns": (along("_softmax", meta((6000, 48), BRAIN), 0), [STEPS, STEPS, ONE]),
     "softmax, long": (along("_log_softmax", meta((2, 70000)), 1), [STEPS, STEPS, ONE]),
-    "softmax, transposed": (along("_log_softmax", meta((2, 24, 9000), HALF).mT, 1), [ONE, "tiled"]),
-    "softmax, many lanes": (along("_softmax", meta((211, 1303), BRAIN)[:, :1302], 0), [ONE]),
+    "softmax, transposed": (along("_log_softmax", meta((2, 24, 9000), HALF).mT, 1), [ONE, ONE]),
+    "softmax, odd and transposed": (
+        along("_softmax", meta((141, 2001), HALF).T, 0),
+        [ONE, "tiled"],
+    ),
+    "softmax back, scattered": (
+        along("_softmax_backward_data", meta((88, 40, 80)).permute(2, 1, 0), 1),
+        [STEPS, "tiled"],
+    ),
     "softmax back": (along("_softmax_backward_data", meta((70, 1000), HALF), 1), [ONE]),
     "log softmax back": (along("_log_softmax_backward_data", meta((3, 19, 5000)), 1), [ONE]),
     "logsumexp": (along("logsumexp", meta((3, 30001)), 1), [STEPS, STEPS]),

@@ -6,6 +6,7 @@
 #include "call.hpp"
 #include "gate.hpp"
 #include "hooks.hpp"
+#include "sites.hpp"
 
 namespace tritonops {
 
@@ -83,6 +84,7 @@ struct Held {
   };
 
   const Holdable& holdable;
+  Site& site;
   Call call;  // of which only the key and the scalars remain valid
   SharedAnswer description;
   c10::SmallVector<Argument, 4> arguments;

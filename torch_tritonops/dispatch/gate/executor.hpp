@@ -109,7 +109,6 @@ struct Answer {
   // In order: the bytes that it moves, each slot's span if any is written, each allocation's sizes
   // and strides, and each launch's number of programs and its arguments.
   Row numbers{};
-  mutable int times_alone = 0;  // in a row, of a held call that nothing joined
 
   std::optional<Reason> convert_scalars(Call& call) const;
 

@@ -7,7 +7,6 @@ namespace tritonops {
 namespace {
 
 constexpr size_t kFreeDescriptions = 8;  // for each class
-constexpr int kCreditForFusing = 4096;   // against the times that a call is alone
 
 // `profiling/trace.py` knows these names.
 constexpr const char *kFlush = "tritonops::flush", *kFused = "tritonops::fused ";
@@ -70,7 +69,6 @@ SharedAnswer Fuser::answer_for(const Call& call, Setting setting, bool is_a_chai
 void Fuser::run(Chain& chain, const char* reason, size_t most_left) try {
   RECORD_FUNCTION(kFlush, c10::ArrayRef<const c10::IValue>());
   chain.drop_dead_ops();
-  if (chain.ops.size() == 1) ++chain.ops[0]->description->times_alone;
   while (chain.ops.size() > most_left || chain.writes_to_memory()) {
     run_a_group(chain, reason);
     for (const auto& op : chain.ops) op->for_each_buffer([](Buffer& each) { each.mark_again(); });
@@ -97,7 +95,10 @@ void Fuser::finish_after_an_error(Chain& chain) try {
 }
 
 void Fuser::run_a_group(Chain& chain, const char* reason) {
-  if (chain.ops.size() == 1) return run_alone(chain, *chain.ops[0]);
+  if (chain.ops.size() == 1) {
+    chain.ops[0]->site.note_group_of(1);
+    return run_alone(chain, *chain.ops[0]);
+  }
   const Setting setting = chain.ops[0]->holdable.op->setting;
   Call call;
   begin(call);
@@ -110,10 +111,7 @@ void Fuser::run_a_group(Chain& chain, const char* reason) {
   } else {
     for (const auto& op : chain.ops) group.push_back(op.get());
   }
-  for (const auto* op : group) {
-    auto& alone = op->description->times_alone;
-    alone = group.size() > 1 ? -kCreditForFusing : alone + 1;
-  }
+  for (const auto* op : group) op->site.note_group_of(group.size());
   const bool has_a_kernel = answer && answer->plan && !answer->plan->steps.empty();
   if (has_a_kernel && headroom_.is_exceeded_by(chain, group, *call.device)) {
     return run_alone(chain, *group[0]);  // which may free an input, and leave room for the rest

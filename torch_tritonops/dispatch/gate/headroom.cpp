@@ -44,12 +44,11 @@ c10::CachingAllocator::Stat allocated_on(c10::Device device) try {
 
 bool Headroom::is_exceeded_by(const Chain& chain, c10::ArrayRef<Held*> group, c10::Device device) {
   const auto [together, one_by_one] = need_of(chain, group);
-  const int64_t excess = together - one_by_one;
-  if (excess <= std::max(kTriflingBytes, highest_ / kTriflingShare)) return false;
+  if (together - one_by_one <= std::max(kTriflingBytes, highest_ / kTriflingShare)) return false;
   const auto allocated = allocated_on(device);
-  highest_ = std::max(highest_, allocated.peak);
-  const int64_t needed = allocated.current + together;
-  return needed > highest_ && excess > needed / kTriflingShare;
+  highest_ = std::max(highest_, allocated.current + one_by_one);
+  return allocated.current + together >
+         std::max(allocated.peak, highest_ + highest_ / kTriflingShare);
 }
 
 }  // namespace tritonops

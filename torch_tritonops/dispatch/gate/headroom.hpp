@@ -14,7 +14,9 @@ class Headroom {
   bool is_exceeded_by(const Chain& chain, c10::ArrayRef<Held*> group, c10::Device device);
 
  private:
-  int64_t highest_ = 0;  // the allocator's own peak is the program's to reset
+  // The most that was in use at such a kernel, had its ops run one by one. The allocator's own peak
+  // is not enough, since a program may reset that at each step.
+  int64_t highest_ = 0;
 };
 
 }  // namespace tritonops

@@ -190,6 +190,7 @@ struct HeldTensor final : c10::TensorImpl {
   // Told that it has no storage, autograd adds out of place. Unlike a write to memory, that can be
   // held. The sum has the same strides, except perhaps along a dim of size 1.
   [[gnu::noinline]] bool has_storage() const override {
+    if (Queue::Lock::is_held()) return TensorImpl::has_storage();
     const bool has_one_owner =
         c10::raw::intrusive_ptr::use_count(const_cast<HeldTensor*>(this)) == 1;
     const bool asker_matters = Queue::is_pending() && (has_one_owner || is_awaited());

@@ -18,10 +18,6 @@ constexpr size_t kLongestChain = 40, kMostBuffers = 120, kMostChains = 16;
 // to fuse, and keeps the GPU from work that it could be doing.
 constexpr int kMostTimesPassed = 4;
 
-// A call that has so often had nothing to fuse with is seldom held again, since that takes time.
-// One that has been in a chain is given much longer, as it may be in one once a step.
-constexpr int kOftenAlone = 64, kCallsBetweenTries = 61;
-
 auto* queue_mutex = new std::mutex;
 
 // A held result has no address yet, but it will be aligned.
@@ -48,6 +44,21 @@ bool is_awaited(const c10::TensorImpl* tensor) {
   const auto* buffer = Buffer::of(storage_of(*tensor));
   return buffer && !buffer->has_memory();
 }
+
+// What can be told of a call's arguments without writing its key.
+struct Glance {
+  int64_t elements = 0;
+  bool continues = false;  // a chain, by taking a held result
+
+  void look_at(const c10::IValue& value) {
+    if (value.isTensorList() || value.isOptionalTensorList()) {
+      for (const auto& each : value.toListRef()) look_at(each);
+    } else if (value.isTensor() && is_bare(*value.unsafeToTensorImpl())) {
+      elements += value.unsafeToTensorImpl()->numel();
+      continues |= is_awaited(value.unsafeToTensorImpl());
+    }
+  }
+};
 
 // The program may change a number that is in a tensor of its own.
 c10::IValue snapshot_of(const c10::IValue& value) {
@@ -113,18 +124,28 @@ bool Queue::hold(const Holdable& holdable, c10::Stack& stack) {
 }
 
 bool Queue::try_to_hold(const Holdable& holdable, c10::Stack& stack) {
+  const Setting setting = holdable.op->setting;
+  if (setting.coverage < Coverage::kSameBits) return false;
   const size_t count = holdable.is_scalar.size();
   const auto arguments = torch::jit::last(stack, count);
-  auto held = std::unique_ptr<Held>(new Held{holdable});
+  Glance glance;
+  for (const auto& value : arguments) glance.look_at(value);
+  // A call may have been alone only because the next one had no plan or no kernel yet.
+  const uint64_t epoch = gate_.by_python + gate_.loads + (uint64_t(setting.coverage) << 24);
+  Site& site = sites_.next(holdable.number, glance.elements, epoch);
+  if (!glance.continues) {
+    if (holdable.is_in_place) return false;
+    if (!setting.force && !setting.admits_all && !site.is_worth_holding()) return false;
+  }
+  auto held = std::unique_ptr<Held>(new Held{holdable, site});
   at::Tensor phantom;
   if (!describe(*held, arguments, phantom)) return false;
   const auto& tensors = held->call.tensors;
   const auto device = tensors[0]->device();
   if (!use_stream(device)) return false;
-  const bool continues = std::ranges::any_of(tensors, is_awaited);
-  if (holdable.is_in_place && !(continues && can_write(*held))) return false;
-  if (auto& alone = held->description->times_alone; !continues && alone >= kOftenAlone) {
-    if (++alone % kCallsBetweenTries) return false;
+  // The stream's change may have flushed the chain that this was to continue.
+  if (holdable.is_in_place && !(std::ranges::any_of(tensors, is_awaited) && can_write(*held))) {
+    return false;
   }
 
   for (size_t slot = holdable.is_factory; const auto& value : arguments) {
@@ -171,7 +192,6 @@ bool Queue::try_to_hold(const Holdable& holdable, c10::Stack& stack) {
 bool Queue::describe(Held& held, c10::ArrayRef<c10::IValue> arguments, at::Tensor& phantom) {
   const Holdable& holdable = held.holdable;
   const Setting setting = holdable.op->setting;
-  if (setting.coverage < Coverage::kSameBits) return false;
   if (holdable.override && !holdable.override->is_topmost()) return false;
   std::optional<c10::Device> named;
   for (const auto& value : arguments) {

@@ -78,6 +78,7 @@ class Queue {
 
   Gate& gate_;
   std::list<Chain> chains_;  // the oldest first
+  Sites sites_;
   std::optional<c10::Stream> stream_;
   std::unordered_map<const c10::StorageImpl*, c10::weak_intrusive_ptr<c10::StorageImpl>> exported_;
 };

@@ -31,6 +31,7 @@ from .nodes import (
 
 # The registers can hold no longer ones, whatever the tile.
 _LONGEST_WHOLE_ROW, _LONGEST_WHOLE_COLUMN = 2**14, 2**10
+_SHORTEST_APART = 32  # for a shorter row, its totals would add much to what is read
 _LONGEST_CACHED_ROW = 2**18  # a longer one is reduced by a kernel that loads nothing else
 
 
@@ -74,11 +75,14 @@ def axis_for(result: Operand, sources: Sequence[Operand], dims: Dims, run: int =
     """Return the axis of an op that reduces its sources, and then needs them for a large result.
 
     One kernel may do it all if the rows are short, and that follows the result, since scattered
-    stores cost more than scattered loads. Otherwise the reduction follows the first source.
+    stores cost more than scattered loads. Otherwise the reduction follows the first source. So it
+    does if the two run along different dims that are both kept, which no tile of rows can serve.
     """
     sizes, own = result.sizes, Axis(result, dims)
     longest, length = _LONGEST_WHOLE_ROW if own.is_inner else _LONGEST_WHOLE_COLUMN, length_of(own)
-    like = result if length <= longest else sources[0]
+    fastest = set(fastest_dims(sizes, [result, sources[0]]))
+    is_scattered = len(fastest.difference(dims)) > 1 and length >= _SHORTEST_APART
+    like = result if length <= longest and not is_scattered else sources[0]
     is_crossed = len({dim in dims for dim in fastest_dims(sizes, [like, *sources])}) > 1
     return Axis(like, dims, len(sources), is_crossed, run * (length <= _LONGEST_CACHED_ROW))
 

@@ -81,7 +81,7 @@ def _column_totals(parts: tl.tensor, reducer: Reducer) -> tl.tensor:
     """Combine along axis 1 of (runs, rows, run, vector), by a transpose in shared memory.
 
     That gives a thread several terms of one column. Otherwise every element of a vector would pass
-    through each round of shuffles, or each thread would read the total of every warp.
+    through each round of shuffles.
     """
     RUNS: tl.constexpr = parts.shape[0]
     ROWS: tl.constexpr = parts.shape[1]
@@ -113,7 +113,7 @@ def across_lanes(
             results += (
                 _across_threads(line, reducer, layout.run * HEIGHT, RUNS, layout.run)[:, None],
             )
-        elif HEIGHT > 1 and (values.shape[1] > 1 or (layout.run >= 32 and HEIGHT > 8)):
+        elif values.shape[1] > 1 and HEIGHT > 1:
             parts = tl.reshape(values, [RUNS, HEIGHT, layout.run, values.shape[1]])
             results += (tl.reshape(_column_totals(parts, reducer), values.shape),)
         else:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import torch
 
-from ....core.operand import Operand
+from ....core.operand import VECTOR_BYTES, Operand
 from ....core.plan import PlanBuilder
 from ....core.strides import ordered_stride
 from ..kernels.statistics import SUM
@@ -42,7 +42,6 @@ from .rows_launch import (
     launch_with_column_sums,
     widening_of,
 )
-from .rows_problem import is_small
 from .rows_tiles import can_reread, layout_for, select_pass, select_row_steps
 
 SHORTEST_HELD = 16
@@ -91,26 +90,8 @@ class _Stages:
             self._plan_stage(
                 [x for x in reduces if x.axis is axis and not self._reduces_under(x.arguments)]
             )
-        if axis and self._transposes():
-            ((target, value),) = self._stores
-            store = Store(target, substituted(value, self._replaced))
-            plan_pointwise(self._plan, Expression("rows", [store], is_fused=True))
-        elif self._stores:
+        if self._stores:
             self._plan_pass(axis)
-
-    def _transposes(self) -> bool:
-        """Return whether the last pass is better as a transpose, which no kernel of rows can make."""
-        if len(self._stores) != 1:
-            return False
-        ((target, value),) = self._stores
-        nodes = nodes_under([value], self._replaced)
-        loads = [each for each in nodes if isinstance(each, Load)]
-        if any(isinstance(x, (Position, Address, Addend)) for x in nodes) or any(
-            x.rows for x in loads
-        ):
-            return False
-        fastest = fastest_dims(target.sizes, [target, *[each.operand for each in loads]])
-        return len(set(fastest)) > 1 and not is_small(math.prod(target.sizes), is_inner=False)
 
     def _reduces_under(self, roots: Sequence[Node]) -> list[Reduce]:
         return [each for each in nodes_under(roots, self._replaced) if isinstance(each, Reduce)]
@@ -289,4 +270,27 @@ class _Stages:
         if first in dims and all(each.operand.sizes == like.sizes for each in self._stores):
             dims = [dim for dim in dims if dim == first or dim not in others]
         stage = Stage(Axis(like, dims), self._stores, self._replaced)
-        launch_in_one_step(self._plan, stage, select_pass(stage.problem, self._device), None)
+        if reduced and _needs_a_transpose(stage):
+            ((target, value),) = self._stores
+            store = Store(target, substituted(value, self._replaced))
+            plan_pointwise(self._plan, Expression("rows", [store], is_fused=True))
+        else:
+            launch_in_one_step(self._plan, stage, select_pass(stage.problem, self._device), None)
+
+
+def _needs_a_transpose(stage: Stage) -> bool:
+    """Return whether a pass reads across its one result, and an elementwise tile could take it.
+
+    A tile of rows does as well only if it stores whole vectors, and the sources lie down its rows.
+    """
+    problem, target = stage.problem, stage.stores[0].operand
+    crossing = [
+        x for x in problem.operands if len(set(fastest_dims(target.sizes, [target, x]))) > 1
+    ]
+    has_vectors = problem.vector * problem.lead.itemsize == VECTOR_BYTES
+    if not crossing or problem.is_small or (has_vectors and all(map(problem.crosses, crossing))):
+        return False
+    return len(stage.stores) == 1 and not any(
+        isinstance(x, (Position, Address, Addend)) or (isinstance(x, Load) and x.rows)
+        for x in stage.nodes
+    )
