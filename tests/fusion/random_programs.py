@@ -9,6 +9,7 @@ import random
 import torch
 import torch.nn.functional as F
 
+import torch_tritonops as tto
 from tests.fusion.support import assert_same, fused_calls, scope
 from tests.support import DEVICE
 from tests.support.tensors import random_bits
@@ -71,7 +72,7 @@ _OF_CHANNELS = (
     lambda x, affine, running: torch.native_batch_norm(x, *affine, *running, True, 0.1, 1e-5)[0],
     lambda x, affine, running: F.batch_norm(x, *running, training=True),
     lambda x, affine, running: F.batch_norm(x, *running),
-    lambda x, affine, _: x * F.cross_entropy(x, _classes_of(x), ignore_index=1),
+    lambda x, affine, _: x * _mean_loss(x),
     lambda x, affine, _: x + F.cross_entropy(rows := x.flatten(1), _classes_of(rows)),
     lambda x, affine, _: F.cross_entropy(x, _classes_of(x), reduction="none").unsqueeze(1),
 )
@@ -89,6 +90,13 @@ def _order_of(x, dim=0):
 
 def _classes_of(scores):
     return torch.randint(scores.size(1), scores[:, 0].shape, device=DEVICE)
+
+
+def _mean_loss(scores):
+    """ATen sums the losses of pixels by atomics, and so has no fixed bits."""
+    reduction = "mean" if tto.is_enabled("nll_loss2d_forward") else "none"
+    losses = F.cross_entropy(scores, _classes_of(scores), ignore_index=1, reduction=reduction)
+    return losses.mean() if losses.ndim else losses
 
 
 class Program:

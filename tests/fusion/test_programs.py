@@ -30,10 +30,11 @@ def test_random_programs_in_the_gpus_tiles(seed, gpu_tiles):
 
 @pytest.mark.gpu
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("seed", range(2000, 2160))
+@pytest.mark.parametrize("seed", range(2000, 2052))
 def test_random_programs_at_many_sizes(seed):
-    """Between them these take over 100,000 steps, each of one op or more."""
-    assert sum(random_programs.compare(seed, sizes, seed % 3 == 0) for sizes in range(27))
+    """Between them these call over 100,000 ops, not counting views."""
+    large = range(27 if seed % 3 == 0 else 0)
+    assert sum(random_programs.compare(seed, sizes, sizes in large) for sizes in range(64))
 
 
 def llama():

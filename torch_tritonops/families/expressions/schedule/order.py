@@ -210,7 +210,7 @@ def _split(order: Order, shape: _Shape, tiles: int, resident: int) -> Order:
 def _down_columns(shape: _Shape, axis: Axis, device: Device) -> Order:
     vector, in_float32 = _vector_of(shape)
     depth = minimum(_STEP_ELEMENTS // in_float32, next_power_of_two(shape.length))
-    across, columns, threads = _rows_for(shape, axis, _LINE), shape.kept // vector, THREADS
+    across, columns = _rows_for(shape, axis, _LINE), shape.kept // vector
     if columns < device.processors * across:
         # Narrow strips of the kept axis make more programs, which may spare a split.
         narrow = _rows_for(shape, axis, _SECTOR)
@@ -221,11 +221,9 @@ def _down_columns(shape: _Shape, axis: Axis, device: Device) -> Order:
         # A sum across threads is dear, so no more share a column than are needed to fill the GPU.
         busy = ceil_div(device.processors * RESIDENT_THREADS, columns)
         lanes = next_power_of_two(maximum(busy, ceil_div(shape.length, depth * _LONGEST_CHAIN)))
-        # These programs are long and few, and smaller ones leave less of the last wave empty.
-        threads = THREADS if axis.rereads else THREADS // 2
-        across = maximum(across, threads // lanes)
-    lanes = int(next_power_of_two(minimum(ceil_div(shape.length, depth), threads // across)))
-    return Order(vector, 1, lanes, int(depth), threads // lanes)
+        across = maximum(across, THREADS // lanes)
+    lanes = int(next_power_of_two(minimum(ceil_div(shape.length, depth), THREADS // across)))
+    return Order(vector, 1, lanes, int(depth), THREADS // lanes)
 
 
 def _small(shape: _Shape) -> Order:
