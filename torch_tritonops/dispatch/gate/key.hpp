@@ -16,6 +16,9 @@ using Words = c10::ArrayRef<int64_t>;
 
 constexpr int64_t kVectorBytes = 16;
 
+// A product with this spreads a word over its high bits.
+constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
+
 // Those for which the gate declines by itself.
 enum Reason {
   kOverlap,

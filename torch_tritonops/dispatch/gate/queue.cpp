@@ -107,7 +107,11 @@ Queue::Queue(Gate& gate, PythonObject planner) : fuser(gate, planner), gate_(gat
   });
 }
 
-bool Queue::start() { return is_on_ = set_tracing(true); }
+bool Queue::start() {
+  const Lock lock;
+  sites_.begin_a_block();
+  return is_on_ = set_tracing(true);
+}
 
 void Queue::stop() {
   is_on_ = false;

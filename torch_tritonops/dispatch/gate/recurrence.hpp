@@ -17,7 +17,7 @@ class Recurrence {
 
   // Returns whether this call is to be looked at.
   bool count(const Op& op, int64_t elements) {
-    const uint64_t hash = (reinterpret_cast<uintptr_t>(&op) + (elements << 24)) * kOdd;
+    const uint64_t hash = (reinterpret_cast<uintptr_t>(&op) + (elements << 24)) * kGoldenRatio;
     auto& place = counts_[hash >> 52];
     const uint32_t tag = hash >> 28 << 8, seen = place.load(std::memory_order_relaxed);
     if (seen == (tag | 255)) return place_ = &place;
@@ -33,7 +33,6 @@ class Recurrence {
   }
 
  private:
-  static constexpr uint64_t kOdd = 0x9E3779B97F4A7C15;
   static inline std::array<std::atomic<uint32_t>, 4096> counts_;  // a tag, and a byte's count
   const bool shows_first_;
   std::atomic<uint32_t>* place_ = nullptr;

@@ -1,12 +1,14 @@
 // Which calls are not worth holding, since nothing will join them.
 //
 // To hold a call and then run it alone costs the host about as much as a second launch. A program
-// repeats itself, so a call is known by its site, as a processor knows a branch: by its op and
-// size, and those of the calls just before it.
+// repeats itself, so a call is known by its site, as a processor knows a branch: by its op and its
+// size, and those of the calls just before it. The size is a rough one, since shapes may vary.
 #pragma once
 
 #include <array>
-#include <cstdint>
+#include <bit>
+
+#include "key.hpp"
 
 namespace tritonops {
 
@@ -32,10 +34,12 @@ class Site {
 // The queue's lock guards it. Two sites that share a place only make each other start again.
 class Sites {
  public:
+  void begin_a_block() { history_ = 0; }
+
   // All start again at a new `epoch`.
-  Site& next(uint64_t op, uint64_t size, uint64_t epoch) {
-    history_ = history_ << kBitsOfACall ^ hash_of(op << 40 ^ size) >> (64 - kBitsOfACall);
-    const uint64_t hash = hash_of(history_);
+  Site& next(uint64_t op, uint64_t elements, uint64_t epoch) {
+    history_ = history_ << kBitsOfACall ^ op << kBitsOfASize ^ std::bit_width(elements) / 4;
+    const uint64_t hash = (history_ ^ history_ >> 29) * kGoldenRatio;
     Site& site = sites_[hash >> 52];
     const uint32_t tag = (hash >> 20) + epoch;
     if (site.tag_ != tag) site.tag_ = tag, site.times_alone_ = 0;
@@ -43,9 +47,7 @@ class Sites {
   }
 
  private:
-  static constexpr int kBitsOfACall = 16;
-
-  static uint64_t hash_of(uint64_t word) { return (word ^ word >> 32) * 0x9E3779B97F4A7C15; }
+  static constexpr int kBitsOfACall = 16, kBitsOfASize = 4;
 
   uint64_t history_ = 0;
   std::array<Site, 4096> sites_;
