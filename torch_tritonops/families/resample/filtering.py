@@ -16,7 +16,8 @@ import torch
 from ...core.arguments import Arguments
 from ...core.device.addressing import Bits
 from ...core.integers import INT32_MAX, ceil_div, maximum
-from ...core.operand import Operand
+from ...core.loops import vector_along
+from ...core.operand import VECTOR_BYTES, Operand
 from ...core.output_strides import suggested_strides
 from ...core.periods import Period
 from ...core.plan import TOO_LARGE, Decline, PlanBuilder
@@ -152,7 +153,10 @@ def _plan(plan: PlanBuilder, source: Operand, target: Operand, dims: Sequence[_D
     scalings = tuple([each.scaling(arguments) for each in dims])
     plan.add(arguments.launch(weights.tabulate, tables, scalings, dims[0].is_backward, tile.width))
     down, across = found = tuple([each.map for each in dims])
-    if down.period and across.period and math.prod([x.terms for x in found]) <= UNROLLED_PERIODIC:
+    # Without whole vectors along its rows, a patch of 8 by 8 taps spills its registers.
+    has_vectors = vector_along(source, -1) * source.itemsize >= VECTOR_BYTES
+    most_taps = UNROLLED_PERIODIC if has_vectors else UNROLLED_PERIODIC // 2
+    if down.period and across.period and math.prod([x.terms for x in found]) <= most_taps:
         return plan_resampling(plan, Resampling((source,), (target,), found, INTERPOLATION))
     # The pass down the columns loads vectors, so it is the one that meets more rows.
     if down.target < down.source:
