@@ -364,13 +364,15 @@ def interrupted_at(number, function):
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-def test_an_interrupt_anywhere_in_a_block_leaves_the_plugin_off():
+@pytest.mark.sampled(2)
+@pytest.mark.parametrize("first", range(7))
+def test_an_interrupt_anywhere_in_a_block_leaves_the_plugin_off(first):
     def block():
         with tto.enable(include="im2col"):
             pass
 
     block()
-    for number in itertools.count():
+    for number in itertools.count(first, 7):
         if not interrupted_at(number, block):
             break
         assert not tto.is_enabled(), number

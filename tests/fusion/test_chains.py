@@ -185,7 +185,7 @@ def test_a_call_that_nothing_joins_is_soon_not_held_there_but_still_is_elsewhere
     with scope(force=False):
         assert flushes(10) == 20
     with tto.enable(mode="max", fuse=True, compile="wait") as report:
-        assert flushes(10) == 10
+        assert flushes(10) == 10 + 1  # the first call of a block is at a site of its own
         assert flushes(100) > 100
     assert chains_of(report) == ["mul+add"] * 110
 
