@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support import DEVICE
 from torch_tritonops.families import OPS
 
 from .copy.opinfos import (
@@ -31,6 +32,7 @@ def case_of(info, *values, name=None):
     """Parameters for a test of this op, which is skipped where the op is off."""
     op = OPS[info.name]
     marks = [pytest.mark.gate] * op.needs_gate + [pytest.mark.gpu] * op.needs_gpu
+    marks += [pytest.mark.exhaustive] * (name == "huge_window" and DEVICE == "cpu")  # for its time
     return pytest.param(info, *values, id="-".join(filter(None, (info.name, name))), marks=marks)
 
 

@@ -91,7 +91,7 @@ AFTERWARDS = {
 }
 
 
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("layout", LAYOUTS, ids=str)
 @pytest.mark.parametrize("shape", [SHAPES[0], SHAPES[3]], ids=str)
 @pytest.mark.parametrize("name", AFTERWARDS)

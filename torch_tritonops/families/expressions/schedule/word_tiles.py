@@ -3,6 +3,7 @@
 Single bytes and halves are bound by instructions, and a transpose in whole words only by L2. Rows
 that start inside a sector still end in partial writes. Short runs of bytes that start anywhere, as
 in patches of 7 or 14 pixels, take a load for each byte or pair and reach about 0.7 of the limit.
+On an H200, odd transposes take up to 19% longer by the general tiles.
 """
 
 from ....core.integers import INT32_MAX, minimum
