@@ -143,7 +143,7 @@ bool Queue::try_to_hold(const Holdable& holdable, c10::Stack& stack) {
   }
   auto held = std::unique_ptr<Held>(new Held{holdable, site});
   at::Tensor phantom;
-  if (!describe(*held, arguments, phantom)) return false;
+  if (!describe(*held, setting, arguments, phantom)) return false;
   const auto& tensors = held->call.tensors;
   const auto device = tensors[0]->device();
   if (!use_stream(device)) return false;
@@ -193,9 +193,9 @@ bool Queue::try_to_hold(const Holdable& holdable, c10::Stack& stack) {
 }
 
 // A factory such as `zeros` is keyed as `new_zeros` of a tensor that has the default dtype.
-bool Queue::describe(Held& held, c10::ArrayRef<c10::IValue> arguments, at::Tensor& phantom) {
+bool Queue::describe(Held& held, Setting setting, c10::ArrayRef<c10::IValue> arguments,
+                     at::Tensor& phantom) {
   const Holdable& holdable = held.holdable;
-  const Setting setting = holdable.op->setting;
   if (holdable.override && !holdable.override->is_topmost()) return false;
   std::optional<c10::Device> named;
   for (const auto& value : arguments) {

@@ -64,7 +64,8 @@ class Queue {
 
  private:
   bool try_to_hold(const Holdable& holdable, c10::Stack& stack);
-  bool describe(Held& held, c10::ArrayRef<c10::IValue> arguments, at::Tensor& phantom);
+  bool describe(Held& held, Setting setting, c10::ArrayRef<c10::IValue> arguments,
+                at::Tensor& phantom);
   bool can_watch(const c10::StorageImpl* storage) const;
   bool can_write(const Held& held) const;
   bool use_stream(c10::Device device);
