@@ -8,7 +8,7 @@ Nodes are compared by identity, because a hash of a traced size would tie a plan
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
@@ -232,17 +232,6 @@ Replaced = Mapping[Node, Node]
 
 def resolved(node: Node, replaced: Replaced) -> Node:
     return resolved(replaced[node], replaced) if node in replaced else node
-
-
-def substituted(root: Node, replaced: Replaced) -> Node:
-    """Return a root that reduces and pads nothing as nodes that need no table of replacements."""
-    copies: dict[Node, Node] = {}
-    for node in nodes_under([root], replaced):
-        arguments = [copies[resolved(each, replaced)] for each in node.arguments]
-        copies[node] = (
-            replace(node, arguments=arguments) if isinstance(node, (Apply, Cast)) else node
-        )
-    return copies[resolved(root, replaced)]
 
 
 def number_dtype(dtype: torch.dtype) -> torch.dtype:

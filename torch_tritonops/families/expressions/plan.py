@@ -29,7 +29,7 @@ def plan_expression(plan: PlanBuilder, expression: Expression) -> None:
     elif needs_rows(expression):
         plan_rows(plan, expression)
     else:
-        plan_pointwise(plan, expression)
+        plan_pointwise(plan, expression, {})
 
 
 def plan_contiguous(plan: PlanBuilder, source: Operand) -> Operand:

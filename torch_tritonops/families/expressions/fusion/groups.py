@@ -242,7 +242,8 @@ class _Kernel:
         ranged = self._composition.ranged
         if ranged and self._is_large and len({_fastest_dim(x.operand) for x in loads} - {None}) > 1:
             raise Cut(ranged[0])
-        plan_pointwise(self._plan, Expression("fused", [x.store for x in outputs], is_fused=True))
+        expression = Expression("fused", [each.store for each in outputs], is_fused=True)
+        plan_pointwise(self._plan, expression, {})
 
     def _plan_rows(
         self, outputs: Sequence[_Output], loads: Sequence[Load], reduces: Sequence[Reduce]

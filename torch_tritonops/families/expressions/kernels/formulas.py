@@ -153,7 +153,7 @@ def _key_and_place(
     if x.dtype.is_floating():
         key, place = ordered(x, 2 * flip + 1), tl.where(x != x, place ^ last_nan, place)
     else:
-        key = x ^ flip
+        key = flipped(x, flip)
     return key, place
 
 

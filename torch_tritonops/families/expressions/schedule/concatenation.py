@@ -75,7 +75,7 @@ def plan_concatenation(plan: PlanBuilder, output: Operand, inputs: Inputs, dim: 
     if inputs and is_one_kernel and not plan.force:
         _check_gain(stores, inputs, dim, output)
     for store in stores:
-        plan_pointwise(plan, Expression("cat", [store]))
+        plan_pointwise(plan, Expression("cat", [store]), {})
 
 
 def _casts(output: Operand, inputs: Inputs) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ....core.loops import Loops, ValidRanges, coalesce, loops_over
 from ....core.operand import Operand
 from ....core.plan import PlanBuilder
-from ..nodes import Expression, Load
+from ..nodes import Expression, Load, Replaced
 from .copy_problem import Copy
 from .copy_tiles import TileSelector
 from .pointwise_launch import Work, launch_in_order, launch_tiled, launch_transposing
@@ -15,15 +15,15 @@ from .word_launch import launch_interleaving, launch_words
 from .word_tiles import select_interleaving, select_word_transpose
 
 
-def plan_pointwise(plan: PlanBuilder, expression: Expression) -> None:
+def plan_pointwise(plan: PlanBuilder, expression: Expression, replaced: Replaced) -> None:
     """Add its launches. Targets that are laid out alike share them."""
     (target, _), *rest = expression.stores
     others = [each.operand for each in rest]
     if not all(target.lies_as(each) for each in others):
         for store in expression.stores:
-            plan_pointwise(plan, expression._replace(stores=[store]))
+            plan_pointwise(plan, expression._replace(stores=[store]), replaced)
         return
-    program = ProgramBuilder(plan, expression)
+    program = ProgramBuilder(plan, expression, replaced)
     loads = program.loads
     is_plain = not any(each.valid or min(each.operand.steps, default=0) < 0 for each in loads)
     if loads and (program.is_copy or not is_plain):

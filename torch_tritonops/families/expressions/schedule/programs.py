@@ -108,9 +108,10 @@ class ProgramBuilder:
     short function is compiled for both dtypes of 16 bits, and beside the others of its kind.
     """
 
-    def __init__(self, plan: PlanBuilder, expression: Expression) -> None:
-        self._plan, self._results = plan, [each.value for each in expression.stores]
-        self._nodes = nodes = nodes_under(self._results, {})
+    def __init__(self, plan: PlanBuilder, expression: Expression, replaced: Replaced) -> None:
+        self._plan, self._replaced = plan, replaced
+        self._results = [each.value for each in expression.stores]
+        self._nodes = nodes = nodes_under(self._results, replaced)
         self.loads = [each for each in nodes if isinstance(each, Load)]
         functions = [each.function for each in nodes if isinstance(each, Apply)]
         self.is_copy = not functions
@@ -139,7 +140,8 @@ class ProgramBuilder:
 
         If a copy moves several elements as one `word`, every value has that dtype.
         """
-        replaced = {each: _in_halves(each) for each in self._nodes if _needs_halves(each)}
+        halved = {each: _in_halves(each) for each in self._nodes if _needs_halves(each)}
+        replaced = {**self._replaced, **halved}
         values, nodes = (
             Values(self._plan, arguments, replaced),
             nodes_under(self._results, replaced),

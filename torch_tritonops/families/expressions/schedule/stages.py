@@ -15,7 +15,6 @@ from ....core.plan import PlanBuilder
 from ....core.strides import ordered_stride
 from ..kernels.statistics import SUM
 from ..nodes import (
-    Addend,
     Address,
     Apply,
     Axis,
@@ -31,7 +30,6 @@ from ..nodes import (
     memory_order,
     nodes_under,
     resolved,
-    substituted,
 )
 from .order import Order, select_order
 from .pointwise import plan_pointwise
@@ -271,9 +269,8 @@ class _Stages:
             dims = [dim for dim in dims if dim == first or dim not in others]
         stage = Stage(Axis(like, dims), self._stores, self._replaced)
         if reduced and _needs_a_transpose(stage):
-            ((target, value),) = self._stores
-            store = Store(target, substituted(value, self._replaced))
-            plan_pointwise(self._plan, Expression("rows", [store], is_fused=True))
+            expression = Expression("rows", self._stores, is_fused=True)
+            plan_pointwise(self._plan, expression, self._replaced)
         else:
             launch_in_one_step(self._plan, stage, select_pass(stage.problem, self._device), None)
 
@@ -290,7 +287,5 @@ def _needs_a_transpose(stage: Stage) -> bool:
     has_vectors = problem.vector * problem.lead.itemsize == VECTOR_BYTES
     if not crossing or problem.is_small or (has_vectors and all(map(problem.crosses, crossing))):
         return False
-    return len(stage.stores) == 1 and not any(
-        isinstance(x, (Position, Address, Addend)) or (isinstance(x, Load) and x.rows)
-        for x in stage.nodes
-    )
+    looks_up = stage.positions or stage.indices or any(isinstance(x, Address) for x in stage.nodes)
+    return len(stage.stores) == 1 and not looks_up
