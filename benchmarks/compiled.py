@@ -1,4 +1,4 @@
-"""Native, fused and under `torch.compile`: each model and program three ways, in one process.
+"""Each model and program in one process: native, under `torch.compile`, unfused and fused.
 
 A model of the suite has its module compiled, and a program is compiled whole.
 """
@@ -8,7 +8,6 @@ import functools
 import itertools
 import os
 import random
-import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -19,7 +18,7 @@ import torch
 import torch_tritonops as tto
 from torch_tritonops.profiling.trace import traced
 
-from .models import STEPS, STEPS_TO_FUSE
+from .models import STEPS_TO_FUSE
 from .processes import Figures, measure_each
 from .programs import PROGRAMS
 from .suite import SUITE, build
@@ -29,8 +28,10 @@ from .timing import enable_waiting, step_seconds, without_overrides
 
 NAMES = *SUITE, *WHOLE_PROGRAMS, *PROGRAMS
 
-_SIDES = "native", "fused", "compiled"
-_PROFILED_STEPS = 3
+# The overrides are then registered or removed once in a round.
+_SIDES = "native", "compiled", "unfused", "fused"
+_TIMED_STEPS = 16
+_STEPS_TO_MEET_SHAPES = 16
 
 
 def measure_compiled(names: list[str]) -> Iterator[tuple[str, Figures]]:
@@ -40,18 +41,13 @@ def measure_compiled(names: list[str]) -> Iterator[tuple[str, Figures]]:
 @contextlib.contextmanager
 def _prepared(name: str) -> Iterator[Callable[[], Figures]]:
     """The kernels' caches start empty. The gate is built once for a machine, and so does not."""
-
-    def measure() -> Figures:
-        # Where shapes change, a total counts each plan and each further compile.
-        figures = speeds_of(steps, statistics.mean if name in PROGRAMS else statistics.median)
-        fused, compiled = (figures[side] | {"first_step": waits[side]} for side in _SIDES[1:])
-        return {**compiled, "fused": fused, "native": figures["native"]}
-
     with tempfile.TemporaryDirectory() as empty:
         os.environ.update(TORCHINDUCTOR_CACHE_DIR=empty, TRITON_CACHE_DIR=f"{empty}/triton")
-        steps = steps_of(name)
-        waits = seconds_to_full_speed(steps)
-        yield measure
+        steps, is_new = steps_of(name), name in PROGRAMS
+        first = list(itertools.islice(steps, _STEPS_TO_MEET_SHAPES if is_new else STEPS_TO_FUSE))
+        waits = {side: _seconds_to_settle(side, first) for side in ("fused", "compiled")}
+        _seconds_to_settle("unfused", first)
+        yield lambda: {"seconds_to_full_speed": waits, **_measure(steps, is_new)}
 
 
 def steps_of(name: str, device: str = "cuda") -> Iterator[Step]:
@@ -68,58 +64,40 @@ def steps_of(name: str, device: str = "cuda") -> Iterator[Step]:
 
 @contextlib.contextmanager
 def _on(side: str, **options: Any) -> Iterator[None]:
-    enabled = functools.partial(enable_waiting, mode="max", fuse=True, **options)
+    enabled = functools.partial(enable_waiting, mode="max", fuse=side == "fused", **options)
     stance = torch.compiler.set_stance("default" if side == "compiled" else "force_eager")
-    with stance, (enabled if side == "fused" else without_overrides)():
+    with stance, (enabled if side in ("unfused", "fused") else without_overrides)():
         yield
 
 
-def seconds_to_full_speed(steps: Iterator[Step]) -> dict[str, float]:
-    """Ours runs steps until it has met each chain, and `torch.compile` its first step."""
+def _seconds_to_settle(side: str, steps: list[Step]) -> float:
+    """Return what the steps take, with each compile that they start. A native one comes first."""
     with _on("native"):
-        step_seconds(next(steps))
+        step_seconds(steps[0])
     start = time.perf_counter()
-    with _on("fused", compile="background"):
-        for step in itertools.islice(steps, STEPS_TO_FUSE):
+    with _on(side, compile="background"):
+        for step in steps:
             step_seconds(step)
             tto.wait()
-    fused = time.perf_counter() - start
-    with _on("compiled"):
-        return {"fused": round(fused, 3), "compiled": round(step_seconds(next(steps)), 3)}
+    return round(time.perf_counter() - start, 1)
 
 
-def speeds_of(steps: Iterator[Step], average: Callable[[list[float]], float]) -> Figures:
+def _measure(steps: Iterator[Step], is_new: bool) -> Figures:
     """Time each side on the same steps. A profile may leave launches slower, and so comes last."""
-
-    def milliseconds(count: int, clock: Callable[[Step], float]) -> dict[str, float]:
-        times: dict[str, list[float]] = {side: [] for side in _SIDES}
-        for number, step in enumerate(itertools.islice(steps, count)):
-            for side in _SIDES[:: -1 if number % 2 else 1]:
-                with _on(side):
-                    # cuBLAS, cuDNN and the allocator meet the shape here, or one side would pay.
+    figures: Figures = {side: {"steps_ms": []} for side in _SIDES}
+    for number, step in enumerate(itertools.islice(steps, 1 + _TIMED_STEPS)):
+        for turn, side in enumerate(_SIDES[:: -1 if number % 2 else 1]):
+            with _on(side):
+                # No side is to pay for the first step at a shape, or after a change of overrides.
+                if turn == len(_SIDES) // 2 or (is_new and not turn):
                     with torch.compiler.set_stance("force_eager"), tto.disable():
-                        step()
-                    times[side].append(clock(step))
-        return {side: average(each) for side, each in times.items()}
-
-    milliseconds(_PROFILED_STEPS, _wall_ms)  # an optimizer compiles again once it has its state
-    wall, device = milliseconds(STEPS, _wall_ms), milliseconds(_PROFILED_STEPS, _device_ms)
-    speeds = {
-        side: {
-            "speedup": round(wall["native"] / wall[side], 4),
-            "device_speedup": round(device["native"] / device[side], 4),
-        }
-        for side in _SIDES[1:]
-    }
-    native = {"wall_ms": round(wall["native"], 4), "device_ms": round(device["native"], 4)}
-    return speeds | {"native": native}
-
-
-def _wall_ms(step: Step) -> float:
-    return 1000 * step_seconds(step)
-
-
-def _device_ms(step: Step) -> float:
-    with traced() as trace:
-        step_seconds(step)
-    return trace.device_ms
+                        step_seconds(step)
+                torch.cuda.reset_peak_memory_stats()
+                figures[side]["steps_ms"].append(round(1000 * step_seconds(step), 2))
+            figures[side]["peak_bytes"] = torch.cuda.memory_stats()["requested_bytes.all.peak"]
+    for side in _SIDES:
+        del figures[side]["steps_ms"][0]  # in which the allocator grows
+        with _on(side), traced() as trace:
+            step_seconds(step)
+        figures[side]["device_ms"] = round(trace.device_ms, 3)
+    return figures

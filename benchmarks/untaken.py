@@ -54,7 +54,18 @@ def measure_untaken() -> Figures:
             pool.apply(_names)
             worst[name] = {"failed": True}
     pool.terminate()
-    return {name: figures for name, figures in worst.items() if figures}
+    return ranking(worst)
+
+
+def ranking(functions: dict[str, Figures | None]) -> Figures:
+    timed = [(name, x) for name, x in functions.items() if x and "aten" in x]
+    timed.sort(key=lambda each: _efficiency(each[1]))
+    failed = sum(bool(x and x.get("failed")) for x in functions.values())
+    return {"worst": dict(timed[:_WORST]), "timed": len(timed), "failed": failed}
+
+
+def _efficiency(figures: Figures) -> float:
+    return float(figures["limit"] / figures["aten"])
 
 
 def _names() -> list[str]:
@@ -93,7 +104,7 @@ def _worst_call(name: str) -> Figures | None:
     warnings.simplefilter("ignore")
     entry = functions()[name]
     measured = filter(None, (_measure(entry, *x) for x in large_calls(entry, "cuda", _ELEMENTS)))
-    return min(measured, key=lambda each: each["limit"] / each["aten"], default=None)
+    return min(measured, key=_efficiency, default=None)
 
 
 def _measure(entry: Any, x: Tensor, args: Any, kwargs: Any) -> Figures | None:
@@ -122,12 +133,11 @@ def _trace_of(call: Callable[[], object]) -> Trace:
 
 
 def table(results: Results) -> str:
-    timed = [(name, x) for name, x in results["untaken"].items() if "aten" in x]
+    figures = results["untaken"]
     rows = [
-        [f"`{name}`", x["input"], f"{x['aten']:.0f}", f"{x['limit'] / x['aten']:.2g}"]
-        for name, x in sorted(timed, key=lambda each: each[1]["limit"] / each[1]["aten"])[:_WORST]
+        [f"`{name}`", x["input"], f"{x['aten']:.0f}", f"{_efficiency(x):.2g}"]
+        for name, x in figures["worst"].items()
     ]
     title = f"function, on an {gpu_of(results, 'untaken')}"
-    ranking = markdown([title, "input", "ATen, us", "efficiency"], rows, text_columns=2)
-    failed = len(results["untaken"]) - len(timed)
-    return f"{ranking}\n\n{len(timed)} functions were timed, and {failed} failed."
+    worst = markdown([title, "input", "ATen, us", "efficiency"], rows, text_columns=2)
+    return f"{worst}\n\n{figures['timed']} functions were timed, and {figures['failed']} failed."
