@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from .device.addressing import Array, Bits, Divisor, Nest
+from .device.overlap import OLDEST_CAPABILITY, Overlap
 from .device.padding import Bound
 from .dtypes import TRITON_NAMES
-from .integers import INT32_MAX, maximum, reciprocal
+from .integers import INT32_MAX, maximum, minimum, reciprocal
 from .loops import SOURCE, TARGET, Loop, volume
 from .operand import Operand
-from .plan import TOO_LARGE, Decline, Launch
+from .plan import TOO_LARGE, Decline, Launch, PlanBuilder
 from .tiles import Tile
 from .variant import Passed, Variant, passed
 
@@ -45,6 +46,17 @@ class Arguments:
         variant = Variant(kernel, self._tile.warps, self._tile.registers, parameters)
         return Launch(variant, self._programs, tuple(self.values))
 
+    def add_overlapping(
+        self, plan: PlanBuilder, kernel: Any, *parameters: Any, has_next: bool
+    ) -> None:
+        """Add a launch that may start before the plan's last one ends.
+
+        The kernel's last parameter is an `Overlap`.
+        """
+        is_possible = plan.device.capability >= OLDEST_CAPABILITY
+        launch = self.launch(kernel, *parameters, Overlap(is_possible, self.index(int(has_next))))
+        plan.add(launch._replace(overlaps=is_possible and plan.has_steps))
+
     def pointer(self, operand: Operand) -> Passed:
         """Pass a pointer to the operand's slot. The kernel adds any origin."""
         return self._pass(operand.slot, "*" + TRITON_NAMES[operand.dtype])
@@ -66,7 +78,7 @@ class Arguments:
 
     def divisor(self, size: int) -> Divisor:
         """Pass a size with its reciprocal, by which indices of 32 bits are divided."""
-        multiplier, shift = reciprocal(size)
+        multiplier, shift = reciprocal(minimum(size, INT32_MAX))
         return Divisor(
             self.index(size), False, self._pass(multiplier, "u32"), self._pass(shift, "u32")
         )

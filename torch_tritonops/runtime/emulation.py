@@ -135,8 +135,6 @@ def patches() -> list[tuple[Any, str, Any]]:
         (builder, "create_minnumf", functools.partial(_extremum, np.fmin, np.bitwise_or)),
         *[(libdevice, name, functools.partial(_in_float64, x)) for name, x in _LIBRARY.items()],
         (tl, "reduce", _reduce),
-        (tl, "associative_scan", _scan),
-        (tl, "topk", _top),
         (tl, "inline_asm_elementwise", _instruction),
     ]
 
@@ -228,19 +226,6 @@ def _in_float64(function: Callable[..., Any], x: tl.tensor, *others: tl.tensor) 
 def _reduce(values: tl.tensor, axis: int, combine: Any) -> Any:
     """Combine along an axis of two, as our kernels do. It would call Python for each element."""
     return combine(*(_block(values.handle.data.take(at, axis), values.dtype) for at in (0, 1)))
-
-
-def _scan(values: tl.tensor, axis: int, combine: Any) -> tl.tensor:
-    """Scan by doubling a distance, which also spares a call to Python for each element."""
-    data = np.moveaxis(values.handle.data, axis, 0).copy()
-    for distance in (2**at for at in range(len(data).bit_length() - 1)):
-        pair = (_block(each, values.dtype) for each in (np.roll(data, distance, 0), data))
-        data[distance:] = combine(*pair).handle.data[distance:]
-    return _block(np.moveaxis(data, 0, axis), values.dtype)
-
-
-def _top(values: tl.tensor, count: int) -> tl.tensor:
-    return _block(np.sort(values.handle.data)[..., ::-1][..., : int(count)].copy(), values.dtype)
 
 
 def _bit_counts(words: Any) -> Any:

@@ -17,9 +17,10 @@ pytestmark = pytest.mark.gate
 
 OPS = {"cumsum": torch.cumsum, "cumprod": torch.cumprod, "_logcumsumexp": torch.logcumsumexp}
 
-# Short and long lines, along memory and across it. The last four are cut into shares.
+# Short and long lines, along memory and across it. The last five are cut into shares.
 LINES = (
-    *(((7,), 0), ((300, 1), 1), ((90, 16), 1), ((5, 33, 7), 1), ((9, 4100), 0), ((3, 5001), -1)),
+    *(((7,), 0), ((300, 1), 1), ((90, 16), 1), ((5, 33, 7), 1), ((9, 4100), 0), ((3, 1001), -1)),
+    *(((700, 3), 1), ((410, 65), 1), ((4, 50, 24), 1), ((3, 5001), -1)),
     *(((40001,), 0), ((2, 33000), 1), ((6100, 16), 0), ((2, 9000, 3), 1)),
 )
 
@@ -67,7 +68,7 @@ def test_integers_have_atens_bits(op, shape, dim, dtype):
 
 def test_a_few_long_lines_are_cut_into_shares():
     lengths = [len(kernels_of("cumsum", meta(shape), dim, None)) for shape, dim in LINES]
-    assert lengths == [1] * 6 + [3] * 4
+    assert lengths == [1] * 9 + [2] * 3 + [3] * 2
 
 
 @pytest.mark.sampled(4)
@@ -100,6 +101,25 @@ def test_infinities_and_nans_reach_only_what_follows_them(op):
     x[0, 7], x[1, 9], x[2, :4], x[3, 5:8] = math.nan, math.inf, -math.inf, math.inf
     x[4, 3], x[4, 30] = math.inf, -math.inf
     check(op, x, 1)
+
+
+def test_a_log_sum_exp_keeps_a_tiny_term_to_its_own_precision():
+    x = torch.linspace(-80, 0, 4000, device=DEVICE)[:, None] * torch.arange(2, device=DEVICE)
+    with accelerated("_logcumsumexp"):
+        result = x.logcumsumexp(1)
+    torch.testing.assert_close(
+        result[:, 1].double(), x[:, 1].double().exp().log1p(), rtol=1e-5, atol=0
+    )
+
+
+@pytest.mark.parametrize("rest", [1, 7])
+@pytest.mark.parametrize("rows", [1, 9])
+def test_a_tensor_that_ends_inside_a_vector_is_not_overrun(rows, rest):
+    x = torch.randint(-2, 3, (rows, 1024 + rest), device=DEVICE).half()
+    result, accesses = check("cumsum", x, 1)
+    assert result.equal(x.double().cumsum(1).half())
+    accesses.assert_within([x], result)
+    accesses.assert_wrote_once(result)
 
 
 def test_floats_need_the_mode_max():

@@ -13,12 +13,22 @@ from tests.support.tensors import LAYOUTS, poison_free_memory, random_tensor
 
 DTYPES = torch.float32, torch.bfloat16, torch.float16, torch.int32, torch.uint8
 
-# The shape, the dim and k. The last four are cut into groups, and the very last twice.
-CALLS = (
-    *(((5,), 0, 5), ((70, 8), 1, 1), ((40, 128), 1, 8), ((6, 100, 3), 1, 7), ((3, 130), -1, 128)),
-    *(((600, 2500), 1, 50), ((2, 8191), 1, 3), ((300, 701), 1, 2), ((9001, 3), 0, 20)),
-    *(((2, 70001), 1, 128), ((20, 150001), 1, 1)),
-)
+# The shape, the dim and k; and whether each level of groups is ranked by counting or by merging.
+CALLS = {
+    ((5,), 0, 5): "c",
+    ((6, 100, 3), 1, 7): "c",
+    ((3, 130), -1, 128): "c",
+    ((900, 8), 1, 1): "m",
+    ((700, 9), 1, 9): "m",
+    ((140, 128), 1, 8): "m",
+    ((170, 200), 0, 50): "m",
+    ((60, 2500), 1, 50): "m",
+    ((300, 701), 1, 2): "mm",
+    ((9001, 3), 0, 20): "cc",
+    ((12, 6001), 1, 128): "cc",
+    ((140001,), 0, 128): "ccc",
+    ((20, 150001), 1, 1): "mm",
+}
 
 
 def check(x, k, dim, largest=True):
@@ -41,19 +51,27 @@ def test_the_first_of_equals_comes_first(shape, dim, k, dtype, largest):
     check((random_tensor(shape) * 30).round().int().to(dtype), k, dim, largest)
 
 
-def test_long_rows_are_cut_into_groups():
+def test_long_rows_are_cut_into_groups_and_few_rows_are_counted():
     launches = [kernels_of("topk", meta(x), k, dim, True, True) for x, dim, k in CALLS]
-    assert [each.count("top_of_rows") for each in launches] == [1] * 7 + [2] * 4
+    ways = ["".join(x[len("top_by_")] for x in each if "top" in x) for each in launches]
+    assert ways == list(CALLS.values())
 
 
 @pytest.mark.parametrize("largest", [True, False])
 @pytest.mark.parametrize("dtype", DTYPES[:2], ids=str)
-@pytest.mark.parametrize("length", [12, 9000])
-def test_a_nan_is_greatest_and_the_zeros_tie(length, dtype, largest):
-    x = random_tensor((5, length), dtype)
+@pytest.mark.parametrize("shape", [(5, 12), (5, 9000), (200, 70)], ids=str)
+def test_a_nan_is_greatest_and_the_zeros_tie(shape, dtype, largest):
+    x = random_tensor(shape, dtype)
     x[0], x[1, ::3], x[2, -1], x[2, 4] = math.nan, -math.nan, math.nan, math.inf
     x[3], x[3, ::2], x[4] = 0.0, -0.0, -math.inf
     check(x, 9, 1, largest)
+
+
+@pytest.mark.parametrize("largest", [True, False])
+@pytest.mark.parametrize("rows", [2, 200])
+def test_the_extreme_integers_rank_above_no_element(rows, largest):
+    extreme = -(2**31) if largest else 2**31 - 1
+    check(torch.full((rows, 70), extreme, dtype=torch.int32, device=DEVICE), 70, 1, largest)
 
 
 def test_a_rising_row_has_all_its_best_after_its_last_group():

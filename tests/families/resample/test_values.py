@@ -152,3 +152,12 @@ def test_a_mean_is_the_ieee_quotient(dtype):
             result = F.avg_pool2d(x, 1, divisor_override=divisor)
         expected = (x.double() / divisor).float().to(dtype)
         torch.testing.assert_close(result, expected, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_a_filter_far_from_the_origin_is_not_moved_by_a_rounding(mode):
+    x, ratio = random_tensor((1, 1, 2, 20000)), float(torch.tensor(1.7))
+    options = {"scale_factor": (1, 1 / ratio), "mode": mode, "antialias": True}
+    with accelerated(f"_upsample_{mode}2d_aa"):
+        result = F.interpolate(x, **options)
+    torch.testing.assert_close(result, F.interpolate(x.double(), **options).float())

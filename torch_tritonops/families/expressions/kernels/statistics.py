@@ -6,16 +6,13 @@ sums about it. Two sets of totals are merged by moving both to the shift of thei
 pattern in the data can make them cancel.
 """
 
-import math
 from typing import Any, NamedTuple
 
 from ....core.device import reducers
 from ....core.device.language import libdevice, tl, triton
 from ....core.device.numbers import approximate_reciprocal
 from ....core.device.reducers import Reducer
-from .transcendental import approximate_exp2
-
-_LOG2_E = tl.constexpr(math.log2(math.e))
+from .transcendental import LOG2_E, approximate_exp2
 
 
 class Statistic(NamedTuple):
@@ -71,14 +68,14 @@ def _exponential(x: tl.tensor, shift: tl.tensor) -> tl.tuple:
 @triton.jit
 def rough_exp(x: tl.tensor) -> tl.tensor:
     """Return exp(x) in three instructions. It errs by far less than 16 bits can show."""
-    root = approximate_exp2(x * (_LOG2_E / 2))  # which is not subnormal where its square is
+    root = approximate_exp2(x * (LOG2_E / 2))  # which is not subnormal where its square is
     return root * root
 
 
 @triton.jit
 def _rough_exponential(x: tl.tensor, shift: tl.tensor) -> tl.tuple:
     """A subnormal term may be flushed, since the maximum's own is 1."""
-    return (approximate_exp2((x - shift) * _LOG2_E),)
+    return (approximate_exp2((x - shift) * LOG2_E),)
 
 
 @triton.jit

@@ -14,7 +14,7 @@ from ....core.plan import Decline, PlanBuilder
 from ....core.record import EVERY_PLAN, Mode, Op, wrapped_dim
 from ..kernels.scan import LOG_SUM_EXPS, PRODUCTS, SUMS, Scan
 from ..plan import plan_copy
-from ..schedule.scans import plan_scan
+from ..schedule.scans import Scanning, plan_scan
 
 _LONGEST_LINE = 2**13  # one program takes it, where ATen has two launches
 
@@ -37,19 +37,19 @@ def _lower(
     y = plan.update(x) if plan.in_place else plan.output(x.sizes, dtype)
     if not x.is_contiguous:
         plan_copy(plan, y, x)
-    plan_scan(plan, kind, y, x if x.is_contiguous else y, dim)
+    plan_scan(plan, Scanning(kind, y, x if x.is_contiguous else y), dim)
     return y
 
 
 def _is_one_pass_in_aten(kind: Scan, plan: PlanBuilder, x: Operand, dim: int) -> bool:
     """Return whether ATen's scan, whose totals of floats do not repeat, spares our second read.
 
-    In 16 bits that read is cheap, but the logarithms of a second pass are not.
+    In 16 bits that read is cheap, and ATen's logarithms cost more than it.
     """
     if plan.force or (plan.deterministic and x.dtype.is_floating_point):
         return False
     is_one_line = math.prod(x.sizes) == x.sizes[dim] > _LONGEST_LINE
-    return is_one_line and (x.itemsize >= 4 or kind is LOG_SUM_EXPS)
+    return is_one_line and x.itemsize >= 4 and kind is not LOG_SUM_EXPS
 
 
 def _tolerance(result: Tensor, *_: object) -> Tensor | None:

@@ -9,7 +9,6 @@ from ....core.arguments import Arguments, integer_bits
 from ....core.device import reducers
 from ....core.device.addressing import Array
 from ....core.device.indices import Lookup
-from ....core.device.overlap import OLDEST_CAPABILITY, Overlap
 from ....core.integers import ceil_div, gcd, maximum
 from ....core.loops import Loop, Loops, max_offset, volume
 from ....core.operand import VECTOR_BYTES, Operand
@@ -77,15 +76,13 @@ class _Arguments(Arguments):
 
     def add_launch(self, kernel: Any, *parameters: Any, has_next: bool) -> None:
         """Add the launch. Each skeleton's parameters end with the axes and the overlap."""
-        plan, problem = self._plan, self._problem
-        is_possible = plan.device.capability >= OLDEST_CAPABILITY
+        problem = self._problem
         kept, reduced = (
             self.nest(loops, len(problem.steps), _rank(loops))
             for loops in (problem.kept, problem.reduced)
         )
-        overlap = Overlap(is_possible, self.index(int(has_next)))
-        launch = self.launch(kernel, *parameters, Axes(kept, reduced, self._layout), overlap)
-        plan.add(launch._replace(overlaps=is_possible and plan.has_steps))
+        axes = Axes(kept, reduced, self._layout)
+        self.add_overlapping(self._plan, kernel, *parameters, axes, has_next=has_next)
 
     def work(self, order: Order | None, streams: bool = False, is_stepping: bool = False) -> Work:
         """Return the stage as a skeleton takes it.

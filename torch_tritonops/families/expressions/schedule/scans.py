@@ -1,11 +1,12 @@
 """The launches of a running total.
 
-Many lines take one pass. A few long ones are cut into shares: one pass takes each share's total, a
-small scan accumulates those, and a last pass starts each share from the ones before it. That reads
-the input twice, from L2 if it is small.
+Many lines take one pass. A few long ones are cut into shares: one pass takes each share's total,
+and another starts each share from the ones before it. That reads the input twice, from L2 if it is
+small.
 """
 
 import math
+from typing import NamedTuple
 
 import torch
 
@@ -13,62 +14,115 @@ from ....core.arguments import Arguments, integer_bits
 from ....core.dtypes import accumulator_of
 from ....core.integers import ceil_div, gcd, maximum, minimum, previous_power_of_two
 from ....core.loops import Loop, volume
-from ....core.operand import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, Operand
+from ....core.operand import SECTOR_BYTES, VECTOR_BYTES, Operand
 from ....core.plan import PlanBuilder
-from ....core.tiles import LAUNCH_BOUND_ITERATIONS, Tile, tile_sizes
-from ..kernels.scan import Lines, Scan, Terms, scan
+from ....core.tiles import WARP, Tile
+from ..kernels.scan import Columns, Rows, Scan, Shares, Terms, scan_columns, scan_rows, total_rows
 
-_TILE_BYTES, _WARPS = 2**14, 8  # of totals
-_LOWEST_TILE = 4  # places along the length, which are then one thread's
-_BUSY_PROGRAMS, _SHARES_OF_A_PROCESSOR = 2, 6
-_MOST_UNSPLIT_STEPS = 6  # two more launches take as long
+_BYTES_OF_A_THREAD = 64  # that it loads in a step
+_DEEPEST_ROW, _DEEPEST_COLUMN, _MOST_COLUMN_TOTALS = 8, 16, 32  # more would take too many registers
+_BUSY_BYTES = 10 * 2**10  # on their way to each processor; with fewer a second read is quicker
+_RESIDENT_PROGRAMS = 16  # on each processor
+_MOST_UNSPLIT_STEPS = 16  # another launch takes as long
+_STEPS_OF_SHORT_ROWS = 8  # so that a share's last step, which is not full, wastes little
+_TILE_OF_SHARES = Tile(WARP, 1, 1, depth=16)
 
 
-def plan_scan(plan: PlanBuilder, kind: Scan, target: Operand, source: Operand, dim: int) -> None:
-    """Add the launches for two contiguous tensors of one shape, which may be the same tensor."""
-    sizes = source.sizes
+class Scanning(NamedTuple):
+    """The tensors are contiguous and of one shape, and may be the same."""
+
+    kind: Scan
+    target: Operand
+    source: Operand
+    has_next: bool = False  # the plan has a later launch
+
+    def terms(self, arguments: Arguments) -> Terms:
+        is_bool, is_float = self.source.dtype is torch.bool, self.target.dtype.is_floating_point
+        return Terms(arguments.pointer(self.source), is_bool, is_float, self.kind)
+
+
+def plan_scan(plan: PlanBuilder, scanning: Scanning, dim: int) -> None:
+    sizes, operands = scanning.source.sizes, (scanning.source, scanning.target)
     outer, length, inner = math.prod(sizes[:dim]), sizes[dim], math.prod(sizes[dim + 1 :])
-    total = accumulator_of(target.dtype)
-    rows, side, width = _tile_sizes(plan, outer, length, inner, total.itemsize)
-    tiles, steps = ceil_div(outer, rows) * ceil_div(inner, width), ceil_div(length, side)
-    if tiles < _BUSY_PROGRAMS * plan.device.processors and steps > _MOST_UNSPLIT_STEPS:
-        steps = ceil_div(steps * tiles, _SHARES_OF_A_PROCESSOR * plan.device.processors)
-    shares = ceil_div(length, steps * side)
-    grid = (
-        Loop(ceil_div(inner, width), (0, 0, width)),
-        Loop(shares, (0, 1, 0)),
-        Loop(ceil_div(outer, rows), (rows, 0, 0)),
-    )
-    reach = (outer + rows) * (length + steps * side) * (inner + width)
-    aligned = [minimum(x.alignment, VECTOR_BYTES) // x.itemsize or 1 for x in (source, target)]
-    vector = int(gcd(*aligned, inner if inner > 1 else length, width if inner > 1 else side))
-    tile = Tile(rows * side, width, _WARPS, load_vector=vector, store_vector=vector)
+    vector = gcd(*[minimum(x.alignment, VECTOR_BYTES) // x.itemsize or 1 for x in operands])
+    if inner == 1:
+        _plan_rows(plan, scanning, outer, length, previous_power_of_two(minimum(vector, length)))
+    else:
+        _plan_columns(
+            plan, scanning, (outer, length, inner), gcd(vector, inner, _MOST_COLUMN_TOTALS // 8)
+        )
+
+
+def _resident_programs(plan: PlanBuilder) -> int:
+    """Return how many programs fill the device. The interpreter is quicker with few."""
+    return _RESIDENT_PROGRAMS * plan.device.processors // plan.tile_scale or 1
+
+
+def _needs_shares(
+    plan: PlanBuilder, source: Operand, tile: Tile, programs: int, steps: int
+) -> bool:
+    loaded = WARP * tile.depth * tile.load_vector * source.itemsize
+    return programs * loaded < _BUSY_BYTES * plan.device.processors and steps > _MOST_UNSPLIT_STEPS
+
+
+def _plan_rows(plan: PlanBuilder, scanning: Scanning, count: int, length: int, vector: int) -> None:
+    kind, target, source, has_next = scanning
+    vector = int(vector)
+    depth = min(_BYTES_OF_A_THREAD // (vector * source.itemsize), _DEEPEST_ROW)
+    tile, step = Tile(WARP, 1, 1, load_vector=vector, depth=depth), WARP * vector * depth
+    elements, resident = count * length, _resident_programs(plan)
+    whole = minimum(length * (vector // gcd(vector, length)), elements)  # rows and vectors too
+    is_split = _needs_shares(plan, source, tile, ceil_div(elements, whole), ceil_div(whole, step))
+    steps = ceil_div(elements, resident * step)
+    rows_of_a_share = maximum(minimum(steps, _STEPS_OF_SHORT_ROWS) * step // whole, 1)
+    share = steps * step if is_split else rows_of_a_share * whole
+    shares, reach = ceil_div(elements, share), elements + share + 2 * step
+
+    def rows(arguments: Arguments) -> Rows:
+        return Rows(arguments.divisor(length), *map(arguments.index, (elements, share)))
+
+    totals = plan.allocate((shares,), accumulator_of(target.dtype)) if is_split else None
+    if totals:
+        arguments = Arguments(integer_bits(reach, reach), shares - 1, tile)
+        parameters = scanning.terms(arguments), arguments.pointer(totals), rows(arguments), tile
+        arguments.add_overlapping(plan, total_rows, *parameters, has_next=True)
+    arguments = Arguments(integer_bits(reach, reach), shares, tile)
+    earlier = totals and Shares(Scanning(kind, totals, totals).terms(arguments), _TILE_OF_SHARES)
+    pointers = scanning.terms(arguments), arguments.pointer(target), earlier
+    arguments.add_overlapping(plan, scan_rows, *pointers, rows(arguments), tile, has_next=has_next)
+
+
+def _plan_columns(
+    plan: PlanBuilder, scanning: Scanning, sizes: tuple[int, int, int], vector: int
+) -> None:
+    (kind, target, source, has_next), (outer, length, inner) = scanning, sizes
+    count, vector, total = outer * inner, int(vector), accumulator_of(target.dtype)
+    depth = min(_MOST_COLUMN_TOTALS * 4 // (vector * total.itemsize), _DEEPEST_COLUMN)
+    resident = _resident_programs(plan)
+    # A wide tile passes less between its threads, and a narrow one makes more programs.
+    narrowest = minimum(SECTOR_BYTES // source.itemsize, count) // vector
+    width = maximum(count // (vector * resident), WARP * depth // length, narrowest)
+    width = int(previous_power_of_two(minimum(width, WARP)))
+    tile = Tile(WARP // width, width, 1, load_vector=vector, depth=depth)
+    tiles, step = ceil_div(count, width * vector), tile.height * depth
+    steps = ceil_div(length, step)
+    if _needs_shares(plan, source, tile, tiles, steps):
+        steps = ceil_div(steps * tiles, resident)
+    shares = ceil_div(length, steps * step)
+    grid = Loop(tiles, (width * vector, 0)), Loop(shares, (0, 1))
+    reach = (count + width * vector + inner) * (length + (steps + 1) * step)
 
     def add(target: Operand, earlier: Operand | None, only_last: bool) -> None:
-        arguments = Arguments(integer_bits(volume(grid), reach), volume(grid), tile)
-        terms = Terms(arguments.pointer(source), source.dtype is torch.bool, kind)
+        arguments = Arguments(integer_bits(reach, reach), volume(grid), tile)
         pointers = arguments.pointer(target), earlier and arguments.pointer(earlier)
-        numbers = map(arguments.offset, (outer, length, inner, steps * side, shares))
-        lines = Lines(arguments.nest(grid, 3), *numbers)
-        plan.add(arguments.launch(scan, terms, *pointers, lines, tile, side, only_last))
+        lines = *map(arguments.index, (count, length)), arguments.divisor(inner)
+        cuts = map(arguments.index, (steps * step, shares))
+        columns = Columns(arguments.nest(grid, 2), *lines, *cuts)
+        parameters = scanning.terms(arguments), *pointers, columns, tile, only_last
+        arguments.add_overlapping(plan, scan_columns, *parameters, has_next=has_next or only_last)
 
-    if shares == 1:
-        return add(target, None, False)
-    totals = plan.allocate((outer, shares, inner), total)
-    add(totals, None, True)
-    plan_scan(plan, kind, totals, totals, 1)
+    totals = plan.allocate((outer, shares, inner), total) if shares > 1 else None
+    if totals:
+        add(totals, None, True)
+        plan_scan(plan, Scanning(kind, totals, totals, True), 1)
     add(target, totals, False)
-
-
-def _tile_sizes(
-    plan: PlanBuilder, outer: int, length: int, inner: int, itemsize: int
-) -> tuple[int, ...]:
-    """Return the tile's sides. A wide one keeps each line in a thread, and a narrow one makes more
-    programs.
-    """
-    area, is_small = _TILE_BYTES // itemsize, outer * length * inner <= LAUNCH_BOUND_ITERATIONS
-    busy = previous_power_of_two(outer * inner // (2 * _BUSY_PROGRAMS * plan.device.processors))
-    widest = maximum(busy, (SECTOR_BYTES if is_small else LINE_BYTES) // itemsize)
-    width = minimum(inner, widest, area // _LOWEST_TILE)
-    # A large outer size fills the tile, so that short lines share their variants.
-    return tuple(map(int, tile_sizes(area, area, minimum(length, area), width)))

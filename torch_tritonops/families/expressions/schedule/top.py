@@ -18,13 +18,17 @@ from ....core.tiles import LAUNCH_BOUND_ITERATIONS, WARP, Tile
 from ..building import integer, total_of
 from ..kernels.formulas import SPARE_BITS
 from ..kernels.statistics import MAXIMUM
-from ..kernels.top import Groups, Row, Targets, key_of, top_of_rows
+from ..kernels.top import DEPTH_UNIT, Groups, Row, Targets, key_of, top_by_counting, top_by_merging
 from ..nodes import Apply, Axis, Expression, Load, Store
 from .stages import plan_rows
 
-_THREADS, _THREADS_FOR_FEW_ROWS, _RANKS_OF_A_THREAD = 128, 512, 16
-_LEAST_GROUP_BITS = 3  # the maxima of smaller groups would be too many to write and read
+_THREADS, _RANKS_OF_A_THREAD = 128, 32
+_MOST_CANDIDATE_BITS = 12  # but for the elements of no group
+_LEAST_GROUP_BITS = 3  # smaller groups leave too many maxima, so they serve only to fit a program
 _LONGEST_UNGROUPED = 512  # two more launches and a second read cost as much as ranking so many
+_COUNTING = Tile(16, 2048, 8)
+_COMPARISONS_OF_A_TURN = 2**18  # the whole GPU counts so many while a merge takes one more rank
+_TURNS_OF_A_SORT = 32  # a thread's sort, before the merge, takes as long
 
 
 def plan_top(plan: PlanBuilder, targets: Sequence[Operand], x: Operand, is_least: bool) -> None:
@@ -32,10 +36,12 @@ def plan_top(plan: PlanBuilder, targets: Sequence[Operand], x: Operand, is_least
     *rows, length = x.sizes
     wanted, step = targets[0].sizes[-1], x.steps[-1]
     # With about sqrt(length / k) in a group, there are as many maxima as elements to rank.
-    bits = (length // next_power_of_two(wanted)).bit_length() - 1 >> 1
+    room = (wanted - 1).bit_length()
+    bits = minimum((length >> room).bit_length() - 1 >> 1, _MOST_CANDIDATE_BITS - room)
     is_small = math.prod(x.sizes) <= LAUNCH_BOUND_ITERATIONS
-    longest = _THREADS_FOR_FEW_ROWS * _RANKS_OF_A_THREAD if is_small else _LONGEST_UNGROUPED
-    if length <= longest or bits < _LEAST_GROUP_BITS:
+    if length <= (
+        2**_MOST_CANDIDATE_BITS if is_small or bits < _LEAST_GROUP_BITS else _LONGEST_UNGROUPED
+    ):
         return _add_launch(plan, targets, x, is_least, None, 0)
     grouped = x.view((*rows, length >> bits, 1 << bits), (*x.strides[:-1], step << bits, step))
     maxima = plan.allocate(grouped.sizes[:-1], torch.int32)
@@ -59,24 +65,38 @@ def _add_launch(
     strides = zip(x.strides[:-1], targets[0].strides[:-1], strict=True)
     rows = coalesce(reversed(list(map(Loop, x.sizes, strides))))
     candidates = (wanted << bits) + length % (1 << bits) if best else length
-    room = int(next_power_of_two(maximum(wanted, 2)))
-    most = _THREADS_FOR_FEW_ROWS if volume(rows) < 2 * plan.device.processors else _THREADS
-    # A loop has a second network, and with as many ranks it spills and takes 20 s to compile.
-    ranks = _RANKS_OF_A_THREAD // (2 if candidates > most * _RANKS_OF_A_THREAD else 1)
-    step = int(next_power_of_two(minimum(maximum(candidates, room), most * ranks)))
-    depth = min(step, ranks)
-    threads = max(step // depth, _THREADS)
-    tile = Tile(threads * depth // step, step // depth, threads // WARP, depth=depth)
-    tile = tile.scaled(plan.tile_scale // depth or 1, volume(rows), 1)
+    comparisons = volume(rows) * candidates * maximum(candidates, _COUNTING.width)
+    if counts := comparisons <= (_TURNS_OF_A_SORT + wanted) * _COMPARISONS_OF_A_TURN:
+        tile = _COUNTING.scaled(plan.tile_scale, candidates, 1)
+        programs = volume(rows) * ceil_div(candidates, tile.height)
+    else:
+        tile = _merging_tile(candidates).scaled(plan.tile_scale // 8 or 1, volume(rows), 1)
+        programs = ceil_div(volume(rows), tile.height)
     reach = maximum(x.span // x.itemsize, math.prod(targets[0].sizes))
-    sizes = integer_bits(volume(rows) + tile.height, reach)
-    arguments = Arguments(sizes, ceil_div(volume(rows), tile.height), tile)
+    arguments = Arguments(integer_bits(volume(rows) + tile.height, reach), programs, tile)
     is_in_a_word = x.dtype.is_floating_point and x.itemsize == 2 and length < 2**SPARE_BITS.value
     numbers = map(arguments.narrow, (-is_least, candidates, wanted))
-    row = Row(bool(is_in_a_word), arguments.pointer(x), arguments.offset(x.steps[-1]), *numbers)
+    stride = 1 if x.steps[-1] == 1 else arguments.offset(x.steps[-1])
+    row = Row(bool(is_in_a_word), arguments.pointer(x), stride, *numbers)
     groups = best and Groups(
         arguments.pointer(best), *map(arguments.narrow, (bits, length >> bits))
     )
     ends = Targets(tuple(map(arguments.pointer, targets)), arguments.offset(targets[0].steps[-1]))
-    shape = arguments.nest(rows, 2), tile, room, bool(candidates > step)
-    plan.add(arguments.launch(top_of_rows, row, groups, ends, *shape))
+    parameters = row, groups, ends, arguments.nest(rows, 2), tile
+    has_next = len(targets) == 1
+    if counts:
+        arguments.add_overlapping(plan, top_by_counting, *parameters, has_next=has_next)
+    else:
+        room = int(next_power_of_two(wanted))
+        arguments.add_overlapping(plan, top_by_merging, *parameters, room, has_next=has_next)
+
+
+def _merging_tile(candidates: int) -> Tile:
+    """Return a tile with few threads to a row, since each turn of the merge costs them all.
+
+    A thread's ranks are rounded up, so that lengths share variants.
+    """
+    width = int(next_power_of_two(ceil_div(candidates, _RANKS_OF_A_THREAD)))
+    threads = max(width, _THREADS) if width <= WARP else width
+    depth = DEPTH_UNIT.value * int(ceil_div(candidates, DEPTH_UNIT.value * width))
+    return Tile(threads // width, width, threads // WARP, depth=depth)

@@ -38,15 +38,19 @@ def _cubic(x: tl.tensor, A: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _place(output: tl.tensor, scaling: Scaling) -> tl.tuple:
-    """Return where an output lies among the input's pixels, and how far its filter is stretched."""
-    ratio = scaling.ratio.to(tl.float32, bitcast=True)
-    if scaling.is_antialiased:
-        place, stretch = ratio * (output + 0.5), tl.maximum(ratio, 1)
-    else:
-        centre = scaling.centre.to(tl.float32, bitcast=True)
-        place, stretch = ratio * (output + centre) - centre, 1
-    return place, stretch
+def _place(output: tl.tensor, shift: tl.tensor, scaling: Scaling) -> tl.tensor:
+    """Return where an output lies among the input's pixels, plus a shift.
+
+    It is rounded once, as ATen's is. Far from the origin, another rounding would move the filter.
+    """
+    centre = 0.5 if scaling.is_antialiased else scaling.centre.to(tl.float32, bitcast=True)
+    shift = tl.cast(shift if scaling.is_antialiased else shift - centre, tl.float32)
+    return tl.fma(scaling.ratio.to(tl.float32, bitcast=True), output + centre, shift)
+
+
+@triton.jit
+def _stretch(scaling: Scaling) -> tl.tensor:
+    return tl.maximum(scaling.ratio.to(tl.float32, bitcast=True), 1)
 
 
 @triton.jit
@@ -57,34 +61,34 @@ def _inside(position: tl.tensor, scaling: Scaling) -> tl.tensor:
 @triton.jit
 def _span(output: tl.tensor, scaling: Scaling) -> tl.tuple:
     """Return an output's first tap, and the position after its last. Both grow with the output."""
-    place, stretch = _place(output, scaling)
     if scaling.is_antialiased:
-        first = tl.maximum((place - scaling.radius * stretch + 0.5).to(tl.int32), 0)
-        stop = tl.minimum((place + scaling.radius * stretch + 0.5).to(tl.int32), scaling.size)
+        reach = scaling.radius * _stretch(scaling)
+        first = tl.maximum((_place(output, -reach, scaling) + 0.5).to(tl.int32), 0)
+        stop = tl.minimum((_place(output, reach, scaling) + 0.5).to(tl.int32), scaling.size)
     else:
-        before = tl.floor(place).to(tl.int32)
+        before = tl.floor(_place(output, 0, scaling)).to(tl.int32)
         first, stop = _inside(before - 1, scaling), _inside(before + 2, scaling) + 1
     return first, stop
 
 
 @triton.jit
-def _stretched(distance: tl.tensor, stretch: tl.tensor, scaling: Scaling) -> tl.tensor:
-    x = tl.abs((distance + 0.5) * tl.div_rn(1.0, stretch))
+def _stretched(output: tl.tensor, position: tl.tensor, scaling: Scaling) -> tl.tensor:
+    x = tl.abs((0.5 - _place(output, -position, scaling)) * tl.div_rn(1.0, _stretch(scaling)))
     return _cubic(x, -0.5) if scaling.radius == 2 else tl.maximum(1 - x, 0)
 
 
 @triton.jit
 def _weight(output: tl.tensor, position: tl.tensor, scaling: Scaling) -> tl.tensor:
-    place, stretch = _place(output, scaling)
-    total = tl.zeros_like(place)
+    total = tl.zeros(output.shape, tl.float32)
     if scaling.is_antialiased:  # the taps that lie inside the image share all the weight
         first, stop = _span(output, scaling)
         for tap in tl.range(scaling.taps):
-            own = _stretched(first + tap - place, stretch, scaling)
+            own = _stretched(output, first + tap, scaling)
             total += tl.where(first + tap < stop, own, 0)
-        own = _stretched(position - place, stretch, scaling)
+        own = _stretched(output, position, scaling)
         total = tl.where(total != 0, tl.div_rn(own, total), own)
     else:  # the edge stands for each tap beyond it
+        place = _place(output, 0, scaling)
         before = tl.floor(place)
         for tap in tl.static_range(-1, 3):
             is_here = _inside(before.to(tl.int32) + tap, scaling) == position
