@@ -80,7 +80,7 @@ _TABLES: dict[str, list[Callable[[results.Results], str]]] = {
     "models": [model_tables.models],
     "models_max": [functools.partial(model_tables.models, part="models_max")],
     "models_fused": [functools.partial(model_tables.models, part="models_fused")],
-    "compiled": [model_tables.compiled],
+    "compiled": [model_tables.compiled, model_tables.compiled_means, model_tables.fused],
     "programs": [tables.programs],
     "programs_max": [functools.partial(tables.programs, part="programs_max")],
     "programs_fused": [functools.partial(tables.programs, part="programs_fused")],

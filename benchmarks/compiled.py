@@ -8,12 +8,14 @@ import functools
 import itertools
 import os
 import random
+import signal
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from unittest import mock
 
 import torch
+from torch._dynamo.exc import TorchDynamoException
 
 import torch_tritonops as tto
 from torch_tritonops.profiling.trace import traced
@@ -24,12 +26,13 @@ from .programs import PROGRAMS
 from .suite import SUITE, build
 from .suite.step import Step
 from .suite.whole_programs import WHOLE_PROGRAMS
-from .timing import enable_waiting, step_seconds, without_overrides
+from .timing import step_seconds, without_overrides
 
 NAMES = *SUITE, *WHOLE_PROGRAMS, *PROGRAMS
 
-# The overrides are then registered or removed once in a round.
-_SIDES = "native", "compiled", "unfused", "fused"
+_OURS = "unfused", "fused"
+_SIDES = "native", "compiled", *_OURS  # so the overrides come or go once in a round
+_LONGEST_COMPILE_SECONDS = 720
 _TIMED_STEPS = 16
 _STEPS_TO_MEET_SHAPES = 16
 
@@ -45,15 +48,33 @@ def _prepared(name: str) -> Iterator[Callable[[], Figures]]:
         os.environ.update(TORCHINDUCTOR_CACHE_DIR=empty, TRITON_CACHE_DIR=f"{empty}/triton")
         steps, is_new = steps_of(name), name in PROGRAMS
         first = list(itertools.islice(steps, _STEPS_TO_MEET_SHAPES if is_new else STEPS_TO_FUSE))
-        waits = {side: _seconds_to_settle(side, first) for side in ("fused", "compiled")}
+        waits = {"fused": _seconds_to_settle("fused", first)}
+        with contextlib.suppress(TorchDynamoException, TimeoutError), _time_limit():
+            waits["compiled"] = _seconds_to_settle("compiled", first)
         _seconds_to_settle("unfused", first)
-        yield lambda: {"seconds_to_full_speed": waits, **_measure(steps, is_new)}
+        sides = [side for side in _SIDES if side != "compiled" or side in waits]
+        yield lambda: {"seconds_to_full_speed": waits, **_measure(sides, steps, is_new)}
+
+
+@contextlib.contextmanager
+def _time_limit() -> Iterator[None]:
+    def give_up(*_: object) -> None:
+        raise TimeoutError
+
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(_LONGEST_COMPILE_SECONDS)
+    try:
+        yield
+    finally:
+        signal.alarm(0)
 
 
 def steps_of(name: str, device: str = "cuda") -> Iterator[Step]:
     """Return endless steps, which are compiled unless the compiler's stance forbids it."""
     if name in PROGRAMS:
-        draw, chance = PROGRAMS[name](device), random.Random(0)
+        # The compiler of torch 2.11 raises if a step enters inference mode.
+        with mock.patch.object(torch, "inference_mode", torch.no_grad):
+            draw, chance = PROGRAMS[name](device), random.Random(0)
         run = torch.compile(lambda step: step(), dynamic=True)
         return (functools.partial(run, draw(chance)) for _ in itertools.count())
     step = build(name, device)
@@ -63,10 +84,10 @@ def steps_of(name: str, device: str = "cuda") -> Iterator[Step]:
 
 
 @contextlib.contextmanager
-def _on(side: str, **options: Any) -> Iterator[None]:
-    enabled = functools.partial(enable_waiting, mode="max", fuse=side == "fused", **options)
+def _on(side: str) -> Iterator[None]:
+    enabled = functools.partial(tto.enable, mode="max", fuse=side == "fused", compile="background")
     stance = torch.compiler.set_stance("default" if side == "compiled" else "force_eager")
-    with stance, (enabled if side in ("unfused", "fused") else without_overrides)():
+    with stance, (enabled if side in _OURS else without_overrides)():
         yield
 
 
@@ -75,27 +96,28 @@ def _seconds_to_settle(side: str, steps: list[Step]) -> float:
     with _on("native"):
         step_seconds(steps[0])
     start = time.perf_counter()
-    with _on(side, compile="background"):
+    with _on(side):
         for step in steps:
             step_seconds(step)
             tto.wait()
     return round(time.perf_counter() - start, 1)
 
 
-def _measure(steps: Iterator[Step], is_new: bool) -> Figures:
+def _measure(sides: list[str], steps: Iterator[Step], is_new: bool) -> Figures:
     """Time each side on the same steps. A profile may leave launches slower, and so comes last."""
-    figures: Figures = {side: {"steps_ms": []} for side in _SIDES}
+    figures: Figures = {side: {"steps_ms": []} for side in sides}
     for number, step in enumerate(itertools.islice(steps, 1 + _TIMED_STEPS)):
-        for turn, side in enumerate(_SIDES[:: -1 if number % 2 else 1]):
+        order = sides[:: -1 if number % 2 else 1]
+        for turn, side in enumerate(order):
             with _on(side):
                 # No side is to pay for the first step at a shape, or after a change of overrides.
-                if turn == len(_SIDES) // 2 or (is_new and not turn):
+                if (side in _OURS) != (order[turn - 1] in _OURS) if turn else is_new:
                     with torch.compiler.set_stance("force_eager"), tto.disable():
                         step_seconds(step)
                 torch.cuda.reset_peak_memory_stats()
                 figures[side]["steps_ms"].append(round(1000 * step_seconds(step), 2))
             figures[side]["peak_bytes"] = torch.cuda.memory_stats()["requested_bytes.all.peak"]
-    for side in _SIDES:
+    for side in sides:
         del figures[side]["steps_ms"][0]  # in which the allocator grows
         with _on(side), traced() as trace:
             step_seconds(step)

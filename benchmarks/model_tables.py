@@ -1,7 +1,7 @@
 """The model suite's results as Markdown tables."""
 
+import operator
 import statistics
-from collections.abc import Iterable
 from typing import Any
 
 from .programs import PROGRAMS
@@ -66,29 +66,66 @@ def _over_unfused(figures: dict[str, Any]) -> list[str]:
     return [" / ".join(f"{pair[clock]:.2f}" for clock in _CLOCKS), f"{memory:.3f}"]
 
 
+_RIVALS = {"unfused": '`"max"`', "fused": '`"max"`, fused', "compiled": "`torch.compile`"}
+
+
+def _speedups(figures: dict[str, Any], name: str, side: str, over: str = "native") -> list[float]:
+    """Return a side's gain in wall time and in device time.
+
+    The host's speed wanders, so steps are compared within a round. Where shapes change, a total
+    counts what comes once for a shape.
+    """
+    theirs, own = (figures[each]["steps_ms"] for each in (over, side))
+    ratios = map(operator.truediv, theirs, own)
+    wall = sum(theirs) / sum(own) if name in PROGRAMS else statistics.median(ratios)
+    return [wall, figures[over]["device_ms"] / figures[side]["device_ms"]]
+
+
+def _mean_speedups(results: Results, names: list[str], side: str, over: str = "native") -> str:
+    if not all(side in results["compiled"][name] for name in names):
+        return ""
+    pairs = (_speedups(results["compiled"][name], name, side, over) for name in names)
+    return " / ".join(f"{statistics.geometric_mean(x):.2f}" for x in zip(*pairs, strict=True))
+
+
+def _groups(results: Results) -> dict[str, list[str]]:
+    """Return the workloads of each mean: those that `torch.compile` ran too."""
+    ran = [name for name, each in results["compiled"].items() if "compiled" in each]
+    groups = {
+        "models": SUITE.keys(),
+        "whole programs": WHOLE_PROGRAMS.keys(),
+        "models and programs": SUITE.keys() | WHOLE_PROGRAMS.keys(),
+        "programs whose shapes never repeat": PROGRAMS.keys(),
+    }
+    chosen = {label: [name for name in ran if name in each] for label, each in groups.items()}
+    return {f"{len(names)} {label}": names for label, names in chosen.items() if names}
+
+
+def compiled_means(results: Results) -> str:
+    rows = [
+        [label, *(_mean_speedups(results, names, side) for side in _RIVALS)]
+        for label, names in _groups(results).items()
+    ]
+    title = f"mean speed-up, wall / device, on an {gpu_of(results, 'compiled')}"
+    return markdown([title, *_RIVALS.values()], rows)
+
+
 def compiled(results: Results) -> str:
-    """A run may have measured only some of the workloads, or of our modes."""
-    measured = results["compiled"]
-    sides = {f"ours, {mode}": results.get(part, {}) for part, mode in PARTS.items()}
-    waits = {}
-    if fused := {name: each["fused"] for name, each in measured.items() if "fused" in each}:
-        sides["ours, fused"] = waits["fused at full speed, s"] = fused
-    sides["compiled"] = waits["compiled first step, s"] = measured
+    def row(name: str, figures: dict[str, Any]) -> list[str]:
+        waits = (f"{each:.0f}" for each in figures["seconds_to_full_speed"].values())
+        speeds = (_mean_speedups(results, [name], side) for side in _RIVALS)
+        return [name, *speeds, " / ".join(waits)]
 
-    def cell(figures: dict[str, Any], keys: Iterable[str], chosen: list[str], form: str) -> str:
-        if not figures.keys() >= set(chosen):
-            return ""
-        means = (statistics.geometric_mean(figures[x][key] for x in chosen) for key in keys)
-        return " / ".join(format(mean, form) for mean in means)
-
-    def row(label: str, chosen: list[str]) -> list[str]:
-        speeds = (cell(each, _CLOCKS, chosen, ".2f") for each in sides.values())
-        return [label, *speeds, *(cell(x, ["first_step"], chosen, ".0f") for x in waits.values())]
-
-    rows = []
-    groups = {"geometric mean": [*SUITE, *WHOLE_PROGRAMS], "mean with new shapes": [*PROGRAMS]}
-    for label, group in groups.items():
-        if names := [name for name in group if name in measured]:
-            rows += [*(row(name, [name]) for name in names), row(label, names)]
     title = f"speed-up, wall / device, on an {gpu_of(results, 'compiled')}"
-    return markdown([title, *sides, *waits], rows)
+    header = title, *_RIVALS.values(), "seconds to full speed, fused / compiled"
+    return markdown(header, [row(*each) for each in results["compiled"].items()])
+
+
+def fused(results: Results) -> str:
+    def row(name: str, figures: dict[str, Any]) -> list[str]:
+        memory = figures["fused"]["peak_bytes"] / figures["unfused"]["peak_bytes"]
+        return [name, _mean_speedups(results, [name], "fused", "unfused"), f"{memory:.2f}"]
+
+    title = f"fused over unfused, on an {gpu_of(results, 'compiled')}"
+    rows = [row(*each) for each in results["compiled"].items()]
+    return markdown([title, "speed-up, wall / device", "peak memory"], rows)

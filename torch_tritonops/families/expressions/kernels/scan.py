@@ -50,9 +50,9 @@ class Columns(NamedTuple):
     """These lines run along the middle dim of a contiguous (outer, length, inner)."""
 
     grid: Nest  # it gives a program's first line, and its share's number
-    count: Any
-    length: Any
     inner: Divisor
+    lines: Any
+    length: Any
     share: Any
     shares: Any
 
@@ -154,7 +154,7 @@ def _scan_vectors(
     `place` is that of the vector's last element in its row.
     """
     row_start = tile.load_vector - 1 - place  # in the vector, or negative
-    own = (values[0],)
+    own: tl.tuple = (values[0],)
     for at in tl.static_range(1, tile.load_vector):
         own += (tl.where(row_start == at, values[at], kind.combine(own[-1], values[at])),)
     before, last = _between_threads(
@@ -228,7 +228,7 @@ def scan_rows(
 @triton.jit
 def _runs(loaded: tl.tuple, terms: Terms) -> tl.tuple:
     """Return the running totals down a thread's vectors: a tuple for each, by element."""
-    runs = (_terms_in(loaded[0], terms),)
+    runs: tl.tuple = (_terms_in(loaded[0], terms),)
     for at in tl.static_range(1, len(loaded)):
         runs += (_each_combined(runs[-1], _terms_in(loaded[at], terms), terms.kind),)
     return runs
@@ -266,12 +266,12 @@ def scan_columns(
     own_total = line + (outer * (columns.shares - 1) + number) * stride
     offsets = line + (outer * (columns.length - 1) + first + down) * stride
     places = tl.minimum(columns.share, columns.length - first)
-    left = tl.where(line < columns.count, places - down, 0)
+    left = tl.where(line < columns.lines, places - down, 0)
     wait_for_previous(overlap)
     ahead = _load(terms.pointer + offsets, stride, left, 1, terms.kind, tile)
     carried = (_identities(terms, tile),) * tile.load_vector
     if earlier is not None:
-        is_later = (line < columns.count) & (number > 0)
+        is_later = (line < columns.lines) & (number > 0)
         above = earlier + own_total - stride
         carried = elements_of(
             load_vectors(above, is_later, tile.load_vector, False, terms.kind.identity), lane
@@ -296,5 +296,5 @@ def scan_columns(
         carried, offsets, left = after, offsets + STEP * stride, left - STEP
     release_next(overlap)
     if ONLY_LAST:
-        is_kept = (line < columns.count) & (down == 0)
+        is_kept = (line < columns.lines) & (down == 0)
         store_vectors(target + own_total, vectors_of(carried, 0, tile.load_vector), is_kept)

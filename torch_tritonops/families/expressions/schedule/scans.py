@@ -115,9 +115,8 @@ def _plan_columns(
     def add(target: Operand, earlier: Operand | None, only_last: bool) -> None:
         arguments = Arguments(integer_bits(reach, reach), volume(grid), tile)
         pointers = arguments.pointer(target), earlier and arguments.pointer(earlier)
-        lines = *map(arguments.index, (count, length)), arguments.divisor(inner)
-        cuts = map(arguments.index, (steps * step, shares))
-        columns = Columns(arguments.nest(grid, 2), *lines, *cuts)
+        numbers = map(arguments.index, (count, length, steps * step, shares))
+        columns = Columns(arguments.nest(grid, 2), arguments.divisor(inner), *numbers)
         parameters = scanning.terms(arguments), *pointers, columns, tile, only_last
         arguments.add_overlapping(plan, scan_columns, *parameters, has_next=has_next or only_last)
 

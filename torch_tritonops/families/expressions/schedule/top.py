@@ -36,12 +36,11 @@ def plan_top(plan: PlanBuilder, targets: Sequence[Operand], x: Operand, is_least
     *rows, length = x.sizes
     wanted, step = targets[0].sizes[-1], x.steps[-1]
     # With about sqrt(length / k) in a group, there are as many maxima as elements to rank.
-    room = (wanted - 1).bit_length()
-    bits = minimum((length >> room).bit_length() - 1 >> 1, _MOST_CANDIDATE_BITS - room)
+    k_bits = (wanted - 1).bit_length()
+    bits = minimum((length >> k_bits).bit_length() - 1 >> 1, _MOST_CANDIDATE_BITS - k_bits)
     is_small = math.prod(x.sizes) <= LAUNCH_BOUND_ITERATIONS
-    if length <= (
-        2**_MOST_CANDIDATE_BITS if is_small or bits < _LEAST_GROUP_BITS else _LONGEST_UNGROUPED
-    ):
+    groups_pay = not is_small and bits >= _LEAST_GROUP_BITS
+    if length <= (_LONGEST_UNGROUPED if groups_pay else 2**_MOST_CANDIDATE_BITS):
         return _add_launch(plan, targets, x, is_least, None, 0)
     grouped = x.view((*rows, length >> bits, 1 << bits), (*x.strides[:-1], step << bits, step))
     maxima = plan.allocate(grouped.sizes[:-1], torch.int32)
