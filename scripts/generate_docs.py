@@ -8,7 +8,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks import fusion, model_tables, results, tables
+from benchmarks import fusion, model_tables, optimizers, results, tables
 from benchmarks.families.conv import tables as filter_tables
 from benchmarks.families.indexed.tables import random_indexed
 from benchmarks.families.reduce.tables import random_reductions
@@ -38,6 +38,9 @@ def regenerate(page: str) -> str:
         "models_max": model_tables.models(RESULTS, "models_max"),
         "chains": fusion.table(RESULTS),
         "compiled": model_tables.compiled(RESULTS),
+        "compiled_means": model_tables.compiled_means(RESULTS),
+        "fused": model_tables.fused(RESULTS),
+        "optimizers": optimizers.table(RESULTS),
         "functions_summary": tables.functions_summary(RESULTS),
         "functions": tables.functions(RESULTS),
         "layers_summary": filter_tables.layers_summary(RESULTS),
