@@ -44,7 +44,7 @@ def measure_compiled(names: list[str]) -> Iterator[tuple[str, Figures]]:
 @contextlib.contextmanager
 def _prepared(name: str) -> Iterator[Callable[[], Figures]]:
     """The kernels' caches start empty. The gate is built once for a machine, and so does not."""
-    with tempfile.TemporaryDirectory() as empty:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as empty:  # a compile may go on
         os.environ.update(TORCHINDUCTOR_CACHE_DIR=empty, TRITON_CACHE_DIR=f"{empty}/triton")
         steps, is_new = steps_of(name), name in PROGRAMS
         first = list(itertools.islice(steps, _STEPS_TO_MEET_SHAPES if is_new else STEPS_TO_FUSE))

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import random
 
 import pytest
 import torch
@@ -112,14 +113,24 @@ def test_a_log_sum_exp_keeps_a_tiny_term_to_its_own_precision():
     )
 
 
-@pytest.mark.parametrize("rest", [1, 7])
-@pytest.mark.parametrize("rows", [1, 9])
-def test_a_tensor_that_ends_inside_a_vector_is_not_overrun(rows, rest):
-    x = torch.randint(-2, 3, (rows, 1024 + rest), device=DEVICE).half()
+@pytest.mark.parametrize("shape", [(1, 1025), (9, 1031), (5, 9), (3, 97), (21, 13)], ids=str)
+def test_a_tensor_that_ends_inside_a_vector(shape):
+    x = torch.randint(1, 3, shape, device=DEVICE).half()
     result, accesses = check("cumsum", x, 1)
     assert result.equal(x.double().cumsum(1).half())
     accesses.assert_within([x], result)
     accesses.assert_wrote_once(result)
+
+
+@pytest.mark.sampled(4)
+@pytest.mark.parametrize("seed", range(40))
+def test_random_shapes_are_summed_exactly(seed):
+    chance = random.Random(seed)
+    for _ in range(8):
+        shape = [round(2 ** chance.uniform(0, 6)) for _ in range(2)] + [chance.choice((1, 1, 3, 8))]
+        dtype = chance.choice((torch.float16, torch.float32, torch.int64, torch.uint8))
+        x = torch.randint(1, 4, shape, device=DEVICE).to(dtype)
+        assert check("cumsum", x, 1)[0].double().equal(x.double().cumsum(1))
 
 
 def test_floats_need_the_mode_max():

@@ -33,13 +33,11 @@ from .plan import plan_resampling
 from .pooling_maps import pooled
 from .problem import Map, Resampling
 from .scales import most_within, ratios
-from .sweeping import can_sweep, plan_sweep
 from .upsampling import Factor, Sizes, input_size, resized_output
 
 _LISTED = Functions(weights.listed_term, maps.itself, weights.span_in, weight=weights.listed_weight)
 _PERIODIC_RATIOS = tuple(map(Fraction, ("1/4", "1/2", "2", "4")))
 _MOST_TAPS = 128  # from about 190, ATen runs out of shared memory and raises
-PERIODIC = True
 _TABLE_TILE = Tile(1, 128)
 
 
@@ -82,8 +80,6 @@ def lower_filtered_backward(
 class _Dim:
     """This is one dim of a resizing or of its gradient, with the workspace for its table."""
 
-    is_down = False
-
     def __init__(
         self,
         plan: PlanBuilder,
@@ -121,9 +117,7 @@ class _Dim:
 
     def table(self, arguments: Arguments) -> weights.Table:
         spans, values = map(arguments.pointer, (self._spans, self._weights))
-        terms, targets = map(arguments.index, self._weights.sizes)
-        # Neighbouring threads take neighbouring columns, but share a row.
-        return weights.Table(spans, values, targets, (terms, 1) if self.is_down else (1, targets))
+        return weights.Table(spans, values, arguments.index(self._spans.sizes[1]))
 
     def scaling(self, arguments: Arguments) -> weights.Scaling:
         radius, is_antialiased, _ = self._filter
@@ -152,28 +146,18 @@ def _period(filter: Filter, ratio: Fraction, is_backward: bool) -> Period | None
 def _plan(plan: PlanBuilder, source: Operand, target: Operand, dims: Sequence[_Dim]) -> None:
     if source.sizes == target.sizes:
         raise Decline("the size does not change")
-    dims[0].is_down = True
     lanes = maximum(*[each.lanes for each in dims])
     tile = _TABLE_TILE.scaled(plan.tile_scale, 1, lanes)
     arguments = Arguments(Bits(32, 32), ceil_div(lanes, tile.width), tile)
     tables = tuple([each.table(arguments) for each in dims])
     scalings = tuple([each.scaling(arguments) for each in dims])
-    parameters = tables, scalings, dims[0].is_backward, tile.width
-    arguments.add_overlapping(plan, weights.tabulate, *parameters, has_next=True)
+    plan.add(arguments.launch(weights.tabulate, tables, scalings, dims[0].is_backward, tile.width))
     down, across = found = tuple([each.map for each in dims])
     # Without whole vectors along its rows, a patch of 8 by 8 taps spills its registers.
     has_vectors = vector_along(source, -1) * source.itemsize >= VECTOR_BYTES
     most_taps = UNROLLED_PERIODIC if has_vectors else UNROLLED_PERIODIC // 2
-    whole = Resampling((source,), (target,), found, INTERPOLATION)
-    if (
-        PERIODIC
-        and down.period
-        and across.period
-        and math.prod([x.terms for x in found]) <= most_taps
-    ):
-        return plan_resampling(plan, whole)
-    if can_sweep(whole):
-        return plan_sweep(plan, whole)
+    if down.period and across.period and math.prod([x.terms for x in found]) <= most_taps:
+        return plan_resampling(plan, Resampling((source,), (target,), found, INTERPOLATION))
     # The pass down the columns loads vectors, so it is the one that meets more rows.
     if down.target < down.source:
         first, second = (down, _unchanged(across.source)), (_unchanged(down.target), across)

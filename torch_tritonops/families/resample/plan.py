@@ -7,7 +7,7 @@ from ...core.operand import SECTOR_BYTES, Operand
 from ...core.plan import Decline, PlanBuilder
 from .checks import check_reach
 from .kernels.recipes import COPY, SUM
-from .launch import add_resample
+from .launch import launch_resample
 from .padding_maps import Edges, aliases
 from .problem import SPATIAL, Resampling
 from .tiles import Blocking, BlockSelector
@@ -25,7 +25,7 @@ def plan_resampling(plan: PlanBuilder, problem: Resampling) -> None:
     blocking = BlockSelector(problem, plan.device).best()
     if not plan.force and _strides_across_memory(problem, blocking):
         raise Decline("ATen is as fast where long windows run across the input's memory")
-    add_resample(plan, problem, blocking)
+    plan.add(launch_resample(problem, blocking, plan.tile_scale))
 
 
 def _strides_across_memory(problem: Resampling, blocking: Blocking) -> bool:

@@ -211,10 +211,10 @@ def scan_rows(
             terms.pointer + index + STEP, LINE, end - index - STEP, LINE, terms.kind, tile
         )
         for at in tl.static_range(tile.depth):
-            # Beyond the end no row starts, so the last total reaches what follows the loop.
-            exists = end - index > at * LINE
-            place = _place_in_row(index + (at * LINE + tile.load_vector - 1), rows)
-            values, place = _terms_in(loaded[at], terms), tl.where(exists, place, LINE)
+            # The last row goes on beyond the end, so that its total reaches what follows the loop.
+            last = index + (at * LINE + tile.load_vector - 1)
+            place = tl.maximum(_place_in_row(last, rows), last - (rows.elements - rows.length.size))
+            values, exists = _terms_in(loaded[at], terms), end - index > at * LINE
             totals, carried = _scan_vectors(values, carried, place, terms.kind, tile)
             store_vectors(target + index + at * LINE, totals.to(ELEMENT), exists)
     release_next(overlap)

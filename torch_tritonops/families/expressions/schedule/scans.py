@@ -12,19 +12,28 @@ import torch
 
 from ....core.arguments import Arguments, integer_bits
 from ....core.dtypes import accumulator_of
-from ....core.integers import ceil_div, gcd, maximum, minimum, previous_power_of_two
+from ....core.integers import (
+    ceil_div,
+    gcd,
+    maximum,
+    minimum,
+    next_power_of_two,
+    previous_power_of_two,
+)
 from ....core.loops import Loop, volume
-from ....core.operand import SECTOR_BYTES, VECTOR_BYTES, Operand
+from ....core.operand import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, Operand
 from ....core.plan import PlanBuilder
 from ....core.tiles import WARP, Tile
 from ..kernels.scan import Columns, Rows, Scan, Shares, Terms, scan_columns, scan_rows, total_rows
 
-_BYTES_OF_A_THREAD = 64  # that it loads in a step
-_DEEPEST_ROW, _DEEPEST_COLUMN, _MOST_COLUMN_TOTALS = 8, 16, 32  # more would take too many registers
+# A thread loads so many bytes of a row in a step, or keeps so many of its columns' totals.
+_ROW_BYTES, _COLUMN_BYTES = 64, 128
+_DEEPEST_ROW, _DEEPEST_COLUMN = 8, 16  # more vectors would take too many registers
+_WIDEST_COLUMN_VECTOR = 4  # each of its elements is shuffled apart
 _BUSY_BYTES = 10 * 2**10  # on their way to each processor; with fewer a second read is quicker
 _RESIDENT_PROGRAMS = 16  # on each processor
 _MOST_UNSPLIT_STEPS = 16  # another launch takes as long
-_STEPS_OF_SHORT_ROWS = 8  # so that a share's last step, which is not full, wastes little
+_STEPS_OF_SHORT_ROWS = 2  # of a share; longer ones leave processors idle at the end
 _TILE_OF_SHARES = Tile(WARP, 1, 1, depth=16)
 
 
@@ -48,9 +57,8 @@ def plan_scan(plan: PlanBuilder, scanning: Scanning, dim: int) -> None:
     if inner == 1:
         _plan_rows(plan, scanning, outer, length, previous_power_of_two(minimum(vector, length)))
     else:
-        _plan_columns(
-            plan, scanning, (outer, length, inner), gcd(vector, inner, _MOST_COLUMN_TOTALS // 8)
-        )
+        vector = gcd(vector, inner, _WIDEST_COLUMN_VECTOR)
+        _plan_columns(plan, scanning, (outer, length, inner), vector)
 
 
 def _resident_programs(plan: PlanBuilder) -> int:
@@ -68,14 +76,15 @@ def _needs_shares(
 def _plan_rows(plan: PlanBuilder, scanning: Scanning, count: int, length: int, vector: int) -> None:
     kind, target, source, has_next = scanning
     vector = int(vector)
-    depth = min(_BYTES_OF_A_THREAD // (vector * source.itemsize), _DEEPEST_ROW)
+    depth = min(_ROW_BYTES // (vector * source.itemsize), _DEEPEST_ROW)
     tile, step = Tile(WARP, 1, 1, load_vector=vector, depth=depth), WARP * vector * depth
     elements, resident = count * length, _resident_programs(plan)
-    whole = minimum(length * (vector // gcd(vector, length)), elements)  # rows and vectors too
+    # So many elements are whole rows and whole vectors.
+    whole = minimum(length * (vector // gcd(vector, length)), elements)
     is_split = _needs_shares(plan, source, tile, ceil_div(elements, whole), ceil_div(whole, step))
     steps = ceil_div(elements, resident * step)
-    rows_of_a_share = maximum(minimum(steps, _STEPS_OF_SHORT_ROWS) * step // whole, 1)
-    share = steps * step if is_split else rows_of_a_share * whole
+    wholes = maximum(minimum(steps, _STEPS_OF_SHORT_ROWS) * step // whole, 1)
+    share = steps * step if is_split else wholes * whole
     shares, reach = ceil_div(elements, share), elements + share + 2 * step
 
     def rows(arguments: Arguments) -> Rows:
@@ -97,10 +106,13 @@ def _plan_columns(
 ) -> None:
     (kind, target, source, has_next), (outer, length, inner) = scanning, sizes
     count, vector, total = outer * inner, int(vector), accumulator_of(target.dtype)
-    depth = min(_MOST_COLUMN_TOTALS * 4 // (vector * total.itemsize), _DEEPEST_COLUMN)
+    depth = min(_COLUMN_BYTES // (vector * total.itemsize), _DEEPEST_COLUMN)
     resident = _resident_programs(plan)
     # A wide tile passes less between its threads, and a narrow one makes more programs.
-    narrowest = minimum(SECTOR_BYTES // source.itemsize, count) // vector
+    # Programs that write parts of one sector are slow, so an unaligned tile spans a cache line.
+    pitch = inner * source.itemsize
+    span = maximum(minimum(pitch, LINE_BYTES) if pitch % SECTOR_BYTES else 0, SECTOR_BYTES)
+    narrowest = next_power_of_two(minimum(span // source.itemsize, count) // vector)
     width = maximum(count // (vector * resident), WARP * depth // length, narrowest)
     width = int(previous_power_of_two(minimum(width, WARP)))
     tile = Tile(WARP // width, width, 1, load_vector=vector, depth=depth)

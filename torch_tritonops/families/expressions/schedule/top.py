@@ -25,7 +25,7 @@ from .stages import plan_rows
 _THREADS, _RANKS_OF_A_THREAD = 128, 32
 _MOST_CANDIDATE_BITS = 12  # but for the elements of no group
 _LEAST_GROUP_BITS = 3  # smaller groups leave too many maxima, so they serve only to fit a program
-_LONGEST_UNGROUPED = 512  # two more launches and a second read cost as much as ranking so many
+_LONGEST_UNGROUPED = 1024  # two more launches and a second read cost as much as ranking so many
 _COUNTING = Tile(16, 2048, 8)
 _COMPARISONS_OF_A_TURN = 2**18  # the whole GPU counts so many while a merge takes one more rank
 _TURNS_OF_A_SORT = 32  # a thread's sort, before the merge, takes as long

@@ -5,7 +5,6 @@ Outputs of one block share their loads, and planes share their positions and wei
 
 from ....core.device.addressing import Nest, offsets_at
 from ....core.device.language import rounds_as_written, tl, triton
-from ....core.device.overlap import Overlap, wait_for_previous
 from ....core.device.patches import load_patch, store_block
 from ....core.device.reducers import Reducer
 from ....core.device.tiling import last_first
@@ -82,7 +81,6 @@ def resample(
     axes: tl.tuple,
     recipe: Recipe,
     tile: Tile,
-    overlap: Overlap,
 ) -> None:
     """Make a block of outputs in each thread.
 
@@ -90,8 +88,7 @@ def resample(
 
     The tile has a row for each of a thread's planes, and a column for each thread.
     """
-    program = last_first() + wait_for_previous(overlap)
-    thread = program * tile.width + tl.arange(0, tile.width)[None, :]
+    thread = last_first() * tile.width + tl.arange(0, tile.width)[None, :]
     coordinates = offsets_at(tl.minimum(thread, threads.length - 1), threads)
     first, other = coordinates[2], coordinates[3]
     numbers: tl.tuple = ()

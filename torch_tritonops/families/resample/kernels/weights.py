@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from ....core.device.addressing import within
 from ....core.device.language import tl, triton
-from ....core.device.overlap import Overlap, release_next, wait_for_previous
 from ....core.device.vectors import load_elements
 
 
@@ -16,9 +15,8 @@ class Table(NamedTuple):
     """A table has the terms of each of `targets` positions, which are neighbours in the source."""
 
     spans: Any  # each position's first term, and then each one's number of terms
-    weights: Any
+    weights: Any  # a row for each term
     targets: Any
-    strides: tuple[Any, Any]  # of the weights, from position to position and from term to term
 
 
 class Scaling(NamedTuple):
@@ -111,18 +109,12 @@ def _first_beyond(position: tl.tensor, scaling: Scaling, END: tl.constexpr) -> t
 
 @triton.jit(repr=lambda _: "tritonops_weights")
 def tabulate(
-    tables: tl.tuple,
-    scalings: tl.tuple,
-    BACKWARD: tl.constexpr,
-    COUNT: tl.constexpr,
-    overlap: Overlap,
+    tables: tl.tuple, scalings: tl.tuple, BACKWARD: tl.constexpr, COUNT: tl.constexpr
 ) -> None:
     """Fill the table of each dim. A lane has one term of one position."""
-    wait_for_previous(overlap)
-    release_next(overlap)  # at once, since this kernel leaves the GPU nearly empty
     lane = tl.program_id(0) * COUNT + tl.arange(0, COUNT)
     for dim in tl.static_range(len(tables)):
-        spans, weights, targets, strides = tables[dim]
+        spans, weights, targets = tables[dim]
         term, position = lane // targets, lane % targets
         if BACKWARD:
             first = _first_beyond(position, scalings[dim], 1)
@@ -134,9 +126,7 @@ def tabulate(
         count = tl.minimum(tl.maximum(stop - first, 0), scalings[dim].terms)
         tl.store(spans + lane, first, term == 0)
         tl.store(spans + targets + lane, count, term == 0)
-        tl.store(
-            weights + position * strides[0] + term * strides[1], weight, term < scalings[dim].terms
-        )
+        tl.store(weights + lane, weight, term < scalings[dim].terms)
 
 
 @triton.jit
@@ -145,7 +135,7 @@ def span_in(output: tl.tensor, table: Table) -> tl.tuple:
     always = tl.full(output.shape, True, tl.int1)
     (first,) = load_elements(table.spans + output, always, 1, 0)
     (count,) = load_elements(table.spans + table.targets + output, always, 1, 0)
-    return first, count, table.weights + output * table.strides[0], table.strides[1]
+    return first, count, table.weights + output, table.targets
 
 
 @triton.jit
@@ -156,9 +146,9 @@ def listed_term(output: tl.tensor, term: tl.tensor, table: Table) -> tl.tuple:
 
 @triton.jit
 def listed_weight(span: tl.tuple, position: tl.tensor, _: tl.constexpr) -> tl.tensor:
-    first, count, weights, stride = span
+    first, count, weights, targets = span
     term = position - first
-    return load_elements(weights + term * stride, within(term, count), 1, 0)[0]
+    return load_elements(weights + term * targets, within(term, count), 1, 0)[0]
 
 
 @triton.jit
