@@ -72,6 +72,8 @@ def _time_limit() -> Iterator[None]:
 def steps_of(name: str, device: str = "cuda") -> Iterator[Step]:
     """Return endless steps, which are compiled unless the compiler's stance forbids it."""
     if name in PROGRAMS:
+        # cuDNN's attention plans each new length and layout, which takes longer than the step.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         # The compiler of torch 2.11 raises if a step enters inference mode.
         with mock.patch.object(torch, "inference_mode", torch.no_grad):
             draw, chance = PROGRAMS[name](device), random.Random(0)

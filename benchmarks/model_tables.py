@@ -95,7 +95,6 @@ def _groups(results: Results) -> dict[str, list[str]]:
         "models": SUITE.keys(),
         "whole programs": WHOLE_PROGRAMS.keys(),
         "models and programs": SUITE.keys() | WHOLE_PROGRAMS.keys(),
-        "programs whose shapes never repeat": PROGRAMS.keys(),
     }
     chosen = {label: [name for name in ran if name in each] for label, each in groups.items()}
     return {f"{len(names)} {label}": names for label, names in chosen.items() if names}

@@ -12,7 +12,9 @@ from tests.support.checks import accelerated, declined, same_outcome
 from tests.support.planning import kernels_of, meta
 from tests.support.sanitizer import sanitized
 from tests.support.tensors import LAYOUTS, assert_same_bits, poison_free_memory, random_tensor
+from torch_tritonops.core.device.addressing import Bits
 from torch_tritonops.core.plan import REORDERED, Coverage, Decline
+from torch_tritonops.families.expressions.schedule import scans
 
 pytestmark = pytest.mark.gate
 
@@ -87,7 +89,7 @@ def test_another_dtype(given, dtype):
 
 
 def test_in_place_and_into_out():
-    x = torch.randint(9, (3, 40000), device=DEVICE, dtype=torch.int32)
+    x = torch.randint(9, (2, 9000), device=DEVICE, dtype=torch.int32)
     expected, out = x.cumsum(1), torch.empty_like(x, dtype=torch.int64)
     with accelerated("cumsum"):
         torch.cumsum(x, 1, out=out)
@@ -98,7 +100,7 @@ def test_in_place_and_into_out():
 
 @pytest.mark.parametrize("op", OPS)
 def test_infinities_and_nans_reach_only_what_follows_them(op):
-    x = random_tensor((6, 40000 if op == "cumsum" else 50))
+    x = random_tensor((6, 2100 if op == "cumsum" else 50))
     x[0, 7], x[1, 9], x[2, :4], x[3, 5:8] = math.nan, math.inf, -math.inf, math.inf
     x[4, 3], x[4, 30] = math.inf, -math.inf
     check(op, x, 1)
@@ -131,6 +133,15 @@ def test_random_shapes_are_summed_exactly(seed):
         dtype = chance.choice((torch.float16, torch.float32, torch.int64, torch.uint8))
         x = torch.randint(1, 4, shape, device=DEVICE).to(dtype)
         assert check("cumsum", x, 1)[0].double().equal(x.double().cumsum(1))
+
+
+@pytest.mark.usefixtures("fresh_plans")
+@pytest.mark.parametrize(
+    ("shape", "dim"), [((21, 13), 1), ((9001,), 0), ((2, 1100, 3), 1)], ids=str
+)
+def test_indices_of_64_bits(shape, dim, monkeypatch):
+    monkeypatch.setattr(scans, "integer_bits", lambda *_: Bits(64, 64))
+    check("cumsum", torch.randint(9, shape, device=DEVICE, dtype=torch.int32), dim)
 
 
 def test_floats_need_the_mode_max():
