@@ -100,7 +100,7 @@ def test_in_place_and_into_out():
 
 @pytest.mark.parametrize("op", OPS)
 def test_infinities_and_nans_reach_only_what_follows_them(op):
-    x = random_tensor((6, 2100 if op == "cumsum" else 50))
+    x = random_tensor((6, 40000 if op == "cumsum" else 50))
     x[0, 7], x[1, 9], x[2, :4], x[3, 5:8] = math.nan, math.inf, -math.inf, math.inf
     x[4, 3], x[4, 30] = math.inf, -math.inf
     check(op, x, 1)
