@@ -109,11 +109,13 @@ def _measure(sides: list[str], steps: Iterator[Step], is_new: bool) -> Figures:
     """Time each side on the same steps. A profile may leave launches slower, and so comes last."""
     figures: Figures = {side: {"steps_ms": []} for side in sides}
     for number, step in enumerate(itertools.islice(steps, 1 + _TIMED_STEPS)):
-        order = sides[:: -1 if number % 2 else 1]
-        for turn, side in enumerate(order):
+        previous: str | None = None
+        for side in sides[:: -1 if number % 2 else 1]:
+            is_unmet = is_new if previous is None else (side in _OURS) != (previous in _OURS)
+            previous = side
             with _on(side):
                 # No side is to pay for the first step at a shape, or after a change of overrides.
-                if (side in _OURS) != (order[turn - 1] in _OURS) if turn else is_new:
+                if is_unmet:
                     with torch.compiler.set_stance("force_eager"), tto.disable():
                         step_seconds(step)
                 torch.cuda.reset_peak_memory_stats()
