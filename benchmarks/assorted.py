@@ -188,6 +188,8 @@ def _random_case(
         widths = [chance.randint(1, 7) for _ in range(chance.choice((2, 3, 6, 21, 40)))]
         return thin_cat(name, dtype, (elements // sum(widths),), widths)
     if "bag" in op:
+        if "weights" in op and dtype is torch.bfloat16:  # which older versions of ATen refuse
+            dtype = torch.float16
         width, each = chance.choice((16, 64, 100, 128, 512)), chance.choice((1, 3, 20))
         table, bags = (
             _meta(round(10 ** chance.uniform(1.5, 5.7)), width, dtype=dtype),

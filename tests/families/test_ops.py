@@ -12,8 +12,10 @@ from tests.families.opinfos import OPINFOS, case_of, each_op
 from tests.families.reduce.support import SAMPLED
 from tests.families.resample.support import SAMPLED as RESAMPLED
 from tests.support import DEVICE
-from tests.support.checks import accelerated, check_against_reference, declined
+from tests.support.checks import accelerated, check_against_reference, declined, outcome
 from tests.support.tensors import LAYOUTS, assert_same_bits, laid_out, random_bits, random_tensor
+from torch_tritonops.core.dtypes import FLOATS
+from torch_tritonops.core.record import EXAMPLE_SHAPE
 from torch_tritonops.families import BAGS, OPS, SCANS, TOPK
 
 pytestmark = pytest.mark.both_routes
@@ -58,6 +60,19 @@ def test_every_op_has_samples_for_all_its_dtypes():
         assert info.samples
         assert info.errors
         assert set(info.dtypes) == set(OPS[name].dtypes)
+
+
+@pytest.mark.gpu
+def test_a_float_that_atens_cuda_kernel_lacks_is_refused_as_it_is_natively():
+    def is_refused(op, dtype):
+        error, _ = outcome(lambda: op.example(torch.randn(EXAMPLE_SHAPE).to(DEVICE, dtype)))
+        return error is not None and error[0] is NotImplementedError
+
+    pairs = [(op, dtype) for op in OPS.values() for dtype in FLOATS if dtype in op.dtypes]
+    lacking = [pair for pair in pairs if is_refused(*pair)]
+    with tto.enable(force=True, mode="max"):
+        assert [(op.name, dtype) for op, dtype in lacking if not is_refused(op, dtype)] == []
+    assert len(lacking) < len(pairs) / 10
 
 
 @each("sample", lambda info: info.samples)

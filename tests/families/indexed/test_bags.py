@@ -8,7 +8,9 @@ import torch.nn.functional as F
 
 from tests.support import DEVICE
 from tests.support.checks import accelerated, same_outcome
+from tests.support.planning import meta, plan_for
 from tests.support.tensors import assert_same_bits, random_tensor
+from torch_tritonops.core.plan import Decline
 from torch_tritonops.dispatch import routes
 from torch_tritonops.dispatch.schema import entry_for
 from torch_tritonops.errors import OutOfBoundsError
@@ -65,7 +67,7 @@ def vectors(monkeypatch, fresh_plans):
 @pytest.mark.both_routes
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
 @pytest.mark.parametrize(
-    ("width", "indices"), [(1, torch.int64), (7, torch.int32), (24, torch.int64)]
+    ("width", "indices"), [(1, torch.int64), (7, torch.int32), (24, torch.int64), (64, torch.int32)]
 )
 @each_kind
 def test_the_forward(mode, is_weighted, padding, width, indices, dtype, vectors):
@@ -120,6 +122,18 @@ def test_the_gradients(mode, is_weighted, padding, width, dtype):
         torch.testing.assert_close(result, expected, rtol=2 * torch.finfo(dtype).eps, atol=1e-5)
 
 
+def test_a_gradient_of_bfloat16_weights_is_left_to_an_aten_that_refuses_it(
+    monkeypatch, fresh_plans
+):
+    table, index = meta((ROWS, 8), torch.bfloat16), meta((5,), torch.int64)
+    arguments = meta((5, 8), torch.bfloat16), table, index, index, index, 0, -1
+    monkeypatch.setattr(bags, "LACKS_BFLOAT16_WEIGHTS", False)
+    assert plan_for(GRADIENTS[1], *arguments).launches
+    monkeypatch.setattr(bags, "LACKS_BFLOAT16_WEIGHTS", True)
+    with pytest.raises(Decline, match="may refuse bfloat16"):
+        plan_for(GRADIENTS[1], *arguments)
+
+
 def test_a_gradient_by_frequency_is_the_mean_of_a_rows_terms():
     table, (index, offsets) = random_tensor((ROWS, 8)).requires_grad_(), indices_and_offsets()
     (total,) = torch.autograd.grad(by_loops(table, index, "mean", None, -1).sum(), table)
@@ -148,3 +162,14 @@ def test_the_module_has_atens_bits_in_the_default_mode(mode):
         assert_same_bits(module(ids), expected)
     with accelerated("_embedding_bag_forward_only", force=False):
         assert_same_bits(module.requires_grad_(False)(ids), expected)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+@pytest.mark.parametrize("longest", [2**16, 2**16 + 5])
+def test_a_mean_has_atens_bits_however_long_its_bag(longest, dtype, vectors):
+    table, index = random_tensor((ROWS, 64), dtype), torch.randint(ROWS, (longest + 9,)).cuda()
+    arguments = table, index, torch.tensor([0, 3, 9]).cuda(), False, MODES.index("mean")
+    with accelerated("_embedding_bag"):
+        ours, *_ = torch._embedding_bag(*arguments)
+    assert_same_bits(ours, torch._embedding_bag(*arguments)[0])

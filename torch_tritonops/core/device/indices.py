@@ -27,7 +27,8 @@ def checked(lookup: Lookup, index: tl.tensor, exists: tl.tensor) -> tl.tuple:
     An assert does not stop other threads at once, so the caller masks by this as well. It asserts
     after its loads, which the assert's barrier would hold up, and before its stores.
     """
-    index += tl.where(index < 0, lookup.wrap, 0)
+    if isinstance(lookup.wrap, tl.tensor):  # and no constant 0
+        index += tl.where(index < 0, lookup.wrap, 0)
     valid = exists & (index >= 0) & (index < lookup.extent)
     return index.to(lookup.stride.dtype), valid
 

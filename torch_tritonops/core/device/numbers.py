@@ -81,12 +81,16 @@ def approximate_reciprocal(x: tl.tensor) -> tl.tensor:
     return tl.inline_asm_elementwise("rcp.approx.ftz.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
 
 
+LARGEST_COUNT = tl.constexpr(2**16)
+
+
 @triton.jit
 def divided_by_count(total: tl.tensor, count: tl.tensor, ELEMENT: tl.constexpr) -> tl.tensor:
-    """Return the IEEE quotient of a sum of elements and an integer from 1 to 2**16, with no branch.
+    """Return the IEEE quotient of a sum of elements and a count up to LARGEST_COUNT.
 
-    A product with the reciprocal, which rows may share, is corrected once. No such quotient is near
-    a tie unless it is subnormal, and then only a float32 element shows which way that is broken.
+    It has no branch: a product with the reciprocal, which rows may share, is corrected once. No
+    such quotient is near a tie unless it is subnormal, and then only a float32 element shows which
+    way that is broken.
     """
     inverse = approximate_reciprocal(count)
     estimate = total * inverse

@@ -9,21 +9,25 @@ from ...core.arguments import Arguments, integer_bits
 from ...core.checks import require_elements, require_like
 from ...core.device import reducers
 from ...core.device.indices import Lookup
-from ...core.integers import ceil_div, maximum
+from ...core.integers import ceil_div, gcd, maximum
 from ...core.loops import Loop, vector_along, volume
 from ...core.operand import Operand
 from ...core.plan import Decline, Fill, PlanBuilder, Results
-from ...core.tiles import Tile
+from ...core.tiles import WARP, Tile
 from ..expressions.building import chosen_rows, total_of, zero_where_equal
 from ..expressions.nodes import Axis, Expression, Load, RowIndex, Store
 from ..expressions.plan import plan_expression
-from .kernels.bags import MAX, MEAN, SUM, Bags, Outputs, Weights, reduce_bags
+from .kernels.bags import MAX, MEAN, SUM, Bags, Outputs, Parts, Weights, reduce_bags
 from .segmented import BagRows, Reduction, SegmentedReduction
 from .selection import by_slice
 
-# All of a program's warps loop as often as its longest bag needs, so it has few.
-_TILE = Tile(64, 1, warps=2, depth=4)
-_ENOUGH_LANES = 2**16  # with fewer, shorter vectors make more of them
+# All of a program's lanes loop as often as its longest bag needs, so it has one warp.
+_TILE, _LOADS_IN_FLIGHT = Tile(WARP, 1, warps=1), 4
+_ENOUGH_LANES = 2**16  # with fewer, each lane takes less of a row
+# Finding a bag and storing it cost as much as several rows, so short bags get fewer lanes.
+_SHORT_BAG, _VECTORS_FOR_QUARTERS = 8, 16
+
+LACKS_BFLOAT16_WEIGHTS = torch.__version__ < "2.14.0.dev0"  # compared as a version
 
 
 def lower_bags(
@@ -47,19 +51,18 @@ def lower_bags(
     chosen_sizes = output.sizes if mode == MAX.value else (0,)
     saved = [plan.output(each, index.dtype) for each in (index.sizes, offsets.sizes, chosen_sizes)]
     plan.visits_only(table, entries * width)
-    vector = int(vector_along(table, 1))
-    while vector > 1 and count * width < vector * _ENOUGH_LANES:
-        vector //= 2
+    parts, vector = _share_of_a_lane(table, count, entries)
     loops = (
-        Loop(width // vector, (vector, vector * table.steps[1], 0, 1)),
+        Loop(width // (parts * vector), (vector, vector * table.steps[1], 0, 1)),
         Loop(count, (width, 0, 1, 0)),
     )
-    tile = _TILE._replace(width=vector).scaled(plan.tile_scale, volume(loops), 1)
+    tile = _TILE._replace(width=vector, depth=max(_LOADS_IN_FLIGHT // parts, 2))
+    tile = tile.scaled(plan.tile_scale, volume(loops), 1)
     spans = [each.span // each.itemsize for each in (table, output, index, weights or index)]
     bits = integer_bits(volume(loops) + tile.height, maximum(*spans) + tile.depth)
     arguments = Arguments(bits, ceil_div(volume(loops), tile.height), tile)
     pointer, offset = arguments.pointer, arguments.offset
-    lookup = Lookup(pointer(index), offset(rows), offset(table.steps[0]), offset(0), False)
+    lookup = Lookup(pointer(index), offset(rows), offset(table.steps[0]), 0, False)
     launch = arguments.launch(
         reduce_bags,
         pointer(table),
@@ -68,12 +71,23 @@ def lower_bags(
         Bags(
             lookup, pointer(offsets), *map(offset, (count, entries, padding, int(has_spare_offset)))
         ),
+        Parts(parts, *map(offset, (width // parts, width // parts * table.steps[1]))),
         arguments.nest(loops, 4),
         tile,
         int(mode),
     )
     plan.add(launch)
     return output, *saved
+
+
+def _share_of_a_lane(table: Operand, bags: int, entries: int) -> tuple[int, int]:
+    """Return how many vectors of a row a lane takes, and their length."""
+    width, vector = table.sizes[1], int(vector_along(table, 1))
+    is_short = entries < _SHORT_BAG * bags and width >= _VECTORS_FOR_QUARTERS * vector
+    parts = int(gcd(width // vector, 4 if is_short else 2))
+    while parts * vector > 1 and bags * width < parts * vector * _ENOUGH_LANES:
+        parts, vector = (parts // 2, vector) if parts > 1 else (1, vector // 2)
+    return parts, vector
 
 
 def lower_table_gradient(
@@ -121,6 +135,8 @@ def lower_weights_gradient(
     require_like(gradient, (gradient.sizes[0], table.sizes[1]), table.dtype, "gradient")
     if mode != SUM.value:
         raise Decline("only a sum has weights")
+    if table.dtype is torch.bfloat16 and LACKS_BFLOAT16_WEIGHTS:
+        raise Decline("this version of ATen may refuse bfloat16")
     result = plan.output(index.sizes, table.dtype)
     like, factors = table.dense_view((index.sizes[0], table.sizes[1])), []
     plan.visits_only(table, math.prod(like.sizes))

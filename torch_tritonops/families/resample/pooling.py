@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import torch
 
+from ...core.device.numbers import LARGEST_COUNT
 from ...core.integers import INT32_MAX, maximum, power_of_two_factor
 from ...core.operand import Operand
 from ...core.output_strides import is_channels_last, looks_channels_last, suggested_strides
@@ -21,8 +22,6 @@ from .problem import Map, Resampling
 
 Sizes = tuple[int, ...]
 
-# Of a window's terms, and of a divisor. See `divided_by_count`.
-_LARGEST_COUNT = 2**16
 _LARGEST_STEP = 2**24
 
 _FLOAT16_OVERFLOW = 65520  # the least integer that rounds to infinity
@@ -364,5 +363,5 @@ def _check_count(plan: PlanBuilder, count: int) -> None:
     """Decline a window so large that a quotient may be one unit off ATen's, which a correction need
     not match.
     """
-    if count > (INT32_MAX if plan.corrects else _LARGEST_COUNT):
+    if count > (INT32_MAX if plan.corrects else LARGEST_COUNT.value):
         raise Decline("the window is too large for one thread")

@@ -1,11 +1,11 @@
-"""Embedding bags. A lane takes one vector of each of its bag's rows in turn, as ATen does."""
+"""Embedding bags. A lane takes a few vectors of each of its bag's rows in turn, as ATen does."""
 
 from typing import Any, NamedTuple
 
-from ....core.device.addressing import Nest, lanes, offsets_at
+from ....core.device.addressing import Nest, advanced, lanes, offsets_at
 from ....core.device.indices import Lookup, index_at, require
 from ....core.device.language import rounds_as_written, tl, triton
-from ....core.device.numbers import added_in_order, to_accumulator
+from ....core.device.numbers import LARGEST_COUNT, added_in_order, divided_by_count, to_accumulator
 from ....core.device.vectors import load_vectors, store_vectors
 from ....core.tiles import Tile
 
@@ -33,6 +33,42 @@ class Weights(NamedTuple):
     stride: Any
 
 
+class Parts(NamedTuple):
+    """A row is cut into parts, and a lane has one vector of each. These share the index's work."""
+
+    number: int
+    length: Any
+    in_table: Any  # from one to the next
+
+
+@triton.jit
+def _with_row(state: tl.tuple, row: tl.tensor, entry: tl.tuple, MODE: tl.constexpr) -> tl.tuple:
+    """Return the totals, and for a maximum the rows that they come from, after one more row."""
+    total, chosen = state
+    index, counts, is_first, weight = entry
+    if MODE == MAX:
+        wins = counts[:, None] & (is_first[:, None] | (to_accumulator(row) > to_accumulator(total)))
+        total, chosen = tl.where(wins, row, total), tl.where(wins, index[:, None], chosen)
+    elif len(weight) == 0:
+        total = added_in_order(total, to_accumulator(row, row.shape[1] > 1))
+    else:
+        factor = tl.broadcast_to(to_accumulator(weight[0])[:, None], total.shape)
+        total = tl.fma(factor, to_accumulator(row, row.shape[1] > 1), total)
+    return total, chosen
+
+
+@triton.jit
+def _mean(
+    total: tl.tensor, size: tl.tensor, longest: tl.tensor, ELEMENT: tl.constexpr
+) -> tl.tensor:
+    count = tl.maximum(size, 1).to(tl.float32)[:, None]
+    if longest <= LARGEST_COUNT:
+        mean = divided_by_count(total, count, ELEMENT)
+    else:
+        mean = tl.div_rn(total, tl.broadcast_to(count, total.shape))
+    return mean
+
+
 @rounds_as_written
 @triton.jit(repr=lambda _: "tritonops_bags")
 def reduce_bags(
@@ -40,24 +76,25 @@ def reduce_bags(
     weights: Weights | None,
     outputs: Outputs,
     bags: Bags,
+    parts: Parts,
     nest: Nest,
     tile: Tile,
     MODE: tl.constexpr,
 ) -> None:
     """Reduce each bag's rows. The loops run through the output and the table, and count the bags
-    and a row's vectors.
+    and a part's vectors.
     """
+    ELEMENT: tl.constexpr = table.dtype.element_ty
     lane, exists = lanes(nest, tile.height)
     end, column, bag, vector = offsets_at(lane, nest)
     first = tl.load(bags.offsets + bag, exists & (bag > 0), 0)
     stop = tl.load(bags.offsets + bag + 1, exists & (bag + 1 < bags.count), bags.entries)
     is_valid = ~exists | ((first >= 0) & (first <= stop) & (stop <= bags.entries))
     length = tl.where(exists & is_valid, stop - first, 0).to(bag.dtype)
-    first = first.to(bag.dtype)
-    TOTAL: tl.constexpr = table.dtype.element_ty if MODE == MAX else tl.float32
-    total = tl.zeros([tile.height, tile.width], TOTAL)
-    chosen, size = tl.full(total.shape, -1, bag.dtype), tl.zeros_like(length)
-    for walked in tl.range(0, tl.max(length), tile.depth, loop_unroll_factor=1):
+    first, longest, size = first.to(bag.dtype), tl.max(length), tl.zeros_like(length)
+    nothing = tl.zeros([tile.height, tile.width], ELEMENT if MODE == MAX else tl.float32)
+    states = ((nothing, tl.full(nothing.shape, -1, bag.dtype)),) * parts.number
+    for walked in tl.range(0, longest, tile.depth, loop_unroll_factor=1):
         # Every load precedes the first sum, so that they are in flight together.
         steps: tl.tuple = ()
         for step in tl.static_range(tile.depth):
@@ -65,38 +102,31 @@ def reduce_bags(
             index, is_in_bounds = index_at(bags.lookup, entry, is_there)
             is_valid &= is_in_bounds == is_there
             counts = is_in_bounds & (index != bags.padding)
-            starts = table + column + index * bags.lookup.stride
-            weight = (
-                0
-                if weights is None
-                else tl.load(weights.pointer + entry * weights.stride, is_there, 0)
-            )
-            steps += ((index, counts, load_vectors(starts, counts, tile.width, False, 0), weight),)
-        for step in tl.static_range(tile.depth):
-            index, counts, row, weight = steps[step]
-            if MODE == MAX:
-                is_greater = to_accumulator(row) > to_accumulator(total)
-                wins = counts[:, None] & ((size == 0)[:, None] | is_greater)
-                total, chosen = tl.where(wins, row, total), tl.where(wins, index[:, None], chosen)
-            elif weights is None:
-                total = added_in_order(total, to_accumulator(row, tile.width > 1))
-            else:
-                factor = tl.broadcast_to(to_accumulator(weight)[:, None], total.shape)
-                total = tl.fma(factor, to_accumulator(row, tile.width > 1), total)
+            starts = advanced(table, column + index * bags.lookup.stride)
+            rows: tl.tuple = ()
+            for part in tl.static_range(parts.number):
+                own = advanced(starts, parts.in_table * part) if part else starts
+                rows += (load_vectors(own, counts, tile.width, False, 0),)
+            weight: tl.tuple = ()
+            if weights is not None:
+                weight = (tl.load(advanced(weights.pointer, entry * weights.stride), is_there, 0),)
+            steps += ((rows, (index, counts, size == 0, weight)),)
             size += counts.to(size.dtype)
+        for step in tl.static_range(tile.depth):
+            later: tl.tuple = ()
+            for part in tl.static_range(parts.number):
+                later += (_with_row(states[part], steps[step][0][part], steps[step][1], MODE),)
+            states = later
             is_first_lane = (walked + step < length) & (vector == 0)
             tl.store(outputs.bag_of_entry + first + walked + step, bag, is_first_lane)
     require(is_valid)
-    if MODE == MEAN:
-        total = tl.div_rn(
-            total, tl.broadcast_to(tl.maximum(size, 1).to(tl.float32)[:, None], total.shape)
-        )
-    store_vectors(outputs.rows + end, total.to(table.dtype.element_ty), exists)
-    if MODE == MAX:
-        tl.store(
-            outputs.chosen + end[:, None] + tl.arange(0, tile.width)[None, :],
-            chosen,
-            exists[:, None],
-        )
+    for part in tl.static_range(parts.number):
+        total, chosen = states[part]
+        at = end + parts.length * part
+        total = _mean(total, size, longest, ELEMENT) if MODE == MEAN else total
+        store_vectors(outputs.rows + at, total.to(ELEMENT), exists)
+        if MODE == MAX:
+            places = at[:, None] + tl.arange(0, tile.width)[None, :]
+            tl.store(outputs.chosen + places, chosen, exists[:, None])
     tl.store(outputs.sizes + bag, size, exists & (vector == 0))
     tl.store(outputs.sizes + bags.count + lane, 0, lane < bags.has_spare_offset)
