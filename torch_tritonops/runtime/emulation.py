@@ -36,7 +36,8 @@ _ASSEMBLY: dict[str, Callable[..., tl.tensor | None]] = {
     "mov.b32": lambda x: x,
     "tf32": lambda x: x,  # its products are exact here
     "bf16x2": lambda x: x.to(tl.bfloat16).to(tl.float32),
-    "griddepcontrol": lambda *_: None,  # launches never overlap here
+    "griddepcontrol": lambda *_: tl.full((), 0, tl.int32),  # launches never overlap here
+    "prefetch": lambda _: None,
     "popc": lambda x: _block(_bit_counts(x.handle.data), x.dtype),
     ".shared .align": lambda count: _shared.allocate(count),
     "red.shared": lambda addresses, terms: _shared.add(addresses, terms),

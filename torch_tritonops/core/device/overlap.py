@@ -17,9 +17,13 @@ class Overlap(NamedTuple):
 
 
 @triton.jit
-def wait_for_previous(overlap: Overlap) -> None:
+def wait_for_previous(overlap: Overlap) -> tl.tensor:
+    """Wait, and return a 0 on which a load in inline assembly must depend, to stay behind this."""
+    zero = tl.full((), 0, tl.int32)
     if overlap.is_possible:
-        tl.inline_asm_elementwise("griddepcontrol.wait; // $0", "=r", [], tl.int32, False, 1)
+        WAIT: tl.constexpr = "griddepcontrol.wait; mov.u32 $0, 0;"
+        zero = tl.inline_asm_elementwise(WAIT, "=r", [], tl.int32, False, 1)
+    return zero
 
 
 @triton.jit

@@ -122,7 +122,7 @@ def load_patch(
 
 
 @triton.jit
-def _store(
+def store_side_by_side(
     starts: tl.tensor,
     values: tl.tuple,
     mask: tl.tensor,
@@ -134,8 +134,8 @@ def _store(
     ROWS: tl.constexpr = starts.shape[0]
     if COUNT > array.access.row_vector:
         later = starts + COUNT // 2 * array.access.strides[len(array.access.strides) - 1]
-        _store(starts, values, mask, array, FIRST, COUNT // 2)
-        _store(later, values, mask, array, FIRST + COUNT // 2, COUNT // 2)
+        store_side_by_side(starts, values, mask, array, FIRST, COUNT // 2)
+        store_side_by_side(later, values, mask, array, FIRST + COUNT // 2, COUNT // 2)
     else:
         if array.access.plane_vector > 1:
             vectors = tl.reshape(values[FIRST], [ROWS, array.access.plane_vector, starts.shape[1]])
@@ -173,7 +173,7 @@ def store_block(
                 row: tl.tuple = ()
                 for later in tl.static_range(axes[DIM].block.stores):
                     row += (block[at + later][number].to(moved[number].dtype.element_ty),)
-                _store(
+                store_side_by_side(
                     moved[number], row, present & planes_exist[number], targets[number], 0, len(row)
                 )
 

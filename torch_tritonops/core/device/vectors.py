@@ -87,6 +87,14 @@ def load_elements(
 
 
 @triton.jit
+def prefetch(starts: tl.tensor) -> None:
+    """Have the sectors at these addresses brought into L2. It takes no register and no wait."""
+    tl.inline_asm_elementwise(
+        "prefetch.global.L2 [$1]; // $0", "=r,l", [starts], tl.int32, False, 1
+    )
+
+
+@triton.jit
 def store_vectors(
     starts: tl.tensor, values: tl.tensor, mask: tl.tensor, STREAMS: tl.constexpr = False
 ) -> None:

@@ -1,12 +1,11 @@
 """Bicubic and antialiased resizing, by a table of weights for each dim.
 
 At a factor of 2 or 4 the terms repeat along a dim, so the outputs of a block share their loads, and
-one pass takes both dims. Otherwise each dim has a pass, which leaves a sum of taps to each output
-where one pass would have their product.
+one pass takes both dims. At other factors a thread sweeps down its column. With too many taps for
+that, each dim has a pass.
 """
 
 import functools
-import math
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
@@ -24,6 +23,7 @@ from ...core.plan import TOO_LARGE, Decline, PlanBuilder
 from ...core.rounding import float32_bits
 from ...core.tiles import Tile
 from ...core.window import Slide
+from . import sweeping
 from .blocks import UNROLLED_PERIODIC
 from .checks import check_may_race, spatial_sizes
 from .kernels import maps, weights
@@ -38,6 +38,7 @@ from .upsampling import Factor, Sizes, input_size, resized_output
 _LISTED = Functions(weights.listed_term, maps.itself, weights.span_in, weight=weights.listed_weight)
 _PERIODIC_RATIOS = tuple(map(Fraction, ("1/4", "1/2", "2", "4")))
 _MOST_TAPS = 128  # from about 190, ATen runs out of shared memory and raises
+_FEW_TAPS = 4
 _TABLE_TILE = Tile(1, 128)
 
 
@@ -148,16 +149,17 @@ def _plan(plan: PlanBuilder, source: Operand, target: Operand, dims: Sequence[_D
         raise Decline("the size does not change")
     lanes = maximum(*[each.lanes for each in dims])
     tile = _TABLE_TILE.scaled(plan.tile_scale, 1, lanes)
-    arguments = Arguments(Bits(32, 32), ceil_div(lanes, tile.width), tile)
+    arguments = Arguments(Bits(32, 32), len(dims) * ceil_div(lanes, tile.width), tile)
     tables = tuple([each.table(arguments) for each in dims])
     scalings = tuple([each.scaling(arguments) for each in dims])
-    plan.add(arguments.launch(weights.tabulate, tables, scalings, dims[0].is_backward, tile.width))
+    parameters = tables, scalings, dims[0].is_backward, tile.width
+    arguments.add_overlapping(plan, weights.tabulate, *parameters, has_next=True)
     down, across = found = tuple([each.map for each in dims])
-    # Without whole vectors along its rows, a patch of 8 by 8 taps spills its registers.
-    has_vectors = vector_along(source, -1) * source.itemsize >= VECTOR_BYTES
-    most_taps = UNROLLED_PERIODIC if has_vectors else UNROLLED_PERIODIC // 2
-    if down.period and across.period and math.prod([x.terms for x in found]) <= most_taps:
-        return plan_resampling(plan, Resampling((source,), (target,), found, INTERPOLATION))
+    whole = Resampling((source,), (target,), found, INTERPOLATION)
+    if down.period and across.period and _suits_blocks(source, down.terms * across.terms):
+        return plan_resampling(plan, whole)
+    if maximum(down.terms, across.terms) <= sweeping.MOST_TAPS:
+        return sweeping.plan_sweep(plan, whole)
     # The pass down the columns loads vectors, so it is the one that meets more rows.
     if down.target < down.source:
         first, second = (down, _unchanged(across.source)), (_unchanged(down.target), across)
@@ -167,6 +169,15 @@ def _plan(plan: PlanBuilder, source: Operand, target: Operand, dims: Sequence[_D
     between = plan.allocate(sizes, torch.float32, suggested_strides(sizes, [source]))
     plan_resampling(plan, Resampling((source,), (between,), first, INTERPOLATION))
     plan_resampling(plan, Resampling((between,), (target,), second, INTERPOLATION))
+
+
+def _suits_blocks(source: Operand, taps: int) -> bool:
+    """Return whether periodic blocks, whose outputs have so many taps, are faster than a sweep."""
+    has_vectors = vector_along(source, -1) * source.itemsize >= VECTOR_BYTES
+    if source.itemsize == 2:  # a block then moves few bytes for the weights that it loads
+        return has_vectors and _FEW_TAPS < taps <= UNROLLED_PERIODIC
+    # Without whole vectors along its rows, a patch of 8 by 8 taps spills its registers.
+    return taps <= (UNROLLED_PERIODIC if has_vectors else UNROLLED_PERIODIC // 2)
 
 
 def _unchanged(size: int) -> Map:

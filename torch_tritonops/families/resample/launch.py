@@ -27,14 +27,7 @@ def launch_resample(problem: Resampling, blocking: Blocking, scale: int) -> Laun
     arguments = Arguments(Bits(32, 32), ceil_div(volume(threads), tile.width), tile)
 
     def array(operand: Operand, run: int, absent: float = 0) -> Array:
-        *slower, along = operand.strides[SPATIAL:]
-        offset = arguments.offset if is_in_reach(operand) else arguments.word
-        strides = *map(offset, slower), 1 if along == 1 else offset(along)
-        planes = offset(operand.strides[shared]), offset(operand.strides[1 - shared])
-        row_vector = gcd(vector_along(operand, -1), run)
-        plane_vector = gcd(vector_along(operand, shared), tile.height) if row_vector == 1 else 1
-        access = Pixels(planes, strides, plane_vector, row_vector, absent)
-        return Array(arguments.pointer(operand), access)
+        return pixels_of(arguments, operand, (shared, tile.height), run, absent)
 
     def axis(each: Map, block: Block) -> Axis:
         functions = each.periodic if block.advance and each.periodic else each.functions
@@ -54,6 +47,23 @@ def launch_resample(problem: Resampling, blocking: Blocking, scale: int) -> Laun
         problem.recipe,
         tile,
     )
+
+
+def pixels_of(
+    arguments: Arguments, operand: Operand, planes: tuple[int, int], run: int, absent: float = 0
+) -> Array:
+    """Pass an operand of which a thread takes a `run` along the rows.
+
+    `planes` has the dim along which a thread's planes run, and how many it has.
+    """
+    (shared, count), (*slower, along) = planes, operand.strides[SPATIAL:]
+    offset = arguments.offset if is_in_reach(operand) else arguments.word
+    strides = *map(offset, slower), 1 if along == 1 else offset(along)
+    plane_strides = offset(operand.strides[shared]), offset(operand.strides[1 - shared])
+    row_vector = gcd(vector_along(operand, -1), run)
+    plane_vector = gcd(vector_along(operand, shared), count) if row_vector == 1 else 1
+    access = Pixels(plane_strides, strides, plane_vector, row_vector, absent)
+    return Array(arguments.pointer(operand), access)
 
 
 def _threads(problem: Resampling, blocking: Blocking) -> tuple[Loop, ...]:

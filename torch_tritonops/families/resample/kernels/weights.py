@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ....core.device.addressing import within
 from ....core.device.language import tl, triton
+from ....core.device.overlap import Overlap, release_next, wait_for_previous
 from ....core.device.vectors import load_elements
 
 
@@ -97,36 +98,48 @@ def _weight(output: tl.tensor, position: tl.tensor, scaling: Scaling) -> tl.tens
 
 
 @triton.jit
-def _first_beyond(position: tl.tensor, scaling: Scaling, END: tl.constexpr) -> tl.tensor:
-    """Search by halves for the first output of which this END of the span lies past a position."""
-    count, step = tl.zeros_like(position), scaling.outputs
+def _readers(position: tl.tensor, scaling: Scaling) -> tl.tuple:
+    """Search by halves for the first output that reads a position, and the one after the last."""
+    first, stop, step = tl.zeros_like(position), tl.zeros_like(position), scaling.outputs
     while step > 0:
         half = (step + 1) // 2
-        is_before = _span(count + half - 1, scaling)[END] <= position
-        count, step = tl.where(is_before, count + half, count), step - half
-    return count
+        first += tl.where(_span(first + half - 1, scaling)[1] <= position, half, 0)
+        stop += tl.where(_span(stop + half - 1, scaling)[0] <= position, half, 0)
+        step -= half
+    return first, stop
+
+
+@triton.jit
+def _fill(table: Table, lane: tl.tensor, scaling: Scaling, BACKWARD: tl.constexpr) -> None:
+    spans, weights, targets = table
+    term, position = lane // targets, lane % targets
+    if BACKWARD:
+        first, stop = _readers(position, scaling)
+        weight = _weight(first + term, position, scaling)
+    else:
+        first, stop = _span(position, scaling)
+        weight = _weight(position, first + term, scaling)
+    count = tl.minimum(tl.maximum(stop - first, 0), scaling.terms)
+    tl.store(spans + lane, first, term == 0)
+    tl.store(spans + targets + lane, count, term == 0)
+    tl.store(weights + lane, weight, term < scaling.terms)
 
 
 @triton.jit(repr=lambda _: "tritonops_weights")
 def tabulate(
-    tables: tl.tuple, scalings: tl.tuple, BACKWARD: tl.constexpr, COUNT: tl.constexpr
+    tables: tl.tuple,
+    scalings: tl.tuple,
+    BACKWARD: tl.constexpr,
+    COUNT: tl.constexpr,
+    overlap: Overlap,
 ) -> None:
-    """Fill the table of each dim. A lane has one term of one position."""
-    lane = tl.program_id(0) * COUNT + tl.arange(0, COUNT)
+    """Fill the table of each dim. Programs take the dims in turn, and a lane has one term."""
+    wait_for_previous(overlap)
+    release_next(overlap)  # at once, since this kernel leaves the GPU nearly empty
+    lane = tl.program_id(0) // len(tables) * COUNT + tl.arange(0, COUNT)
     for dim in tl.static_range(len(tables)):
-        spans, weights, targets = tables[dim]
-        term, position = lane // targets, lane % targets
-        if BACKWARD:
-            first = _first_beyond(position, scalings[dim], 1)
-            stop = _first_beyond(position, scalings[dim], 0)
-            weight = _weight(first + term, position, scalings[dim])
-        else:
-            first, stop = _span(position, scalings[dim])
-            weight = _weight(position, first + term, scalings[dim])
-        count = tl.minimum(tl.maximum(stop - first, 0), scalings[dim].terms)
-        tl.store(spans + lane, first, term == 0)
-        tl.store(spans + targets + lane, count, term == 0)
-        tl.store(weights + lane, weight, term < scalings[dim].terms)
+        if tl.program_id(0) % len(tables) == dim:
+            _fill(tables[dim], lane, scalings[dim], BACKWARD)
 
 
 @triton.jit
