@@ -17,6 +17,7 @@ from tests.support.tensors import assert_same_bits, random_tensor
 from torch_tritonops.core.plan import Coverage
 from torch_tritonops.dispatch.switch import scope_of, select
 from torch_tritonops.families import OPS
+from torch_tritonops.families.expressions.schedule import many
 
 NAMES = "cumsum", "cumprod", "logcumsumexp", "topk", "nn.functional.embedding_bag"
 
@@ -74,8 +75,9 @@ def test_a_few_entries_are_added_to_the_same_columns_of_many_rows(count, dtype):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.uint8], ids=str)
-@pytest.mark.parametrize("widths", [[3, 1], [1, 1, 1], [3] * 21, [2, 1] * 20], ids=len)
-def test_a_large_thin_cat_is_taken_unforced(widths, dtype):
+@pytest.mark.parametrize("widths", [[3, 1], [1, 1, 1], [3] * 21, [2, 1] * 20, [1, 7] * 35], ids=len)
+def test_a_large_thin_cat_is_taken_unforced(widths, dtype, monkeypatch, fresh_plans):
+    monkeypatch.setattr(many, "_ENOUGH_PROGRAMS", 1)  # so that each takes several steps
     rows = 2**20 // sum(widths) + 1
     inputs = [random_tensor((rows, each), dtype) for each in widths]
     with scope_of(select()._replace(admits_all=True)) as report:

@@ -175,14 +175,15 @@ def test_which_cats_are_left_to_aten(tensors, dim, reason):
     ("channels", "dtype"),
     [
         ((8, 16, 24) * 12, torch.bfloat16),
+        ((3, 1, 2) * 22, torch.float32),
         ((1, 2, 5) * 2, torch.uint8),
         ((1,) * 5, torch.complex128),
     ],
 )
 @pytest.mark.usefixtures("gpu_tiles")
-def test_many_inputs_take_a_launch_for_each_32(channels, dtype):
+def test_many_inputs_take_a_launch_for_each_64(channels, dtype):
     first, *others = (random_tensor((2, 3, 7, 2 * x), dtype)[..., :x] for x in channels)
-    assert kernels_of("cat", [first, *others], 3) == ["cat_many"] * (1 + len(channels) // 32)
+    assert kernels_of("cat", [first, *others], 3) == ["cat_many"] * (1 + len(channels) // 64)
     check_against_reference(CAT, first, others, 3)
 
 

@@ -8,16 +8,19 @@ from collections.abc import Sequence
 
 from ....core.arguments import Arguments, integer_bits
 from ....core.dtypes import WORDS
-from ....core.integers import ceil_div, gcd, minimum, next_power_of_two
+from ....core.integers import ceil_div, gcd, minimum
 from ....core.loops import Loop, coalesce, loops_over, volume
 from ....core.operand import VECTOR_BYTES, WIDEST_ELEMENT, Operand
 from ....core.plan import Launch
 from ....core.tiles import WARP, Tile
-from ..kernels.many import Stretch, cat_many
+from ..kernels.many import Stretch, Strip, cat_many
 
-# A launch has so many sources, or else few. Idle ones make up the number, so counts share a kernel.
-_SOURCES, _FEW_SOURCES = 32, 4
-_LANES, _ROWS_EACH, _COLUMNS = 256, 4, 16
+# A launch has one of these numbers of sources. Idle ones make it up, so counts share a kernel.
+_SOURCES = 4, 32, 64
+_LANES, _ROWS_EACH, _WORDS, _FEW_ROWS = 256, 4, 32, 64
+# A step of whole vectors hides the choice among so many sources. Narrower words need more steps for
+# that, which a program takes if the launch then still has enough programs.
+_SOURCES_OF_A_STEP, _ENOUGH_PROGRAMS = 32, 3072
 
 
 def as_matrices(inputs: Sequence[Operand], dim: int, output: Operand) -> list[Operand] | None:
@@ -46,30 +49,26 @@ def launch_many(matrices: Sequence[Operand], scale: int) -> list[Launch]:
     word = WORDS[min(vector_bytes(matrices), WIDEST_ELEMENT)]
     vector, rows = 2 if vector_bytes(matrices) == VECTOR_BYTES else 1, output.sizes[0]
     starts = [0, *itertools.accumulate([each.sizes[1] // word.itemsize for each in inputs])]
-    spare, room = (
-        2 * scale * _LANES * _ROWS_EACH,
-        _SOURCES if len(inputs) > _FEW_SOURCES else _FEW_SOURCES,
-    )
+    room = next((each for each in _SOURCES if len(inputs) <= each), _SOURCES[-1])
+    most_steps = room // _SOURCES_OF_A_STEP * (VECTOR_BYTES // vector_bytes(matrices)) or 1
+    spare = 2 * scale * _LANES * _ROWS_EACH * most_steps
     reach = max([(rows + spare) * each.strides[0] + starts[-1] + 2 * spare for each in matrices])
 
     def launch(first: int) -> Launch:
-        last = min(first + _SOURCES, len(inputs))
+        last = min(first + room, len(inputs))
         columns = (starts[last] - starts[first]) // vector
-        tile = Tile(1, _LANES, _LANES // WARP, load_vector=vector, store_vector=vector)
-        if rows < _LANES // _COLUMNS * _ROWS_EACH:
-            tile = tile._replace(depth=min(rows, 2))
-        else:
-            # With single words, a thread needs twice the rows to have as many bytes under way.
-            width = int(next_power_of_two(minimum(columns, _COLUMNS)))
-            tile = tile._replace(
-                height=_LANES // width, width=width, depth=2 * _ROWS_EACH // vector
-            )
-        tile = tile.scaled(scale, ceil_div(rows, tile.depth), columns)
-        height = tile.height * tile.depth
-        grid = (
-            Loop(ceil_div(columns, tile.width), (0, tile.width)),
-            Loop(ceil_div(rows, height), (height, 0)),
-        )
+        # With single words, a thread needs twice the rows to have as many bytes under way.
+        tile = Tile(1, _LANES, _LANES // WARP, load_vector=vector, depth=2 * _ROWS_EACH // vector)
+        tile = tile.scaled(scale, 1, ceil_div(rows, tile.depth) * columns)
+        # Programs that write parts of one sector are slow, so a program takes short rows whole.
+        width = columns if 2 * columns <= tile.width else _WORDS // vector
+        if rows < _FEW_ROWS:
+            tile, width = tile._replace(depth=min(rows, 2)), tile.width
+        height, across = tile.width // width, ceil_div(columns, width)
+        down = ceil_div(rows, height * tile.depth)
+        steps = minimum(ceil_div(across * down, _ENOUGH_PROGRAMS), most_steps, down)
+        strip = height * tile.depth * steps
+        grid = Loop(across, (0, width)), Loop(ceil_div(rows, strip), (strip, 0))
         arguments = Arguments(integer_bits(reach, reach), volume(grid), tile)
 
         def stretch(matrix: Operand, start: int) -> Stretch:
@@ -83,8 +82,9 @@ def launch_many(matrices: Sequence[Operand], scale: int) -> list[Launch]:
             tuple([stretch(inputs[at], starts[at]) for at in numbers]),
             arguments.offset(starts[last]),
             arguments.offset(rows),
+            Strip(arguments.index(strip), arguments.index(height), arguments.divisor(width)),
             arguments.nest(grid, 2),
             tile,
         )
 
-    return list(map(launch, range(0, len(inputs), _SOURCES)))
+    return list(map(launch, range(0, len(inputs), room)))
