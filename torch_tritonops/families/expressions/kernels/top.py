@@ -30,6 +30,7 @@ class Groups(NamedTuple):
     """The candidates are the elements of the `wanted` best groups, and then those of no group."""
 
     best: Any
+    maxima: Any  # the greatest key of each group
     bits: Any  # a group has 2**bits neighbours
     count: Any
 
@@ -43,6 +44,15 @@ class Targets(NamedTuple):
 def key_of(x: tl.tensor, flip: tl.tensor) -> tl.tensor:
     """Return an integer that grows with `x`, or falls if `flip` is -1. A NaN is greatest."""
     return (ordered(x.to(tl.float32), 1) if x.dtype.is_floating() else x.to(tl.int32)) ^ flip
+
+
+@triton.jit
+def _packed(key: tl.tensor, index: tl.tensor, row: Row) -> tl.tensor:
+    if row.is_in_a_word:
+        rank = key >> SPARE_BITS << SPARE_BITS | ~index & SPARE_MASK
+    else:
+        rank = key.to(tl.int64) << 32 | (~index).to(tl.uint32)
+    return rank
 
 
 @triton.jit
@@ -66,11 +76,7 @@ def _rank(
         group = tl.load(best, place < row.wanted, groups.count).to(tl.int32)
         index += (group - place) << groups.bits
         start += integer(index, rows.bits.offsets) * row.stride
-    key = key_of(tl.load(start, exists), row.flip)
-    if row.is_in_a_word:
-        rank = key >> SPARE_BITS << SPARE_BITS | ~index & SPARE_MASK
-    else:
-        rank = key.to(tl.int64) << 32 | (~index).to(tl.uint32)
+    rank = _packed(key_of(tl.load(start, exists), row.flip), index, row)
     return tl.where(exists, rank, rank.dtype.get_int_min_value())
 
 
@@ -199,10 +205,17 @@ def top_by_counting(
     candidate = tl.program_id(0) % blocks * tile.height + tl.arange(0, tile.height)
     wait_for_previous(overlap)
     own = _rank(candidate, 0, candidate < row.candidates, number, row, groups, rows)
-    better = tl.zeros([tile.height], tl.int32)
-    for first in tl.range(0, row.candidates, tile.width, loop_unroll_factor=1):
-        lane = tl.arange(0, tile.width)
-        others = _rank(lane, first, lane + first < row.candidates, number, row, groups, rows)
-        better += tl.sum((others[None, :] > own[:, None]).to(tl.int32), 1)
-    release_next(overlap)
-    _store(own, number, better, row, targets, rows)
+    may_win = True
+    if groups is not None:  # each of the best groups has an element that reaches the last's maximum
+        offset = integer(number, rows.bits.offsets)
+        last = tl.load(groups.best + (offset + 1) * row.wanted - 1)
+        least = tl.load(groups.maxima + offset * groups.count + last)
+        may_win = tl.max(own) >= _packed(least, tl.full((), -1, tl.int32), row)
+    if may_win:
+        better = tl.zeros([tile.height], tl.int32)
+        for first in tl.range(0, row.candidates, tile.width, loop_unroll_factor=1):
+            lane = tl.arange(0, tile.width)
+            others = _rank(lane, first, lane + first < row.candidates, number, row, groups, rows)
+            better += tl.sum((others[None, :] > own[:, None]).to(tl.int32), 1)
+        release_next(overlap)
+        _store(own, number, better, row, targets, rows)

@@ -6,6 +6,7 @@ into groups. Its k best lie in the k groups with the best maxima, and only those
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 
@@ -27,29 +28,42 @@ _MOST_CANDIDATE_BITS = 12  # but for the elements of no group
 _LEAST_GROUP_BITS = 3  # smaller groups leave too many maxima, so they serve only to fit a program
 _LONGEST_UNGROUPED = 1024  # two more launches and a second read cost as much as ranking so many
 _COUNTING = Tile(16, 2048, 8)
+_COUNTING_FEW = Tile(2, 2048, 8)  # of the best groups' elements few can win, and only those count
 _COMPARISONS_OF_A_TURN = 2**18  # the whole GPU counts so many while a merge takes one more rank
 _TURNS_OF_A_SORT = 32  # a thread's sort, before the merge, takes as long
 
 
-def plan_top(plan: PlanBuilder, targets: Sequence[Operand], x: Operand, is_least: bool) -> None:
+class _Grouping(NamedTuple):
+    best: Operand
+    maxima: Operand
+    bits: int
+
+
+def plan_top(
+    plan: PlanBuilder,
+    targets: Sequence[Operand],
+    x: Operand,
+    is_least: bool,
+    has_next: bool = False,
+) -> None:
     """Plan the best along the last dim. `targets` are their indices, and then any values."""
     *rows, length = x.sizes
     wanted, step = targets[0].sizes[-1], x.steps[-1]
     # With about sqrt(length / k) in a group, there are as many maxima as elements to rank.
     k_bits = (wanted - 1).bit_length()
-    bits = minimum((length >> k_bits).bit_length() - 1 >> 1, _MOST_CANDIDATE_BITS - k_bits)
+    bits = minimum((length >> k_bits).bit_length() >> 1, _MOST_CANDIDATE_BITS - k_bits)
     is_small = math.prod(x.sizes) <= LAUNCH_BOUND_ITERATIONS
     groups_pay = not is_small and bits >= _LEAST_GROUP_BITS
     if length <= (_LONGEST_UNGROUPED if groups_pay else 2**_MOST_CANDIDATE_BITS):
-        return _add_launch(plan, targets, x, is_least, None, 0)
+        return _add_launch(plan, targets, x, is_least, None, has_next)
     grouped = x.view((*rows, length >> bits, 1 << bits), (*x.strides[:-1], step << bits, step))
     maxima = plan.allocate(grouped.sizes[:-1], torch.int32)
     keys = Apply(key_of, (Load(grouped), integer(-is_least)), torch.int32)
     best_key = total_of(keys, Axis(grouped, [len(x.sizes)]), MAXIMUM)
     plan_rows(plan, Expression("top", [Store(maxima.unsqueezed(len(x.sizes)), best_key)]))
     best = plan.allocate(targets[0].sizes, torch.int32)
-    plan_top(plan, [best], maxima, False)
-    _add_launch(plan, targets, x, is_least, best, bits)
+    plan_top(plan, [best], maxima, False, True)
+    _add_launch(plan, targets, x, is_least, _Grouping(best, maxima, bits), has_next)
 
 
 def _add_launch(
@@ -57,16 +71,17 @@ def _add_launch(
     targets: Sequence[Operand],
     x: Operand,
     is_least: bool,
-    best: Operand | None,
-    bits: int,
+    grouping: _Grouping | None,
+    has_next: bool,
 ) -> None:
     length, wanted = x.sizes[-1], targets[0].sizes[-1]
     strides = zip(x.strides[:-1], targets[0].strides[:-1], strict=True)
     rows = coalesce(reversed(list(map(Loop, x.sizes, strides))))
-    candidates = (wanted << bits) + length % (1 << bits) if best else length
+    bits = grouping.bits if grouping else 0
+    candidates = (wanted << bits) + length % (1 << bits) if grouping else length
     comparisons = volume(rows) * candidates * maximum(candidates, _COUNTING.width)
     if counts := comparisons <= (_TURNS_OF_A_SORT + wanted) * _COMPARISONS_OF_A_TURN:
-        tile = _COUNTING.scaled(plan.tile_scale, candidates, 1)
+        tile = (_COUNTING_FEW if grouping else _COUNTING).scaled(plan.tile_scale, candidates, 1)
         programs = volume(rows) * ceil_div(candidates, tile.height)
     else:
         tile = _merging_tile(candidates).scaled(plan.tile_scale // 8 or 1, volume(rows), 1)
@@ -77,12 +92,11 @@ def _add_launch(
     numbers = map(arguments.narrow, (-is_least, candidates, wanted))
     stride = 1 if x.steps[-1] == 1 else arguments.offset(x.steps[-1])
     row = Row(bool(is_in_a_word), arguments.pointer(x), stride, *numbers)
-    groups = best and Groups(
-        arguments.pointer(best), *map(arguments.narrow, (bits, length >> bits))
+    groups = grouping and Groups(
+        *map(arguments.pointer, grouping[:2]), *map(arguments.narrow, (bits, length >> bits))
     )
     ends = Targets(tuple(map(arguments.pointer, targets)), arguments.offset(targets[0].steps[-1]))
     parameters = row, groups, ends, arguments.nest(rows, 2), tile
-    has_next = len(targets) == 1
     if counts:
         arguments.add_overlapping(plan, top_by_counting, *parameters, has_next=has_next)
     else:
