@@ -29,7 +29,8 @@ _BY_ARITHMETIC = re.compile(
     r"linalg|fft|stft|mm$|mv$|matmul|conv|linear$|attention|dist$|dot$|svd|cholesky|^lu|qr|solve"
     r"|inverse|einsum|^(inner|cov|corrcoef|logdet|matrix_exp|pca_lowrank)$|jiterator|sparse"
 )
-_UNCHECKED = "batch_norm"  # with tiled channels, ATen writes past the running statistics
+# With tiled channels, batch norm writes past its running statistics. The rest repeat one function.
+_SKIPPED = re.compile(r"batch_norm|polygamma_n_[1-9]|special_polygamma")
 _ELEMENTS, _SAMPLES, _MOST_SECONDS, _WORST = 2**23, 2, 20, 20
 
 
@@ -37,8 +38,8 @@ _ELEMENTS, _SAMPLES, _MOST_SECONDS, _WORST = 2**23, 2, 20, 20
 def functions() -> dict[str, Any]:
     from torch.testing._internal.common_methods_invocations import op_db  # which takes seconds
 
-    chosen = (x for x in op_db if not _BY_ARITHMETIC.search(x.name) and _UNCHECKED not in x.name)
-    return {each.full_name: each for each in chosen}
+    bound_by_memory = (each for each in op_db if not _BY_ARITHMETIC.search(each.name))
+    return {each.full_name: each for each in bound_by_memory if not _SKIPPED.search(each.full_name)}
 
 
 def measure_untaken() -> Figures:
