@@ -71,7 +71,7 @@ cat/halo_kv_gradient                  u64  1x512    vectors 2/2  warps 4  progra
 cat/raft_grid                         u16  2048x2T  vectors 8/8  warps 4  programs 677
 cat/raft_state                        u64  1x512    vectors 2/2  warps 4  programs 3209
 cat/llama_rotary                      u64  1x512    vectors 2/2  warps 4  programs 8192
-cat/dense_block                       u64  16x16    vectors 2/2  warps 8  programs 9408
+cat/dense_block                       u64  1x256    vectors 2/2  warps 8  programs 9408
 cat/first_keys                        u64  1x512    vectors 2/2  warps 4  programs 8192
 col2im/volo                           bf16 512x2T   vectors 1/2  warps 4  programs 18816
 col2im/tnt                            bf16 128x16T  vectors 1/8  warps 4  programs 9408

@@ -57,11 +57,13 @@ def launch_many(matrices: Sequence[Operand], scale: int) -> list[Launch]:
     def launch(first: int) -> Launch:
         last = min(first + room, len(inputs))
         columns = (starts[last] - starts[first]) // vector
+        tile = Tile(1, _LANES, _LANES // WARP, load_vector=vector, store_vector=vector)
         # With single words, a thread needs twice the rows to have as many bytes under way.
-        tile = Tile(1, _LANES, _LANES // WARP, load_vector=vector, depth=2 * _ROWS_EACH // vector)
+        tile = tile._replace(depth=2 * _ROWS_EACH // vector)
         tile = tile.scaled(scale, 1, ceil_div(rows, tile.depth) * columns)
         # Programs that write parts of one sector are slow, so a program takes short rows whole.
-        width = columns if 2 * columns <= tile.width else _WORDS // vector
+        is_short = vector == 1 and 2 * columns <= tile.width
+        width = columns if is_short else minimum(columns, _WORDS // vector)
         if rows < _FEW_ROWS:
             tile, width = tile._replace(depth=min(rows, 2)), tile.width
         height, across = tile.width // width, ceil_div(columns, width)
