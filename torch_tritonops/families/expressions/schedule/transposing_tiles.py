@@ -27,9 +27,8 @@ _SHAPES = {
 }
 
 # A transpose is refused if its modelled cost is over so many times that of reading in order: for
-# wide elements, and for a tiling in which at most this share of the lanes have elements. There the
-# idle lanes count too.
-_MOST_COST_OF_WIDE, _MOST_COST_OF_SPARSE, _SPARSE = 1.5, 1.1, 0.75
+# wide elements, and for a tiling in which at most this share of the lanes have elements.
+_MOST_COST_OF_WIDE, _MOST_COST_OF_SPARSE, _SPARSE = 1.5, 0.9, 0.75
 
 
 def transposing_tiles(operands: Operands) -> tuple[Tile, ...]:
@@ -126,8 +125,8 @@ def select_transposing(operands: Operands, loops: Loops) -> Tiling | None:
     # The model flatters single narrow elements, so only wide ones or a sparse tile go by it.
     if min([each.itemsize for each in operands]) >= 4 and cost > _MOST_COST_OF_WIDE * in_order:
         return None
-    filled = volume(loops) / best.lanes
-    return None if filled < _SPARSE and cost > _MOST_COST_OF_SPARSE * filled * in_order else best
+    is_sparse = volume(loops) < _SPARSE * best.lanes
+    return None if is_sparse and cost > _MOST_COST_OF_SPARSE * in_order else best
 
 
 def _crosses(operand: Operand, number: int, loops: Loops) -> bool:
