@@ -110,6 +110,8 @@ def bag_cases(
     index, offsets, nothing = (_meta(n, dtype=torch.int64) for n in (entries, bags, 0))
     weights = table.new_empty(entries) if is_weighted and mode == SUM else None
     gradient = table.new_empty(bags, table.size(1))
+    # Older versions of ATen have no gradient of weights in bfloat16.
+    factors = [x.half() if x.dtype is torch.bfloat16 else x for x in (gradient, table)]
     calls = {
         "": (table, index, offsets, False, mode, False, weights),
         "_forward_only": (table, index, offsets, False, mode, False, weights),
@@ -124,7 +126,7 @@ def bag_cases(
             min(mode, MEAN),
             weights,
         ),
-        "_per_sample_weights_backward": (gradient, table, index, offsets, index, SUM),
+        "_per_sample_weights_backward": (*factors, index, offsets, index, SUM),
     }
     for suffix, arguments in calls.items():
         yield reduce_case(f"_embedding_bag{suffix}", name, *arguments, kind=_BagsCase)
@@ -188,8 +190,6 @@ def _random_case(
         widths = [chance.randint(1, 7) for _ in range(chance.choice((2, 3, 6, 21, 40)))]
         return thin_cat(name, dtype, (elements // sum(widths),), widths)
     if "bag" in op:
-        if "weights" in op and dtype is torch.bfloat16:  # which older versions of ATen refuse
-            dtype = torch.float16
         width, each = chance.choice((16, 64, 100, 128, 512)), chance.choice((1, 3, 20))
         table, bags = (
             _meta(round(10 ** chance.uniform(1.5, 5.7)), width, dtype=dtype),

@@ -20,7 +20,7 @@ _SOURCES = 4, 32, 64
 _LANES, _ROWS_EACH, _WORDS, _FEW_ROWS = 256, 4, 32, 64
 # A step of whole vectors hides the choice among so many sources. Narrower words need more steps for
 # that, which a program takes if the launch then still has enough programs.
-_SOURCES_OF_A_STEP, _ENOUGH_PROGRAMS = 32, 3072
+_SOURCES_OF_A_STEP, _NARROW_BYTES, _ENOUGH_PROGRAMS = 32, 4, 768
 
 
 def as_matrices(inputs: Sequence[Operand], dim: int, output: Operand) -> list[Operand] | None:
@@ -50,7 +50,8 @@ def launch_many(matrices: Sequence[Operand], scale: int) -> list[Launch]:
     vector, rows = 2 if vector_bytes(matrices) == VECTOR_BYTES else 1, output.sizes[0]
     starts = [0, *itertools.accumulate([each.sizes[1] // word.itemsize for each in inputs])]
     room = next((each for each in _SOURCES if len(inputs) <= each), _SOURCES[-1])
-    most_steps = room // _SOURCES_OF_A_STEP * (VECTOR_BYTES // vector_bytes(matrices)) or 1
+    narrowness = VECTOR_BYTES // max(vector_bytes(matrices), _NARROW_BYTES)
+    most_steps = room // _SOURCES_OF_A_STEP * narrowness or 1
     spare = 2 * scale * _LANES * _ROWS_EACH * most_steps
     reach = max([(rows + spare) * each.strides[0] + starts[-1] + 2 * spare for each in matrices])
 
