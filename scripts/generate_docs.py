@@ -8,7 +8,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks import fusion, model_tables, optimizers, results, tables
+from benchmarks import fusion, model_tables, optimizers, results, tables, untaken
 from benchmarks.families.conv import tables as filter_tables
 from benchmarks.families.indexed.tables import random_indexed
 from benchmarks.families.reduce.tables import random_reductions
@@ -51,6 +51,9 @@ def regenerate(page: str) -> str:
         "dynamic_filters": filter_tables.dynamic_filters(RESULTS),
         "random": tables.random_copies(RESULTS),
         "random_elementwise": tables.random_expressions(RESULTS),
+        "random_functions": tables.random_functions(RESULTS),
+        "random_assorted": random_reductions(RESULTS, "random_assorted"),
+        "untaken": untaken.table(RESULTS),
         "random_reductions": random_reductions(RESULTS),
         "random_along_a_dim": random_reductions(RESULTS, "random_along_a_dim"),
         "random_resamplings": random_resamplings(RESULTS),
