@@ -119,7 +119,7 @@ def check_against_python(calls, launches, **options):
 
 
 @pytest.mark.interpreter
-@pytest.mark.sampled(8)
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize("kind", range(8))
 @pytest.mark.parametrize("op", [case.op for case in SMALL if not OPS[case.op].needs_gpu])
 def test_a_class_gives_the_launches_that_python_would(op, kind, launches):

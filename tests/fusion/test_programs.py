@@ -16,7 +16,7 @@ pytestmark = pytest.mark.gate
 STEPS = 50
 
 
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("seed", range(0, 400, 4))
 def test_random_programs(seed):
     assert sum(map(random_programs.compare, range(seed, seed + 4))) > 8

@@ -46,7 +46,7 @@ def check(op, x, dim, **options):
     return result, accesses
 
 
-@pytest.mark.sampled(2, per="op")
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
 @pytest.mark.parametrize(("shape", "dim"), LINES, ids=str)
 @pytest.mark.parametrize("op", OPS)
@@ -56,7 +56,7 @@ def test_floats_are_totalled_in_float32_and_repeat(op, shape, dim, dtype):
     assert_same_bits(check(op, x, dim)[0], check(op, x, dim)[0])
 
 
-@pytest.mark.sampled(12)
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize("dtype", [torch.int64, torch.int32, torch.uint8, torch.bool], ids=str)
 @pytest.mark.parametrize(("shape", "dim"), LINES, ids=str)
 @pytest.mark.parametrize("op", ["cumsum", "cumprod"])

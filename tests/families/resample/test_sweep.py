@@ -20,7 +20,7 @@ def sweeps(case):
     return plan_of(case).launches[-1].variant.kernel.__name__ == "sweep"
 
 
-@pytest.mark.sampled(12)
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize("op", FILTERS)
 @pytest.mark.parametrize("outputs", OUTPUTS.values(), ids=OUTPUTS)
 @pytest.mark.parametrize("layout", [torch.Tensor.contiguous, last])

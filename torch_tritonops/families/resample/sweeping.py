@@ -20,8 +20,9 @@ _FEW_TAPS = 3  # leave registers for twice the planes, which share the work of a
 _LEAST_ROWS = 4  # of a strip, since neighbouring strips load some of the same rows
 _IDLE_SHARE = 7  # of the planes, for each spare one that a thread may have
 _REGISTERS = 2**16 // WARP  # of a processor, for each lane
-_LEAST_REGISTERS, _MOST_REGISTERS, _WORD_BYTES = 17, 255, 4
-_SCHEDULERS, _MOST_WARPS = 4, 36
+_LEAST_REGISTERS = 17  # for what is not counted; fitted to the kernels for sm_90
+_MOST_REGISTERS, _WORD_BYTES = 255, 4
+_SCHEDULERS, _MOST_WARPS = 4, 36  # of a processor; each scheduler has its own registers
 
 
 def plan_sweep(plan: PlanBuilder, problem: Resampling) -> None:

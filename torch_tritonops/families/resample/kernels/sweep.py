@@ -40,9 +40,8 @@ def _across(
     for tap in tl.static_range(len(weights)):
         own = starts + tap if is_dense else advanced(starts, source.access.strides[1] * tap)
         (value,) = load_side_by_side(own, count > tap, source, 1)
-        total = tl.fma(
-            tl.broadcast_to(weights[tap], total.shape), to_accumulator(value, True), total
-        )
+        weight = tl.broadcast_to(weights[tap], total.shape)
+        total = tl.fma(weight, to_accumulator(value, True), total)
     return total
 
 
