@@ -6,6 +6,7 @@ from .integers import ceil_div, next_power_of_two, previous_power_of_two
 from .loops import Loops, volume
 
 WARP = 32
+REGISTERS_OF_A_PROCESSOR = 2**16
 
 # Left to itself the assembler saves registers by waiting for some loads before it issues others.
 # Given an allowance it issues them all, and still takes only what it needs.

@@ -5,7 +5,7 @@ from ...core.device.addressing import Bits
 from ...core.integers import INT32_MAX, ceil_div, gcd, maximum, minimum
 from ...core.loops import Loop, vector_along, volume
 from ...core.plan import TOO_LARGE, Decline, PlanBuilder
-from ...core.tiles import WARP, Tile
+from ...core.tiles import REGISTERS_OF_A_PROCESSOR, WARP, Tile
 from .checks import check_reach
 from .kernels.axes import Planes
 from .kernels.sweep import Strips, Taps, sweep
@@ -19,7 +19,7 @@ _HEIGHT, _WARPS = 4, 2
 _FEW_TAPS = 3  # leave registers for twice the planes, which share the work of a row
 _LEAST_ROWS = 4  # of a strip, since neighbouring strips load some of the same rows
 _IDLE_SHARE = 7  # of the planes, for each spare one that a thread may have
-_REGISTERS = 2**16 // WARP  # of a processor, for each lane
+_REGISTERS = REGISTERS_OF_A_PROCESSOR // WARP  # for each lane
 _LEAST_REGISTERS = 17  # for what is not counted; fitted to the kernels for sm_90
 _MOST_REGISTERS, _WORD_BYTES = 255, 4
 _SCHEDULERS, _MOST_WARPS = 4, 36  # of a processor; each scheduler has its own registers
@@ -41,7 +41,7 @@ def plan_sweep(plan: PlanBuilder, problem: Resampling) -> None:
     threads = [loop for _, loop in sorted(loops, key=lambda each: each[0])]
     width = Tile(1, _WARPS * WARP).scaled(plan.tile_scale, 1, volume(threads)).width
     tile = Tile(max(planes, _HEIGHT), width, _WARPS)
-    resident = _resident_warps(problem, shared, planes)
+    resident = _resident_warps(problem, shared, planes, tile.height)
     tile = tile._replace(registers=min(_REGISTERS // resident // 8 * 8, _MOST_REGISTERS))
     each_program = tile.height // planes * tile.width
     if volume(threads) + each_program > INT32_MAX:
@@ -77,10 +77,9 @@ def _planes_of_a_thread(problem: Resampling, shared: int) -> int:
     return next((each for each in options if -count % each * _IDLE_SHARE <= count), 1)
 
 
-def _resident_warps(problem: Resampling, shared: int, planes: int) -> int:
+def _resident_warps(problem: Resampling, shared: int, planes: int, height: int) -> int:
     """Return how many warps a processor holds, by a count of the registers that a thread needs."""
     down, across = (int(each.terms) for each in problem.maps)
-    height = max(planes, _HEIGHT)
     loads, stores = (height // int(gcd(vector_along(x, shared), planes)) for x in problem.operands)
     words = max(loads, height * problem.sources[0].itemsize // _WORD_BYTES)
     of_rows, of_columns = (height + 1) * down + words * across, height // planes * (across + 3)

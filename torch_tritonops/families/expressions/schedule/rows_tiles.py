@@ -8,7 +8,7 @@ from ....core.integers import ceil_div, gcd, maximum, minimum, next_power_of_two
 from ....core.loops import volume
 from ....core.operand import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, Operand
 from ....core.plan import Device
-from ....core.tiles import REGISTERS_FOR_GATHERS, WARP, Tile
+from ....core.tiles import REGISTERS_FOR_GATHERS, REGISTERS_OF_A_PROCESSOR, WARP, Tile
 from ..kernels.lanes import Layout
 from .order import MOST_THREADS, RESIDENT_THREADS, THREADS, Order, cached_bytes, fills
 from .rows_problem import Problem
@@ -16,7 +16,6 @@ from .rows_problem import Problem
 _PASS_THREADS = 128  # of a program that takes one step
 _STEP_BYTES, _DEEPEST_PASS = 64, 8  # that a thread loads before it waits, and in how many loads
 _LARGEST_TENSOR = 2**20  # Triton's limit. In the worst case each lane gathers every other's total.
-_REGISTERS = 2**16  # of a processor
 
 # The elements that a thread can hold of each operand, and where it also sums them down columns.
 _HELD_ELEMENTS, _SUMMED_ELEMENTS = 40, 24
@@ -65,7 +64,7 @@ def layout_for(
         is_long = depth * vector > _ELEMENTS_FOR_AN_ALLOWANCE and len(_large_sources(problem)) == 1
         tile = tile._replace(registers=min(_REGISTERS_FOR_ONE_ROW * is_long, tile.registers))
     if order.shares > 1 and problem.is_inner:  # the split counts on all being resident at once
-        tile = tile._replace(registers=_REGISTERS // RESIDENT_THREADS)
+        tile = tile._replace(registers=REGISTERS_OF_A_PROCESSOR // RESIDENT_THREADS)
     # The interpreter's larger tiles may not change the order.
     gathered = tile.height * tile.width * (1 if problem.is_inner and layout.run >= WARP else lanes)
     scale = min(device.tile_scale, _LARGEST_TENSOR // gathered or 1)
@@ -165,7 +164,7 @@ def _layout(problem: Problem, kept: int, reduced: int, depth: int) -> Layout:
     # What is compiled in is read here once, so that one guard covers each number.
     kept, reduced, depth, vector = map(int, (kept, reduced, depth, problem.vector))
     rows, across = (kept, reduced) if problem.is_inner else (reduced, kept)
-    registers = min(REGISTERS_FOR_GATHERS, _REGISTERS // (rows * across))
+    registers = min(REGISTERS_FOR_GATHERS, REGISTERS_OF_A_PROCESSOR // (rows * across))
     shape = rows, across * vector, rows * across // WARP
     tile = Tile(*shape, False, vector, vector, registers=registers, depth=depth)
     return Layout(tile, int(minimum(across, _longest_run(problem))), problem.is_inner)

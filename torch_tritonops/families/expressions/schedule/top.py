@@ -93,7 +93,9 @@ def _add_launch(
     stride = 1 if x.steps[-1] == 1 else arguments.offset(x.steps[-1])
     row = Row(bool(is_in_a_word), arguments.pointer(x), stride, *numbers)
     groups = grouping and Groups(
-        *map(arguments.pointer, grouping[:2]), *map(arguments.narrow, (bits, length >> bits))
+        arguments.pointer(grouping.best),
+        arguments.pointer(grouping.maxima),
+        *map(arguments.narrow, (bits, length >> bits)),
     )
     ends = Targets(tuple(map(arguments.pointer, targets)), arguments.offset(targets[0].steps[-1]))
     parameters = row, groups, ends, arguments.nest(rows, 2), tile
